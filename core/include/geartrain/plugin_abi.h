@@ -1,0 +1,265 @@
+/* The binary interface between the core and its plugins. C++ plugins use geartrain/sdk instead.
+ *
+ * A plugin links against nothing of the core's: it exports gt_plugin_entry and receives every
+ * service in a table. A struct that starts with struct_size only ever grows at its end, and its
+ * reader treats missing fields as zero. The other structs never change.
+ *
+ * Strings are UTF-8 and end in NUL. The core copies what it is given, unless a comment says
+ * otherwise. What it returns is borrowed from the object that was asked. docs/ir.md defines the
+ * ops.
+ */
+#ifndef GEARTRAIN_PLUGIN_ABI_H_
+#define GEARTRAIN_PLUGIN_ABI_H_
+
+#include "geartrain/types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GT_ABI_VERSION 1
+
+typedef struct gt_graph gt_graph;
+typedef struct gt_node gt_node;
+typedef struct gt_value gt_value;
+typedef struct gt_buffer gt_buffer;   /* The immutable bytes of a constant; reference-counted. */
+typedef struct gt_source gt_source;   /* Where a node came from; lives as long as its graph. */
+typedef struct gt_context gt_context; /* Valid only during the callback that receives it. */
+
+/* A size. Values above GT_DIM_SYMBOLIC are plain integers; the others stand for expressions over
+ * symbols. Expressions are canonical and interned for the life of the process, so equal numbers
+ * mean equal sizes, while different numbers may still turn out equal. */
+typedef int64_t gt_dim;
+#define GT_DIM_SYMBOLIC (-(INT64_C(1) << 62))
+/* The result of overflow, division by zero or an invalid operand. No node accepts it. */
+#define GT_DIM_INVALID INT64_MIN
+
+typedef int32_t gt_dim_op;
+enum {
+  GT_DIM_ADD = 1,
+  GT_DIM_SUB = 2,
+  GT_DIM_MUL = 3,
+  GT_DIM_FLOOR_DIV = 4,
+  GT_DIM_MOD = 5, /* Takes the divisor's sign, as in Python. */
+  GT_DIM_MIN = 6,
+  GT_DIM_MAX = 7,
+  GT_DIM_EQUAL = 8, /* 1 or 0. */
+  GT_DIM_LESS = 9,  /* 1 or 0. */
+};
+
+typedef struct gt_type {
+  gt_dtype dtype;
+  int32_t rank;
+  const gt_dim* shape;
+} gt_type;
+
+typedef int32_t gt_attr_kind;
+enum {
+  GT_ATTR_INTS = 1,   /* data: `count` gt_dim. An integer, flag or dtype is a list of one. */
+  GT_ATTR_FLOAT = 2,  /* data: one double. */
+  GT_ATTR_STRING = 3, /* data: `count` bytes, then NUL. */
+  GT_ATTR_BUFFER = 4, /* data: a gt_buffer, to which the node takes a reference. */
+  GT_ATTR_GRAPH = 5,  /* data: a gt_graph, likewise. It must not change afterwards. */
+};
+
+typedef struct gt_attr {
+  const char* name;
+  gt_attr_kind kind;
+  size_t count;
+  const void* data;
+} gt_attr;
+
+enum {
+  /* Each result element depends only on the same element of the broadcast operands. */
+  GT_TRAIT_ELEMENTWISE = 1 << 0,
+  GT_TRAIT_COMMUTATIVE = 1 << 1,
+  /* Picks elements of its one operand: reshape, transpose, broadcast, slice, reverse. */
+  GT_TRAIT_VIEW = 1 << 2,
+  /* Has a decomposition into other ops. */
+  GT_TRAIT_COMPOSITE = 1 << 3,
+  /* Is never removed, merged or folded: input, state, output, update, require. */
+  GT_TRAIT_PINNED = 1 << 4,
+  /* Is handled by the core and never offered to a back end: the pinned ops, constant, reshape. */
+  GT_TRAIT_NO_KERNEL = 1 << 5,
+};
+
+typedef int32_t gt_log_level;
+enum { GT_LOG_DEBUG = 0, GT_LOG_INFO = 1, GT_LOG_WARNING = 2, GT_LOG_ERROR = 3 };
+
+/* A back end's own arrangement of a constant. The core takes `state` over, on failure too. */
+typedef struct gt_packing {
+  size_t struct_size;
+  /* Equal keys on one buffer mean equal packed bytes, which all plans then share. */
+  const char* key;
+  size_t packed_bytes;
+  void* state;
+  /* `packed` is aligned to 64 bytes and not cleared. */
+  void (*pack)(void* state, const void* original, void* packed);
+  /* Optional. Rebuilds every byte of the original, which lets the core free it. */
+  void (*unpack)(void* state, const void* packed, void* original);
+  void (*destroy)(void* state);
+} gt_packing;
+
+typedef struct gt_host {
+  size_t struct_size;
+  uint32_t abi_version;
+
+  gt_status* (*status_create)(gt_code code, const char* message);
+  gt_code (*status_code)(const gt_status* status);
+  const char* (*status_message)(const gt_status* status);
+  void (*status_free)(gt_status* status);
+  void (*log)(gt_log_level level, const char* file, int32_t line, const char* message);
+
+  /* A symbol is identified by its name and inclusive range. INT64_MAX means no upper bound. */
+  gt_dim (*dim_symbol)(const char* name, int64_t min, int64_t max);
+  gt_dim (*dim_apply)(gt_dim_op op, gt_dim left, gt_dim right);
+  /* Inclusive bounds, saturating at the limits of int64_t. */
+  void (*dim_bounds)(gt_dim dim, int64_t* min, int64_t* max);
+  /* Valid until this thread calls it again. */
+  const char* (*dim_text)(gt_dim dim);
+
+  /* Each creator gives the caller one reference. `*data` is aligned to 64 bytes and not cleared;
+   * fill it before the buffer is attached to a node. */
+  gt_status* (*buffer_create)(size_t bytes, gt_buffer** buffer, void** data);
+  /* Wraps bytes that may change once loading has ended, such as a mapped file. By then the core has
+   * copied what it still needs and called `release`. `data` is aligned for its element type. */
+  gt_buffer* (*buffer_borrow)(const void* data, size_t bytes, void (*release)(void* owner),
+                              void* owner);
+  void (*buffer_retain)(gt_buffer* buffer);
+  void (*buffer_release)(gt_buffer* buffer);
+  size_t (*buffer_size)(const gt_buffer* buffer);
+  /* Valid until the plugin's current callback returns. NULL if memory ran out. */
+  const void* (*buffer_data)(gt_buffer* buffer);
+
+  gt_source* (*source_create)(gt_graph* graph, const char* const* keys, const char* const* values,
+                              size_t count);
+  /* "" where the key or the source is absent. */
+  const char* (*source_get)(const gt_source* source, const char* key);
+
+  /* An empty graph to serve as a body, sharing `parent`'s sources. The caller holds a reference. */
+  gt_graph* (*graph_create)(gt_graph* parent);
+  void (*graph_release)(gt_graph* graph);
+  void (*graph_set_metadata)(gt_graph* graph, const char* key, const char* value);
+  /* "" where the key is absent. */
+  const char* (*graph_metadata)(const gt_graph* graph, const char* key);
+  /* Nodes form a list in which definitions come before uses. NULL marks its end. */
+  gt_node* (*graph_first_node)(const gt_graph* graph);
+  gt_node* (*node_next)(const gt_node* node);
+
+  /* Checks the node against its op's definition, fills in default attributes, infers the result
+   * types and inserts it ahead of `before`, or at the end if that is NULL. `source` may be NULL. */
+  gt_status* (*node_create)(gt_graph* graph, gt_node* before, const char* op,
+                            gt_value* const* operands, size_t operand_count, const gt_attr* attrs,
+                            size_t attr_count, const gt_source* source, gt_node** node);
+  /* Fails if a result is still used. */
+  gt_status* (*node_erase)(gt_node* node);
+  /* The new operand must have the old one's type, as far as can be told. */
+  gt_status* (*node_set_operand)(gt_node* node, size_t index, gt_value* operand);
+  const char* (*node_op)(const gt_node* node);
+  uint32_t (*node_traits)(const gt_node* node);
+  const gt_source* (*node_source)(const gt_node* node);
+  gt_value* const* (*node_operands)(const gt_node* node, size_t* count);
+  gt_value* const* (*node_results)(const gt_node* node, size_t* count);
+  /* Every attribute of the op, in the order of its definition. */
+  const gt_attr* (*node_attrs)(const gt_node* node, size_t* count);
+  /* As in "mk,kn->mn"; see docs/ir.md. Valid until this thread calls it again. */
+  const char* (*node_index_map)(const gt_node* node);
+
+  gt_type (*value_type)(const gt_value* value);
+  gt_node* (*value_node)(const gt_value* value);
+  /* A node that uses the value twice counts twice. The order is deterministic. */
+  size_t (*value_use_count)(const gt_value* value);
+  gt_node* (*value_user)(const gt_value* value, size_t index);
+  /* The types must agree, as far as can be told. */
+  gt_status* (*value_replace_uses)(gt_value* value, gt_value* replacement);
+
+  /* The target back end's name. */
+  const char* (*context_backend)(const gt_context* context);
+  /* The JSON text of a top-level configuration key, defaults included; NULL if there is none. */
+  const char* (*context_config)(const gt_context* context, const char* key);
+
+  /* For front ends: records something that cannot be computed. The import goes on, so that the user
+   * sees every problem at once, and the core then refuses the model. */
+  void (*context_refuse)(gt_context* context, const char* what, const char* reason,
+                         const gt_source* source);
+
+  /* For passes. Substitutes the sizes of the plan being compiled; a no-op while loading. */
+  gt_dim (*context_bind)(const gt_context* context, gt_dim dim);
+  /* Whether the target back end takes the node. False if a size is symbolic. */
+  int32_t (*context_supports)(gt_context* context, const gt_node* node);
+  /* Computes a node of fixed shape whose operands are constants, on the fallback back end. The
+   * caller receives a reference to one buffer per result. */
+  gt_status* (*context_evaluate)(gt_context* context, const gt_node* node, gt_buffer** results);
+
+  /* For back ends, in `prepare`. Packs a constant operand of the node, or finds it packed.
+   * `*packed` outlives the step, and `run` receives NULL for that operand. */
+  gt_status* (*context_pack)(gt_context* context, size_t operand, const gt_packing* packing,
+                             const void** packed);
+} gt_host;
+
+/* Reads a file into an empty graph. */
+typedef struct gt_frontend {
+  size_t struct_size;
+  const char* name;
+  gt_status* (*read)(const char* path, gt_graph* graph, gt_context* context);
+} gt_frontend;
+
+/* May run on several graphs at once. */
+typedef struct gt_pass {
+  size_t struct_size;
+  const char* name;
+  gt_status* (*run)(gt_graph* graph, gt_context* context);
+} gt_pass;
+
+/* A node, ready to run. It must keep nothing borrowed from the graph. The core zeroes the struct
+ * and sets struct_size; the back end fills in the fields that fit. */
+typedef struct gt_step {
+  size_t struct_size;
+  void* state;
+  /* May be called from several threads at once, so whatever it changes lives in `workspace`, which
+   * is aligned to 64 bytes. Operands and results are packed row-major, aligned for their element
+   * type, and no result overlaps anything else. */
+  gt_status* (*run)(void* state, const void* const* operands, void* const* results,
+                    void* workspace);
+  void (*destroy)(void* state);
+  size_t workspace_bytes;
+  const char* kernel; /* For reports; lives as long as `state`. */
+  double flops;
+} gt_step;
+
+typedef struct gt_backend {
+  size_t struct_size;
+  const char* name;
+  int32_t (*device_count)(void);
+  /* One line for `geartrain devices`. Valid until this thread calls it again. */
+  const char* (*device_description)(int32_t index);
+  /* `threads` is 0 where the user did not choose. The device outlives its steps. */
+  gt_status* (*device_open)(int32_t index, int32_t threads, void** device);
+  void (*device_close)(void* device);
+  /* Both see fixed shapes only. A node whose results are all empty is never prepared. */
+  int32_t (*supports)(void* device, const gt_node* node);
+  gt_status* (*prepare)(void* device, const gt_node* node, gt_context* context, gt_step* step);
+} gt_backend;
+
+/* What a library registers. All of it lives until the process ends. */
+typedef struct gt_plugin {
+  size_t struct_size;
+  uint32_t abi_version;
+  const gt_frontend* const* frontends;
+  size_t frontend_count;
+  const gt_pass* const* passes;
+  size_t pass_count;
+  const gt_backend* const* backends;
+  size_t backend_count;
+} gt_plugin;
+
+/* The one symbol that a plugin exports, called once per process. It returns NULL if the host is too
+ * old for it. */
+#define GT_PLUGIN_ENTRY_NAME "gt_plugin_entry"
+typedef const gt_plugin* (*gt_plugin_entry_fn)(const gt_host* host);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* GEARTRAIN_PLUGIN_ABI_H_ */

@@ -1,0 +1,82 @@
+// The services that the host offers during one callback.
+#ifndef GEARTRAIN_SDK_CONTEXT_H_
+#define GEARTRAIN_SDK_CONTEXT_H_
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "geartrain/sdk/dim.h"
+#include "geartrain/sdk/graph.h"
+#include "geartrain/sdk/status.h"
+
+namespace geartrain::sdk {
+
+// A back end's own arrangement of a constant; see gt_packing. Pack and Unpack must not throw.
+class Packing {
+ public:
+  virtual ~Packing() = default;
+  virtual std::string key() const = 0;
+  virtual size_t packed_bytes() const = 0;
+  virtual void Pack(const void* original, void* packed) const = 0;
+  // Whether Unpack rebuilds every byte of the original.
+  virtual bool reversible() const { return false; }
+  virtual void Unpack(const void* /*packed*/, void* /*original*/) const {}
+};
+
+// Each method is described beside its context_ function in plugin_abi.h.
+class Context {
+ public:
+  explicit Context(gt_context* raw) : raw_(raw) {}
+
+  std::string_view backend() const { return Host().context_backend(raw_); }
+  // Empty if there is no such key.
+  std::string ConfigJson(const char* key) const {
+    const char* json = Host().context_config(raw_, key);
+    return json != nullptr ? json : "";
+  }
+
+  void Refuse(const std::string& what, const std::string& reason, Source source) const {
+    Host().context_refuse(raw_, what.c_str(), reason.c_str(), source.raw());
+  }
+
+  Dim Bind(Dim size) const { return Host().context_bind(raw_, size.raw()); }
+  bool Supports(Node node) const { return Host().context_supports(raw_, node.raw()) != 0; }
+  Status Evaluate(Node node, std::vector<Buffer>* results) const {
+    std::vector<gt_buffer*> buffers(node.result_count());
+    Status status = Status::Adopt(Host().context_evaluate(raw_, node.raw(), buffers.data()));
+    results->clear();
+    if (status.ok()) {
+      for (gt_buffer* buffer : buffers) results->push_back(Buffer::Adopt(buffer));
+    }
+    return status;
+  }
+
+  Status Pack(size_t operand, std::unique_ptr<Packing> packing, const void** packed) const {
+    const std::string key = packing->key();
+    gt_packing table = {};
+    table.struct_size = sizeof(table);
+    table.key = key.c_str();
+    table.packed_bytes = packing->packed_bytes();
+    table.pack = [](void* state, const void* from, void* to) {
+      static_cast<Packing*>(state)->Pack(from, to);
+    };
+    if (packing->reversible()) {
+      table.unpack = [](void* state, const void* from, void* to) {
+        static_cast<Packing*>(state)->Unpack(from, to);
+      };
+    }
+    table.destroy = [](void* state) { delete static_cast<Packing*>(state); };
+    table.state = packing.release();
+    return Status::Adopt(Host().context_pack(raw_, operand, &table, packed));
+  }
+
+ private:
+  gt_context* raw_;
+};
+
+}  // namespace geartrain::sdk
+
+#endif  // GEARTRAIN_SDK_CONTEXT_H_

@@ -1,0 +1,165 @@
+// The base classes of plugins, and the macros that register them:
+//
+//   class CountOps : public geartrain::sdk::Pass {
+//    public:
+//     static constexpr char kName[] = "count_ops";
+//     Status Run(Graph graph, Context context) override;
+//   };
+//   GEARTRAIN_REGISTER_PASS(CountOps);
+//
+// kName must be the name in the plugin's manifest.
+#ifndef GEARTRAIN_SDK_PLUGIN_H_
+#define GEARTRAIN_SDK_PLUGIN_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "geartrain/plugin_abi.h"
+#include "geartrain/sdk/context.h"
+#include "geartrain/sdk/graph.h"
+#include "geartrain/sdk/status.h"
+#include "geartrain/sdk/step.h"
+
+namespace geartrain::sdk {
+
+// A new object is made for every run.
+class Pass {
+ public:
+  virtual ~Pass() = default;
+  virtual Status Run(Graph graph, Context context) = 0;
+};
+
+// A new object is made for every file.
+class Frontend {
+ public:
+  virtual ~Frontend() = default;
+  virtual Status Import(const std::string& path, Graph graph, Context context) = 0;
+};
+
+// One object is one opened device. A subclass also has these, neither of which may throw:
+//   static int32_t DeviceCount();
+//   static std::string Describe(int32_t index);
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  // `threads` is 0 where the user did not choose.
+  virtual Status Open(int32_t index, int32_t threads) = 0;
+  virtual bool Supports(Node node) const = 0;
+  virtual Status Prepare(Node node, Context context, std::unique_ptr<Step>* step) const = 0;
+};
+
+namespace internal {
+
+GEARTRAIN_PLUGIN_LOCAL inline gt_plugin description = {};
+
+template <typename Table>
+GEARTRAIN_PLUGIN_LOCAL std::vector<const Table*>& Registered() {
+  static std::vector<const Table*> tables;
+  return tables;
+}
+
+template <typename Table>
+class Registrar {
+ public:
+  explicit Registrar(const Table& table) : table_(table) { Registered<Table>().push_back(&table_); }
+
+ private:
+  Table table_;
+};
+
+template <typename T>
+gt_pass PassTable() {
+  return {sizeof(gt_pass), T::kName, [](gt_graph* graph, gt_context* context) {
+            return Guarded([&] { return T().Run(Graph(graph), Context(context)); });
+          }};
+}
+
+template <typename T>
+gt_frontend FrontendTable() {
+  return {sizeof(gt_frontend), T::kName,
+          [](const char* path, gt_graph* graph, gt_context* context) {
+            return Guarded([&] { return T().Import(path, Graph(graph), Context(context)); });
+          }};
+}
+
+inline void ExportStep(std::unique_ptr<Step> step, gt_step* table) {
+  table->run = [](void* state, const void* const* operands, void* const* results, void* workspace) {
+    return Guarded([&] { return static_cast<Step*>(state)->Run(operands, results, workspace); });
+  };
+  table->destroy = [](void* state) { delete static_cast<Step*>(state); };
+  table->workspace_bytes = step->workspace_bytes();
+  table->kernel = step->kernel();
+  table->flops = step->flops();
+  table->state = step.release();
+}
+
+template <typename T>
+gt_backend BackendTable() {
+  gt_backend table = {};
+  table.struct_size = sizeof(table);
+  table.name = T::kName;
+  table.device_count = [] { return T::DeviceCount(); };
+  table.device_description = [](int32_t index) {
+    thread_local std::string description;
+    description = T::Describe(index);
+    return description.c_str();
+  };
+  table.device_open = [](int32_t index, int32_t threads, void** device) {
+    return Guarded([&] {
+      auto opened = std::make_unique<T>();
+      Status status = opened->Open(index, threads);
+      if (status.ok()) *device = opened.release();
+      return status;
+    });
+  };
+  table.device_close = [](void* device) { delete static_cast<T*>(device); };
+  table.supports = [](void* device, const gt_node* node) -> int32_t {
+    try {
+      return static_cast<T*>(device)->Supports(Node(const_cast<gt_node*>(node))) ? 1 : 0;
+    } catch (...) {
+      GEARTRAIN_LOG(ERROR, std::string(T::kName) + " threw when offered a node");
+      return 0;
+    }
+  };
+  table.prepare = [](void* device, const gt_node* node, gt_context* context, gt_step* prepared) {
+    return Guarded([&] {
+      std::unique_ptr<Step> step;
+      Status status = static_cast<T*>(device)->Prepare(Node(const_cast<gt_node*>(node)),
+                                                       Context(context), &step);
+      if (status.ok() && step != nullptr) ExportStep(std::move(step), prepared);
+      return status;
+    });
+  };
+  return table;
+}
+
+}  // namespace internal
+}  // namespace geartrain::sdk
+
+// Inline and `used`, so that a plugin has exactly one however many files include this header.
+extern "C" GT_EXPORT __attribute__((used)) inline const gt_plugin* gt_plugin_entry(
+    const gt_host* host) {
+  namespace internal = geartrain::sdk::internal;
+  if (host->abi_version < GT_ABI_VERSION || host->struct_size < sizeof(gt_host)) return nullptr;
+  internal::host = host;
+  internal::description = {sizeof(gt_plugin),
+                           GT_ABI_VERSION,
+                           internal::Registered<gt_frontend>().data(),
+                           internal::Registered<gt_frontend>().size(),
+                           internal::Registered<gt_pass>().data(),
+                           internal::Registered<gt_pass>().size(),
+                           internal::Registered<gt_backend>().data(),
+                           internal::Registered<gt_backend>().size()};
+  return &internal::description;
+}
+
+#define GEARTRAIN_REGISTER(table, make, Class)                                           \
+  static const ::geartrain::sdk::internal::Registrar<table> geartrain_registrar_##Class( \
+      ::geartrain::sdk::internal::make<Class>())
+#define GEARTRAIN_REGISTER_PASS(Class) GEARTRAIN_REGISTER(gt_pass, PassTable, Class)
+#define GEARTRAIN_REGISTER_FRONTEND(Class) GEARTRAIN_REGISTER(gt_frontend, FrontendTable, Class)
+#define GEARTRAIN_REGISTER_BACKEND(Class) GEARTRAIN_REGISTER(gt_backend, BackendTable, Class)
+
+#endif  // GEARTRAIN_SDK_PLUGIN_H_

@@ -1,0 +1,24 @@
+// The unit of work that a back end prepares.
+#ifndef GEARTRAIN_SDK_STEP_H_
+#define GEARTRAIN_SDK_STEP_H_
+
+#include <cstddef>
+
+#include "geartrain/sdk/status.h"
+
+namespace geartrain::sdk {
+
+// See gt_step for what a step may assume. It keeps no Node, Value or constant's data pointer.
+class Step {
+ public:
+  virtual ~Step() = default;
+  virtual Status Run(const void* const* operands, void* const* results, void* workspace) const = 0;
+  // Lives as long as the step.
+  virtual const char* kernel() const = 0;
+  virtual size_t workspace_bytes() const { return 0; }
+  virtual double flops() const { return 0; }
+};
+
+}  // namespace geartrain::sdk
+
+#endif  // GEARTRAIN_SDK_STEP_H_

@@ -1,0 +1,9 @@
+# Small helpers that the core, the plugins and the tools share. They depend on none of them.
+
+package(default_visibility = ["//:__subpackages__"])
+
+cc_library(
+    name = "status_macros",
+    hdrs = ["status_macros.h"],
+    deps = ["@libs//:absl"],
+)

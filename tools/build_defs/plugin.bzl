@@ -1,0 +1,29 @@
+"""Builds a plugin: one library with one exported symbol, beside its manifest."""
+
+_EXPORTS = Label("//tools/build_defs:plugin_exports.lds")
+
+def geartrain_plugin(name, srcs = [], deps = [], manifest = "manifest.textproto", **kwargs):
+    """Declares lib<name>.so, and `name`, which holds the library and the manifest.
+
+    Args:
+      name: the plugin's name, as in its manifest.
+      srcs: its sources, which include the file with the static registrar.
+      deps: libraries besides the SDK.
+      manifest: the manifest in this package.
+      **kwargs: passed on to cc_binary.
+    """
+    library = "lib%s.so" % name
+    native.cc_binary(
+        name = library,
+        srcs = srcs,
+        linkshared = True,
+        linkopts = ["-Wl,-z,defs", "-Wl,--version-script=$(location %s)" % _EXPORTS],
+        deps = deps + [Label("//core:sdk"), _EXPORTS],
+        **kwargs
+    )
+    native.filegroup(
+        name = name,
+        testonly = kwargs.get("testonly", False),
+        srcs = [library, manifest],
+        visibility = ["//visibility:public"],
+    )

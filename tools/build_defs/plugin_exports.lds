@@ -1,0 +1,1 @@
+{ global: gt_plugin_entry; local: *; };
