@@ -1,0 +1,202 @@
+// Elementwise ops: load a run of each operand into lanes, apply a scalar function, store.
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <numbers>
+#include <stdexcept>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "backends/reference/kernel.h"
+#include "backends/reference/lanes.h"
+#include "backends/reference/loop.h"
+
+namespace geartrain::reference {
+namespace {
+
+// Replaces each a[i] by a function of it, or of a[i] and b[i], or of all three.
+template <typename Lane>
+using LaneFunction = void (*)(Lane* a, const Lane* b, const Lane* c, int64_t count);
+
+template <typename Lane, typename Scalar>
+void Apply(Lane* a, const Lane* b, const Lane* c, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    if constexpr (std::is_invocable_v<Scalar, Lane>) {
+      a[i] = Scalar()(a[i]);
+    } else if constexpr (std::is_invocable_v<Scalar, Lane, Lane>) {
+      a[i] = Scalar()(a[i], b[i]);
+    } else {
+      a[i] = Scalar()(a[i], b[i], c[i]);
+    }
+  }
+}
+
+template <typename Lane>
+struct Entry {
+  template <typename Scalar>
+  constexpr Entry(std::string_view name, Scalar /*function*/)
+      : name(name), function(Apply<Lane, Scalar>) {}
+
+  std::string_view name;
+  LaneFunction<Lane> function;
+};
+
+template <typename Lane>
+constexpr Entry<Lane> kForAllTypes[] = {
+    {"convert", [](Lane x) { return x; }},
+    {"sign", [](Lane x) { return (x > 0) - (x < 0); }},
+    {"add", [](Lane a, Lane b) { return Add(a, b); }},
+    {"sub", [](Lane a, Lane b) { return Sub(a, b); }},
+    {"mul", [](Lane a, Lane b) { return Mul(a, b); }},
+    {"max", [](Lane a, Lane b) { return Max(a, b); }},
+    {"min", [](Lane a, Lane b) { return Min(a, b); }},
+    {"eq", [](Lane a, Lane b) { return a == b; }},
+    {"ne", [](Lane a, Lane b) { return a != b; }},
+    {"lt", [](Lane a, Lane b) { return a < b; }},
+    {"le", [](Lane a, Lane b) { return a <= b; }},
+    {"select", [](Lane condition, Lane a, Lane b) { return condition != 0 ? a : b; }},
+};
+
+double HardSigmoid(double x) { return Min(Max(x + 3, 0.0), 6.0) / 6; }
+
+double TanhGelu(double x) {
+  return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+constexpr Entry<double> kForFloats[] = {
+    {"neg", [](double x) { return -x; }},
+    {"abs", [](double x) { return std::abs(x); }},
+    {"exp", [](double x) { return std::exp(x); }},
+    {"expm1", [](double x) { return std::expm1(x); }},
+    {"log", [](double x) { return std::log(x); }},
+    {"log1p", [](double x) { return std::log1p(x); }},
+    {"sqrt", [](double x) { return std::sqrt(x); }},
+    {"rsqrt", [](double x) { return 1 / std::sqrt(x); }},
+    {"sin", [](double x) { return std::sin(x); }},
+    {"cos", [](double x) { return std::cos(x); }},
+    {"tan", [](double x) { return std::tan(x); }},
+    {"tanh", [](double x) { return std::tanh(x); }},
+    {"erf", [](double x) { return std::erf(x); }},
+    {"sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }},
+    {"floor", [](double x) { return std::floor(x); }},
+    {"ceil", [](double x) { return std::ceil(x); }},
+    {"trunc", [](double x) { return std::trunc(x); }},
+    {"round", [](double x) { return std::nearbyint(x); }},
+    {"div", [](double a, double b) { return a / b; }},
+    {"rem", [](double a, double b) { return std::fmod(a, b); }},
+    {"pow", [](double a, double b) { return std::pow(a, b); }},
+    {"atan2", [](double a, double b) { return std::atan2(a, b); }},
+    {"gelu", [](double x) { return 0.5 * x * std::erfc(-x / std::numbers::sqrt2); }},
+    {"gelu/tanh", [](double x) { return TanhGelu(x); }},
+    {"silu", [](double x) { return x / (1 + std::exp(-x)); }},
+    {"hardsigmoid", [](double x) { return HardSigmoid(x); }},
+    {"hardswish", [](double x) { return x * HardSigmoid(x); }},
+};
+
+int64_t Negate(int64_t x) { return Sub(int64_t{0}, x); }
+
+int64_t Power(int64_t base, int64_t exponent) {
+  if (exponent < 0) {
+    if (base != 1 && base != -1) return 0;
+    return exponent % 2 == 0 ? 1 : base;
+  }
+  int64_t power = 1;
+  for (; exponent > 0; exponent /= 2) {
+    if (exponent % 2 == 1) power = Mul(power, base);
+    base = Mul(base, base);
+  }
+  return power;
+}
+
+bool ShiftsEverythingOut(int64_t count) { return count < 0 || count > 63; }
+
+// Lanes are sign-extended and stores truncate, so these are right for the narrow types as well.
+constexpr Entry<int64_t> kForIntegers[] = {
+    {"neg", [](int64_t x) { return Negate(x); }},
+    {"abs", [](int64_t x) { return x < 0 ? Negate(x) : x; }},
+    // The hardware traps on INT64_MIN / -1.
+    {"div", [](int64_t a, int64_t b) { return b == -1 ? Negate(a) : a / b; }},
+    {"rem", [](int64_t a, int64_t b) { return b == -1 ? 0 : a % b; }},
+    {"pow", [](int64_t a, int64_t b) { return Power(a, b); }},
+    {"not", [](int64_t x) { return ~x; }},
+    {"not/bool", [](int64_t x) { return x ^ 1; }},
+    {"and", [](int64_t a, int64_t b) { return a & b; }},
+    {"or", [](int64_t a, int64_t b) { return a | b; }},
+    {"xor", [](int64_t a, int64_t b) { return a ^ b; }},
+    {"shift_left", [](int64_t a, int64_t b) { return ShiftsEverythingOut(b) ? 0 : a << b; }},
+    {"shift_right", [](int64_t a, int64_t b) { return a >> (ShiftsEverythingOut(b) ? 63 : b); }},
+};
+
+template <typename Lane, size_t kSize>
+LaneFunction<Lane> Find(const Entry<Lane> (&own)[kSize], std::string_view name) {
+  for (const Entry<Lane>& entry : own) {
+    if (entry.name == name) return entry.function;
+  }
+  for (const Entry<Lane>& entry : kForAllTypes<Lane>) {
+    if (entry.name == name) return entry.function;
+  }
+  return nullptr;
+}
+
+std::string_view FunctionName(sdk::Node node) {
+  if (node.Is("gelu") && node.GetFlag("tanh")) return "gelu/tanh";
+  if (node.Is("not") && node.result().dtype() == GT_BOOL) return "not/bool";
+  return node.op();
+}
+
+template <typename Lane>
+Kernel MakeElementwise(sdk::Node node, LaneFunction<Lane> function) {
+  if (function == nullptr) {
+    throw std::invalid_argument(absl::StrCat(node.op(), " is not defined for this dtype"));
+  }
+  const Ints sizes = node.result().sizes();
+  std::vector<gt_dtype> dtypes;
+  std::vector<Ints> strides = {Strides(sizes)};
+  for (const sdk::Value operand : node.operands()) {
+    dtypes.push_back(operand.dtype());
+    strides.push_back(Strides(operand.sizes(), sizes.size()));
+  }
+  const Loop loop(sizes, strides);
+  const gt_dtype result_dtype = node.result().dtype();
+  const bool divides = std::is_integral_v<Lane> && (node.Is("div") || node.Is("rem"));
+
+  Kernel kernel;
+  kernel.flops = static_cast<double>(Product(sizes));
+  kernel.run = [=](const Call& call) {
+    bool zero_divisor = false;
+    loop.ForEachRun(kRunLength, [&](const Offsets& at, const Axis& run) {
+      Lane lanes[3][kRunLength];
+      for (size_t i = 0; i < dtypes.size(); ++i) {
+        Load(dtypes[i], call.operands[i], {at[i + 1], run.size, run.strides[i + 1]}, lanes[i]);
+      }
+      if (divides && std::count(lanes[1], lanes[1] + run.size, 0) > 0) {
+        zero_divisor = true;
+        return;
+      }
+      function(lanes[0], lanes[1], lanes[2], run.size);
+      Store(result_dtype, call.results[0], {at[0], run.size}, lanes[0]);
+    });
+    return zero_divisor ? absl::InvalidArgumentError("integer division by zero") : absl::OkStatus();
+  };
+  return kernel;
+}
+
+}  // namespace
+
+bool HasElementwiseKernel(std::string_view op) {
+  return Find(kForFloats, op) != nullptr || Find(kForIntegers, op) != nullptr;
+}
+
+Kernel Elementwise(sdk::Node node) {
+  // The last operand decides, because the first of `select` is its condition.
+  if (sdk::IsFloat(node.operands().back().dtype())) {
+    return MakeElementwise(node, Find(kForFloats, FunctionName(node)));
+  }
+  return MakeElementwise(node, Find(kForIntegers, FunctionName(node)));
+}
+
+}  // namespace geartrain::reference

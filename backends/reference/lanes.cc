@@ -1,0 +1,97 @@
+#include "backends/reference/lanes.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <stdexcept>
+#include <type_traits>
+
+#include "Eigen/Core"
+
+namespace geartrain::reference {
+namespace {
+
+// Read as a byte, since a caller's tensor may hold values that a C++ bool must not.
+struct Bool {
+  uint8_t byte;
+};
+
+template <typename T>
+constexpr bool kIsHalf = std::is_same_v<T, Eigen::half> || std::is_same_v<T, Eigen::bfloat16>;
+
+template <typename To, typename From>
+To Cast(From x) {
+  if constexpr (std::is_same_v<From, Bool>) {
+    return x.byte != 0;
+  } else if constexpr (kIsHalf<From>) {
+    return Cast<To>(static_cast<float>(x));
+  } else if constexpr (std::is_same_v<To, Bool>) {
+    return {x != 0};
+  } else if constexpr (kIsHalf<To>) {
+    return To(static_cast<float>(x));
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+    const bool fits = x >= -0x1p63 && x < 0x1p63;
+    return static_cast<To>(fits ? static_cast<int64_t>(x) : INT64_MIN);
+  } else {
+    return static_cast<To>(x);
+  }
+}
+
+template <typename Function>
+void WithElementType(gt_dtype dtype, Function function) {
+  switch (dtype) {
+    case GT_BOOL:
+      return function(Bool());
+    case GT_U8:
+      return function(uint8_t{});
+    case GT_I8:
+      return function(int8_t{});
+    case GT_I16:
+      return function(int16_t{});
+    case GT_I32:
+      return function(int32_t{});
+    case GT_I64:
+      return function(int64_t{});
+    case GT_F16:
+      return function(Eigen::half());
+    case GT_BF16:
+      return function(Eigen::bfloat16());
+    case GT_F32:
+      return function(float{});
+    case GT_F64:
+      return function(double{});
+    default:
+      throw std::invalid_argument("the reference back end does not know this dtype");
+  }
+}
+
+}  // namespace
+
+template <typename Lane>
+void Load(gt_dtype dtype, const void* tensor, Run run, Lane* lanes) {
+  if (run.count == 0) return;
+  WithElementType(dtype, [&]<typename T>(T /*tag*/) {
+    const T* first = static_cast<const T*>(tensor) + run.offset;
+    if (run.stride == 0) {
+      std::fill_n(lanes, run.count, Cast<Lane>(*first));
+      return;
+    }
+    for (int64_t i = 0; i < run.count; ++i) lanes[i] = Cast<Lane>(first[i * run.stride]);
+  });
+}
+
+template <typename Lane>
+void Store(gt_dtype dtype, void* tensor, Run run, const Lane* lanes) {
+  WithElementType(dtype, [&]<typename T>(T /*tag*/) {
+    T* elements = static_cast<T*>(tensor);
+    for (int64_t i = 0; i < run.count; ++i) {
+      elements[run.offset + i * run.stride] = Cast<T>(lanes[i]);
+    }
+  });
+}
+
+template void Load(gt_dtype, const void*, Run, double*);
+template void Load(gt_dtype, const void*, Run, int64_t*);
+template void Store(gt_dtype, void*, Run, const double*);
+template void Store(gt_dtype, void*, Run, const int64_t*);
+
+}  // namespace geartrain::reference
