@@ -1,0 +1,96 @@
+#include "plugins/simplify/folding.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <ranges>
+#include <vector>
+
+#include "plugins/simplify/match.h"
+
+namespace geartrain::simplify {
+namespace {
+
+// A fold may take this much memory, or else a few times what its constants take. The factor lets
+// int8 weights become float32.
+constexpr double kFreeBytes = 4 << 20;
+constexpr double kGrowthFactor = 4;
+
+bool IsWorthFolding(Node node) {
+  if (node.Is("constant") || node.Is("broadcast") || node.Is("fusion")) return false;
+  double held = 0;
+  double expanded = 0;
+  for (const Value operand : node.operands()) {
+    const Value source = Unbroadcast(operand);
+    if (!IsConstant(source) || !operand.fixed()) return false;
+    held += static_cast<double>(Bytes(source));
+    if (source != operand) expanded += static_cast<double>(Bytes(operand));
+  }
+  double made = 0;
+  for (const Value result : node.results()) {
+    if (!result.fixed()) return false;
+    made += static_cast<double>(Bytes(result));
+  }
+  return std::max(made, expanded) <= std::max(kFreeBytes, kGrowthFactor * held);
+}
+
+bool HasFixedAttrs(Node node) {
+  return std::ranges::all_of(node.attrs(), [&](const gt_attr& attr) {
+    return attr.kind != GT_ATTR_INTS || std::ranges::all_of(node.GetDims(attr.name), &Dim::fixed);
+  });
+}
+
+// The buffers of the node's results, or none.
+std::vector<sdk::Buffer> Evaluate(Node node, sdk::Context context) {
+  if (node.Is("reshape")) return {node.operand(0).node().GetBuffer("data")};
+  std::vector<sdk::Buffer> buffers;
+  if (const sdk::Status status = context.Evaluate(node, &buffers); !status.ok()) {
+    GEARTRAIN_LOG(DEBUG, "not folded: " + status.message());
+  }
+  return buffers;
+}
+
+// The host evaluates only nodes on true constants, so broadcast operands are spelled out for a copy
+// of the node, and all of that is erased again.
+std::vector<sdk::Buffer> EvaluateExpanded(Builder& builder, Node node, sdk::Context context) {
+  std::vector<Value> operands = node.operands();
+  if (std::ranges::all_of(operands, IsConstant)) return Evaluate(node, context);
+  std::vector<Node> temporaries;
+  for (Value& operand : operands) {
+    if (IsConstant(operand)) continue;
+    const std::vector<sdk::Buffer> expanded = Evaluate(operand.node(), context);
+    if (expanded.empty()) break;
+    operand = builder.Constant(operand.dtype(), operand.shape(), expanded[0]);
+    if (operand) temporaries.push_back(operand.node());
+  }
+  std::vector<sdk::Buffer> buffers;
+  if (std::ranges::all_of(operands, IsConstant)) {
+    if (const Node copy = builder.Clone(node, operands)) {
+      temporaries.push_back(copy);
+      buffers = Evaluate(copy, context);
+    }
+  }
+  for (const Node temporary : std::views::reverse(temporaries)) builder.Fail(temporary.Erase());
+  return buffers;
+}
+
+}  // namespace
+
+bool CanFold(sdk::Graph graph, sdk::Context context) {
+  const Node probe = Builder(graph).Create("iota", {}, {{"size", 1}});
+  if (!probe) return false;
+  const bool evaluated = !Evaluate(probe, context).empty();
+  return probe.Erase().ok() && evaluated;
+}
+
+std::vector<Value> Fold(Builder& builder, Node node, sdk::Context context) {
+  if (!IsWorthFolding(node) || !HasFixedAttrs(node)) return {};
+  const std::vector<sdk::Buffer> buffers = EvaluateExpanded(builder, node, context);
+  std::vector<Value> constants;
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    const Value result = node.result(i);
+    constants.push_back(builder.Constant(result.dtype(), result.shape(), buffers[i]));
+  }
+  return constants;
+}
+
+}  // namespace geartrain::simplify

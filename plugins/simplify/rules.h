@@ -1,0 +1,30 @@
+// The families of rewrite rules.
+//
+// A rule looks at one node, whose operands have been simplified already. It either returns null and
+// builds nothing, or builds and returns a value that is to replace the node's result. What it
+// builds is simplified in turn, so it may leave the tidying to other rules, but no two may undo
+// each other.
+#ifndef PLUGINS_SIMPLIFY_RULES_H_
+#define PLUGINS_SIMPLIFY_RULES_H_
+
+#include "geartrain/sdk/builder.h"
+#include "geartrain/sdk/graph.h"
+
+namespace geartrain::simplify {
+
+using Rule = sdk::Value (*)(sdk::Builder& builder, sdk::Node node);
+
+sdk::Value SimplifyConstants(sdk::Builder& builder, sdk::Node node);
+sdk::Value SimplifyMovement(sdk::Builder& builder, sdk::Node node);
+sdk::Value SinkBroadcasts(sdk::Builder& builder, sdk::Node node);
+sdk::Value SimplifyAlgebra(sdk::Builder& builder, sdk::Node node);
+sdk::Value SimplifyGather(sdk::Builder& builder, sdk::Node node);
+sdk::Value SimplifyProducts(sdk::Builder& builder, sdk::Node node);
+sdk::Value SimplifyAttention(sdk::Builder& builder, sdk::Node node);
+
+// Builds arithmetic on weights, so it pays only where constants are folded.
+sdk::Value FoldIntoWeights(sdk::Builder& builder, sdk::Node node);
+
+}  // namespace geartrain::simplify
+
+#endif  // PLUGINS_SIMPLIFY_RULES_H_
