@@ -1,0 +1,36 @@
+load("//tools/build_defs:install.bzl", "installed_tree")
+
+package(default_visibility = ["//visibility:public"])
+
+exports_files(["pyproject.toml"])
+
+# Every folder in plugins/ and backends/ is a plugin, and is installed.
+INSTALLATION = {
+    "//core:libgeartrain.so": "lib",
+    "//core:public_headers": "include",
+    "//tools/cli:geartrain": "bin",
+} | {
+    "//" + folder: "lib/geartrain/plugins/" + folder.split("/")[1]
+    for folder in subpackages(include = [
+        "backends/*",
+        "plugins/*",
+    ])
+}
+
+installed_tree(
+    name = "install",
+    contents = INSTALLATION,
+)
+
+# A folder for PYTHONPATH. The package holds a whole installation.
+installed_tree(
+    name = "python_package",
+    contents = INSTALLATION | {"//tools/python:package": "."},
+    root = "geartrain",
+)
+
+sh_binary(
+    name = "geartrain",
+    srcs = ["//tools/build_defs:launch.sh"],
+    data = [":install"],
+)

@@ -1,1 +1,5 @@
-exports_files(["plugin_exports.lds"])
+exports_files([
+    "install.sh",
+    "launch.sh",
+    "plugin_exports.lds",
+])

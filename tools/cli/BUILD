@@ -1,0 +1,65 @@
+cc_library(
+    name = "tensor_files",
+    srcs = [
+        "files.cc",
+        "numpy_format.cc",
+        "safetensors_format.cc",
+        "tensor.cc",
+        "tensor_files.cc",
+    ],
+    hdrs = [
+        "files.h",
+        "numpy_format.h",
+        "safetensors_format.h",
+        "tensor.h",
+        "tensor_files.h",
+    ],
+    # Nothing here is hot, and the JSON and option parsers take long to optimize.
+    copts = ["-O1"],
+    deps = [
+        "//core:types",
+        "//support:status_macros",
+        "@libs//:absl",
+        "@libs//:json",
+        "@libs//:miniz",
+    ],
+)
+
+cc_binary(
+    name = "geartrain",
+    srcs = [
+        "api.cc",
+        "api.h",
+        "commands.h",
+        "inputs.cc",
+        "inputs.h",
+        "main.cc",
+        "report_commands.cc",
+        "run_commands.cc",
+        "text.cc",
+        "text.h",
+    ],
+    copts = ["-O1"],
+    linkopts = ["-ldl"],
+    visibility = ["//:__pkg__"],
+    deps = [
+        ":tensor_files",
+        "//core:shared",
+        "//support:status_macros",
+        "@libs//:absl",
+        "@libs//:cli11",
+        "@libs//:json",
+    ],
+)
+
+cc_test(
+    name = "tensor_files_test",
+    size = "small",
+    srcs = ["tensor_files_test.cc"],
+    copts = ["-O1"],
+    deps = [
+        ":tensor_files",
+        "@libs//:absl",
+        "@libs//:gtest_main",
+    ],
+)

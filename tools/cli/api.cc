@@ -1,0 +1,113 @@
+#include "tools/cli/api.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "support/status_macros.h"
+#include "tools/cli/files.h"
+
+namespace geartrain::cli {
+namespace {
+
+absl::Status TakeStatus(gt_status* status) {
+  if (status == nullptr) return absl::OkStatus();
+  const absl::Cleanup deleter = [status] { gt_status_free(status); };
+  return {static_cast<absl::StatusCode>(gt_status_code(status)), gt_status_message(status)};
+}
+
+absl::Status CallWithOptions(const Flags& flags,
+                             absl::FunctionRef<gt_status*(const gt_options*)> call) {
+  absl::StatusOr<std::string> config = "";
+  if (!flags.config_file.empty()) config = ReadFile(flags.config_file);
+  if (config.ok() && config->find('\0') != std::string::npos) {
+    config = absl::InvalidArgumentError("a configuration is JSON or Protobuf text, not binary");
+  }
+  GT_RETURN_IF_ERROR(Annotate(config.status(), flags.config_file));
+  std::vector<const char*> plugin_dirs;
+  plugin_dirs.reserve(flags.plugin_dirs.size());
+  for (const std::string& folder : flags.plugin_dirs) plugin_dirs.push_back(folder.c_str());
+  const gt_options options = {.struct_size = sizeof(gt_options),
+                              .device = flags.device.c_str(),
+                              .threads = flags.threads,
+                              .config = config->empty() ? nullptr : config->c_str(),
+                              .plugin_dirs = plugin_dirs.data(),
+                              .plugin_dir_count = plugin_dirs.size()};
+  return TakeStatus(call(&options));
+}
+
+Shape ColumnMajorStrides(const Shape& shape) {
+  Shape strides;
+  int64_t stride = 1;
+  for (int64_t size : shape) strides.push_back(std::exchange(stride, stride * size));
+  return strides;
+}
+
+Tensor AdoptResult(size_t index, gt_tensor result) {
+  return {.name = absl::StrCat("output_", index),
+          .dtype = result.dtype,
+          .shape = Shape(result.shape, result.shape + result.rank),
+          .data = {static_cast<char*>(result.data),
+                   [result](char*) mutable { gt_tensor_free(&result); }}};
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> FetchText(const Flags& flags, TextCall call) {
+  char* text = nullptr;
+  GT_RETURN_IF_ERROR(
+      CallWithOptions(flags, [&](const gt_options* options) { return call(options, &text); }));
+  const absl::Cleanup deleter = [text] { gt_text_free(text); };
+  return std::string(text);
+}
+
+absl::StatusOr<Json> FetchReport(const Flags& flags, TextCall call) {
+  GT_ASSIGN_OR_RETURN(const std::string text, FetchText(flags, call));
+  return Json::parse(text);
+}
+
+InputViews::InputViews(const Tensors& tensors) {
+  strides_.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    const int64_t* strides = nullptr;
+    if (tensor.column_major) {
+      strides = strides_.emplace_back(ColumnMajorStrides(tensor.shape)).data();
+    }
+    views_.push_back({.data = tensor.data.get(),
+                      .shape = tensor.shape.data(),
+                      .strides = strides,
+                      .dtype = tensor.dtype,
+                      .rank = static_cast<int32_t>(tensor.shape.size())});
+  }
+}
+
+absl::StatusOr<Model> Model::Load(const Flags& flags) {
+  gt_model* model = nullptr;
+  GT_RETURN_IF_ERROR(CallWithOptions(flags, [&](const gt_options* options) {
+    return gt_model_load(flags.model.c_str(), options, &model);
+  }));
+  return Model(model);
+}
+
+absl::StatusOr<Tensors> Model::Run(const InputViews& inputs) const {
+  std::vector<gt_tensor> results(gt_model_output_count(model_.get()));
+  GT_RETURN_IF_ERROR(TakeStatus(
+      gt_model_run(model_.get(), inputs.data(), inputs.size(), results.data(), results.size())));
+  Tensors outputs;
+  for (const gt_tensor& result : results) outputs.push_back(AdoptResult(outputs.size(), result));
+  return outputs;
+}
+
+absl::StatusOr<Json> Model::Profile(const InputViews& inputs, int repeats) const {
+  return FetchReport({}, [&](const gt_options*, char** text) {
+    return gt_model_profile(model_.get(), inputs.data(), inputs.size(), repeats, text);
+  });
+}
+
+absl::StatusOr<Json> Model::Report(gt_status* (*report)(const gt_model*, char**)) const {
+  return FetchReport({},
+                     [&](const gt_options*, char** text) { return report(model_.get(), text); });
+}
+
+}  // namespace geartrain::cli

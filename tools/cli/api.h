@@ -1,0 +1,57 @@
+// The C API in C++ terms.
+#ifndef TOOLS_CLI_API_H_
+#define TOOLS_CLI_API_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "geartrain/geartrain.h"
+#include "nlohmann/json.hpp"
+#include "tools/cli/commands.h"
+#include "tools/cli/tensor.h"
+
+namespace geartrain::cli {
+
+using Json = nlohmann::json;
+
+// Calls a function of the API with the options that the flags give, and takes the text it returns.
+using TextCall = absl::FunctionRef<gt_status*(const gt_options* options, char** text)>;
+absl::StatusOr<std::string> FetchText(const Flags& flags, TextCall call);
+absl::StatusOr<Json> FetchReport(const Flags& flags, TextCall call);
+
+// Tensors as the API takes them. They must outlive this.
+class InputViews {
+ public:
+  explicit InputViews(const Tensors& tensors);
+  InputViews(const InputViews&) = delete;
+  InputViews& operator=(const InputViews&) = delete;
+
+  const gt_tensor* data() const { return views_.data(); }
+  size_t size() const { return views_.size(); }
+
+ private:
+  std::vector<Shape> strides_;
+  std::vector<gt_tensor> views_;
+};
+
+class Model {
+ public:
+  static absl::StatusOr<Model> Load(const Flags& flags);
+
+  absl::StatusOr<Tensors> Run(const InputViews& inputs) const;
+  absl::StatusOr<Json> Profile(const InputViews& inputs, int repeats) const;
+  // `report` is gt_model_signature, gt_model_memory or gt_model_stats.
+  absl::StatusOr<Json> Report(gt_status* (*report)(const gt_model*, char**)) const;
+
+ private:
+  explicit Model(gt_model* model) : model_(model, &gt_model_free) {}
+
+  std::unique_ptr<gt_model, decltype(&gt_model_free)> model_;
+};
+
+}  // namespace geartrain::cli
+
+#endif  // TOOLS_CLI_API_H_

@@ -1,0 +1,46 @@
+// The subcommands. Each prints its report to standard output.
+#ifndef TOOLS_CLI_COMMANDS_H_
+#define TOOLS_CLI_COMMANDS_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace geartrain::cli {
+
+// The command line. main.cc describes each field and says which commands take it.
+struct Flags {
+  std::string model;
+  std::string device = "auto";
+  int threads = 0;
+  std::string config_file;
+  std::vector<std::string> plugin_dirs;
+  bool json = false;
+
+  std::vector<std::string> input_files;
+  uint64_t seed = 0;
+  std::map<std::string, std::vector<int64_t>> shapes;
+  std::string output_file;
+
+  int warmup = 3;
+  int runs = 0;
+  double seconds = 1;
+  int top = 15;
+
+  std::string ir;
+  bool include_dir = false;
+};
+
+absl::Status Run(const Flags& flags);
+absl::Status Bench(const Flags& flags);
+absl::Status Check(const Flags& flags);
+absl::Status Inspect(const Flags& flags);
+absl::Status ListPlugins(const Flags& flags);
+absl::Status ListDevices(const Flags& flags);
+
+}  // namespace geartrain::cli
+
+#endif  // TOOLS_CLI_COMMANDS_H_

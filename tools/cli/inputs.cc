@@ -1,0 +1,122 @@
+#include "tools/cli/inputs.h"
+
+#include <filesystem>
+#include <map>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "support/status_macros.h"
+#include "tools/cli/tensor_files.h"
+#include "tools/cli/text.h"
+
+namespace geartrain::cli {
+namespace {
+
+// `expected` is always the "inputs" of the model's signature.
+absl::Status WrongInputs(const std::vector<std::string>& problems, const Json& expected) {
+  const std::string inputs = absl::StrJoin(expected, ", ", [](std::string* out, const Json& input) {
+    absl::StrAppend(out, Field(input, "name"), " (", TypeText(input), ")");
+  });
+  return absl::InvalidArgumentError(absl::StrCat(
+      absl::StrJoin(problems, "; "), ". The model takes ", inputs.empty() ? "no inputs" : inputs));
+}
+
+absl::StatusOr<Tensors> ReadInputs(const std::vector<std::string>& paths, const Json& expected) {
+  std::vector<std::string> problems;
+  std::map<std::string, Tensor> given;
+  for (const std::string& path : paths) {
+    GT_ASSIGN_OR_RETURN(Tensors tensors, ReadTensors(path));
+    for (Tensor& tensor : tensors) {
+      if (tensor.name.empty()) {
+        tensor.name = expected.size() == 1 ? Field(expected[0], "name")
+                                           : std::filesystem::path(path).stem().string();
+      }
+      if (!given.emplace(tensor.name, tensor).second) {
+        problems.push_back(absl::StrCat("'", tensor.name, "' is given twice"));
+      }
+    }
+  }
+  Tensors inputs;
+  for (const Json& input : expected) {
+    const std::string name = Field(input, "name");
+    if (auto found = given.extract(name)) {
+      inputs.push_back(std::move(found.mapped()));
+    } else {
+      problems.push_back(absl::StrCat("'", name, "' is missing"));
+    }
+  }
+  for (const auto& [name, tensor] : given) {
+    problems.push_back(absl::StrCat("'", name, "' is not an input"));
+  }
+  if (problems.empty()) return inputs;
+  return Annotate(WrongInputs(problems, expected), absl::StrJoin(paths, ", "));
+}
+
+// Inputs that --shape leaves out follow the others wherever they share a symbolic size.
+absl::StatusOr<std::vector<Shape>> ChooseShapes(std::map<std::string, Shape> chosen,
+                                                const Json& expected) {
+  std::map<std::string, int64_t> symbolic_sizes;
+  for (const Json& input : expected) {
+    const auto found = chosen.find(Field(input, "name"));
+    const Json& sizes = input.at("shape");
+    if (found == chosen.end() || found->second.size() != sizes.size()) continue;
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      if (sizes[axis].is_string()) symbolic_sizes[Plain(sizes[axis])] = found->second[axis];
+    }
+  }
+  std::vector<Shape> shapes;
+  for (const Json& input : expected) {
+    if (auto found = chosen.extract(Field(input, "name"))) {
+      shapes.push_back(std::move(found.mapped()));
+      continue;
+    }
+    const Json& sizes = input.at("shape");
+    Shape& shape = shapes.emplace_back(input.at("example").get<Shape>());
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      const auto found = symbolic_sizes.find(Plain(sizes.at(axis)));
+      if (found != symbolic_sizes.end()) shape[axis] = found->second;
+    }
+  }
+  if (chosen.empty()) return shapes;
+  return WrongInputs({absl::StrCat("--shape: '", chosen.begin()->first, "' is not an input")},
+                     expected);
+}
+
+gt_dtype TypeOf(const Json& input) {
+  gt_dtype dtype = GT_BOOL;
+  while (dtype < GT_F64 && Field(input, "dtype") != gt_dtype_name(dtype)) ++dtype;
+  return dtype;
+}
+
+absl::StatusOr<Tensors> RandomInputs(const Flags& flags, const Json& expected) {
+  GT_ASSIGN_OR_RETURN(const std::vector<Shape> shapes, ChooseShapes(flags.shapes, expected));
+  std::mt19937_64 random(flags.seed);
+  std::normal_distribution<float> normal;
+  Tensors inputs;
+  for (const Json& input : expected) {
+    const std::string name = Field(input, "name");
+    absl::StatusOr<Tensor> tensor = AllocateTensor(name, TypeOf(input), shapes[inputs.size()]);
+    GT_RETURN_IF_ERROR(Annotate(tensor.status(), absl::StrCat("input '", name, "'")));
+    const bool floating = IsFloating(tensor->dtype);
+    for (size_t i = 0, count = tensor->ElementCount(); i < count; ++i) {
+      SetNumber(*tensor, i, floating ? normal(random) : static_cast<float>(random() & 1));
+    }
+    inputs.push_back(*std::move(tensor));
+  }
+  return inputs;
+}
+
+}  // namespace
+
+absl::StatusOr<Tensors> GatherInputs(const Flags& flags, const Model& model) {
+  GT_ASSIGN_OR_RETURN(const Json signature, model.Report(gt_model_signature));
+  const Json& expected = signature.at("inputs");
+  return flags.input_files.empty() ? RandomInputs(flags, expected)
+                                   : ReadInputs(flags.input_files, expected);
+}
+
+}  // namespace geartrain::cli

@@ -1,0 +1,220 @@
+// The geartrain command: its options and exit codes.
+#include <exception>
+#include <iostream>
+#include <limits>
+#include <map>
+#include <new>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "CLI/CLI.hpp"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "geartrain/geartrain.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/text.h"
+
+namespace geartrain::cli {
+namespace {
+
+constexpr int kWorkFailed = 1;
+constexpr int kWrongCall = 2;
+
+using Command = absl::Status (*)(const Flags&);
+
+CLI::Validator AtLeast(int lowest) {
+  return CLI::Range(lowest, std::numeric_limits<int>::max()).description("");
+}
+
+// An unset shell variable must not read as "no file".
+CLI::Validator NotEmpty() {
+  return {[](const std::string& text) { return text.empty() ? "must not be empty" : ""; }, ""};
+}
+
+void ParseShapes(const std::vector<std::string>& texts, Flags& flags) {
+  for (const std::string& text : texts) {
+    const size_t equals = text.rfind('=');
+    bool valid = equals != std::string::npos;
+    std::vector<int64_t> shape;
+    for (std::string_view size : absl::StrSplit(text.substr(equals + 1), 'x')) {
+      valid = valid && absl::SimpleAtoi(size, &shape.emplace_back()) && shape.back() >= 0;
+    }
+    if (!valid) throw CLI::ValidationError("--shape", "'" + text + "' is not like NAME=2x64");
+    flags.shapes[text.substr(0, equals)] = shape;
+  }
+}
+
+void AddModel(CLI::App& command, Flags& flags) {
+  command.add_option("model", flags.model, "A file from torch.export.save, or IR text")
+      ->type_name("FILE")
+      ->required();
+}
+
+void AddCommonOptions(CLI::App& command, Flags& flags) {
+  command.option_defaults()->group("COMMON OPTIONS");
+  command.add_option("--device", flags.device, "auto, or a name from `geartrain devices`")
+      ->type_name("NAME")
+      ->capture_default_str();
+  command.add_option("--threads", flags.threads, "Default: the cores that this process may use")
+      ->type_name("N")
+      ->check(AtLeast(1));
+  command.add_option("--config", flags.config_file, "Configuration, as JSON or Protobuf text")
+      ->type_name("FILE")
+      ->check(NotEmpty());
+  command.add_option("--plugin-dir", flags.plugin_dirs, "Also look for plugins here; repeatable")
+      ->type_name("DIR")
+      ->allow_extra_args(false);
+  command.add_flag("--json", flags.json, "Print the report as JSON");
+}
+
+void AddInputOptions(CLI::App& command, Flags& flags, bool required) {
+  CLI::Option* files =
+      command
+          .add_option(
+              "--inputs", flags.input_files,
+              "Tensors under the model's input names: safetensors, .npz or .npy; repeatable")
+          ->type_name("FILE")
+          ->allow_extra_args(false);
+  CLI::Option* random =
+      command.add_flag("--random-inputs", "Normal floats, and integers of 0 and 1")
+          ->excludes(files);
+  command.add_option("--seed", flags.seed, "Seed of the random inputs")
+      ->type_name("N")
+      ->capture_default_str()
+      ->excludes(files);
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--shape", [&flags](const auto& texts) { ParseShapes(texts, flags); },
+          "Size of a random input, if not the exported one; repeatable")
+      ->type_name("NAME=2x64")
+      ->allow_extra_args(false)
+      ->excludes(files);
+  command.callback([=] {
+    if (required && files->empty() && random->empty()) {
+      throw CLI::RequiredError("--inputs or --random-inputs");
+    }
+  });
+}
+
+void AddRunOptions(CLI::App& command, Flags& flags) {
+  AddModel(command, flags);
+  AddInputOptions(command, flags, /*required=*/true);
+  command
+      .add_option("--outputs", flags.output_file,
+                  "Write output_0, output_1, ... here instead of printing a summary: .npz or .npy "
+                  "by extension, otherwise safetensors")
+      ->type_name("FILE")
+      ->check(NotEmpty());
+  command.footer("Example: geartrain run model.pt2 --inputs in.npz --outputs out.npz");
+}
+
+void AddBenchOptions(CLI::App& command, Flags& flags) {
+  AddModel(command, flags);
+  AddInputOptions(command, flags, /*required=*/false);
+  command.add_option("--warmup", flags.warmup, "Untimed runs at the start")
+      ->type_name("N")
+      ->capture_default_str()
+      ->check(AtLeast(0));
+  CLI::Option* seconds =
+      command.add_option("--seconds", flags.seconds, "How long to time runs for")
+          ->type_name("S")
+          ->capture_default_str()
+          ->check(CLI::Range(0.0, 86400.0).description(""));
+  command.add_option("--runs", flags.runs, "Time exactly this many runs")
+      ->type_name("N")
+      ->check(AtLeast(1))
+      ->excludes(seconds);
+  command.add_option("--top", flags.top, "Show the N slowest steps; 0 shows all, in order")
+      ->type_name("N")
+      ->capture_default_str()
+      ->check(AtLeast(0));
+  command.footer("Inputs are random unless --inputs is given.");
+}
+
+void AddCheckOptions(CLI::App& command, Flags& flags) {
+  AddModel(command, flags);
+  command.footer("Exits with 1 if the model cannot run.");
+}
+
+void AddInspectOptions(CLI::App& command, Flags& flags) {
+  AddModel(command, flags);
+  command
+      .add_flag("--ir{imported}", flags.ir,
+                "Print the IR as imported, or with --ir=optimized as the device would run it")
+      ->check(CLI::IsMember({"imported", "optimized"}));
+}
+
+void AddPluginsOptions(CLI::App& command, Flags& flags) {
+  command.add_flag("--include-dir", flags.include_dir,
+                   "Print the folder that holds the C API's and the plugin SDK's headers");
+}
+
+struct Subcommand {
+  const char* name;
+  const char* description;
+  void (*add_options)(CLI::App&, Flags&);
+  Command run;
+};
+
+constexpr Subcommand kSubcommands[] = {
+    {"run", "Run a model once", AddRunOptions, Run},
+    {"check", "List everything in a model that cannot run", AddCheckOptions, Check},
+    {"inspect", "Show a model's inputs, outputs and operators, or its IR", AddInspectOptions,
+     Inspect},
+    {"bench", "Time a model, and each of its steps", AddBenchOptions, Bench},
+    {"plugins", "List the plugins that are installed", AddPluginsOptions, ListPlugins},
+    {"devices", "List the devices that a model can run on", nullptr, ListDevices},
+};
+
+int Fail(std::string_view message, int exit_code = kWorkFailed) {
+  std::cout.flush();
+  if (!message.empty()) std::cerr << "geartrain: " << Printable(message) << '\n';
+  return exit_code;
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Runs PyTorch programs, as saved by torch.export.save, without PyTorch.",
+               "geartrain");
+  app.set_version_flag("--version", std::string("geartrain ") + gt_version());
+  app.require_subcommand(0, 1);
+  app.footer(
+      "`geartrain SUBCOMMAND --help` lists a subcommand's options. GEARTRAIN_LOG sets the log "
+      "level, and GEARTRAIN_PLUGIN_PATH adds plugin folders. The exit code is 1 when the work "
+      "fails and 2 for a wrong call.");
+  Flags flags;
+  for (const Subcommand& subcommand : kSubcommands) {
+    CLI::App& command = *app.add_subcommand(subcommand.name, subcommand.description);
+    command.footer("");
+    if (subcommand.add_options != nullptr) subcommand.add_options(command, flags);
+    AddCommonOptions(command, flags);
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    return Fail(std::string(error.what()) + "; see --help", kWrongCall);
+  }
+  for (const Subcommand& subcommand : kSubcommands) {
+    if (!app.got_subcommand(subcommand.name)) continue;
+    const absl::Status status = subcommand.run(flags);
+    if (!status.ok()) return Fail(status.message());
+    return std::cout.flush() ? 0 : Fail("cannot write to standard output");
+  }
+  std::cerr << app.help();
+  return kWrongCall;
+}
+
+}  // namespace
+}  // namespace geartrain::cli
+
+int main(int argc, char** argv) {
+  try {
+    return geartrain::cli::Main(argc, argv);
+  } catch (const std::bad_alloc&) {
+    return geartrain::cli::Fail("out of memory");
+  } catch (const std::exception& error) {
+    return geartrain::cli::Fail(error.what());
+  }
+}

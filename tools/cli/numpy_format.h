@@ -1,0 +1,25 @@
+// NumPy's formats: .npy holds one array, and .npz is a zip archive of those.
+#ifndef TOOLS_CLI_NUMPY_FORMAT_H_
+#define TOOLS_CLI_NUMPY_FORMAT_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "tools/cli/tensor.h"
+
+namespace geartrain::cli {
+
+inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+// The tensor has no name.
+absl::StatusOr<Tensor> ParseNpy(std::string_view file);
+absl::StatusOr<Tensors> ParseNpz(std::string_view file);
+
+// What precedes the tensor's bytes in a .npy file.
+absl::StatusOr<std::string> NpyHeader(const Tensor& tensor);
+absl::StatusOr<std::string> EncodeNpz(const Tensors& tensors);
+
+}  // namespace geartrain::cli
+
+#endif  // TOOLS_CLI_NUMPY_FORMAT_H_

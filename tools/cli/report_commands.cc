@@ -1,0 +1,159 @@
+// The commands that describe a file or the installation.
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <initializer_list>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "support/status_macros.h"
+#include "tools/cli/api.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/text.h"
+
+namespace geartrain::cli {
+namespace {
+
+std::vector<Row> Columns(const Json& items, std::initializer_list<const char*> keys) {
+  std::vector<Row> rows;
+  for (const Json& item : items) {
+    Row& row = rows.emplace_back();
+    for (const char* key : keys) row.push_back(Field(item, key));
+  }
+  return rows;
+}
+
+void PrintUnsupported(const Json& unsupported) {
+  if (unsupported.empty()) return;
+  PrintLine("\nUnsupported");
+  for (const Json& item : unsupported) {
+    PrintLine(absl::StrCat("  ", Field(item, "what"), ": ", Field(item, "reason")));
+    for (const auto& [key, label] :
+         {std::pair{"name", "node    "}, {"module", "module  "}, {"line", "source  "}}) {
+      if (!Field(item, key).empty()) PrintLine(absl::StrCat("    ", label, Field(item, key)));
+    }
+  }
+}
+
+void PrintCheck(const std::string& path, const Json& report) {
+  PrintLine(path + (report.at("ok").get<bool>() ? " can run." : " cannot run."));
+  PrintUnsupported(report.at("unsupported"));
+  PrintTable("On the slow fallback back end", "llll",
+             Columns(report.at("fallback"), {"op", "name", "module", "line"}));
+}
+
+std::vector<Row> TensorRows(const Json& tensors) {
+  std::vector<Row> rows;
+  for (const Json& tensor : tensors) {
+    std::string notes;
+    if (tensor.contains("example") && tensor.at("example") != tensor.at("shape")) {
+      absl::StrAppend(&notes, "exported at [", Joined(tensor.at("example")), "]  ");
+    }
+    if (tensor.value("mutated", false)) notes += "changed by the model";
+    rows.push_back({Field(tensor, "name"), TypeText(tensor), notes});
+  }
+  return rows;
+}
+
+std::vector<Row> CountRows(const Json& counts) {
+  std::vector<std::pair<int64_t, std::string>> ranked;
+  for (const auto& [name, count] : counts.items()) ranked.emplace_back(-count.get<int64_t>(), name);
+  std::ranges::sort(ranked);
+  std::vector<Row> rows;
+  rows.reserve(ranked.size());
+  for (const auto& [negated, name] : ranked) rows.push_back({absl::StrCat(-negated), name});
+  return rows;
+}
+
+void PrintInspection(const std::string& path, const Json& report) {
+  const std::string producer = Field(report, "producer");
+  PrintLine(absl::StrCat(path, producer.empty() ? "" : ", written by ", producer));
+  PrintLine(absl::StrCat(Field(report, "nodes"), " nodes, ", report.at("weights").size(),
+                         " weights (", FormatBytes(report.at("weights_bytes")), ")"));
+  PrintTable("Inputs", "lll", TensorRows(report.at("inputs")));
+  PrintTable("Outputs", "lll", TensorRows(report.at("outputs")));
+  std::vector<Row> ranges;
+  for (const Json& symbol : report.at("symbols")) {
+    const std::string max = Field(symbol, "max");
+    ranges.push_back(
+        {Field(symbol, "name"), Field(symbol, "min") + (max.empty() ? " or more" : " to " + max)});
+  }
+  PrintTable("Dynamic sizes", "ll", ranges);
+  PrintTable("Operators in the file", "rl", CountRows(report.at("source_ops")));
+  PrintTable("Ops after import", "rl", CountRows(report.at("ops")));
+  PrintUnsupported(report.at("unsupported"));
+}
+
+absl::Status PrintIr(const Flags& flags) {
+  const char* passes = flags.ir == "optimized" ? nullptr : "";
+  GT_ASSIGN_OR_RETURN(const std::string ir, FetchText(flags, [&](auto* options, char** text) {
+                        return gt_optimize(flags.model.c_str(), options, passes, text);
+                      }));
+  flags.json ? PrintJson({{"ir", ir}}) : PrintLine(absl::StripTrailingAsciiWhitespace(ir));
+  return absl::OkStatus();
+}
+
+void PrintPlugins(const Json& report) {
+  PrintLine("Search path");
+  for (const Json& folder : report.at("search_path")) PrintLine("  " + Plain(folder));
+  Json usable, unusable;
+  for (const Json& plugin : report.at("plugins")) {
+    (plugin.at("error").is_null() ? usable : unusable).push_back(plugin);
+  }
+  PrintTable("Plugins", "llll", Columns(usable, {"name", "kind", "version", "description"}));
+  PrintTable("Unusable", "ll", Columns(unusable, {"name", "error"}));
+}
+
+absl::Status PrintIncludeFolder(const Flags& flags) {
+  Dl_info library;
+  if (dladdr(gt_version(), &library) == 0) return absl::NotFoundError("cannot find libgeartrain");
+  const std::string folder =
+      std::filesystem::canonical(library.dli_fname).parent_path().parent_path() / "include";
+  flags.json ? PrintJson({{"include_dir", folder}}) : PrintLine(folder);
+  return absl::OkStatus();
+}
+
+void PrintDevices(const Json& report) {
+  PrintLine("Default device: " + Field(report, "default"));
+  PrintTable("Devices", "ll", Columns(report.at("devices"), {"name", "description"}));
+  PrintTable("Unavailable", "ll", Columns(report.at("unavailable"), {"backend", "reason"}));
+}
+
+}  // namespace
+
+absl::Status Check(const Flags& flags) {
+  GT_ASSIGN_OR_RETURN(const Json report, FetchReport(flags, [&](auto* options, char** text) {
+                        return gt_check(flags.model.c_str(), options, text);
+                      }));
+  flags.json ? PrintJson(report) : PrintCheck(flags.model, report);
+  // The report is the message.
+  return report.at("ok").get<bool>() ? absl::OkStatus() : absl::UnimplementedError("");
+}
+
+absl::Status Inspect(const Flags& flags) {
+  if (!flags.ir.empty()) return PrintIr(flags);
+  GT_ASSIGN_OR_RETURN(const Json report, FetchReport(flags, [&](auto* options, char** text) {
+                        return gt_inspect(flags.model.c_str(), options, text);
+                      }));
+  flags.json ? PrintJson(report) : PrintInspection(flags.model, report);
+  return absl::OkStatus();
+}
+
+absl::Status ListPlugins(const Flags& flags) {
+  if (flags.include_dir) return PrintIncludeFolder(flags);
+  GT_ASSIGN_OR_RETURN(const Json report, FetchReport(flags, gt_plugins));
+  flags.json ? PrintJson(report) : PrintPlugins(report);
+  return absl::OkStatus();
+}
+
+absl::Status ListDevices(const Flags& flags) {
+  GT_ASSIGN_OR_RETURN(const Json report, FetchReport(flags, gt_devices));
+  flags.json ? PrintJson(report) : PrintDevices(report);
+  return absl::OkStatus();
+}
+
+}  // namespace geartrain::cli

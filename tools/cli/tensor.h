@@ -1,0 +1,52 @@
+// A named tensor in host memory.
+#ifndef TOOLS_CLI_TENSOR_H_
+#define TOOLS_CLI_TENSOR_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "geartrain/types.h"
+
+namespace geartrain::cli {
+
+using Shape = std::vector<int64_t>;
+
+struct Tensor {
+  std::string name;
+  gt_dtype dtype = GT_F32;
+  Shape shape;
+  // Only tensors from NumPy files in Fortran order are, and those are never written or printed.
+  bool column_major = false;
+  std::shared_ptr<char> data;
+
+  size_t ElementCount() const;
+  std::string_view Bytes() const { return {data.get(), ElementCount() * gt_dtype_size(dtype)}; }
+};
+using Tensors = std::vector<Tensor>;
+
+// Refuses negative sizes, too many axes, and a total that overflows.
+absl::StatusOr<size_t> ByteSize(gt_dtype dtype, const Shape& shape);
+
+// The contents are uninitialized.
+absl::StatusOr<Tensor> AllocateTensor(std::string name, gt_dtype dtype, Shape shape);
+
+// Refuses `bytes` unless they fill the shape exactly.
+absl::StatusOr<Tensor> CopyTensor(std::string name, gt_dtype dtype, Shape shape,
+                                  std::string_view bytes);
+
+bool IsFloating(gt_dtype dtype);
+
+// Elements by their place in memory. Integers and booleans are exact in the first.
+int64_t IntegerAt(const Tensor& tensor, size_t index);
+double NumberAt(const Tensor& tensor, size_t index);
+// `value` must lie in the range of the tensor's type.
+void SetNumber(Tensor& tensor, size_t index, float value);
+
+}  // namespace geartrain::cli
+
+#endif  // TOOLS_CLI_TENSOR_H_

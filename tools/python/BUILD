@@ -1,0 +1,29 @@
+# The interpreter supplies Python's symbols, so the extension links no libpython.
+cc_binary(
+    name = "_native.so",
+    srcs = [
+        "arrays.cc",
+        "arrays.h",
+        "native.cc",
+    ],
+    linkopts = ["-Wl,--version-script=$(location exports.lds)"],
+    linkshared = True,
+    deps = [
+        "exports.lds",
+        "//core:shared",
+        "@libs//:dlpack",
+        "@python//:nanobind",
+    ],
+)
+
+filegroup(
+    name = "package",
+    srcs = [
+        "_native.so",
+        "geartrain/py.typed",
+    ] + glob([
+        "geartrain/*.py",
+        "geartrain/*.pyi",
+    ]),
+    visibility = ["//:__pkg__"],
+)

@@ -1,0 +1,206 @@
+#include "tools/python/arrays.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "nanobind/ndarray.h"
+
+namespace geartrain::python {
+namespace {
+
+namespace nb = nanobind;
+
+// Indexed by gt_dtype.
+constexpr std::array<uint8_t, GT_F64 + 1> kTypeCodes = {
+    kDLOpaqueHandle, kDLBool,  kDLUInt,   kDLInt,   kDLInt,  kDLInt,
+    kDLInt,          kDLFloat, kDLBfloat, kDLFloat, kDLFloat};
+
+// Gives 0 where there is no such dtype.
+gt_dtype TypeOf(uint8_t code, size_t bits) {
+  for (gt_dtype dtype = GT_BOOL; dtype <= GT_F64; ++dtype) {
+    if (kTypeCodes[dtype] == code && gt_dtype_size(dtype) * 8 == bits) return dtype;
+  }
+  return 0;
+}
+
+// Formats with a byte order are not native, or not aligned.
+uint8_t CodeOfBufferFormat(std::string_view format) {
+  if (format.size() != 1) return kDLOpaqueHandle;
+  if (format == "?") return kDLBool;
+  if (format == "B") return kDLUInt;
+  if (format.find_first_of("bhilq") == 0) return kDLInt;
+  return format.find_first_of("efd") == 0 ? kDLFloat : kDLOpaqueHandle;
+}
+
+// An attribute of a module that is already imported; null otherwise. The reference is never
+// dropped, so that no destructor runs after the interpreter has gone.
+nb::handle FindImported(const char* module_name, const char* attribute) {
+  const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), module_name);
+  if (!module.is_valid() || !nb::hasattr(module, attribute)) return {};
+  return nb::getattr(module, attribute).release();
+}
+
+struct Torch {
+  nb::handle tensor_type, is_neg;
+  // PyTorch's table of C functions. Releases that lack it exchange capsules, at 1 us a call more.
+  const DLPackExchangeAPI* exchange = nullptr;
+  nb::handle to_capsule, from_capsule;
+};
+
+const DLPackExchangeAPI* FindExchangeTable(nb::handle type) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (!PyCapsule_IsValid(capsule.ptr(), kName)) return nullptr;
+  const auto* table = static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  const bool usable = table->header.version.major == DLPACK_MAJOR_VERSION &&
+                      table->dltensor_from_py_object_no_sync != nullptr;
+  return usable ? table : nullptr;
+}
+
+const Torch* FindTorch() {
+  static Torch torch;  // Guarded by the GIL.
+  if (torch.tensor_type.is_valid()) return &torch;
+  const nb::handle type = FindImported("torch", "Tensor");
+  if (!type.is_valid()) return nullptr;
+  torch = {.tensor_type = type,
+           .is_neg = nb::getattr(type, "is_neg").release(),
+           .exchange = FindExchangeTable(type),
+           .to_capsule = FindImported("torch._C", "_to_dlpack"),
+           .from_capsule = FindImported("torch._C", "_from_dlpack")};
+  return &torch;
+}
+
+bool IsInstance(nb::handle object, nb::handle type) {
+  return type.is_valid() &&
+         PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr()));
+}
+
+bool IsNumpyArray(nb::handle object) {
+  static nb::handle type;  // Guarded by the GIL.
+  if (!type.is_valid()) type = FindImported("numpy", "ndarray");
+  return IsInstance(object, type);
+}
+
+DLTensor DescribeResult(Result& result) {
+  const gt_tensor& tensor = result.tensor;
+  int64_t stride = 1;
+  for (int axis = tensor.rank - 1; axis >= 0; --axis) {
+    result.strides[axis] = std::exchange(stride, stride * std::max<int64_t>(tensor.shape[axis], 1));
+  }
+  const auto bits = static_cast<uint8_t>(gt_dtype_size(tensor.dtype) * 8);
+  return {.data = tensor.data,
+          .device = {kDLCPU, 0},
+          .ndim = tensor.rank,
+          .dtype = {kTypeCodes[tensor.dtype], bits, 1},
+          .shape = const_cast<int64_t*>(tensor.shape),
+          .strides = result.strides.data()};
+}
+
+template <typename Managed>
+Managed* HandOver(std::unique_ptr<Result> result, Managed Result::* member) {
+  Managed& managed = (*result).*member = {};
+  managed.dl_tensor = DescribeResult(*result);
+  managed.deleter = [](Managed* self) { delete static_cast<Result*>(self->manager_ctx); };
+  managed.manager_ctx = result.release();
+  return &managed;
+}
+
+}  // namespace
+
+bool TorchIsImported() { return FindTorch() != nullptr; }
+
+bool BorrowedTensor::Borrow(nb::handle object) {
+  const Torch* torch = FindTorch();
+  is_torch_ = torch != nullptr && IsInstance(object, torch->tensor_type);
+  if (!(is_torch_ ? BorrowTorch(object) : BorrowNumpy(object))) return false;
+  view_.shape = shape_.data();
+  // Fake tensors and wrapper subclasses have a shape but no memory.
+  const bool empty = std::count(view_.shape, view_.shape + view_.rank, 0) > 0;
+  return view_.dtype != 0 && (empty || view_.data != nullptr) &&
+         reinterpret_cast<uintptr_t>(view_.data) % gt_dtype_size(view_.dtype) == 0;
+}
+
+bool BorrowedTensor::BorrowTorch(nb::handle tensor) {
+  const Torch& torch = *FindTorch();
+  try {
+    // DLPack drops the flag that says the values in memory are to be negated.
+    if (torch.is_neg(tensor).is(Py_True)) return false;
+    if (torch.exchange == nullptr) {
+      const nb::capsule capsule = nb::borrow<nb::capsule>(torch.to_capsule(tensor));
+      return Describe(static_cast<DLManagedTensor*>(capsule.data("dltensor"))->dl_tensor);
+    }
+    DLTensor described;
+    if (torch.exchange->dltensor_from_py_object_no_sync(tensor.ptr(), &described) != 0) {
+      throw nb::python_error();
+    }
+    return Describe(described);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    return false;
+  }
+}
+
+bool BorrowedTensor::Describe(const DLTensor& tensor) {
+  if (tensor.device.device_type != kDLCPU || tensor.ndim > GT_MAX_RANK || tensor.dtype.lanes != 1) {
+    return false;
+  }
+  if (tensor.data != nullptr) view_.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
+  view_.dtype = TypeOf(tensor.dtype.code, tensor.dtype.bits);
+  view_.rank = tensor.ndim;
+  std::copy_n(tensor.shape, tensor.ndim, shape_.begin());
+  if (tensor.strides != nullptr) {
+    std::copy_n(tensor.strides, tensor.ndim, strides_.begin());
+    view_.strides = strides_.data();
+  }
+  return true;
+}
+
+// The buffer protocol, unlike DLPack, gives read-only arrays in every release of NumPy.
+bool BorrowedTensor::BorrowNumpy(nb::handle array) {
+  if (!IsNumpyArray(array)) return false;
+  if (PyObject_GetBuffer(array.ptr(), &buffer_, PyBUF_RECORDS_RO) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  if (buffer_.ndim > GT_MAX_RANK) return false;
+  view_ = {.data = buffer_.buf,
+           .strides = strides_.data(),
+           .dtype = TypeOf(CodeOfBufferFormat(buffer_.format), buffer_.itemsize * 8),
+           .rank = buffer_.ndim,
+           .flags = buffer_.readonly ? uint32_t{GT_TENSOR_READ_ONLY} : 0};
+  for (int axis = 0; axis < buffer_.ndim; ++axis) {
+    if (view_.dtype == 0 || buffer_.strides[axis] % buffer_.itemsize != 0) return false;
+    shape_[axis] = buffer_.shape[axis];
+    strides_[axis] = buffer_.strides[axis] / buffer_.itemsize;
+  }
+  return true;
+}
+
+nb::object ToTorch(std::unique_ptr<Result> result) {
+  const Torch& torch = *FindTorch();
+  if (torch.exchange == nullptr) {
+    return torch.from_capsule(
+        nb::capsule(HandOver(std::move(result), &Result::unversioned), "dltensor"));
+  }
+  DLManagedTensorVersioned* managed = HandOver(std::move(result), &Result::versioned);
+  managed->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+  void* tensor = nullptr;
+  if (torch.exchange->managed_tensor_to_py_object_no_sync(managed, &tensor) != 0) {
+    throw nb::python_error();
+  }
+  return nb::steal(static_cast<PyObject*>(tensor));
+}
+
+nb::object ToNumpy(std::unique_ptr<Result> result) {
+  const DLTensor tensor = DescribeResult(*result);
+  std::array<size_t, GT_MAX_RANK> shape;
+  std::copy_n(tensor.shape, tensor.ndim, shape.begin());
+  const nb::capsule owner(result.release(),
+                          [](void* self) noexcept { delete static_cast<Result*>(self); });
+  return nb::ndarray<nb::numpy>(tensor.data, tensor.ndim, shape.data(), owner, tensor.strides,
+                                {tensor.dtype.code, tensor.dtype.bits, 1})
+      .cast();
+}
+
+}  // namespace geartrain::python

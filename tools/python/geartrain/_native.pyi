@@ -1,0 +1,25 @@
+from typing import Any
+
+version: str
+
+def can_borrow(value: object, /) -> bool:
+    """Whether `value` is a torch tensor or NumPy array that can be read where it lies."""
+
+class Model:
+    def __init__(
+        self,
+        path: bytes,
+        device: bytes,
+        threads: int,
+        config: bytes,
+        plugin_dirs: tuple[bytes, ...],
+        /,
+    ) -> None: ...
+    def run(self, inputs: tuple[Any, ...], as_torch: bool, /) -> list[Any] | None:
+        """Gives None, without running, unless the count is right and all can be borrowed.
+
+        The results are torch tensors if an input is one or `as_torch` is set.
+        """
+    def signature(self) -> str: ...
+    def memory(self) -> str: ...
+    def stats(self) -> str: ...

@@ -1,0 +1,67 @@
+"""Turns arguments into arrays that the extension can borrow. NumPy is imported only on need."""
+
+import numbers
+import sys
+from typing import Any
+
+from geartrain import _native
+from geartrain._error import Error
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def borrowable(value: Any, name: str, dtype: str) -> Any:
+    """`value` itself where it can be read in place, and otherwise a copy that can."""
+    if _native.can_borrow(value):
+        return value
+    array = _plain_tensor(value, name) if is_torch(value) else _plain_array(value, name)
+    if _native.can_borrow(array):
+        return array
+    given = str(array.dtype).removeprefix("torch.")
+    if given != dtype:
+        raise Error(f"input '{name}' must be {dtype}, not {given}")
+    raise Error(f"input '{name}' is a {type(value).__name__} whose memory cannot be read")
+
+
+def _plain_tensor(tensor: Any, name: str) -> Any:
+    if tensor.device.type != "cpu":
+        raise Error(f"input '{name}' is on the device '{tensor.device}'; it must be on the CPU")
+    if tensor.is_nested or str(tensor.layout) != "torch.strided":
+        raise Error(f"input '{name}' is sparse or nested; it must be a dense tensor")
+    return tensor.detach().clone()
+
+
+def _plain_array(value: Any, name: str) -> Any:
+    import numpy
+
+    if isinstance(value, (numpy.ndarray, numpy.generic)):
+        return numpy.array(value, dtype=value.dtype.newbyteorder("="))
+    if not hasattr(value, "__dlpack__"):
+        kind = type(value).__name__
+        raise Error(f"input '{name}' must be a NumPy array or a torch tensor, not {kind}")
+    try:
+        return numpy.from_dlpack(value)
+    except Exception as error:
+        raise Error(f"input '{name}' cannot be read through DLPack: {error}") from error
+
+
+def from_scalar(value: object, name: str, dtype: str) -> Any:
+    """A Python number as an array without axes."""
+    import numpy
+
+    kind = {"b": bool, "f": float}.get(numpy.dtype(dtype).kind, numbers.Integral)
+    if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
+        raise Error(f"input '{name}' must be a Python number of type {dtype}, not {value!r}")
+    try:
+        return numpy.array(value, dtype=dtype)
+    except OverflowError:
+        raise Error(f"input '{name}' does not fit {dtype}: {value!r}") from None
+
+
+def mark_changed(value: object) -> None:
+    """Tells autograd of a write, so that it refuses a backward pass that needs the old values."""
+    if is_torch(value):
+        sys.modules["torch"].autograd.graph.increment_version(value)
