@@ -7,3 +7,10 @@ cc_library(
     hdrs = ["status_macros.h"],
     deps = ["@libs//:absl"],
 )
+
+cc_library(
+    name = "strided_view",
+    srcs = ["strided_view.cc"],
+    hdrs = ["strided_view.h"],
+    deps = ["//core:sdk"],
+)

@@ -1,0 +1,111 @@
+// The CPU back end: picks the instruction set, and a step for each node.
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "backends/cpu/device.h"
+#include "backends/cpu/fused/region.h"
+#include "backends/cpu/host/host_info.h"
+#include "backends/cpu/host/thread_pool.h"
+#include "backends/cpu/steps/steps.h"
+#include "geartrain/sdk/plugin.h"
+#include "support/status_macros.h"
+
+namespace geartrain::cpu {
+namespace {
+
+struct NamedIsa {
+  std::string_view name;
+  Isa isa;
+};
+
+// The best that the processor has, up to the one named in GEARTRAIN_CPU_ISA.
+absl::StatusOr<NamedIsa> ChooseIsa() {
+  constexpr NamedIsa kBestFirst[] = {
+      {"avx512", Isa::kAvx512}, {"avx2", Isa::kAvx2}, {"baseline", Isa::kBaseline}};
+  const char* limit = std::getenv("GEARTRAIN_CPU_ISA");
+  bool allowed = limit == nullptr || *limit == '\0';
+  for (const NamedIsa& candidate : kBestFirst) {
+    allowed = allowed || candidate.name == limit;
+    if (allowed && IsAvailable(candidate.isa)) return candidate;
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("GEARTRAIN_CPU_ISA is '", limit, "', but must be avx512, avx2 or baseline"));
+}
+
+std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
+  // The first planner for the anchor's op that takes the region wins.
+  static constexpr std::pair<std::string_view, Planner*> kPlanners[] = {
+      {"attention", PlanAttention},
+      {"concat", PlanConcat},
+      {"conv", PlanDepthwiseConv},
+      {"conv", PlanConv},
+      {"gather", PlanGather},
+      {"layer_norm", PlanRowwise},
+      {"matmul", PlanMatmul},
+      {"pad", PlanPad},
+      {"reduce", PlanReduce},
+      {"rms_norm", PlanRowwise},
+      {"softmax", PlanRowwise},
+      {"update_slice", PlanUpdateSlice},
+      {"window_reduce", PlanWindowReduce},
+  };
+  const std::optional<Region> region = Region::Of(node);
+  if (!region) return nullptr;
+  if (!region->anchor()) return PlanElementwise(*region, device);
+  for (const auto& [op, planner] : kPlanners) {
+    if (!region->anchor().Is(op)) continue;
+    if (std::unique_ptr<Step> step = planner(*region, device)) return step;
+  }
+  return nullptr;
+}
+
+class CpuBackend : public sdk::Backend {
+ public:
+  static constexpr char kName[] = "cpu";
+
+  static int32_t DeviceCount() { return 1; }
+  static std::string Describe(int32_t /*index*/) {
+    const absl::StatusOr<NamedIsa> isa = ChooseIsa();
+    return absl::StrCat(ProcessorName(), "; usable cores: ", UsableCores(),
+                        "; kernels: ", isa.ok() ? isa->name : isa.status().message());
+  }
+
+  sdk::Status Open(int32_t /*index*/, int32_t threads) override {
+    if (threads > kMaxThreads) {
+      return {GT_INVALID_ARGUMENT,
+              absl::StrCat("threads is ", threads, ", above the limit of ", kMaxThreads)};
+    }
+    GT_ASSIGN_OR_RETURN(const NamedIsa isa, ChooseIsa());
+    device_ = std::make_unique<Device>(
+        isa.isa, threads > 0 ? threads : std::min(UsableCores(), kMaxThreads));
+    GEARTRAIN_LOG(INFO, absl::StrCat("cpu: ", isa.name, " kernels, threads: ", device_->threads));
+    return {};
+  }
+
+  bool Supports(sdk::Node node) const override { return PlanStep(node, *device_) != nullptr; }
+
+  sdk::Status Prepare(sdk::Node node, sdk::Context context,
+                      std::unique_ptr<sdk::Step>* prepared) const override {
+    std::unique_ptr<Step> step = PlanStep(node, *device_);
+    if (!step) return {GT_UNIMPLEMENTED, absl::StrCat("no CPU kernel for this ", node.op())};
+    GT_RETURN_IF_ERROR(step->Prepare(context));
+    *prepared = std::move(step);
+    return {};
+  }
+
+ private:
+  std::unique_ptr<Device> device_;
+};
+
+GEARTRAIN_REGISTER_BACKEND(CpuBackend);
+
+}  // namespace
+}  // namespace geartrain::cpu

@@ -1,0 +1,48 @@
+// The kernels and resources that steps are planned for.
+#ifndef BACKENDS_CPU_DEVICE_H_
+#define BACKENDS_CPU_DEVICE_H_
+
+#include <algorithm>
+#include <cstdint>
+
+#include "backends/cpu/host/host_info.h"
+#include "backends/cpu/kernels/kernels.h"
+
+namespace geartrain::cpu {
+
+inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+inline int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
+
+// Parts of a workspace start on cache lines.
+inline int64_t AlignedBytes(int64_t floats) { return RoundUp(floats * int64_t{sizeof(float)}, 64); }
+
+struct Device {
+  Device(Isa isa, int threads)
+      : gemm(GemmKernelsFor(isa)),
+        elementwise(ElementwiseKernelsFor(isa)),
+        rows(RowKernelsFor(isa)),
+        depthwise(DepthwiseKernelsFor(isa)),
+        threads(threads) {}
+
+  // Handing work to another thread costs about a microsecond, so each must get a few.
+  int ThreadsForFlops(double flops) const { return ThreadsForShares(flops / 250e3); }
+  int ThreadsForElements(int64_t count) const {
+    return ThreadsForShares(static_cast<double>(count) / 8192);
+  }
+
+  GemmKernels gemm;
+  ElementwiseKernels elementwise;
+  RowKernels rows;
+  DepthwiseKernels depthwise;
+  int threads;
+  int64_t l2_bytes = L2CacheBytes();
+
+ private:
+  int ThreadsForShares(double shares) const {
+    return static_cast<int>(std::clamp<double>(shares, 1, threads));
+  }
+};
+
+}  // namespace geartrain::cpu
+
+#endif  // BACKENDS_CPU_DEVICE_H_

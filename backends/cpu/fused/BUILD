@@ -1,0 +1,16 @@
+cc_library(
+    name = "fused",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    # Copies move elements of any type as integers.
+    copts = ["-fno-strict-aliasing"],
+    visibility = ["//backends/cpu:__subpackages__"],
+    deps = [
+        "//backends/cpu:device",
+        "//core:sdk",
+        "//support:strided_view",
+    ],
+)

@@ -1,0 +1,65 @@
+// Gives a fusion and a lone node one form: views of operands, then at most one anchor (an op that
+// is neither a view nor elementwise), then elementwise ops.
+#ifndef BACKENDS_CPU_FUSED_REGION_H_
+#define BACKENDS_CPU_FUSED_REGION_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "geartrain/sdk/graph.h"
+#include "support/strided_view.h"
+
+namespace geartrain::cpu {
+
+// A view of one of the step's operands.
+struct Access {
+  size_t operand = 0;
+  gt_dtype dtype = GT_F32;
+  StridedView view;
+  // Of the whole operand.
+  int64_t operand_elements = 0;
+  // A constant that the step reads in no other way, so it may be packed.
+  bool packable = false;
+  // Set for a float32 constant of one element.
+  std::optional<float> scalar;
+
+  const float* Floats(const void* const* operands) const {
+    return static_cast<const float*>(operands[operand]) + view.offset;
+  }
+};
+
+class Region {
+ public:
+  // Empty for several results or anchors, and where any tensor has no elements.
+  static std::optional<Region> Of(sdk::Node node);
+
+  // In order, without the body's inputs and outputs.
+  const std::vector<sdk::Node>& nodes() const { return nodes_; }
+  // Null if there is none.
+  sdk::Node anchor() const { return anchor_; }
+  sdk::Value result() const { return result_; }
+
+  // Empty where that operand of `user` is computed in the region, or its views need a copy.
+  std::optional<Access> Operand(sdk::Node user, size_t index) const;
+  // The result, where the region is nothing but views.
+  std::optional<Access> ResultAsView() const;
+  // Every operand of the anchor, where each is a view.
+  std::optional<std::vector<Access>> AnchorOperands() const;
+  // The same, where each is also contiguous and nothing follows the anchor.
+  std::optional<std::vector<Access>> PlainAnchorOperands() const;
+
+ private:
+  Access OuterOperand(size_t index) const;
+
+  sdk::Node outer_;
+  std::vector<sdk::Node> inputs_;
+  std::vector<sdk::Node> nodes_;
+  sdk::Node anchor_;
+  sdk::Value result_;
+};
+
+}  // namespace geartrain::cpu
+
+#endif  // BACKENDS_CPU_FUSED_REGION_H_

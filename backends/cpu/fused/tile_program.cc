@@ -1,0 +1,105 @@
+#include "backends/cpu/fused/tile_program.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/cpu/fused/scalar_kernels.h"
+
+namespace geartrain::cpu {
+
+class TileProgram::Compiler {
+ public:
+  Compiler(const Expression& expression, const Device& device)
+      : expression_(expression), device_(device), last_use_(expression.operations.size()) {
+    for (size_t index = 0; index < expression.operations.size(); ++index) {
+      for (const Term arg : expression.operations[index].args) {
+        if (arg.kind == Term::kOperation) last_use_[arg.index] = index;
+      }
+    }
+  }
+
+  std::optional<TileProgram> Compile() && {
+    for (size_t index = 0; index < expression_.operations.size(); ++index) {
+      if (!Emit(index)) return std::nullopt;
+    }
+    program_.registers_ = static_cast<int64_t>(busy_until_.size());
+    return std::move(program_);
+  }
+
+ private:
+  bool Emit(size_t index) {
+    const Operation& operation = expression_.operations[index];
+    const TileKernel vector_kernel =
+        operation.operand_dtype == GT_F32 ? device_.elementwise.find(operation.op) : nullptr;
+    Instruction instruction{vector_kernel};
+    if (!vector_kernel) {
+      instruction.kernel =
+          FindScalarKernel(operation.op, operation.operand_dtype, operation.result_dtype);
+      if (!instruction.kernel) return false;
+    }
+    bool may_splat = operation.args.size() == 2;
+    for (const Term arg : operation.args) {
+      Slot slot = SlotOf(arg);
+      if (vector_kernel && arg.kind == Term::kLeaf) {
+        const int64_t stride = expression_.leaves[arg.index].view.strides.back();
+        const bool splat = stride == 0 && std::exchange(may_splat, false);
+        if (stride != 1 && !splat) slot = Gather(slot, index);
+      }
+      instruction.args.push_back(slot);
+    }
+    if (index + 1 < expression_.operations.size()) {
+      instruction.result = Allocate(index, std::max(index, last_use_[index]));
+    }
+    results_.push_back(instruction.result);
+    program_.instructions_.push_back(std::move(instruction));
+    return true;
+  }
+
+  Slot SlotOf(Term term) const {
+    if (term.kind == Term::kOperation) return results_[term.index];
+    return term.kind == Term::kLeaf ? Slot{Slot::kLeaf, term.index} : Slot{Slot::kOut};
+  }
+
+  // Copies a strided leaf into a register, for operation `user`.
+  Slot Gather(Slot leaf, size_t user) {
+    const Slot copy = Allocate(user, user);
+    program_.instructions_.push_back({FindScalarKernel("copy", GT_F32, GT_F32), {leaf}, copy});
+    return copy;
+  }
+
+  // Never a register that operation `first` reads: the element sizes may differ.
+  Slot Allocate(size_t first, size_t last) {
+    auto free = std::ranges::find_if(busy_until_, [&](size_t until) { return until < first; });
+    if (free == busy_until_.end()) free = busy_until_.emplace(free);
+    *free = last;
+    return {Slot::kRegister, static_cast<size_t>(free - busy_until_.begin())};
+  }
+
+  const Expression& expression_;
+  const Device& device_;
+  std::vector<size_t> last_use_;
+  std::vector<size_t> busy_until_;
+  std::vector<Slot> results_;
+  TileProgram program_;
+};
+
+std::optional<TileProgram> TileProgram::Compile(const Expression& expression,
+                                                const Device& device) {
+  if (expression.leaves.size() > kMaxLeaves) return std::nullopt;
+  return Compiler(expression, device).Compile();
+}
+
+void TileProgram::Run(const Tile* leaves, const Tile& out, int64_t rows, int64_t cols,
+                      std::byte* scratch) const {
+  const auto tile = [&](Slot slot) {
+    if (slot.kind == Slot::kRegister) return Tile{scratch + slot.index * kRegisterBytes, cols, 1};
+    return slot.kind == Slot::kLeaf ? leaves[slot.index] : out;
+  };
+  for (const Instruction& instruction : instructions_) {
+    std::array<Tile, 3> args;
+    std::ranges::transform(instruction.args, args.begin(), tile);
+    instruction.kernel(args.data(), tile(instruction.result), rows, cols);
+  }
+}
+
+}  // namespace geartrain::cpu

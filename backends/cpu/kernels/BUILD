@@ -1,0 +1,41 @@
+cc_library(
+    name = "kernels",
+    srcs = [
+        "depthwise.cc",
+        "elementwise.cc",
+        "gemm.cc",
+        "math-inl.h",
+        "rows.cc",
+        "targets.cc",
+        "targets.h",
+        "vector-inl.h",
+    ],
+    hdrs = ["kernels.h"],
+    copts = [
+        "-fno-math-errno",
+        # The canary would put the arrays of vectors on the stack.
+        "-fno-stack-protector",
+    ],
+    visibility = ["//backends/cpu:__subpackages__"],
+    deps = ["@libs//:highway"],
+)
+
+cc_test(
+    name = "kernels_test",
+    size = "small",
+    srcs = ["kernels_test.cc"],
+    deps = [
+        ":kernels",
+        "@libs//:gtest_main",
+    ],
+)
+
+cc_binary(
+    name = "kernels_benchmark",
+    srcs = ["kernels_benchmark.cc"],
+    deps = [
+        ":kernels",
+        "@libs//:benchmark",
+        "@libs//:highway",
+    ],
+)

@@ -1,0 +1,122 @@
+// Depthwise convolution, with channels across the lanes of a vector.
+#include <algorithm>
+#include <cstdint>
+
+#include "backends/cpu/kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/depthwise.cc"
+#include "hwy/foreach_target.h"
+
+#include "backends/cpu/kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace geartrain::cpu::HWY_NAMESPACE {
+namespace {
+
+// Output pixels per tile: enough independent sums to hide the latency of two FMA units.
+constexpr int kPixels = 8;
+
+// Adds kTaps neighbouring taps of one filter row. Each input pixel is loaded once and serves every
+// output under it. `start` is the input column under the first tap of the first output.
+template <int kTaps, int kStride, bool kInside>
+HWY_INLINE void AddTaps(const DepthwiseRow& row, const float* x, const float* filter, int64_t start,
+                        V (&sums)[kPixels]) {
+  const int64_t channels = row.channels;
+  // One tap at a time suits any stride; then neighbouring outputs share nothing.
+  const int64_t spacing = kTaps == 1 ? row.stride : 1;
+  V taps[kTaps];
+  GT_UNROLL for (int tap = 0; tap < kTaps; ++tap) taps[tap] = Load(filter + tap * channels);
+  int64_t position = start * channels;
+  GT_UNROLL for (int i = 0; i < (kPixels - 1) * kStride + kTaps; ++i) {
+    if (kInside ||
+        static_cast<uint64_t>(position) < static_cast<uint64_t>(row.in_width * channels)) {
+      const V pixel = Load(x + position);
+      GT_UNROLL for (int tap = 0; tap < kTaps; ++tap) {
+        if (i >= tap && (i - tap) % kStride == 0 && (i - tap) / kStride < kPixels) {
+          V& sum = sums[(i - tap) / kStride];
+          sum = hn::MulAdd(pixel, taps[tap], sum);
+        }
+      }
+    }
+    position += spacing * channels;
+    // Stops the compiler from keeping one pointer per pixel, which would spill.
+    asm("" : "+r"(position));
+  }
+}
+
+template <int kTaps, int kStride, bool kInside>
+void ConvolveTile(const DepthwiseRow& shared_row, int64_t first_pixel) {
+  const DepthwiseRow row = shared_row;
+  const int64_t channels = row.channels;
+  const int64_t start = first_pixel * row.stride - row.left_padding;
+  const int64_t pixels = row.out_width - first_pixel;
+  for (int64_t next = 0; next < channels; next += kLanes) {
+    // The last vector overlaps the one before, so nothing is masked.
+    const int64_t channel = std::min(next, channels - kLanes);
+    V sums[kPixels];
+    const V bias = row.bias ? Load(row.bias + channel) : Zeros();
+    GT_UNROLL for (V& sum : sums) sum = bias;
+    const float* filter = row.filter + channel;
+    for (int64_t y = 0; y < row.filter_rows; ++y) {
+      const float* x = row.x + y * row.x_row_stride + channel;
+      for (int64_t tap = 0; tap < (kTaps == 1 ? row.filter_width : 1); ++tap) {
+        AddTaps<kTaps, kStride, kInside>(row, x, filter, start + tap * row.dilation, sums);
+        filter += kTaps * channels;
+      }
+    }
+    if (row.clamp.enabled) {
+      GT_UNROLL for (V& sum : sums) sum = Clamped(sum, row.clamp.low, row.clamp.high);
+    }
+    float* out = row.out + first_pixel * channels + channel;
+    GT_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
+      if (pixel < pixels) Store(sums[pixel], out + pixel * channels);
+    }
+  }
+}
+
+template <int kTaps, int kStride>
+void ConvolveTiles(const DepthwiseRow& row) {
+  const int64_t span = (kPixels - 1) * row.stride + (row.filter_width - 1) * row.dilation + 1;
+  for (int64_t pixel = 0; pixel < row.out_width; pixel += kPixels) {
+    const int64_t start = pixel * row.stride - row.left_padding;
+    if (start >= 0 && start + span <= row.in_width) {
+      ConvolveTile<kTaps, kStride, true>(row, pixel);
+    } else {
+      ConvolveTile<kTaps, kStride, false>(row, pixel);
+    }
+  }
+}
+
+template <int kTaps>
+void ConvolveWithTaps(const DepthwiseRow& row) {
+  row.stride == 1 ? ConvolveTiles<kTaps, 1>(row) : ConvolveTiles<kTaps, 2>(row);
+}
+
+void ConvolveRow(const DepthwiseRow& row) {
+  switch (row.dilation == 1 && row.stride <= 2 ? row.filter_width : 0) {
+    case 3:
+      return ConvolveWithTaps<3>(row);
+    case 5:
+      return ConvolveWithTaps<5>(row);
+    case 7:
+      return ConvolveWithTaps<7>(row);
+    default:
+      return ConvolveTiles<1, 1>(row);
+  }
+}
+
+}  // namespace
+
+DepthwiseKernels MakeDepthwiseKernels() { return {&ConvolveRow}; }
+
+}  // namespace geartrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace geartrain::cpu {
+DepthwiseKernels DepthwiseKernelsFor(Isa isa) {
+  return GT_CALL_FOR_ISA(isa, DepthwiseKernels, MakeDepthwiseKernels);
+}
+}  // namespace geartrain::cpu
+#endif

@@ -1,0 +1,110 @@
+// Elementwise ops over tiles of float32.
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+#include "backends/cpu/kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/elementwise.cc"
+#include "hwy/foreach_target.h"
+
+#include "backends/cpu/kernels/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace geartrain::cpu::HWY_NAMESPACE {
+namespace {
+
+template <V (*Function)(V)>
+void Unary(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* x = static_cast<const float*>(args[0].data) + row * args[0].row_stride;
+    float* y = static_cast<float*>(out.data) + row * out.row_stride;
+    ForEachVector(cols, [&](int64_t i, int64_t count)
+                            HWY_ATTR { Store(Function(Load(x + i, count)), y + i, count); });
+  }
+}
+
+template <V (*Function)(V, V), bool kSplatLeft, bool kSplatRight>
+HWY_INLINE void BinaryRows(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* a = static_cast<const float*>(args[0].data) + row * args[0].row_stride;
+    const float* b = static_cast<const float*>(args[1].data) + row * args[1].row_stride;
+    float* y = static_cast<float*>(out.data) + row * out.row_stride;
+    const V splat = Splat(kSplatLeft ? *a : *b);
+    ForEachVector(cols, [&](int64_t i, int64_t count) HWY_ATTR {
+      const V left = kSplatLeft ? splat : Load(a + i, count);
+      const V right = kSplatRight ? splat : Load(b + i, count);
+      Store(Function(left, right), y + i, count);
+    });
+  }
+}
+
+template <V (*Function)(V, V)>
+void Binary(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
+  if (args[0].col_stride == 0) {
+    BinaryRows<Function, true, false>(args, out, rows, cols);
+  } else if (args[1].col_stride == 0) {
+    BinaryRows<Function, false, true>(args, out, rows, cols);
+  } else {
+    BinaryRows<Function, false, false>(args, out, rows, cols);
+  }
+}
+
+HWY_INLINE V Add(V a, V b) { return hn::Add(a, b); }
+HWY_INLINE V Sub(V a, V b) { return hn::Sub(a, b); }
+HWY_INLINE V Mul(V a, V b) { return hn::Mul(a, b); }
+HWY_INLINE V Div(V a, V b) { return hn::Div(a, b); }
+HWY_INLINE V Neg(V x) { return hn::Neg(x); }
+HWY_INLINE V Abs(V x) { return hn::Abs(x); }
+HWY_INLINE V Sqrt(V x) { return hn::Sqrt(x); }
+HWY_INLINE V Rsqrt(V x) { return hn::Div(Splat(1.0f), hn::Sqrt(x)); }
+HWY_INLINE V Sigmoid(V x) { return Gated(Splat(1.0f), x); }
+HWY_INLINE V Silu(V x) { return Gated(x, x); }
+HWY_INLINE V HardSigmoid(V x) {
+  return hn::Mul(Clamped(hn::Add(x, Splat(3.0f)), 0.0f, 6.0f), Splat(1.0f / 6));
+}
+HWY_INLINE V HardSwish(V x) { return hn::Mul(x, HardSigmoid(x)); }
+
+TileKernel Find(std::string_view op) {
+  static constexpr std::pair<std::string_view, TileKernel> kKernels[] = {
+      {"add", &Binary<Add>},
+      {"sub", &Binary<Sub>},
+      {"mul", &Binary<Mul>},
+      {"div", &Binary<Div>},
+      {"max", &Binary<Maximum>},
+      {"min", &Binary<Minimum>},
+      {"neg", &Unary<Neg>},
+      {"abs", &Unary<Abs>},
+      {"sqrt", &Unary<Sqrt>},
+      {"rsqrt", &Unary<Rsqrt>},
+      {"exp", &Unary<Exp>},
+      {"tanh", &Unary<Tanh>},
+      {"erf", &Unary<Erf>},
+      {"sigmoid", &Unary<Sigmoid>},
+      {"silu", &Unary<Silu>},
+      {"gelu", &Unary<Gelu>},
+      {"gelu_tanh", &Unary<GeluTanh>},
+      {"hardsigmoid", &Unary<HardSigmoid>},
+      {"hardswish", &Unary<HardSwish>},
+  };
+  for (const auto& [name, kernel] : kKernels) {
+    if (name == op) return kernel;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+ElementwiseKernels MakeElementwiseKernels() { return {&Find}; }
+
+}  // namespace geartrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace geartrain::cpu {
+ElementwiseKernels ElementwiseKernelsFor(Isa isa) {
+  return GT_CALL_FOR_ISA(isa, ElementwiseKernels, MakeElementwiseKernels);
+}
+}  // namespace geartrain::cpu
+#endif

@@ -1,0 +1,207 @@
+// The register tile of every matrix product and dense convolution.
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <utility>
+
+#include "backends/cpu/kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/gemm.cc"
+#include "hwy/foreach_target.h"
+
+#include "backends/cpu/kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace geartrain::cpu::HWY_NAMESPACE {
+namespace {
+
+// 24 accumulators of 32 registers, or 12 of 16, leave room for a row of B and one element of A.
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kRegisters / 8;
+constexpr int64_t kLineBytes = 64;
+
+// Spreads the requests for upcoming memory evenly over a block's arithmetic.
+struct Prefetcher {
+  uintptr_t next;
+  int64_t step;
+
+  HWY_INLINE void Advance() {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): may run past the end of its array.
+    __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
+    next += step;
+  }
+};
+
+template <int kRows, int kVectors, int kPrefetches>
+void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_prefetcher) {
+  const int64_t last_count = block.cols - (kVectors - 1) * kLanes;
+  const auto count = [&](int vector)
+                         HWY_ATTR { return vector == kVectors - 1 ? last_count : kLanes; };
+  const int64_t c_stride = block.c_stride;
+  float* const c = block.c + first_row * c_stride;
+  const int64_t addend_stride = block.addend_stride;
+  const float* const addend = block.addend ? block.addend + first_row * addend_stride : nullptr;
+
+  V sums[kRows][kVectors];
+  if (block.accumulate) {
+    GT_UNROLL for (int r = 0; r < kRows; ++r) {
+      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = Load(c + r * c_stride + v * kLanes, count(v));
+      }
+    }
+  } else {
+    GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const V start = block.bias ? Load(block.bias + v * kLanes, count(v)) : Zeros();
+      GT_UNROLL for (int r = 0; r < kRows; ++r) {
+        sums[r][v] = start;
+        __builtin_prefetch(c + r * c_stride + v * kLanes, 1, 3);
+      }
+    }
+  }
+  if (addend) {
+    GT_UNROLL for (int r = 0; r < kRows; ++r) {
+      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        __builtin_prefetch(addend + r * addend_stride + v * kLanes, 0, 2);
+      }
+    }
+  }
+
+  Prefetcher prefetcher = *shared_prefetcher;
+  const float* b = block.b;
+  const int64_t run_length = block.run_length;
+  for (int64_t run = 0; run < block.runs; ++run) {
+    const float* a[kRows];
+    GT_UNROLL for (int r = 0; r < kRows; ++r) {
+      a[r] = block.a + block.row_offsets[first_row + r] + block.run_offsets[run];
+    }
+    for (int64_t k = 0; k < run_length; ++k, b += kVectors * kLanes) {
+      V b_row[kVectors];
+      GT_UNROLL for (int v = 0; v < kVectors; ++v) b_row[v] = Load(b + v * kLanes);
+      GT_UNROLL for (int i = 0; i < kPrefetches; ++i) prefetcher.Advance();
+      GT_UNROLL for (int r = 0; r < kRows; ++r) {
+        const V element = Splat(a[r][k]);
+        GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+          sums[r][v] = hn::MulAdd(element, b_row[v], sums[r][v]);
+        }
+      }
+    }
+  }
+  shared_prefetcher->next = prefetcher.next;
+
+  if (addend) {
+    GT_UNROLL for (int r = 0; r < kRows; ++r) {
+      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = hn::Add(sums[r][v], Load(addend + r * addend_stride + v * kLanes, count(v)));
+      }
+    }
+  }
+  if (const Clamp clamp = block.clamp; clamp.enabled) {
+    GT_UNROLL for (int r = 0; r < kRows; ++r) {
+      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = Clamped(sums[r][v], clamp.low, clamp.high);
+      }
+    }
+  }
+  GT_UNROLL for (int r = 0; r < kRows; ++r) {
+    GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      Store(sums[r][v], c + r * c_stride + v * kLanes, count(v));
+    }
+  }
+}
+
+using TileFunction = void (*)(const GemmBlock&, int64_t, Prefetcher*);
+
+// Indexed by (vectors - 1) * kTileRows + rows - 1.
+template <int kPrefetches, int... kIndex>
+constexpr std::array<TileFunction, sizeof...(kIndex)> TileTable(
+    std::integer_sequence<int, kIndex...> /*indices*/) {
+  return {&MultiplyTile<kIndex % kTileRows + 1, kIndex / kTileRows + 1, kPrefetches>...};
+}
+
+void Multiply(const GemmBlock& block) {
+  // A tile reads this many cache lines of B per step. With few rows, that many must be requested.
+  constexpr int kLinesPerStep = kTileVectors * kLanes * sizeof(float) / kLineBytes;
+  constexpr int kMany = std::max(kLinesPerStep, 1);
+  constexpr auto kShapes = std::make_integer_sequence<int, kTileRows * kTileVectors>();
+  static constexpr auto kCalm = TileTable<1>(kShapes);
+  static constexpr auto kEager = TileTable<kMany>(kShapes);
+
+  const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
+  const int64_t steps = tiles * block.runs * block.run_length;
+  const int64_t upcoming_bytes = block.upcoming_count * static_cast<int64_t>(sizeof(float));
+  const bool eager = upcoming_bytes > steps * kLineBytes;
+  const int64_t requests = steps * (eager ? kMany : 1);
+  Prefetcher prefetcher = {reinterpret_cast<uintptr_t>(block.upcoming ? block.upcoming : block.b),
+                           std::min(kLineBytes, (upcoming_bytes + requests - 1) / requests)};
+
+  const TileFunction* by_rows =
+      (eager ? kEager : kCalm).data() + (block.cols - 1) / kLanes * kTileRows;
+  // Tiles of nearly equal height, since a last tile of one or two rows would wait on its loads.
+  const int64_t height = block.rows / tiles;
+  const int64_t taller = block.rows % tiles;
+  for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
+    const int64_t rows = height + (tile < taller ? 1 : 0);
+    by_rows[rows - 1](block, row, &prefetcher);
+    row += rows;
+  }
+}
+
+HWY_INLINE void Transpose(V (&square)[kLanes]) {
+  GT_UNROLL for (int64_t stage = 1; stage < kLanes; stage *= 2) {
+    V mixed[kLanes];
+    GT_UNROLL for (int64_t i = 0; i < kLanes / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveWholeLower(kFloats, square[i], square[i + kLanes / 2]);
+      mixed[2 * i + 1] = hn::InterleaveWholeUpper(kFloats, square[i], square[i + kLanes / 2]);
+    }
+    GT_UNROLL for (int64_t i = 0; i < kLanes; ++i) square[i] = mixed[i];
+  }
+}
+
+void PackPanel(const Tile& matrix, int64_t depth, int64_t cols, float* panel) {
+  const auto* from = static_cast<const float*>(matrix.data);
+  const int64_t row_stride = matrix.row_stride;
+  const int64_t col_stride = matrix.col_stride;
+  const int64_t width = (cols + kLanes - 1) / kLanes * kLanes;
+  if (col_stride == 1) {
+    for (int64_t k = 0; k < depth; ++k) {
+      ForEachVector(cols, [&](int64_t col, int64_t count) HWY_ATTR {
+        Store(Load(from + k * row_stride + col, count), panel + k * width + col);
+      });
+    }
+    return;
+  }
+  const int64_t transposed_depth = row_stride == 1 ? depth / kLanes * kLanes : 0;
+  for (int64_t col = 0; col < cols; col += kLanes) {
+    for (int64_t k = 0; k < transposed_depth; k += kLanes) {
+      V square[kLanes];
+      GT_UNROLL for (int64_t i = 0; i < kLanes; ++i) {
+        square[i] = col + i < cols ? Load(from + (col + i) * col_stride + k) : Zeros();
+      }
+      Transpose(square);
+      GT_UNROLL for (int64_t i = 0; i < kLanes; ++i) {
+        Store(square[i], panel + (k + i) * width + col);
+      }
+    }
+  }
+  for (int64_t k = transposed_depth; k < depth; ++k) {
+    for (int64_t col = 0; col < width; ++col) {
+      panel[k * width + col] = col < cols ? from[k * row_stride + col * col_stride] : 0.0f;
+    }
+  }
+}
+
+}  // namespace
+
+GemmKernels MakeGemmKernels() {
+  return {kLanes, kTileRows, kTileVectors * kLanes, &Multiply, &PackPanel};
+}
+
+}  // namespace geartrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace geartrain::cpu {
+GemmKernels GemmKernelsFor(Isa isa) { return GT_CALL_FOR_ISA(isa, GemmKernels, MakeGemmKernels); }
+}  // namespace geartrain::cpu
+#endif

@@ -1,0 +1,132 @@
+// The vector kernels, compiled once for each instruction set. They work on float32, know nothing of
+// graphs or threads, and count strides in elements.
+#ifndef BACKENDS_CPU_KERNELS_KERNELS_H_
+#define BACKENDS_CPU_KERNELS_KERNELS_H_
+
+#include <cstdint>
+#include <limits>
+#include <string_view>
+
+namespace geartrain::cpu {
+
+// The baseline is SSE2 on x86-64 and NEON on AArch64.
+enum class Isa : uint8_t { kBaseline, kAvx2, kAvx512 };
+
+bool IsAvailable(Isa isa);
+
+// Limits that a kernel applies to its results while they are in registers. NaN passes through.
+struct Clamp {
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+  bool enabled = false;
+};
+
+// C = clamp(start + A B + addend) for some rows of A and one panel of B. A row of A is `runs`
+// stretches of `run_length` consecutive elements, which lets a convolution read its input in place.
+struct GemmBlock {
+  int64_t rows = 0;
+  // At most GemmKernels::panel_width.
+  int64_t cols = 0;
+
+  const float* a = nullptr;
+  const int64_t* row_offsets = nullptr;
+  const int64_t* run_offsets = nullptr;
+  int64_t runs = 1;
+  int64_t run_length = 0;
+
+  // [runs * run_length][cols rounded up to whole vectors], aligned to a vector.
+  const float* b = nullptr;
+
+  float* c = nullptr;
+  int64_t c_stride = 0;
+
+  // The start is C itself, else the bias if there is one, else zero.
+  bool accumulate = false;
+  const float* bias = nullptr;
+  const float* addend = nullptr;
+  int64_t addend_stride = 0;
+  Clamp clamp;
+
+  // Memory to bring into the cache meanwhile: the part of B that comes next.
+  const float* upcoming = nullptr;
+  int64_t upcoming_count = 0;
+};
+
+// A matrix with any strides; zero broadcasts.
+struct Tile {
+  void* data;
+  int64_t row_stride;
+  int64_t col_stride;
+};
+
+struct GemmKernels {
+  int64_t lanes;
+  int64_t tile_rows;
+  int64_t panel_width;
+  void (*multiply)(const GemmBlock& block);
+  // Copies a [depth, cols] matrix into the layout of GemmBlock::b, padding with zeros.
+  void (*pack_panel)(const Tile& matrix, int64_t depth, int64_t cols, float* panel);
+};
+
+// Computes one elementwise op over a tile. `out` may be the same tile as an argument.
+using TileKernel = void (*)(const Tile* args, const Tile& out, int64_t rows, int64_t cols);
+
+struct ElementwiseKernels {
+  // Null where the op has no vector kernel. Column strides must be 1, except that one argument of a
+  // binary op may have 0.
+  TileKernel (*find)(std::string_view op);
+};
+
+enum class Reduction : uint8_t { kSum, kMax, kMin };
+
+// Kernels over consecutive elements. `out` may be `x`.
+struct RowKernels {
+  void (*layer_norm)(const float* x, const float* scale, const float* bias, float epsilon,
+                     int64_t count, float* out);
+  void (*rms_norm)(const float* x, const float* scale, float epsilon, int64_t count, float* out);
+  void (*softmax)(const float* x, int64_t count, float* out);
+  void (*log_softmax)(const float* x, int64_t count, float* out);
+  // Turns raw scores into exp(scale * score + mask - max) in place, and gives the factor that
+  // normalizes them: 0 if every key is masked. At most one of the two masks is given.
+  float (*attention_weights)(float* scores, float scale, const float* added, const uint8_t* keep,
+                             int64_t count);
+  void (*scale)(const float* x, float factor, int64_t count, float* out);
+  double (*reduce)(Reduction kind, const float* x, int64_t count);
+  // out[i] = the reduction of x[offsets[row] + i] over the rows.
+  void (*reduce_rows)(Reduction kind, const float* x, const int64_t* offsets, int64_t rows,
+                      int64_t count, float* out);
+};
+
+// One output row of a channels-last depthwise convolution with at least a vector of channels.
+struct DepthwiseRow {
+  int64_t channels = 0;
+  int64_t in_width = 0;
+  int64_t out_width = 0;
+  int64_t filter_width = 0;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t left_padding = 0;
+
+  // The filter rows that lie inside the image, and the input row under the first of them.
+  int64_t filter_rows = 0;
+  const float* filter = nullptr;  // [filter_rows][filter_width][channels]
+  const float* x = nullptr;
+  int64_t x_row_stride = 0;
+
+  const float* bias = nullptr;
+  Clamp clamp;
+  float* out = nullptr;
+};
+
+struct DepthwiseKernels {
+  void (*convolve_row)(const DepthwiseRow& row);
+};
+
+GemmKernels GemmKernelsFor(Isa isa);
+ElementwiseKernels ElementwiseKernelsFor(Isa isa);
+RowKernels RowKernelsFor(Isa isa);
+DepthwiseKernels DepthwiseKernelsFor(Isa isa);
+
+}  // namespace geartrain::cpu
+
+#endif  // BACKENDS_CPU_KERNELS_KERNELS_H_

@@ -1,0 +1,191 @@
+// Norms, softmax and reductions.
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include "backends/cpu/kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/rows.cc"
+#include "hwy/foreach_target.h"
+
+#include "backends/cpu/kernels/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace geartrain::cpu::HWY_NAMESPACE {
+namespace {
+
+// Sums term(start, count), whose lanes past `count` are ignored. Long rows are summed in pieces
+// that meet in double precision, so the error does not grow with the length.
+template <typename Term>
+HWY_INLINE double Sum(int64_t size, const Term& term) {
+  constexpr int64_t kPiece = 64 * kLanes;
+  double total = 0;
+  for (int64_t start = 0; start < size; start += kPiece) {
+    const int64_t end = std::min(start + kPiece, size);
+    V even = Zeros();
+    V odd = Zeros();
+    int64_t i = start;
+    for (; i + 2 * kLanes <= end; i += 2 * kLanes) {
+      even = hn::Add(even, term(i, kLanes));
+      odd = hn::Add(odd, term(i + kLanes, kLanes));
+    }
+    for (; i < end; i += kLanes) {
+      const int64_t count = std::min(kLanes, end - i);
+      even = hn::Add(even, hn::IfThenElseZero(hn::FirstN(kFloats, count), term(i, count)));
+    }
+    total += hn::ReduceSum(kFloats, hn::Add(even, odd));
+  }
+  return total;
+}
+
+HWY_INLINE float Largest(V x) {
+  return hn::AllFalse(kFloats, hn::IsNaN(x)) ? hn::ReduceMax(kFloats, x) : std::nanf("");
+}
+
+// The largest of sign * x.
+HWY_INLINE float RowMax(const float* x, int64_t size, float sign = 1) {
+  V largest = Splat(-kInfinity);
+  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    largest = Maximum(largest, hn::Mul(Splat(sign), Load(x + i, count, -sign * kInfinity)));
+  });
+  return Largest(largest);
+}
+
+double Reduce(Reduction kind, const float* x, int64_t size) {
+  if (kind == Reduction::kMax) return RowMax(x, size);
+  if (kind == Reduction::kMin) return -RowMax(x, size, -1);
+  return Sum(size, [&](int64_t i, int64_t count) HWY_ATTR { return Load(x + i, count); });
+}
+
+HWY_INLINE V InverseDeviation(const float* x, V mean, float epsilon, int64_t size) {
+  const double squares = Sum(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    const V centred = hn::Sub(Load(x + i, count), mean);
+    return hn::Mul(centred, centred);
+  });
+  return Splat(1 / std::sqrt(static_cast<float>(squares / static_cast<double>(size)) + epsilon));
+}
+
+void LayerNorm(const float* x, const float* scale, const float* bias, float epsilon, int64_t size,
+               float* out) {
+  // Summing distances from one element keeps the mean exact for rows with a large offset.
+  const V pivot = Splat(x[0]);
+  const double distances = Sum(
+      size, [&](int64_t i, int64_t count) HWY_ATTR { return hn::Sub(Load(x + i, count), pivot); });
+  const V mean = Splat(static_cast<float>(x[0] + distances / static_cast<double>(size)));
+  const V factor = InverseDeviation(x, mean, epsilon, size);
+  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    const V normal = hn::Mul(hn::Sub(Load(x + i, count), mean), factor);
+    Store(hn::MulAdd(normal, Load(scale + i, count), Load(bias + i, count)), out + i, count);
+  });
+}
+
+void RmsNorm(const float* x, const float* scale, float epsilon, int64_t size, float* out) {
+  const V factor = InverseDeviation(x, Zeros(), epsilon, size);
+  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    Store(hn::Mul(hn::Mul(Load(x + i, count), factor), Load(scale + i, count)), out + i, count);
+  });
+}
+
+void Scale(const float* x, float factor, int64_t size, float* out) {
+  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    Store(hn::Mul(Load(x + i, count), Splat(factor)), out + i, count);
+  });
+}
+
+// Writes exp(x - largest) and gives the inverse of its sum.
+template <V (*Exponential)(V)>
+HWY_INLINE float Exponentiate(const float* x, float largest, int64_t size, float* out) {
+  const double sum = Sum(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    const V weight = Exponential(hn::Sub(Load(x + i, count, largest), Splat(largest)));
+    Store(weight, out + i, count);
+    return weight;
+  });
+  return 1 / static_cast<float>(sum);
+}
+
+void Softmax(const float* x, int64_t size, float* out) {
+  Scale(out, Exponentiate<Exp>(x, RowMax(x, size), size, out), size, out);
+}
+
+void LogSoftmax(const float* x, int64_t size, float* out) {
+  const float largest = RowMax(x, size);
+  const auto shifted = [&](int64_t i, int64_t count) HWY_ATTR {
+    return hn::Sub(Load(x + i, count, largest), Splat(largest));
+  };
+  const double sum =
+      Sum(size, [&](int64_t i, int64_t count) HWY_ATTR { return ExpFlushed(shifted(i, count)); });
+  const V log_sum = Splat(static_cast<float>(std::log(sum)));
+  ForEachVector(size, [&](int64_t i, int64_t count)
+                          HWY_ATTR { Store(hn::Sub(shifted(i, count), log_sum), out + i, count); });
+}
+
+// 0 where a key is kept and -inf elsewhere. Adding it, as PyTorch does, lets a NaN score through.
+HWY_INLINE V AdditiveMask(const uint8_t* keep, int64_t count) {
+  const hn::Rebind<uint8_t, Floats> bytes;
+  const hn::RebindToSigned<Floats> words;
+  const auto flags = count == kLanes ? hn::LoadU(bytes, keep) : hn::LoadN(bytes, keep, count);
+  const auto dropped = hn::Eq(hn::PromoteTo(words, flags), hn::Zero(words));
+  return hn::IfThenElseZero(hn::RebindMask(kFloats, dropped), Splat(-kInfinity));
+}
+
+float AttentionWeights(float* scores, float scale, const float* added, const uint8_t* keep,
+                       int64_t size) {
+  V running = Splat(-kInfinity);
+  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    const V mask = keep ? AdditiveMask(keep + i, count) : added ? Load(added + i, count) : Zeros();
+    const V score = hn::MulAdd(Load(scores + i, count), Splat(scale), mask);
+    Store(score, scores + i, count);
+    running = Maximum(running, count == kLanes ? score
+                                               : hn::IfThenElse(hn::FirstN(kFloats, count), score,
+                                                                Splat(-kInfinity)));
+  });
+  const float largest = Largest(running);
+  if (largest != -kInfinity) return Exponentiate<ExpFlushed>(scores, largest, size, scores);
+  std::fill_n(scores, size, 0.0f);
+  return 0;
+}
+
+HWY_INLINE V Add(V a, V b) { return hn::Add(a, b); }
+
+template <V (*Combine)(V, V)>
+void CombineRows(const float* x, const int64_t* offsets, int64_t rows, float identity, int64_t size,
+                 float* out) {
+  // Pieces bound the rounding error of sums, and keep the rows being read in the cache.
+  constexpr int64_t kPiece = 64;
+  int64_t first = 0;
+  do {
+    const int64_t last = std::min(first + kPiece, rows);
+    ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+      V piece = Splat(identity);
+      for (int64_t row = first; row < last; ++row) {
+        piece = Combine(piece, Load(x + offsets[row] + i, count));
+      }
+      Store(first == 0 ? piece : Combine(piece, Load(out + i, count)), out + i, count);
+    });
+    first = last;
+  } while (first < rows);
+}
+
+void ReduceRows(Reduction kind, const float* x, const int64_t* offsets, int64_t rows, int64_t size,
+                float* out) {
+  if (kind == Reduction::kSum) CombineRows<Add>(x, offsets, rows, 0, size, out);
+  if (kind == Reduction::kMax) CombineRows<Maximum>(x, offsets, rows, -kInfinity, size, out);
+  if (kind == Reduction::kMin) CombineRows<Minimum>(x, offsets, rows, kInfinity, size, out);
+}
+
+}  // namespace
+
+RowKernels MakeRowKernels() {
+  return {&LayerNorm,        &RmsNorm, &Softmax, &LogSoftmax,
+          &AttentionWeights, &Scale,   &Reduce,  &ReduceRows};
+}
+
+}  // namespace geartrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace geartrain::cpu {
+RowKernels RowKernelsFor(Isa isa) { return GT_CALL_FOR_ISA(isa, RowKernels, MakeRowKernels); }
+}  // namespace geartrain::cpu
+#endif

@@ -1,0 +1,73 @@
+// Vector helpers for the kernels. Highway includes this file once for each instruction set.
+#if defined(BACKENDS_CPU_KERNELS_VECTOR_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef BACKENDS_CPU_KERNELS_VECTOR_INL_H_
+#undef BACKENDS_CPU_KERNELS_VECTOR_INL_H_
+#else
+#define BACKENDS_CPU_KERNELS_VECTOR_INL_H_
+#endif
+
+#include <cstdint>
+#include <limits>
+
+#include "backends/cpu/kernels/targets.h"
+#include "hwy/highway.h"
+
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#define GT_UNROLL _Pragma("GCC unroll 32")
+
+HWY_BEFORE_NAMESPACE();
+namespace geartrain::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using V = hn::Vec<Floats>;
+inline constexpr Floats kFloats;
+inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+inline constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 16 : 32;
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+HWY_INLINE V Splat(float value) { return hn::Set(kFloats, value); }
+HWY_INLINE V Zeros() { return hn::Zero(kFloats); }
+HWY_INLINE V Load(const float* from) { return hn::LoadU(kFloats, from); }
+HWY_INLINE void Store(V value, float* to) { hn::StoreU(value, kFloats, to); }
+
+// These touch `count` elements and nothing beyond.
+HWY_INLINE V Load(const float* from, int64_t count, float rest = 0) {
+  return count == kLanes ? Load(from) : hn::LoadNOr(Splat(rest), kFloats, from, count);
+}
+HWY_INLINE void Store(V value, float* to, int64_t count) {
+  if (count == kLanes) {
+    Store(value, to);
+  } else {
+    hn::StoreN(value, kFloats, to, count);
+  }
+}
+
+// Calls body(start, count) for whole vectors, then for what remains.
+template <typename Body>
+HWY_INLINE void ForEachVector(int64_t size, const Body& body) {
+  int64_t start = 0;
+  for (; start + kLanes <= size; start += kLanes) body(start, kLanes);
+  if (start < size) body(start, size - start);
+}
+
+// These pass a NaN in `x` through. Highway's Max and Min treat it differently on each target.
+HWY_INLINE V AtLeast(V x, V low) {
+  return HWY_ARCH_X86 ? hn::Max(low, x) : hn::IfThenElse(hn::Lt(x, low), low, x);
+}
+HWY_INLINE V AtMost(V x, V high) {
+  return HWY_ARCH_X86 ? hn::Min(high, x) : hn::IfThenElse(hn::Gt(x, high), high, x);
+}
+HWY_INLINE V Clamped(V x, float low, float high) {
+  return AtMost(AtLeast(x, Splat(low)), Splat(high));
+}
+
+// NaN in either operand wins.
+HWY_INLINE V Maximum(V a, V b) { return hn::IfThenElse(hn::IsNaN(b), b, AtLeast(a, b)); }
+HWY_INLINE V Minimum(V a, V b) { return hn::IfThenElse(hn::IsNaN(b), b, AtMost(a, b)); }
+
+}  // namespace geartrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,17 @@
+cc_library(
+    name = "steps",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    visibility = ["//backends/cpu:__subpackages__"],
+    deps = [
+        "//backends/cpu:device",
+        "//backends/cpu/fused",
+        "//core:sdk",
+        "//support:status_macros",
+        "//support:strided_view",
+        "@libs//:absl",
+    ],
+)

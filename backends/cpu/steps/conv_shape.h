@@ -1,0 +1,45 @@
+// The geometry of a channels-last float32 convolution.
+#ifndef BACKENDS_CPU_STEPS_CONV_SHAPE_H_
+#define BACKENDS_CPU_STEPS_CONV_SHAPE_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "backends/cpu/fused/region.h"
+
+namespace geartrain::cpu {
+
+struct ConvAxis {
+  int64_t in = 1;
+  int64_t out = 1;
+  int64_t taps = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t input_dilation = 1;
+  int64_t low = 0;
+
+  // How much of the dilated and padded input the outputs read.
+  int64_t extent() const { return (out - 1) * stride + (taps - 1) * dilation + 1; }
+  bool reads_in_place() const { return input_dilation == 1 && low == 0 && extent() <= in; }
+};
+
+struct ConvShape {
+  // Empty for other types and layouts, and where a filter is not contiguous.
+  static std::optional<ConvShape> Of(const Region& region);
+
+  int64_t taps() const { return filter.view.element_count() / out_channels / (channels / groups); }
+  double flops() const;
+
+  Access x;
+  Access filter;
+  int64_t batch = 1;
+  int64_t channels = 1;
+  int64_t out_channels = 1;
+  int64_t groups = 1;
+  std::vector<ConvAxis> axes;
+};
+
+}  // namespace geartrain::cpu
+
+#endif  // BACKENDS_CPU_STEPS_CONV_SHAPE_H_

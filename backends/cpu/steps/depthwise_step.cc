@@ -1,0 +1,135 @@
+// Convolution with one filter per channel, in one or two dimensions.
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "backends/cpu/fused/epilogue.h"
+#include "backends/cpu/host/thread_pool.h"
+#include "backends/cpu/steps/conv_shape.h"
+#include "backends/cpu/steps/steps.h"
+#include "support/status_macros.h"
+
+namespace geartrain::cpu {
+namespace {
+
+// From [channels, taps] to [taps, channels].
+class TapMajorFilter : public sdk::Packing {
+ public:
+  TapMajorFilter(int64_t channels, int64_t taps) : channels_(channels), taps_(taps) {}
+
+  std::string key() const override { return absl::StrCat("cpu depthwise ", channels_); }
+  size_t packed_bytes() const override { return channels_ * taps_ * sizeof(float); }
+  void Pack(const void* original, void* packed) const override {
+    Transpose(original, channels_, taps_, packed);
+  }
+  bool reversible() const override { return true; }
+  void Unpack(const void* packed, void* original) const override {
+    Transpose(packed, taps_, channels_, original);
+  }
+
+ private:
+  static void Transpose(const void* from, int64_t rows, int64_t cols, void* to) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t col = 0; col < cols; ++col) {
+        static_cast<float*>(to)[col * rows + row] =
+            static_cast<const float*>(from)[row * cols + col];
+      }
+    }
+  }
+
+  int64_t channels_;
+  int64_t taps_;
+};
+
+class DepthwiseStep : public Step {
+ public:
+  DepthwiseStep(ConvShape shape, Epilogue epilogue, const Device& device)
+      : shape_(std::move(shape)),
+        height_(shape_.axes.size() == 2 ? shape_.axes[0] : ConvAxis()),
+        width_(shape_.axes.back()),
+        epilogue_(std::move(epilogue)),
+        kernels_(device.depthwise),
+        // It runs at a fraction of the speed of a matrix product.
+        threads_(device.ThreadsForFlops(4 * shape_.flops())) {}
+
+  absl::Status Prepare(sdk::Context context) override {
+    auto packing = std::make_unique<TapMajorFilter>(shape_.channels, shape_.taps());
+    return ToAbsl(context.Pack(shape_.filter.operand, std::move(packing), &filter_));
+  }
+
+  sdk::Status Run(const void* const* operands, void* const* results,
+                  void* workspace) const override {
+    ParallelRanges(threads_, shape_.batch * height_.out,
+                   [&](int64_t first, int64_t last, int thread) {
+                     std::byte* scratch =
+                         static_cast<std::byte*>(workspace) + thread * epilogue_.scratch_bytes();
+                     for (int64_t row = first; row < last; ++row) {
+                       RunRow(row, operands, static_cast<float*>(results[0]), scratch);
+                     }
+                   });
+    return {};
+  }
+  const char* kernel() const override { return "depthwise_conv"; }
+  size_t workspace_bytes() const override { return threads_ * epilogue_.scratch_bytes(); }
+  double flops() const override { return shape_.flops(); }
+
+ private:
+  void RunRow(int64_t index, const void* const* operands, float* out, std::byte* scratch) const {
+    const int64_t channels = shape_.channels;
+    const int64_t top = index % height_.out * height_.stride - height_.low;
+    const int64_t first_tap = top < 0 ? CeilDiv(-top, height_.dilation) : 0;
+    const int64_t last_tap = std::min(height_.taps, CeilDiv(height_.in - top, height_.dilation));
+    const int64_t row_elements = width_.in * channels;
+
+    DepthwiseRow row{channels,      width_.in,       width_.out, width_.taps,
+                     width_.stride, width_.dilation, width_.low};
+    row.filter = static_cast<const float*>(filter_);
+    if (first_tap < last_tap) {
+      row.filter_rows = last_tap - first_tap;
+      row.filter += first_tap * width_.taps * channels;
+      row.x =
+          shape_.x.Floats(operands) +
+          (index / height_.out * height_.in + top + first_tap * height_.dilation) * row_elements;
+      row.x_row_stride = height_.dilation * row_elements;
+    }
+    row.bias = epilogue_.Bias(operands, 0);
+    row.clamp = epilogue_.clamp();
+    row.out = out + index * width_.out * channels;
+    kernels_.convolve_row(row);
+    epilogue_.Finish(operands, out, index * width_.out, width_.out, 0, channels, scratch);
+  }
+
+  ConvShape shape_;
+  ConvAxis height_;
+  ConvAxis width_;
+  Epilogue epilogue_;
+  DepthwiseKernels kernels_;
+  int threads_;
+  const void* filter_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> PlanDepthwiseConv(const Region& region, const Device& device) {
+  std::optional<ConvShape> shape = ConvShape::Of(region);
+  if (!shape || shape->groups != shape->channels || shape->groups != shape->out_channels ||
+      shape->channels < device.gemm.lanes || shape->axes.size() > 2 ||
+      !shape->x.view.IsContiguous()) {
+    return nullptr;
+  }
+  const Access& filter = shape->filter;
+  if (!filter.packable || filter.view.element_count() != filter.operand_elements ||
+      std::ranges::any_of(shape->axes,
+                          [](const ConvAxis& axis) { return axis.input_dilation > 1; })) {
+    return nullptr;
+  }
+  std::optional<Epilogue> epilogue = Epilogue::Plan(region, shape->channels, false, device);
+  if (!epilogue) return nullptr;
+  return std::make_unique<DepthwiseStep>(*std::move(shape), *std::move(epilogue), device);
+}
+
+}  // namespace geartrain::cpu

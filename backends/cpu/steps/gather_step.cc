@@ -1,0 +1,73 @@
+// Gathers by one index tensor, as embeddings do.
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "backends/cpu/host/thread_pool.h"
+#include "backends/cpu/steps/steps.h"
+
+namespace geartrain::cpu {
+namespace {
+
+// The table is [outer, size, row], and the result [outer, indices, row].
+class GatherStep : public Step {
+ public:
+  GatherStep(sdk::Node node, const Access& table, const Access& indices, const Device& device)
+      : table_(table), indices_(indices), wrap_(node.GetFlag("wrap")) {
+    const int64_t axis = node.GetInt("axis");
+    element_bytes_ = static_cast<int64_t>(gt_dtype_size(table.dtype));
+    outer_ = table.view.Axes(0, axis).element_count();
+    size_ = table.view.sizes[axis];
+    row_bytes_ = table.view.Axes(axis + 1, table.view.rank()).element_count() * element_bytes_;
+    count_ = indices.view.element_count();
+    threads_ = device.ThreadsForElements(node.result().element_count());
+  }
+
+  sdk::Status Run(const void* const* operands, void* const* results,
+                  void* /*workspace*/) const override {
+    const int64_t* indices =
+        static_cast<const int64_t*>(operands[indices_.operand]) + indices_.view.offset;
+    for (int64_t i = 0; i < count_; ++i) {
+      if (indices[i] >= size_ || indices[i] < (wrap_ ? -size_ : 0)) {
+        return {GT_OUT_OF_RANGE,
+                absl::StrCat("index ", indices[i], " is out of range for an axis of size ", size_)};
+      }
+    }
+    const std::byte* table = static_cast<const std::byte*>(operands[table_.operand]) +
+                             table_.view.offset * element_bytes_;
+    auto* out = static_cast<std::byte*>(results[0]);
+    ParallelRanges(threads_, outer_ * count_, [&](int64_t first, int64_t last, int /*thread*/) {
+      for (int64_t row = first; row < last; ++row) {
+        const int64_t index = indices[row % count_];
+        const int64_t source = row / count_ * size_ + (index < 0 ? index + size_ : index);
+        std::memcpy(out + row * row_bytes_, table + source * row_bytes_, row_bytes_);
+      }
+    });
+    return {};
+  }
+  const char* kernel() const override { return "gather"; }
+
+ private:
+  Access table_;
+  Access indices_;
+  bool wrap_;
+  int64_t element_bytes_;
+  int64_t outer_;
+  int64_t size_;
+  int64_t row_bytes_;
+  int64_t count_;
+  int threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> PlanGather(const Region& region, const Device& device) {
+  const std::optional<std::vector<Access>> operands = region.PlainAnchorOperands();
+  if (!operands || operands->size() != 2) return nullptr;
+  return std::make_unique<GatherStep>(region.anchor(), (*operands)[0], (*operands)[1], device);
+}
+
+}  // namespace geartrain::cpu

@@ -1,0 +1,148 @@
+#include "backends/cpu/steps/gemm.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "backends/cpu/host/thread_pool.h"
+
+namespace geartrain::cpu {
+static int64_t Knob(const char* name, int64_t fallback) {
+  const char* v = getenv(name);
+  return v ? atol(v) : fallback;
+}
+
+struct Gemm::Call {
+  const float* a;
+  const float* b;
+  const void* const* operands;
+  float* out;
+};
+
+Gemm::Gemm(GemmGeometry geometry, Panels b, Epilogue epilogue, const Device& device)
+    : geometry_(std::move(geometry)),
+      b_(std::move(b)),
+      epilogue_(std::move(epilogue)),
+      kernels_(device.gemm),
+      rows_(geometry_.rows.element_count()) {
+  // With few rows the time goes into reading B, as if a whole tile were computed.
+  const double rows = static_cast<double>(rows_);
+  threads_ = device.ThreadsForFlops(flops() / rows * std::max(rows, 2.0 * kernels_.tile_rows));
+  ChooseBlocking(device);
+}
+
+double Gemm::flops() const {
+  return 2.0 * static_cast<double>(std::ssize(geometry_.products) * rows_) *
+         static_cast<double>(b_.layout().depth() * b_.layout().cols());
+}
+
+void Gemm::ChooseBlocking(const Device& device) {
+  const PanelLayout& layout = b_.layout();
+  const int64_t l2_floats = device.l2_bytes / int64_t{sizeof(float)};
+
+  // A block of one panel and the next, which is being fetched, share L2 with the rows of A.
+  const int64_t max_depth = Knob("KC", l2_floats / 8 / kernels_.panel_width);
+  const int64_t runs = geometry_.runs.element_count();
+  const int64_t length = geometry_.run_length;
+  const int64_t runs_per_block =
+      CeilDiv(runs, CeilDiv(runs, std::max<int64_t>(1, max_depth / length)));
+  const int64_t piece = CeilDiv(length, CeilDiv(length, max_depth));
+  for (int64_t run = 0; run < runs; run += runs_per_block) {
+    for (int64_t start = 0; start < length; start += piece) {
+      depth_blocks_.push_back({run, std::min(runs_per_block, runs - run), start,
+                               std::min(piece, length - start), run * length + start});
+    }
+  }
+
+  // Where all of B stays in L2, short blocks of rows let A and C stream through. Otherwise each
+  // block of rows fetches B again, so they are as tall as L2 allows.
+  const int64_t tile = kernels_.tile_rows;
+  const bool b_stays = layout.size() <= l2_floats / Knob("STAY", 3);
+  const int64_t max_rows =
+      b_stays ? Knob("SHORT", 8) * tile
+              : std::max(tile, l2_floats * Knob("TALL", 40) / 100 / (runs_per_block * piece));
+  row_blocks_ = CeilDiv(rows_, max_rows);
+
+  // Threads that split the rows each read all of B, and those that split the panels all of A.
+  const int64_t products = std::ssize(geometry_.products);
+  if (threads_ == 1 || products >= 4 * threads_) return;
+  if (rows_ > layout.cols() * Knob("SPLIT", 100) / 100 || layout.panels() < threads_) {
+    row_blocks_ = std::min(RoundUp(row_blocks_, threads_), CeilDiv(rows_, tile));
+  }
+  if (rows_ <= layout.cols() * Knob("SPLIT", 100) / 100 || row_blocks_ < threads_) {
+    const bool a_stays = CeilDiv(rows_, row_blocks_) * layout.depth() <= l2_floats / 2;
+    panel_groups_ = a_stays ? layout.panels() : std::min<int64_t>(layout.panels(), threads_);
+  }
+}
+
+absl::Status Gemm::Prepare(sdk::Context context) {
+  row_offsets_ = geometry_.rows.Positions();
+  run_offsets_ = geometry_.runs.Positions();
+  return b_.Prepare(context);
+}
+
+void Gemm::Run(const float* a, const void* const* operands, float* out,
+               std::byte* workspace) const {
+  const Call call = {a, b_.Get(operands, workspace), operands, out};
+  std::byte* scratch = workspace + b_.workspace_bytes();
+  ParallelFor(threads_, std::ssize(geometry_.products) * row_blocks_ * panel_groups_,
+              [&](int64_t task, int thread) {
+                RunTask(call, task, scratch + thread * epilogue_.scratch_bytes());
+              });
+}
+
+void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
+  const PanelLayout& layout = b_.layout();
+  const int64_t group = task % panel_groups_;
+  const int64_t first_panel = layout.panels() * group / panel_groups_;
+  const int64_t last_panel = layout.panels() * (group + 1) / panel_groups_;
+  const int64_t row_block = task / panel_groups_ % row_blocks_;
+  const int64_t tiles = CeilDiv(rows_, kernels_.tile_rows);
+  const int64_t first_row = tiles * row_block / row_blocks_ * kernels_.tile_rows;
+  const int64_t last_row =
+      std::min(rows_, tiles * (row_block + 1) / row_blocks_ * kernels_.tile_rows);
+  if (first_row == last_row) return;
+  const GemmGeometry::Product& product = geometry_.products[task / panel_groups_ / row_blocks_];
+  const float* b = call.b + product.matrix * layout.size();
+  const auto part_of_b = [&](int64_t panel, const DepthBlock& depth) {
+    return b + layout.offset(panel) + depth.first_k * layout.width(panel);
+  };
+  const int64_t out_row = product.out_row + first_row;
+
+  GemmBlock block;
+  block.rows = last_row - first_row;
+  block.row_offsets = row_offsets_.data() + first_row;
+  block.c_stride = geometry_.out_cols;
+  block.addend_stride = epilogue_.addend_stride();
+  for (const DepthBlock& depth : depth_blocks_) {
+    const bool last = &depth == &depth_blocks_.back();
+    block.a = call.a + product.a_offset + depth.start_in_run;
+    block.run_offsets = run_offsets_.data() + depth.first_run;
+    block.runs = depth.runs;
+    block.run_length = depth.run_length;
+    block.accumulate = depth.first_k > 0;
+    if (last) block.clamp = epilogue_.clamp();
+    for (int64_t panel = first_panel; panel < last_panel; ++panel) {
+      const int64_t out_col = product.out_col + layout.first_col(panel);
+      block.cols = layout.cols(panel);
+      block.b = part_of_b(panel, depth);
+      block.c = call.out + out_row * block.c_stride + out_col;
+      block.bias = epilogue_.Bias(call.operands, out_col);
+      if (last) block.addend = epilogue_.Addend(call.operands, out_row, out_col);
+
+      // After this task's last block, the thread most likely goes on to the next group of panels.
+      const bool same_depth = panel + 1 < last_panel;
+      const int64_t next_panel = same_depth || last ? (panel + 1) % layout.panels() : first_panel;
+      const DepthBlock& next_depth = same_depth ? depth : last ? depth_blocks_[0] : *(&depth + 1);
+      block.upcoming = part_of_b(next_panel, next_depth);
+      block.upcoming_count = next_depth.runs * next_depth.run_length * layout.width(next_panel);
+
+      kernels_.multiply(block);
+      if (last)
+        epilogue_.Finish(call.operands, call.out, out_row, block.rows, out_col, block.cols,
+                         scratch);
+    }
+  }
+}
+
+}  // namespace geartrain::cpu

@@ -1,0 +1,118 @@
+// Steps that are a few loops into one result: elementwise ops, views, concat, pad and update_slice.
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "backends/cpu/fused/expression.h"
+#include "backends/cpu/fused/loop.h"
+#include "backends/cpu/steps/steps.h"
+
+namespace geartrain::cpu {
+namespace {
+
+// An expression, and the part of the result that it gives. Later parts overwrite earlier ones.
+struct Part {
+  Expression expression;
+  StridedView target;
+};
+
+class LoopStep : public Step {
+ public:
+  static std::unique_ptr<Step> Plan(const char* kernel, std::vector<Part> parts,
+                                    const Device& device) {
+    auto step = std::make_unique<LoopStep>();
+    step->kernel_ = kernel;
+    for (Part& part : parts) {
+      const auto& operations = part.expression.operations;
+      if (operations[0].op != "copy") {
+        step->flops_ += static_cast<double>(operations.size() * part.target.element_count());
+      }
+      std::optional<Loop> loop = Loop::Plan(std::move(part.expression), part.target, device);
+      if (!loop) return nullptr;
+      step->workspace_bytes_ = std::max(step->workspace_bytes_, loop->workspace_bytes());
+      step->loops_.push_back(*std::move(loop));
+    }
+    return step;
+  }
+
+  sdk::Status Run(const void* const* operands, void* const* results,
+                  void* workspace) const override {
+    for (const Loop& loop : loops_)
+      loop.Run(operands, results[0], static_cast<std::byte*>(workspace));
+    return {};
+  }
+  const char* kernel() const override { return kernel_; }
+  size_t workspace_bytes() const override { return workspace_bytes_; }
+  double flops() const override { return flops_; }
+
+ private:
+  const char* kernel_ = nullptr;
+  std::vector<Loop> loops_;
+  int64_t workspace_bytes_ = 0;
+  double flops_ = 0;
+};
+
+std::optional<std::vector<Access>> MovedOperands(const Region& region) {
+  return region.result().node() == region.anchor() ? region.AnchorOperands() : std::nullopt;
+}
+
+StridedView WholeResult(const Region& region) {
+  return StridedView::Packed(region.result().sizes());
+}
+
+Part CopyInto(const StridedView& whole, const Access& source, const sdk::Ints& starts) {
+  return {Expression::CopyOf(source),
+          whole.Sliced(starts, source.view.sizes, sdk::Ints(starts.size(), 1))};
+}
+
+}  // namespace
+
+std::unique_ptr<Step> PlanElementwise(const Region& region, const Device& device) {
+  std::optional<Expression> expression = Expression::Of(region);
+  if (!expression) return nullptr;
+  const char* kernel = expression->operations[0].op == "copy" ? "copy" : "elementwise";
+  return LoopStep::Plan(kernel, {{*std::move(expression), WholeResult(region)}}, device);
+}
+
+std::unique_ptr<Step> PlanConcat(const Region& region, const Device& device) {
+  const std::optional<std::vector<Access>> operands = MovedOperands(region);
+  if (!operands) return nullptr;
+  const StridedView whole = WholeResult(region);
+  const int64_t axis = region.anchor().GetInt("axis");
+  sdk::Ints starts(whole.rank(), 0);
+  std::vector<Part> parts;
+  for (const Access& operand : *operands) {
+    parts.push_back(CopyInto(whole, operand, starts));
+    starts[axis] += operand.view.sizes[axis];
+  }
+  return LoopStep::Plan("concat", std::move(parts), device);
+}
+
+std::unique_ptr<Step> PlanPad(const Region& region, const Device& device) {
+  const std::optional<std::vector<Access>> operands = MovedOperands(region);
+  if (!operands) return nullptr;
+  const StridedView whole = WholeResult(region);
+  Access fill = (*operands)[1];
+  fill.view = fill.view.BroadcastTo(whole.sizes);
+  return LoopStep::Plan("pad",
+                        {{Expression::CopyOf(fill), whole},
+                         CopyInto(whole, (*operands)[0], region.anchor().GetInts("low"))},
+                        device);
+}
+
+std::unique_ptr<Step> PlanUpdateSlice(const Region& region, const Device& device) {
+  const std::optional<std::vector<Access>> operands = MovedOperands(region);
+  if (!operands) return nullptr;
+  const StridedView whole = WholeResult(region);
+  const Access& update = (*operands)[1];
+  const StridedView place = whole.Sliced(region.anchor().GetInts("starts"), update.view.sizes,
+                                         region.anchor().GetInts("steps"));
+  return LoopStep::Plan(
+      "update_slice",
+      {{Expression::CopyOf((*operands)[0]), whole}, {Expression::CopyOf(update), place}}, device);
+}
+
+}  // namespace geartrain::cpu

@@ -1,0 +1,103 @@
+// Matrix products.
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "backends/cpu/fused/loop.h"
+#include "backends/cpu/steps/gemm.h"
+#include "backends/cpu/steps/steps.h"
+
+namespace geartrain::cpu {
+namespace {
+
+class MatmulStep : public Step {
+ public:
+  // `gather_a` first copies A, where its rows are not consecutive in memory.
+  MatmulStep(Access a, std::optional<Loop> gather_a, Gemm gemm)
+      : a_(std::move(a)),
+        gather_a_(std::move(gather_a)),
+        copy_bytes_(gather_a_ ? AlignedBytes(a_.view.element_count()) : 0),
+        gemm_(std::move(gemm)) {}
+
+  absl::Status Prepare(sdk::Context context) override { return gemm_.Prepare(context); }
+
+  sdk::Status Run(const void* const* operands, void* const* results,
+                  void* workspace) const override {
+    if (gather_a_) gather_a_->Run(operands, workspace, nullptr);
+    gemm_.Run(gather_a_ ? static_cast<const float*>(workspace) : a_.Floats(operands), operands,
+              static_cast<float*>(results[0]), static_cast<std::byte*>(workspace) + copy_bytes_);
+    return {};
+  }
+  const char* kernel() const override { return "matmul"; }
+  size_t workspace_bytes() const override { return copy_bytes_ + gemm_.workspace_bytes(); }
+  double flops() const override { return gemm_.flops(); }
+
+ private:
+  Access a_;
+  std::optional<Loop> gather_a_;
+  int64_t copy_bytes_;
+  Gemm gemm_;
+};
+
+StridedView SwapLastAxes(StridedView view) {
+  std::swap(view.sizes.back(), view.sizes[view.rank() - 2]);
+  std::swap(view.strides.back(), view.strides[view.rank() - 2]);
+  return view;
+}
+
+StridedView BroadcastBatch(const StridedView& view, sdk::Ints result_sizes) {
+  std::copy(view.sizes.end() - 2, view.sizes.end(), result_sizes.end() - 2);
+  return view.BroadcastTo(result_sizes);
+}
+
+}  // namespace
+
+std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
+  const sdk::Node node = region.anchor();
+  const std::optional<std::vector<Access>> operands = region.AnchorOperands();
+  if (!operands || node.result().dtype() != GT_F32) return nullptr;
+  const sdk::Ints sizes = node.result().sizes();
+  const int64_t rank = std::ssize(sizes);
+  std::optional<Epilogue> epilogue = Epilogue::Plan(region, sizes.back(), true, device);
+  if (!epilogue) return nullptr;
+
+  Access a = (*operands)[0];
+  Access b = (*operands)[1];
+  if (node.GetFlag("transpose_a")) a.view = SwapLastAxes(a.view);
+  if (node.GetFlag("transpose_b")) b.view = SwapLastAxes(b.view);
+  std::optional<Loop> gather_a;
+  if (a.view.sizes.back() > 1 && a.view.strides.back() != 1) {
+    gather_a = Loop::Plan(Expression::CopyOf(a), StridedView::Packed(a.view.sizes), device);
+    if (!gather_a) return nullptr;
+    a.view = StridedView::Packed(a.view.sizes);
+  }
+  const StridedView a_view = BroadcastBatch(a.view, sizes);
+  const StridedView b_view = BroadcastBatch(b.view, sizes);
+
+  // Batch axes that share one B are more rows of one product.
+  int64_t batch_axes = rank - 2;
+  while (batch_axes > 0 && b_view.strides[batch_axes - 1] == 0) --batch_axes;
+  GemmGeometry geometry{
+      a_view.Axes(batch_axes, rank - 1), {}, a_view.sizes.back(), {}, sizes.back()};
+  const std::vector<int64_t> a_offsets = a_view.Axes(0, batch_axes).Positions();
+  const std::vector<int64_t> b_offsets = b_view.Axes(0, batch_axes).Positions();
+  std::vector<int64_t> matrices = b_offsets;
+  std::ranges::sort(matrices);
+  matrices.erase(std::unique(matrices.begin(), matrices.end()), matrices.end());
+  const int64_t rows = geometry.rows.element_count();
+  for (int64_t i = 0; i < std::ssize(a_offsets); ++i) {
+    const int64_t matrix = std::ranges::lower_bound(matrices, b_offsets[i]) - matrices.begin();
+    geometry.products.push_back({a_offsets[i], matrix, i * rows, 0});
+  }
+  b.view = b_view.Axes(rank - 2, rank);
+  b.view.offset = b_view.offset;
+  Gemm gemm(std::move(geometry), Panels(b, std::move(matrices), device), *std::move(epilogue),
+            device);
+  return std::make_unique<MatmulStep>(std::move(a), std::move(gather_a), std::move(gemm));
+}
+
+}  // namespace geartrain::cpu

@@ -1,0 +1,114 @@
+#include "backends/cpu/steps/panels.h"
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "backends/cpu/fused/tile_program.h"
+#include "backends/cpu/host/thread_pool.h"
+#include "support/status_macros.h"
+
+namespace geartrain::cpu {
+
+PanelLayout::PanelLayout(int64_t depth, int64_t cols, int threads, const GemmKernels& kernels)
+    : depth_(depth),
+      cols_(cols),
+      lanes_(kernels.lanes),
+      vectors_(CeilDiv(cols, lanes_)),
+      panels_(CeilDiv(cols, kernels.panel_width)) {
+  // Panels of under three quarters of the full width would cost more than the even share gains.
+  const int64_t even = RoundUp(panels_, threads);
+  if (4 * vectors_ * lanes_ >= 3 * even * kernels.panel_width) panels_ = even;
+}
+
+// Holds a copy of the description, since packed weights outlive the step that asked for them.
+class Panels::Packing : public sdk::Packing {
+ public:
+  explicit Packing(Panels panels) : panels_(std::move(panels)) {}
+
+  std::string key() const override {
+    const StridedView& view = panels_.source_.view;
+    return absl::StrCat("cpu panels ", panels_.kernels_.lanes, " ", panels_.layout_.panels(), " ",
+                        view.offset, " [", absl::StrJoin(view.sizes, ","), "] [",
+                        absl::StrJoin(view.strides, ","), "] [",
+                        absl::StrJoin(panels_.matrix_offsets_, ","), "]");
+  }
+  size_t packed_bytes() const override { return panels_.packed_bytes(); }
+  void Pack(const void* original, void* packed) const override {
+    panels_.Pack(static_cast<const float*>(original), static_cast<float*>(packed));
+  }
+  // Views repeat elements only by broadcasting. Without it, the count tells whether all are there.
+  bool reversible() const override {
+    const StridedView view = panels_.source_.view.Collapsed();
+    return std::ranges::count(view.strides, 0) == 0 &&
+           view.element_count() * std::ssize(panels_.matrix_offsets_) ==
+               panels_.source_.operand_elements;
+  }
+  void Unpack(const void* packed, void* original) const override {
+    panels_.Unpack(static_cast<const float*>(packed), static_cast<float*>(original));
+  }
+
+ private:
+  Panels panels_;
+};
+
+Panels::Panels(const Access& matrix, std::vector<int64_t> matrix_offsets, const Device& device)
+    : source_(matrix),
+      matrix_offsets_(std::move(matrix_offsets)),
+      piece_offsets_(matrix.view.Axes(0, matrix.view.rank() - 2).Positions()),
+      layout_(matrix.view.element_count() / matrix.view.sizes.back(), matrix.view.sizes.back(),
+              device.threads, device.gemm),
+      kernels_(device.gemm),
+      threads_(device.ThreadsForElements(std::ssize(matrix_offsets_) * layout_.size())) {}
+
+absl::Status Panels::Prepare(sdk::Context context) {
+  if (!source_.packable) return absl::OkStatus();
+  const void* packed = nullptr;
+  GT_RETURN_IF_ERROR(context.Pack(source_.operand, std::make_unique<Packing>(*this), &packed));
+  prepacked_ = static_cast<const float*>(packed);
+  return absl::OkStatus();
+}
+
+const float* Panels::Get(const void* const* operands, std::byte* workspace) const {
+  if (prepacked_ != nullptr) return prepacked_;
+  auto* packed = reinterpret_cast<float*>(workspace);
+  Pack(static_cast<const float*>(operands[source_.operand]), packed);
+  return packed;
+}
+
+void Panels::Pack(const float* original, float* packed) const {
+  const StridedView& view = source_.view;
+  const int64_t piece_depth = view.sizes[view.rank() - 2];
+  const int64_t panels = layout_.panels();
+  ParallelFor(threads_, std::ssize(matrix_offsets_) * panels, [&](int64_t task, int /*thread*/) {
+    const int64_t panel = task % panels;
+    const int64_t corner = view.offset + matrix_offsets_[task / panels] +
+                           layout_.first_col(panel) * view.strides.back();
+    float* to = packed + task / panels * layout_.size() + layout_.offset(panel);
+    for (const int64_t piece : piece_offsets_) {
+      kernels_.pack_panel(TileAt(source_, original, corner + piece), piece_depth,
+                          layout_.cols(panel), to);
+      to += piece_depth * layout_.width(panel);
+    }
+  });
+}
+
+void Panels::Unpack(const float* packed, float* original) const {
+  const StridedView& view = source_.view;
+  const std::vector<int64_t> rows = view.Axes(0, view.rank() - 1).Positions();
+  const int64_t col_stride = view.strides.back();
+  for (const int64_t matrix : matrix_offsets_) {
+    for (int64_t panel = 0; panel < layout_.panels(); ++panel) {
+      float* corner = original + view.offset + matrix + layout_.first_col(panel) * col_stride;
+      const int64_t cols = layout_.cols(panel);
+      for (const int64_t row : rows) {
+        for (int64_t col = 0; col < cols; ++col) corner[row + col * col_stride] = packed[col];
+        packed += layout_.width(panel);
+      }
+    }
+  }
+}
+
+}  // namespace geartrain::cpu

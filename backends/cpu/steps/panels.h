@@ -1,0 +1,78 @@
+// The right-hand matrices of products, cut into the panels that the GEMM kernel reads.
+#ifndef BACKENDS_CPU_STEPS_PANELS_H_
+#define BACKENDS_CPU_STEPS_PANELS_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "backends/cpu/device.h"
+#include "backends/cpu/fused/region.h"
+#include "geartrain/sdk/context.h"
+
+namespace geartrain::cpu {
+
+// Cuts a [depth, cols] matrix into panels of nearly equal width, each stored row by row. It does
+// not depend on the left-hand matrix, so one packing serves every plan.
+class PanelLayout {
+ public:
+  // Wide matrices get a number of panels that `threads` can share evenly.
+  PanelLayout(int64_t depth, int64_t cols, int threads, const GemmKernels& kernels);
+
+  int64_t depth() const { return depth_; }
+  int64_t cols() const { return cols_; }
+  int64_t panels() const { return panels_; }
+  int64_t first_col(int64_t panel) const { return panel * vectors_ / panels_ * lanes_; }
+  // With and without the padding to whole vectors.
+  int64_t width(int64_t panel) const { return first_col(panel + 1) - first_col(panel); }
+  int64_t cols(int64_t panel) const { return std::min(width(panel), cols_ - first_col(panel)); }
+  // These count floats.
+  int64_t offset(int64_t panel) const { return first_col(panel) * depth_; }
+  int64_t size() const { return offset(panels_); }
+
+ private:
+  int64_t depth_;
+  int64_t cols_;
+  int64_t lanes_;
+  int64_t vectors_;
+  int64_t panels_;
+};
+
+// A step's operand in panel form: packed once if it is a constant, and otherwise on every run.
+class Panels {
+ public:
+  // The view of `matrix` has the axes [depth..., col]. It is repeated at each of `matrix_offsets`,
+  // which are distinct.
+  Panels(const Access& matrix, std::vector<int64_t> matrix_offsets, const Device& device);
+
+  const PanelLayout& layout() const { return layout_; }
+  int64_t workspace_bytes() const { return source_.packable ? 0 : packed_bytes(); }
+
+  absl::Status Prepare(sdk::Context context);
+  // Matrix i starts at i * layout().size().
+  const float* Get(const void* const* operands, std::byte* workspace) const;
+
+ private:
+  class Packing;
+
+  int64_t packed_bytes() const {
+    return AlignedBytes(std::ssize(matrix_offsets_) * layout_.size());
+  }
+  void Pack(const float* original, float* packed) const;
+  void Unpack(const float* packed, float* original) const;
+
+  Access source_;
+  std::vector<int64_t> matrix_offsets_;
+  // The depth is a list of pieces, each a plain strided matrix: the taps of a filter.
+  std::vector<int64_t> piece_offsets_;
+  PanelLayout layout_;
+  GemmKernels kernels_;
+  int threads_;
+  const float* prepacked_ = nullptr;
+};
+
+}  // namespace geartrain::cpu
+
+#endif  // BACKENDS_CPU_STEPS_PANELS_H_

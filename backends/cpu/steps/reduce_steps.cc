@@ -1,0 +1,206 @@
+// Reductions over whole axes and over windows.
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "backends/cpu/host/thread_pool.h"
+#include "backends/cpu/steps/steps.h"
+
+namespace geartrain::cpu {
+namespace {
+
+std::optional<Reduction> ReductionOf(sdk::Node node) {
+  const std::string_view kind = node.GetString("kind");
+  if (node.result().dtype() != GT_F32 || kind == "product") return std::nullopt;
+  return kind == "max" ? Reduction::kMax : kind == "min" ? Reduction::kMin : Reduction::kSum;
+}
+
+// Reads consecutive elements along the last axis, whether that axis is reduced or kept.
+class ReduceStep : public Step {
+ public:
+  ReduceStep(sdk::Node node, Reduction kind, const Access& x, const Device& device)
+      : kind_(kind), x_(x), kernels_(device.rows) {
+    const sdk::Ints axes = node.GetInts("axes");
+    for (int64_t axis = 0; axis < x.view.rank(); ++axis) {
+      if (x.view.sizes[axis] == 1) continue;
+      last_is_reduced_ = std::ranges::binary_search(axes, axis);
+      StridedView& part = last_is_reduced_ ? reduced_ : kept_;
+      part.sizes.push_back(x.view.sizes[axis]);
+      part.strides.push_back(x.view.strides[axis]);
+    }
+    if (node.GetString("kind") == "mean") factor_ /= static_cast<double>(reduced_.element_count());
+    StridedView& innermost = last_is_reduced_ ? reduced_ : kept_;
+    innermost = innermost.Collapsed();
+    if (innermost.rank() > 0) {
+      run_ = innermost.sizes.back();
+      innermost = innermost.Axes(0, innermost.rank() - 1);
+    }
+    threads_ = device.ThreadsForElements(x.view.element_count());
+  }
+
+  absl::Status Prepare(sdk::Context /*context*/) override {
+    kept_offsets_ = kept_.Positions();
+    reduced_offsets_ = reduced_.Positions();
+    return absl::OkStatus();
+  }
+
+  sdk::Status Run(const void* const* operands, void* const* results,
+                  void* /*workspace*/) const override {
+    const float* x = x_.Floats(operands);
+    auto* out = static_cast<float*>(results[0]);
+    last_is_reduced_ ? ReduceRuns(x, out) : ReduceAcrossRuns(x, out);
+    return {};
+  }
+  const char* kernel() const override { return "reduce"; }
+  double flops() const override { return static_cast<double>(x_.view.element_count()); }
+
+ private:
+  double Combine(double a, double b) const {
+    if (kind_ == Reduction::kSum) return a + b;
+    return std::isnan(b) || (kind_ == Reduction::kMax ? b > a : b < a) ? b : a;
+  }
+
+  void ReduceRuns(const float* x, float* out) const {
+    ParallelRanges(
+        threads_, std::ssize(kept_offsets_), [&](int64_t first, int64_t last, int /*thread*/) {
+          for (int64_t i = first; i < last; ++i) {
+            const float* start = x + kept_offsets_[i];
+            double total = kernels_.reduce(kind_, start, run_);
+            for (size_t run = 1; run < reduced_offsets_.size(); ++run) {
+              total = Combine(total, kernels_.reduce(kind_, start + reduced_offsets_[run], run_));
+            }
+            out[i] = static_cast<float>(total * factor_);
+          }
+        });
+  }
+
+  void ReduceAcrossRuns(const float* x, float* out) const {
+    // Long runs are cut up, so that a single one still has work for every thread.
+    const int64_t outer = std::ssize(kept_offsets_);
+    const int64_t piece = RoundUp(CeilDiv(run_, CeilDiv(threads_, outer)), 16);
+    const int64_t pieces = CeilDiv(run_, piece);
+    ParallelRanges(threads_, outer * pieces, [&](int64_t first, int64_t last, int /*thread*/) {
+      for (int64_t i = first; i < last; ++i) {
+        const int64_t start = i % pieces * piece;
+        const int64_t count = std::min(piece, run_ - start);
+        float* target = out + i / pieces * run_ + start;
+        kernels_.reduce_rows(kind_, x + kept_offsets_[i / pieces] + start, reduced_offsets_.data(),
+                             std::ssize(reduced_offsets_), count, target);
+        if (factor_ != 1) kernels_.scale(target, static_cast<float>(factor_), count, target);
+      }
+    });
+  }
+
+  Reduction kind_;
+  Access x_;
+  RowKernels kernels_;
+  double factor_ = 1;
+  // The axes of x, without the innermost run.
+  StridedView kept_;
+  StridedView reduced_;
+  int64_t run_ = 1;
+  bool last_is_reduced_ = false;
+  std::vector<int64_t> kept_offsets_;
+  std::vector<int64_t> reduced_offsets_;
+  int threads_;
+};
+
+// Vectors run along the trailing axes that have no window: the channels, after the layout pass.
+class WindowReduceStep : public Step {
+ public:
+  WindowReduceStep(sdk::Node node, Reduction kind, const Access& x, const Device& device)
+      : kind_(kind), x_(x), kernels_(device.rows) {
+    const sdk::Ints out_sizes = node.result().sizes();
+    const sdk::Ints window = node.GetInts("window");
+    const sdk::Ints strides = node.GetInts("strides");
+    const sdk::Ints dilations = node.GetInts("dilations");
+    const sdk::Ints low = node.GetInts("low");
+    for (int64_t axis = 0; axis < x.view.rank(); ++axis) {
+      axes_.push_back({x.view.sizes[axis], x.view.strides[axis], out_sizes[axis], window[axis],
+                       strides[axis], dilations[axis], low[axis]});
+      max_taps_ *= std::min(window[axis], x.view.sizes[axis]);
+    }
+    for (; !axes_.empty() && axes_.back().IsIdentity(); axes_.pop_back()) run_ *= axes_.back().size;
+    places_ = node.result().element_count() / run_;
+    threads_ = device.ThreadsForFlops(16 * WindowReduceStep::flops());
+  }
+
+  sdk::Status Run(const void* const* operands, void* const* results,
+                  void* workspace) const override {
+    ParallelRanges(threads_, places_, [&](int64_t first, int64_t last, int thread) {
+      int64_t* taps = static_cast<int64_t*>(workspace) + thread * TapsPerThread();
+      for (int64_t place = first; place < last; ++place) {
+        kernels_.reduce_rows(kind_, x_.Floats(operands), taps, ListTaps(place, taps), run_,
+                             static_cast<float*>(results[0]) + place * run_);
+      }
+    });
+    return {};
+  }
+  const char* kernel() const override { return "window_reduce"; }
+  size_t workspace_bytes() const override { return threads_ * TapsPerThread() * sizeof(int64_t); }
+  double flops() const override {
+    return static_cast<double>(places_ * run_) * static_cast<double>(max_taps_);
+  }
+
+ private:
+  struct Axis {
+    int64_t size, element_stride, out_size, window, stride, dilation, low;
+    bool IsIdentity() const { return window == 1 && stride == 1 && low == 0 && out_size == size; }
+  };
+
+  // Threads keep to cache lines of their own.
+  int64_t TapsPerThread() const { return RoundUp(max_taps_, 16); }
+
+  // Writes the offsets of the window's elements that are not padding, and gives their number.
+  int64_t ListTaps(int64_t place, int64_t* taps) const {
+    int64_t count = 1;
+    taps[0] = 0;
+    for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
+      int64_t start = place % axis->out_size * axis->stride - axis->low;
+      place /= axis->out_size;
+      const int64_t end = std::min(start + (axis->window - 1) * axis->dilation + 1, axis->size);
+      if (start < 0) start += RoundUp(-start, axis->dilation);
+      if (start >= end) return 0;
+      const int64_t inner = count;
+      for (int64_t i = 0; i < inner; ++i) taps[i] += start * axis->element_stride;
+      for (int64_t step = axis->dilation; step < end - start; step += axis->dilation) {
+        for (int64_t i = 0; i < inner; ++i) taps[count++] = taps[i] + step * axis->element_stride;
+      }
+    }
+    return count;
+  }
+
+  Reduction kind_;
+  Access x_;
+  RowKernels kernels_;
+  std::vector<Axis> axes_;
+  int64_t run_ = 1;
+  int64_t max_taps_ = 1;
+  int64_t places_;
+  int threads_;
+};
+
+template <typename ReductionStep>
+std::unique_ptr<Step> PlanReduction(const Region& region, const Device& device) {
+  const std::optional<std::vector<Access>> operands = region.PlainAnchorOperands();
+  const std::optional<Reduction> kind = ReductionOf(region.anchor());
+  if (!operands || !kind) return nullptr;
+  return std::make_unique<ReductionStep>(region.anchor(), *kind, (*operands)[0], device);
+}
+
+}  // namespace
+
+std::unique_ptr<Step> PlanReduce(const Region& region, const Device& device) {
+  return PlanReduction<ReduceStep>(region, device);
+}
+
+std::unique_ptr<Step> PlanWindowReduce(const Region& region, const Device& device) {
+  return PlanReduction<WindowReduceStep>(region, device);
+}
+
+}  // namespace geartrain::cpu

@@ -1,0 +1,40 @@
+// The steps of the CPU back end. Each planner gives null for a region that it does not take.
+#ifndef BACKENDS_CPU_STEPS_STEPS_H_
+#define BACKENDS_CPU_STEPS_STEPS_H_
+
+#include <memory>
+
+#include "absl/status/status.h"
+#include "backends/cpu/device.h"
+#include "backends/cpu/fused/region.h"
+#include "geartrain/sdk/context.h"
+#include "geartrain/sdk/step.h"
+
+namespace geartrain::cpu {
+
+// Planning is cheap, because passes ask about many nodes that never run. Only a step that will run
+// is prepared.
+class Step : public sdk::Step {
+ public:
+  // Packs weights and builds tables.
+  virtual absl::Status Prepare(sdk::Context /*context*/) { return absl::OkStatus(); }
+};
+
+using Planner = std::unique_ptr<Step>(const Region& region, const Device& device);
+
+Planner PlanElementwise;
+Planner PlanConcat;
+Planner PlanPad;
+Planner PlanUpdateSlice;
+Planner PlanGather;
+Planner PlanMatmul;
+Planner PlanConv;
+Planner PlanDepthwiseConv;
+Planner PlanAttention;
+Planner PlanRowwise;
+Planner PlanReduce;
+Planner PlanWindowReduce;
+
+}  // namespace geartrain::cpu
+
+#endif  // BACKENDS_CPU_STEPS_STEPS_H_

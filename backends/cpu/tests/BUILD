@@ -1,0 +1,20 @@
+cc_test(
+    name = "cpu_test",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    data = [
+        "//backends/cpu",
+        "//backends/reference",
+        "//plugins/decompose",
+        "//plugins/fusion",
+        "//plugins/layout",
+        "//plugins/specialize",
+    ],
+    deps = [
+        "//backends/cpu/kernels",
+        "//tests/support:ir_testing",
+        "@libs//:absl",
+    ],
+)

@@ -1,0 +1,206 @@
+// Matrix products, convolutions and attention, over seeded random shapes.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/substitute.h"
+#include "backends/cpu/tests/cpu_testing.h"
+
+namespace geartrain::testing {
+namespace {
+
+constexpr double kInf = std::numeric_limits<double>::infinity();
+
+std::string Operand(const std::string& name, const Ints& shape, bool constant) {
+  return absl::StrCat("%", name, constant ? " = constant {data = random}" : " = input", " : f32",
+                      List(shape), "\n");
+}
+
+// Ends a graph whose value %p has `shape`. Each bit of `parts` adds one stage.
+std::string EpilogueOf(const Ints& shape, int64_t parts) {
+  const std::string stages[] = {
+      Operand("bias", {shape.back()}, true) + "%$1 = add(%$0, %bias)\n",
+      Operand("residual", shape, false) + "%$1 = add(%residual, %$0)\n",
+      "%low = constant {data = [-0.25]} : f32[]\n%$1 = max(%$0, %low)\n",
+      "%high = constant {data = [3]} : f32[]\n%$1 = min(%$0, %high)\n",
+      Operand("gate", shape, false) + "%g = gelu(%$0)\n%$1 = mul(%g, %gate)\n",
+  };
+  std::string ir;
+  std::string value = "p";
+  for (int stage = 0; stage < 5; ++stage) {
+    if ((parts >> stage & 1) == 0) continue;
+    const std::string next = absl::StrCat("stage", stage);
+    absl::StrAppend(&ir, absl::Substitute(stages[stage], value, next));
+    value = next;
+  }
+  return absl::StrCat(ir, "output(%", value, ")\n");
+}
+
+TEST_P(CpuTest, MatmulOfEveryEdgeAndEpilogue) {
+  for (int trial = 0; trial < 60; ++trial) {
+    const int64_t m = OneOf({1, 2, 5, 6, 7, 13, 50, 130});
+    const int64_t n = OneOf({1, 3, 16, 17, 40, 64, 72, 200});
+    const int64_t k = OneOf({1, 2, 15, 16, 33, 100});
+    const bool transpose_a = Between(0, 3) == 0;
+    const bool transpose_b = Between(0, 1) == 0;
+    Ints a = {OneOf({1, 2}), OneOf({1, 3}), transpose_a ? k : m, transpose_a ? m : k};
+    Ints b = {OneOf({1, 1, 2}), OneOf({1, 1, 3}), transpose_b ? n : k, transpose_b ? k : n};
+    const Ints result = {std::max(a[0], b[0]), std::max(a[1], b[1]), m, n};
+    ExpectOnCpu(absl::StrCat(Operand("a", a, false), Operand("b", b, Between(0, 1) == 0),
+                             "%p = matmul(%a, %b) {transpose_a = ", transpose_a, ", transpose_b = ",
+                             transpose_b, "}\n", EpilogueOf(result, Between(0, 31))),
+                "matmul");
+  }
+}
+
+TEST_P(CpuTest, MatmulLargeEnoughForEveryKindOfBlock) {
+  for (const Ints& mnk :
+       {Ints{1, 300, 3000}, Ints{20, 70, 12000}, Ints{400, 130, 900}, Ints{150, 330, 1400}}) {
+    ExpectOnCpu(
+        absl::StrCat(Operand("a", {mnk[0], mnk[2]}, false), Operand("b", {mnk[1], mnk[2]}, true),
+                     "%p = matmul(%a, %b) {transpose_b = 1}\n",
+                     EpilogueOf({mnk[0], mnk[1]}, 0b10111)),
+        "matmul", 3e-5);
+  }
+}
+
+TEST_P(CpuTest, AWeightThatIsPackedAndAlsoReadAsItIs) {
+  ExpectOnCpu(R"(
+    %x = input : f32[20, 20]
+    %w = constant {data = random} : f32[20, 20]
+    %p = matmul(%x, %w)
+    %y = add(%p, %w)
+    %q = matmul(%w, %y)
+    output(%q))",
+              "matmul");
+}
+
+TEST_P(CpuTest, OnePackingServesEveryPlan) {
+  const std::string ir = R"(
+    symbol rows in [1, 64]
+    %x = input {example = [4, 40]} : f32[rows, 40]
+    %w = constant {data = random} : f32[70, 40]
+    %y = matmul(%x, %w) {transpose_b = 1}
+    output(%y))";
+  const Tensors inputs = {RandomTensor(GT_F32, {33, 40}, 1)};
+  const auto got = RunIr(ir, inputs, {.device = "cpu", .passes = true});
+  const auto want = RunIr(ir, inputs, {.passes = true});
+  ASSERT_TRUE(got.ok() && want.ok());
+  EXPECT_TRUE(Close(*got, *want));
+}
+
+TEST_P(CpuTest, ClampInRegistersKeepsNan) {
+  ExpectOnCpu(absl::StrCat(Operand("a", {3, 1}, false), Operand("b", {1, 20}, true),
+                           "%p = matmul(%a, %b)\n", EpilogueOf({3, 20}, 0b1100)),
+              {{GT_F32, {3, 1}, {std::nan(""), kInf, 1}}}, "matmul");
+}
+
+struct ConvCase {
+  int64_t batch, groups, group_channels, group_filters;
+  Ints sizes, taps, strides, dilations, input_dilations, low, high;
+
+  // Empty if the result would be.
+  std::string Ir(int64_t epilogue) const {
+    Ints x = {batch};
+    Ints result = {batch};
+    Ints filter = {groups * group_filters, group_channels};
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      const int64_t slack =
+          (sizes[i] - 1) * input_dilations[i] + low[i] + high[i] - (taps[i] - 1) * dilations[i];
+      if (slack < 0) return "";
+      x.push_back(sizes[i]);
+      filter.push_back(taps[i]);
+      result.push_back(slack / strides[i] + 1);
+    }
+    x.push_back(groups * group_channels);
+    result.push_back(filter[0]);
+    return absl::StrCat(Operand("x", x, false), Operand("w", filter, true),
+                        "%p = conv(%x, %w) {channels_last = 1, groups = ", groups,
+                        ", strides = ", List(strides), ", dilations = ", List(dilations),
+                        ", input_dilations = ", List(input_dilations), ", low = ", List(low),
+                        ", high = ", List(high), "}\n", EpilogueOf(result, epilogue));
+  }
+};
+
+TEST_P(CpuTest, ConvOfEveryGeometry) {
+  for (int done = 0; done < 60;) {
+    ConvCase conv{OneOf({1, 2}), OneOf({1, 1, 3}), OneOf({1, 3, 8, 20}), OneOf({2, 16, 35})};
+    for (int64_t axes = OneOf({1, 2, 2, 3}); axes > 0; --axes) {
+      conv.sizes.push_back(Between(6, 9));
+      conv.taps.push_back(OneOf({1, 1, 2, 3}));
+      conv.strides.push_back(OneOf({1, 1, 2, 3}));
+      conv.dilations.push_back(OneOf({1, 1, 2}));
+      conv.input_dilations.push_back(OneOf({1, 1, 1, 1, 2}));
+      conv.low.push_back(OneOf({0, 0, 0, 1, 2, -1}));
+      conv.high.push_back(OneOf({0, 0, 0, 1, 3, -1}));
+    }
+    const std::string ir = conv.Ir(Between(0, 31));
+    if (ir.empty()) continue;
+    ExpectOnCpu(ir, "conv");
+    ++done;
+  }
+}
+
+TEST_P(CpuTest, ConvDeepEnoughToSplitItsWindow) {
+  const ConvCase conv{1, 1, 700, 20, {5, 5}, {3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+  ExpectOnCpu(conv.Ir(0b111), "conv", 3e-5);
+}
+
+TEST_P(CpuTest, DepthwiseConvOfEveryGeometry) {
+  for (int done = 0; done < 60;) {
+    ConvCase conv{OneOf({1, 2}), OneOf({16, 24, 37}), 1, 1};
+    for (int64_t axes = OneOf({1, 2, 2}); axes > 0; --axes) {
+      conv.sizes.push_back(OneOf({1, 7, 14, 37}));
+      conv.taps.push_back(OneOf({1, 3, 4, 5, 7}));
+      conv.strides.push_back(OneOf({1, 1, 2, 2, 3}));
+      conv.dilations.push_back(OneOf({1, 1, 1, 2}));
+      conv.input_dilations.push_back(1);
+      conv.low.push_back(Between(-1, 4));
+      conv.high.push_back(Between(0, 4));
+    }
+    const std::string ir = conv.Ir(Between(0, 31));
+    if (ir.empty()) continue;
+    ExpectOnCpu(ir, "depthwise_conv");
+    ++done;
+  }
+}
+
+TEST_P(CpuTest, AttentionOfEveryShapeAndMask) {
+  for (int trial = 0; trial < 40; ++trial) {
+    const int64_t groups = OneOf({1, 2});
+    const int64_t heads = groups * OneOf({1, 3});
+    const int64_t queries = OneOf({1, 7, 50, 110});
+    const int64_t keys = OneOf({1, 5, 16, 75, 150});
+    const int64_t depth = OneOf({1, 8, 20, 32});
+    const int64_t mask = Between(0, 2);
+    const Ints mask_shape = {OneOf({1, 2}), OneOf({1, heads}), OneOf({1, queries}), keys};
+    ExpectOnCpu(absl::StrCat(Operand("q", {2, heads, queries, depth}, false),
+                             Operand("k", {2, groups, keys, depth}, false),
+                             Operand("v", {2, groups, keys, OneOf({3, 16, 80})}, false),
+                             mask == 0 ? ""
+                                       : absl::StrCat("%m = input : ", mask == 1 ? "bool" : "f32",
+                                                      List(mask_shape), "\n"),
+                             "%y = attention(%q, %k, %v", mask == 0 ? "" : ", %m",
+                             ") {scale = 0.7, causal = ", Between(0, 1), "}\noutput(%y)"),
+                "attention");
+  }
+}
+
+TEST_P(CpuTest, AttentionWithMaskedRowsAndNan) {
+  Tensors inputs = {
+      RandomTensor(GT_F32, {1, 1, 4, 4}, 1),
+      RandomTensor(GT_F32, {1, 1, 2, 4}, 2),
+      {GT_F32, {1, 1, 4, 2}, {-kInf, -kInf, 0, -kInf, -3e38, -3e38, 0, std::nan("")}}};
+  ExpectOnCpu(R"(
+    %q = input : f32[1, 1, 4, 4]
+    %k = input : f32[1, 1, 2, 4]
+    %m = input : f32[1, 1, 4, 2]
+    %y = attention(%q, %k, %k, %m) {scale = 1.0}
+    output(%y))",
+              inputs, "attention");
+}
+
+}  // namespace
+}  // namespace geartrain::testing

@@ -1,0 +1,30 @@
+load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
+
+geartrain_plugin(
+    name = "fusion",
+    srcs = [
+        "fusion.cc",
+        "outline.cc",
+        "outline.h",
+    ],
+    deps = [
+        "//support:status_macros",
+        "//support:strided_view",
+        "@libs//:absl",
+    ],
+)
+
+cc_test(
+    name = "fusion_test",
+    size = "small",
+    srcs = ["fusion_test.cc"],
+    data = [
+        ":fusion",
+        "//backends/cpu",
+        "//backends/reference",
+    ],
+    deps = [
+        "//tests/support:ir_testing",
+        "@libs//:absl",
+    ],
+)

@@ -1,0 +1,191 @@
+// Groups nodes so that their intermediate values never reach memory. It proposes the largest group
+// first, and keeps the first that the back end takes, so it knows nothing of any device.
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <ranges>
+#include <unordered_map>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "geartrain/sdk/plugin.h"
+#include "plugins/fusion/outline.h"
+#include "support/status_macros.h"
+
+namespace geartrain::fusion {
+namespace {
+
+using sdk::Node;
+using Nodes = std::vector<Node>;
+
+// Longer chains gain little, and these bounds keep the pass linear.
+constexpr size_t kMaxGroupSize = 24;
+constexpr size_t kMaxUses = 2 * kMaxGroupSize;
+constexpr size_t kMaxOperandsTriedSingly = 4;
+
+class Fuser {
+ public:
+  Fuser(sdk::Graph graph, sdk::Context context)
+      : graph_(graph), context_(context), order_(graph.nodes()) {
+    for (size_t i = 0; i < order_.size(); ++i) positions_[order_[i]] = i;
+  }
+
+  absl::Status Run() {
+    for (const Node& node : order_) {
+      if (node && IsAnchor(node)) GT_RETURN_IF_ERROR(FuseAround(node));
+    }
+    for (const Node& node : std::views::reverse(order_)) {
+      if (!node || node.Is("reshape") || !node.Has(GT_TRAIT_ELEMENTWISE | GT_TRAIT_VIEW)) continue;
+      if (context_.Supports(node)) GT_RETURN_IF_ERROR(FuseLoopEndingAt(node));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  bool IsAnchor(Node node) const {
+    return !node.Has(GT_TRAIT_NO_KERNEL | GT_TRAIT_VIEW | GT_TRAIT_ELEMENTWISE) &&
+           !node.Is("fusion") && node.operand_count() > 0 && node.result_count() == 1 &&
+           context_.Supports(node);
+  }
+
+  // Whether the node maps element i of `member`'s result to or from its own element i.
+  bool KeepsElementsInStep(Node node, Node member) const {
+    if (!node.Is("reshape") && !node.Has(GT_TRAIT_ELEMENTWISE)) return false;
+    return node.result().element_count() == member.result().element_count() &&
+           (node.Is("reshape") || context_.Supports(node));
+  }
+
+  // The anchor with ever more of what follows it, wherever only one value would leave the group.
+  std::vector<Nodes> Epilogues(Node anchor) const {
+    std::vector<Nodes> choices = {{anchor}};
+    Nodes group = {anchor};
+    std::map<size_t, size_t> waiting;  // The uses of the group's values, by their users' positions.
+    size_t uses = 0;
+    while (group.size() < kMaxGroupSize && group.back().result().use_count() <= kMaxUses) {
+      for (const Node user : group.back().result().users()) {
+        ++waiting[positions_.at(user)];
+        ++uses;
+      }
+      if (waiting.empty()) break;
+      const Node next = order_[waiting.begin()->first];
+      uses -= waiting.extract(waiting.begin()).mapped();
+      const bool final_transpose = next.Is("transpose") && group.size() == 1;
+      if (!final_transpose && !KeepsElementsInStep(next, anchor)) break;
+      group.push_back(next);
+      if (uses == 0 && !next.Is("reshape")) choices.push_back(group);
+      if (final_transpose) break;
+    }
+    return choices;
+  }
+
+  // Which operands' views the back end reads through.
+  absl::StatusOr<std::vector<bool>> AbsorbableViews(Node anchor) {
+    Group group{{anchor}, std::vector<bool>(anchor.operand_count(), true)};
+    GT_ASSIGN_OR_RETURN(const bool all, IsTaken(group));
+    if (all) return group.first_views;
+    group.first_views.flip();
+    if (anchor.operand_count() > kMaxOperandsTriedSingly) return group.first_views;
+    for (size_t i = 0; i < anchor.operand_count(); ++i) {
+      group.first_views[i] = true;
+      GT_ASSIGN_OR_RETURN(group.first_views[i], IsTaken(group));
+    }
+    return group.first_views;
+  }
+
+  absl::Status FuseAround(Node anchor) {
+    const auto is_view = [](sdk::Value value) { return value.node().Has(GT_TRAIT_VIEW); };
+    std::vector<bool> views;
+    if (std::ranges::any_of(anchor.operands(), is_view)) {
+      GT_ASSIGN_OR_RETURN(views, AbsorbableViews(anchor));
+    }
+    const std::vector<Nodes> choices = Epilogues(anchor);
+    for (const Nodes& nodes : std::views::reverse(choices)) {
+      for (const bool other_views : {true, false}) {
+        GT_ASSIGN_OR_RETURN(const bool done, TryFuse({nodes, views, other_views}));
+        if (done) return absl::OkStatus();
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // The root and the elementwise nodes that serve nothing else, latest first.
+  Nodes LoopEndingAt(Node root) const {
+    Nodes group = {root};
+    if (root.Has(GT_TRAIT_VIEW)) return group;
+    std::map<size_t, size_t, std::greater<>> uses_inside;
+    const auto note_operands = [&](Node node) {
+      for (const sdk::Value operand : node.operands()) ++uses_inside[positions_.at(operand.node())];
+    };
+    note_operands(root);
+    while (!uses_inside.empty() && group.size() < kMaxGroupSize) {
+      const auto entry = uses_inside.extract(uses_inside.begin());
+      const Node producer = order_[entry.key()];
+      if (KeepsElementsInStep(producer, root) && producer.result().use_count() == entry.mapped()) {
+        group.push_back(producer);
+        note_operands(producer);
+      }
+    }
+    return group;
+  }
+
+  absl::Status FuseLoopEndingAt(Node root) {
+    for (Nodes group = LoopEndingAt(root); !group.empty(); group.resize(group.size() / 2)) {
+      GT_ASSIGN_OR_RETURN(const bool done, TryFuse({Nodes(group.rbegin(), group.rend())}));
+      if (done) break;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<bool> IsTaken(const Group& group) {
+    GT_ASSIGN_OR_RETURN(const Candidate candidate, Outline(graph_, group));
+    const bool taken = context_.Supports(candidate.fusion);
+    GT_RETURN_IF_ERROR(candidate.fusion.Erase());
+    return taken;
+  }
+
+  // True if the group is settled: fused, or a lone node with nothing to gain.
+  absl::StatusOr<bool> TryFuse(const Group& group) {
+    GT_ASSIGN_OR_RETURN(const Candidate candidate, Outline(graph_, group));
+    const bool lone = candidate.copied.size() == 1;
+    if (lone || !context_.Supports(candidate.fusion)) {
+      GT_RETURN_IF_ERROR(candidate.fusion.Erase());
+      return lone;
+    }
+    const size_t position = positions_.at(group.nodes.back());
+    GT_RETURN_IF_ERROR(group.nodes.back().result().ReplaceUsesWith(candidate.fusion.result()));
+    for (const Node node : std::views::reverse(candidate.copied)) {
+      // A view may be listed twice, and stays if others still use it.
+      const auto entry = positions_.find(node);
+      if (entry == positions_.end() || node.result().use_count() > 0) continue;
+      order_[entry->second] = Node();
+      positions_.erase(entry);
+      GT_RETURN_IF_ERROR(node.Erase());
+    }
+    order_[position] = candidate.fusion;
+    positions_[candidate.fusion] = position;
+    return true;
+  }
+
+  sdk::Graph graph_;
+  sdk::Context context_;
+  // A fusion takes the place of its last node. Other erased nodes leave a null.
+  Nodes order_;
+  std::unordered_map<Node, size_t> positions_;
+};
+
+class Fusion : public sdk::Pass {
+ public:
+  static constexpr char kName[] = "fusion";
+
+  sdk::Status Run(sdk::Graph graph, sdk::Context context) override {
+    GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
+    return Fuser(graph, context).Run();
+  }
+};
+
+GEARTRAIN_REGISTER_PASS(Fusion);
+
+}  // namespace
+}  // namespace geartrain::fusion

@@ -1,0 +1,88 @@
+#include "plugins/fusion/outline.h"
+
+#include <algorithm>
+#include <optional>
+#include <span>
+#include <unordered_map>
+
+#include "geartrain/sdk/builder.h"
+#include "support/status_macros.h"
+#include "support/strided_view.h"
+
+namespace geartrain::fusion {
+namespace {
+
+// Whether the views can be read through strides, and that is no slower than copying them.
+bool WorthAbsorbing(std::span<const sdk::Node> chain) {
+  std::optional<StridedView> view = StridedView::Packed(chain.front().operand(0).sizes());
+  bool shared = false;
+  for (const sdk::Node node : chain) {
+    view = ApplyView(node, *view);
+    if (!view) return false;
+    shared = shared || node.result().use_count() > 1;
+  }
+  // Reading across rows is slow, so several users had better share one copy.
+  const sdk::Ints strides = view->Collapsed().strides;
+  return !shared || strides.empty() || strides.back() <= 1;
+}
+
+// The views to absorb on the way to `value`, earliest first.
+std::vector<sdk::Node> ViewsLeadingTo(sdk::Value value) {
+  constexpr size_t kMaxViews = 8;
+  std::vector<sdk::Node> chain;
+  for (; value.node().Has(GT_TRAIT_VIEW) && chain.size() < kMaxViews;
+       value = value.node().operand(0)) {
+    chain.insert(chain.begin(), value.node());
+  }
+  // A leading reshape is free where it is.
+  while (!chain.empty() && (chain.front().Is("reshape") || !WorthAbsorbing(chain))) {
+    chain.erase(chain.begin());
+  }
+  return chain;
+}
+
+}  // namespace
+
+absl::StatusOr<Candidate> Outline(sdk::Graph graph, const Group& group) {
+  const sdk::Body body(graph);
+  sdk::Builder inner(body);
+  Candidate candidate;
+  std::vector<sdk::Value> operands;
+  const auto copy = [&](sdk::Node node, const std::vector<sdk::Value>& inputs) {
+    candidate.copied.push_back(node);
+    inner.set_source(node.source());
+    return sdk::Builder::First(inner.Clone(node, inputs));
+  };
+  // Every use gets an input of its own, so that a back end may pack one without touching another.
+  const auto take_in = [&](sdk::Value value, bool through_views) {
+    const std::vector<sdk::Node> views =
+        through_views ? ViewsLeadingTo(value) : std::vector<sdk::Node>();
+    const sdk::Value root = operands.emplace_back(views.empty() ? value : views.front().operand(0));
+    sdk::Value imported = inner.Op("input", {}, {{"dtype", root.dtype()}, {"shape", root.shape()}});
+    for (const sdk::Node view : views) imported = copy(view, {imported});
+    return imported;
+  };
+
+  std::unordered_map<sdk::Value, sdk::Value> inside;
+  for (const sdk::Node node : group.nodes) {
+    std::vector<sdk::Value> inputs = node.operands();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const bool through_views = node == group.nodes.front()
+                                     ? i >= group.first_views.size() || group.first_views[i]
+                                     : group.other_views;
+      const auto known = inside.find(inputs[i]);
+      inputs[i] = known != inside.end() ? known->second : take_in(inputs[i], through_views);
+    }
+    inside[node.result()] = copy(node, inputs);
+  }
+  inner.Create("output", {inside[group.nodes.back().result()]});
+  GT_RETURN_IF_ERROR(inner.status());
+
+  sdk::Builder outer(graph, group.nodes.back());
+  outer.set_source(group.nodes.front().source());
+  candidate.fusion = outer.Create("fusion", operands, {{"body", sdk::Graph(body)}});
+  GT_RETURN_IF_ERROR(outer.status());
+  return candidate;
+}
+
+}  // namespace geartrain::fusion

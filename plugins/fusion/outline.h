@@ -1,0 +1,33 @@
+// Copies a group of nodes into a fusion.
+#ifndef PLUGINS_FUSION_OUTLINE_H_
+#define PLUGINS_FUSION_OUTLINE_H_
+
+#include <cstddef>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "geartrain/sdk/graph.h"
+
+namespace geartrain::fusion {
+
+struct Group {
+  // In graph order. Only the last one's result is used outside the group.
+  std::vector<sdk::Node> nodes;
+  // Where to read through the views that lead to an operand, rather than have them copied first:
+  // for each operand of the first node (absent means yes), and for those of all the others.
+  std::vector<bool> first_views;
+  bool other_views = true;
+};
+
+// A fusion that stands in the graph beside the nodes it would replace, not yet used by anything.
+struct Candidate {
+  sdk::Node fusion;
+  // The group and the views that it absorbed, in an order that puts definitions before uses.
+  std::vector<sdk::Node> copied;
+};
+
+absl::StatusOr<Candidate> Outline(sdk::Graph graph, const Group& group);
+
+}  // namespace geartrain::fusion
+
+#endif  // PLUGINS_FUSION_OUTLINE_H_

@@ -1,0 +1,168 @@
+// Makes every convolution channels-last, then pushes the transposes that this needs down the graph
+// until they cancel, so that a network changes layout once at each end.
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "geartrain/sdk/builder.h"
+#include "geartrain/sdk/plugin.h"
+#include "support/status_macros.h"
+
+namespace geartrain {
+namespace {
+
+using sdk::Ints;
+using sdk::Node;
+using sdk::Value;
+
+// [0, 2, 3, 1] for rank 4.
+Ints ToChannelsLast(int64_t rank) {
+  Ints permutation(rank);
+  std::iota(permutation.begin(), permutation.end(), 0);
+  std::rotate(permutation.begin() + 1, permutation.begin() + 2, permutation.end());
+  return permutation;
+}
+
+// [0, 3, 1, 2] for rank 4. Entry i is also where axis i lies in the channels-last layout.
+Ints ToChannelsFirst(int64_t rank) {
+  Ints permutation(rank);
+  std::iota(permutation.begin(), permutation.end(), 0);
+  std::rotate(permutation.begin() + 1, permutation.end() - 1, permutation.end());
+  return permutation;
+}
+
+Ints Permuted(const Ints& values, const Ints& permutation) {
+  Ints permuted;
+  for (const int64_t axis : permutation) permuted.push_back(values[axis]);
+  return permuted;
+}
+
+// Whether the value is a channels-last tensor that was transposed back.
+bool ComesFromChannelsLast(Value value) {
+  return value.rank() >= 3 && value.node().Is("transpose") &&
+         value.node().GetInts("permutation") == ToChannelsFirst(value.rank());
+}
+
+// Rewrites one node.
+class Rewriter {
+ public:
+  Rewriter(sdk::Graph graph, Node node) : builder_(graph, node), node_(node) {}
+
+  absl::Status Run() {
+    if (node_.result_count() != 1 || node_.operand_count() == 0) return absl::OkStatus();
+    const Value replacement = Rewrite();
+    return ToAbsl(replacement ? builder_.Replace(node_.result(), replacement) : builder_.status());
+  }
+
+ private:
+  // Null where the node stays as it is.
+  Value Rewrite() {
+    const int64_t rank = node_.result().rank();
+    const Value first = node_.operand(0);
+    if (node_.Is("transpose") && ComesFromChannelsLast(first)) {
+      return Transposed(first, node_.GetInts("permutation"));
+    }
+    if (rank < 3) return {};
+    if (node_.Is("conv") && !node_.GetFlag("channels_last")) {
+      return InChannelsLast({Converted(first), node_.operand(1)}, {{"channels_last", true}});
+    }
+    if (node_.Has(GT_TRAIT_ELEMENTWISE) || node_.Is("concat")) return RewriteAllOperands();
+    if (!ComesFromChannelsLast(first)) return {};
+    if (node_.Is("reduce")) {
+      Ints axes = Permuted(ToChannelsFirst(rank), node_.GetInts("axes"));
+      std::ranges::sort(axes);
+      return InChannelsLast({Converted(first)}, {{"axes", axes}});
+    }
+    if (node_.Is("window_reduce")) {
+      return InChannelsLast({Converted(first)},
+                            PerAxis({"window", "strides", "dilations", "low", "high"}));
+    }
+    if (node_.Is("slice"))
+      return InChannelsLast({Converted(first)}, PerAxis({"starts", "shape", "steps"}));
+    if (node_.Is("pad"))
+      return InChannelsLast({Converted(first), node_.operand(1)}, PerAxis({"low", "high"}));
+    return {};
+  }
+
+  Value RewriteAllOperands() {
+    std::vector<Value> operands = node_.operands();
+    const bool concat = node_.Is("concat");
+    // An operand that is merely broadcast is too small to decide the layout.
+    const auto decides = [&](Value operand) {
+      return ComesFromChannelsLast(operand) &&
+             (concat || operand.shape() == node_.result().shape());
+    };
+    if (std::ranges::none_of(operands, decides)) return {};
+    for (Value& operand : operands) operand = Converted(operand);
+    if (!concat) return InChannelsLast(operands, {});
+    return InChannelsLast(operands,
+                          {{"axis", ToChannelsFirst(node_.result().rank())[node_.GetInt("axis")]}});
+  }
+
+  std::vector<sdk::Attr> PerAxis(const std::vector<const char*>& names) const {
+    std::vector<sdk::Attr> attrs;
+    attrs.reserve(names.size());
+    for (const char* name : names) {
+      attrs.emplace_back(name,
+                         Permuted(node_.GetInts(name), ToChannelsLast(node_.result().rank())));
+    }
+    return attrs;
+  }
+
+  Value InChannelsLast(const std::vector<Value>& operands, const std::vector<sdk::Attr>& attrs) {
+    const Value result = sdk::Builder::First(builder_.Clone(node_, operands, attrs));
+    return result ? Transposed(result, ToChannelsFirst(result.rank())) : result;
+  }
+
+  Value Converted(Value operand) {
+    if (operand.rank() == 0) return operand;
+    const int64_t rank = node_.result().rank();
+    Ints sizes = operand.sizes();
+    sizes.insert(sizes.begin(), rank - operand.rank(), 1);
+    operand = Reshaped(operand, sizes);
+    return operand ? Transposed(operand, ToChannelsLast(rank)) : operand;
+  }
+
+  // Merges with an earlier transpose, and is a reshape where only axes of size 1 move.
+  Value Transposed(Value value, Ints permutation) {
+    if (value.node().Is("transpose")) {
+      permutation = Permuted(value.node().GetInts("permutation"), permutation);
+      value = value.node().operand(0);
+    }
+    Ints moved = permutation;
+    std::erase_if(moved, [&](int64_t axis) { return value.dim(axis) == 1; });
+    return std::ranges::is_sorted(moved) ? Reshaped(value, Permuted(value.sizes(), permutation))
+                                         : builder_.Transpose(value, permutation);
+  }
+
+  Value Reshaped(Value value, const Ints& sizes) {
+    if (value.sizes() == sizes) return value;
+    if (value.node().Is("reshape")) value = value.node().operand(0);
+    return builder_.Reshape(value, sdk::ToShape(sizes));
+  }
+
+  sdk::Builder builder_;
+  Node node_;
+};
+
+class Layout : public sdk::Pass {
+ public:
+  static constexpr char kName[] = "layout";
+
+  sdk::Status Run(sdk::Graph graph, sdk::Context /*context*/) override {
+    const std::vector<Node> nodes = graph.nodes();
+    const auto is_conv = [](Node node) { return node.Is("conv"); };
+    // Without specialize, sizes may still be symbolic. The core reports that.
+    const auto is_symbolic = [](Node node) { return node.Is("input") && !node.result().fixed(); };
+    if (std::ranges::none_of(nodes, is_conv) || std::ranges::any_of(nodes, is_symbolic)) return {};
+    for (const Node node : nodes) GT_RETURN_IF_ERROR(Rewriter(graph, node).Run());
+    return graph.EraseDeadNodes();
+  }
+};
+
+GEARTRAIN_REGISTER_PASS(Layout);
+
+}  // namespace
+}  // namespace geartrain

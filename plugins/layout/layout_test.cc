@@ -1,0 +1,90 @@
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "gtest/gtest.h"
+#include "tests/support/ir_testing.h"
+
+namespace geartrain::testing {
+namespace {
+
+// %c is [2, 8, 6, 5].
+constexpr char kStem[] = R"(
+  %x = input : f32[2, 3, 6, 5]
+  %w = constant {data = random} : f32[8, 3, 3, 3]
+  %c = conv(%x, %w) {strides = [1, 1], dilations = [1, 1], input_dilations = [1, 1],
+                     low = [1, 1], high = [1, 1]}
+)";
+
+void ExpectTransposes(const std::string& rest, int count) {
+  const std::string ir = absl::StrCat(kStem, rest);
+  const auto after = RunPasses(ir, "layout", "cpu");
+  ASSERT_TRUE(after.ok()) << after.status();
+  EXPECT_EQ(CountOps(*after, "transpose"), count) << *after;
+  EXPECT_TRUE(MatchesReference(ir, {.device = "cpu", .passes = true}));
+}
+
+TEST(Layout, ChangesOnceAtEachEndOfAResidualBlock) {
+  ExpectTransposes(R"(
+    %bias = constant {data = random} : f32[8, 1, 1]
+    %a = add(%c, %bias)
+    %s = silu(%a)
+    %w2 = constant {data = random} : f32[8, 8, 1, 1]
+    %d = conv(%s, %w2) {strides = [1, 1], dilations = [1, 1], input_dilations = [1, 1],
+                        low = [0, 0], high = [0, 0]}
+    %y = add(%d, %s)
+    output(%y))",
+                   2);
+}
+
+TEST(Layout, FollowsOpsWithAttributesPerAxis) {
+  ExpectTransposes(R"(
+    %fill = constant {data = [0.5]} : f32[]
+    %p = pad(%c, %fill) {low = [0, 1, 2, 0], high = [0, 0, 1, 3]}
+    %s = slice(%p) {starts = [0, 1, 0, 2], shape = [2, 4, 9, 5], steps = [1, 2, 1, 1]}
+    %j = concat(%s, %s) {axis = 1}
+    %y = window_reduce(%j) {kind = "max", window = [1, 1, 3, 2], strides = [1, 1, 2, 1],
+                            dilations = [1, 1, 1, 2], low = [0, 0, 1, 0], high = [0, 0, 0, 1]}
+    output(%y))",
+                   2);
+}
+
+TEST(Layout, GlobalPoolingNeedsNoTransposeBack) {
+  ExpectTransposes(R"(
+    %y = reduce(%c) {kind = "mean", axes = [2, 3]}
+    output(%y))",
+                   1);
+}
+
+TEST(Layout, ReducesOverChannels) {
+  ExpectTransposes(R"(
+    %y = reduce(%c) {kind = "sum", axes = [1, 2]}
+    output(%y))",
+                   1);
+}
+
+TEST(Layout, CancelsTheModelsOwnTranspose) {
+  ExpectTransposes(R"(
+    %y = transpose(%c) {permutation = [0, 2, 3, 1]}
+    output(%y))",
+                   1);
+}
+
+TEST(Layout, TransposesAFullSizedSideOperand) {
+  ExpectTransposes(R"(
+    %side = input : f32[8, 6, 5]
+    %y = sub(%side, %c)
+    output(%y))",
+                   3);
+}
+
+TEST(Layout, StopsAtOpsThatNeedTheOriginalOrder) {
+  ExpectTransposes(R"(
+    %r = reshape(%c) {shape = [2, 240]}
+    %s = softmax(%c) {axis = 3}
+    output(%r)
+    output(%s))",
+                   2);
+}
+
+}  // namespace
+}  // namespace geartrain::testing
