@@ -13,8 +13,8 @@ cc_library(
     hdrs = ["kernels.h"],
     copts = [
         "-fno-math-errno",
-        # The canary would put the arrays of vectors on the stack.
-        "-fno-stack-protector",
+        # Otherwise GCC spills a row of B inside the AVX-512 product loop.
+        "-fira-region=all",
     ],
     visibility = ["//backends/cpu:__subpackages__"],
     deps = ["@libs//:highway"],
