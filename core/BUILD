@@ -27,3 +27,34 @@ cc_library(
     visibility = ["//visibility:public"],
     deps = [":plugin_abi"],
 )
+
+filegroup(
+    name = "public_headers",
+    srcs = glob(["include/**/*.h"]),
+    visibility = ["//visibility:public"],
+)
+
+cc_binary(
+    name = "libgeartrain.so",
+    linkopts = [
+        "-Wl,-z,defs",
+        # Plugins are never unloaded, and keep pointers into this library.
+        "-Wl,-z,nodelete",
+        "-Wl,-soname,libgeartrain.so",
+        "-Wl,--version-script=$(location exports.lds)",
+    ],
+    linkshared = True,
+    visibility = ["//visibility:public"],
+    deps = [
+        "exports.lds",
+        "//core/api",
+    ],
+)
+
+# The C API, linked dynamically.
+cc_library(
+    name = "shared",
+    srcs = ["libgeartrain.so"],
+    visibility = ["//visibility:public"],
+    deps = [":api_header"],
+)

@@ -14,3 +14,10 @@ cc_library(
     hdrs = ["strided_view.h"],
     deps = ["//core:sdk"],
 )
+
+cc_library(
+    name = "elements",
+    srcs = ["elements.cc"],
+    hdrs = ["elements.h"],
+    deps = ["//core:types"],
+)

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "geartrain/types.h"
+#include "geartrain/geartrain.h"
 #include "gtest/gtest.h"
 
 namespace geartrain::testing {
@@ -39,6 +39,9 @@ absl::StatusOr<Tensors> RandomInputs(std::string_view ir, uint32_t seed = 0);
 
 absl::StatusOr<Tensors> RunIr(std::string_view ir, const Tensors& inputs,
                               const RunOptions& options = {});
+
+// Runs a model that was loaded through ir_model.h.
+absl::StatusOr<Tensors> RunModel(gt_model* model, const Tensors& inputs);
 
 // The back end and kernel of each step, as in "cpu:matmul".
 absl::StatusOr<std::vector<std::string>> StepsOf(std::string_view ir, const RunOptions& options);

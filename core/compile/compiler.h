@@ -1,0 +1,59 @@
+// The way from a file to a plan, for one set of options.
+#ifndef CORE_COMPILE_COMPILER_H_
+#define CORE_COMPILE_COMPILER_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/compile/import.h"
+#include "core/compile/pipeline.h"
+#include "core/compile/target.h"
+#include "core/config/config.h"
+#include "core/plugin/catalog.h"
+
+namespace geartrain {
+
+struct Options {
+  std::string device = "auto";
+  int32_t threads = 0;
+  std::string config;
+  std::vector<std::string> plugin_dirs;
+};
+
+// Loads no plugin until a method needs it. Not thread-safe, and must outlive the plans made with
+// it.
+class Compiler {
+ public:
+  static absl::StatusOr<std::unique_ptr<Compiler>> Create(const Options& options);
+
+  const Options& options() const { return options_; }
+  const Config& config() const { return config_; }
+  const Catalog& catalog() const { return catalog_; }
+
+  // Front ends learn the back end's name if this comes first. The methods below Import need it.
+  absl::Status OpenDevice();
+  absl::StatusOr<Program> Import(const std::string& path) const;
+
+  Target& target() const { return *target_; }
+  // Runs the stages that see symbolic sizes.
+  absl::Status Prepare(Graph& graph);
+  // Runs the other stages on a prepared graph, which then has fixed shapes.
+  absl::Status Optimize(Graph& graph, const Bindings& bindings);
+
+ private:
+  Compiler(Options options, Config config, Catalog catalog)
+      : options_(std::move(options)), config_(std::move(config)), catalog_(std::move(catalog)) {}
+
+  Options options_;
+  Config config_;
+  Catalog catalog_;
+  std::unique_ptr<Target> target_;
+  Pipeline pipeline_;
+};
+
+}  // namespace geartrain
+
+#endif  // CORE_COMPILE_COMPILER_H_

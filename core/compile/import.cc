@@ -1,0 +1,95 @@
+#include "core/compile/import.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/str_join.h"
+#include "core/base/logging.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/ops/ops.h"
+#include "core/plugin/host.h"
+#include "core/plugin/library.h"
+#include "core/text/text.h"
+
+namespace geartrain {
+namespace {
+
+// Room for the comments ahead of IR text's version line.
+constexpr size_t kSniffBytes = size_t{64} << 10;
+
+class ImportContext : public Context {
+ public:
+  ImportContext(const Config& config, const std::string& backend, Program& program)
+      : Context(config, backend), program_(program) {}
+
+  void Refuse(const char* what, const char* reason, const Source* source) override {
+    program_.refusals.push_back({what, reason, source});
+  }
+
+ private:
+  Program& program_;
+};
+
+absl::StatusOr<Program> ParseFile(const std::string& path) {
+  GT_ASSIGN_OR_RETURN(const std::string text, ReadRegularFile(path, SIZE_MAX));
+  GT_ASSIGN_OR_RETURN(GraphRef graph, ParseGraph(text));
+  return Program{std::move(graph)};
+}
+
+absl::StatusOr<Program> RunFrontend(const std::string& path, const Catalog& catalog,
+                                    const Config& config, const std::string& backend) {
+  const std::vector<const Plugin*> frontends = catalog.OfKind(PluginKind::kFrontend);
+  if (frontends.empty()) {
+    return absl::NotFoundError(
+        absl::StrCat("the file is not IR text, and there is no front end to read it in ",
+                     absl::StrJoin(catalog.search_path(), ":")));
+  }
+  GT_ASSIGN_OR_RETURN(const gt_frontend frontend, LoadFrontend(*frontends[0]));
+  Program program = {Graph::Create()};
+  ImportContext context(config, backend, program);
+  GT_RETURN_IF_ERROR(CallPlugin(
+      context, [&] { return frontend.read(path.c_str(), program.graph.get(), &context); }));
+  return program;
+}
+
+}  // namespace
+
+absl::StatusOr<Program> Import(const std::string& path, const Catalog& catalog,
+                               const Config& config, const std::string& backend) {
+  const Stopwatch stopwatch;
+  GT_ASSIGN_OR_RETURN(const std::string start, ReadRegularFile(path, kSniffBytes));
+  GT_ASSIGN_OR_RETURN(Program program, LooksLikeIrText(start)
+                                           ? ParseFile(path)
+                                           : RunFrontend(path, catalog, config, backend));
+  GT_RETURN_IF_ERROR(Annotate(Verify(*program.graph), "the graph is invalid"));
+  GT_LOG(INFO, "read ", path, " in ", stopwatch.milliseconds(), " ms: ", program.graph->size(),
+         " nodes");
+  return program;
+}
+
+absl::Status RefusalError(const std::vector<Refusal>& refusals) {
+  if (refusals.empty()) return absl::OkStatus();
+  // Layers repeat, so each distinct reason shows its first few places.
+  constexpr size_t kMaxPlaces = 5;
+  std::map<std::string_view, std::map<std::string_view, std::vector<const Source*>>> groups;
+  for (const Refusal& refusal : refusals)
+    groups[refusal.what][refusal.reason].push_back(refusal.source);
+  std::string message = "the model uses what geartrain cannot compute:";
+  for (const auto& [what, reasons] : groups) {
+    for (const auto& [reason, places] : reasons) {
+      absl::StrAppend(&message, "\n  ", what, ": ", reason);
+      for (const Source* source : absl::MakeSpan(places).subspan(0, kMaxPlaces)) {
+        if (const std::string place = SourceSuffix(source); !place.empty())
+          absl::StrAppend(&message, "\n   ", place);
+      }
+      if (places.size() > kMaxPlaces) {
+        absl::StrAppend(&message, "\n    and ", places.size() - kMaxPlaces,
+                        " more, which `geartrain check` lists");
+      }
+    }
+  }
+  return absl::UnimplementedError(message);
+}
+
+}  // namespace geartrain

@@ -1,0 +1,18 @@
+# Reads configurations and manifests. Protobuf goes no further than this package.
+
+cc_library(
+    name = "config",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ) + ["proto_text.h"],
+    hdrs = [
+        "config.h",
+        "manifest.h",
+    ],
+    # ThreadSanitizer would give messages a layout that the prebuilt library does not have.
+    copts = ["-fno-sanitize=thread"],
+    implementation_deps = ["//core/proto"],
+    visibility = ["//core:__subpackages__"],
+    deps = ["//core/base"],
+)

@@ -1,0 +1,1 @@
+{ global: gt_*; local: *; };

@@ -1,0 +1,90 @@
+#include "core/ir/buffer.h"
+
+#include <cstring>
+#include <utility>
+
+#include "core/base/status.h"
+
+using geartrain::Block;
+using geartrain::BufferRef;
+using geartrain::WeightAllocator;
+
+BufferRef gt_buffer::Own(Block block) {
+  return BufferRef::Adopt(new gt_buffer(std::move(block), /*borrowed=*/false));
+}
+
+BufferRef gt_buffer::Borrow(Block block) {
+  return BufferRef::Adopt(new gt_buffer(std::move(block), /*borrowed=*/true));
+}
+
+absl::StatusOr<Block> gt_buffer::FindOriginal() const {
+  if (original_) return original_;
+  if (Block held = {original_in_plans_.lock(), size_}) return held;
+  GT_ASSIGN_OR_RETURN(Block rebuilt, geartrain::AllocateBlock(size_));
+  unpacker_->table().unpack(unpacker_->table().state, reversible_.data(), rebuilt.data());
+  return rebuilt;
+}
+
+absl::Status gt_buffer::OwnOriginal(WeightAllocator& allocator) {
+  GT_ASSIGN_OR_RETURN(original_, FindOriginal());
+  if (!borrowed_) return absl::OkStatus();
+  GT_ASSIGN_OR_RETURN(Block copy, allocator.Allocate(size_));
+  std::memcpy(copy.data(), original_.data(), size_);
+  original_ = std::move(copy);
+  borrowed_ = false;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<const std::byte*> gt_buffer::Read() {
+  const std::scoped_lock lock(mutex_);
+  if (!original_) {
+    GT_ASSIGN_OR_RETURN(original_, FindOriginal());
+  }
+  return original_.data();
+}
+
+absl::StatusOr<Block> gt_buffer::Keep(WeightAllocator& allocator) {
+  const std::scoped_lock lock(mutex_);
+  GT_RETURN_IF_ERROR(OwnOriginal(allocator));
+  original_in_plans_ = original_.bytes;
+  return original_;
+}
+
+absl::StatusOr<Block> gt_buffer::Pack(std::unique_ptr<geartrain::Packing> packing,
+                                      WeightAllocator& allocator) {
+  const gt_packing& table = packing->table();
+  GT_REQUIRE(table.key != nullptr && table.pack != nullptr, "a packing needs a key and a function");
+  const std::scoped_lock lock(mutex_);
+  auto& [cached, cached_bytes] = packed_[table.key];
+  if (Block found = {cached.lock(), cached_bytes}) {
+    GT_REQUIRE(found.size == table.packed_bytes, "the packing '", table.key, "' had ", found.size,
+               " bytes and now has ", table.packed_bytes);
+    return found;
+  }
+  GT_ASSIGN_OR_RETURN(const Block original, FindOriginal());
+  GT_ASSIGN_OR_RETURN(Block packed, allocator.Allocate(table.packed_bytes));
+  table.pack(table.state, original.data(), packed.data());
+  cached = packed.bytes;
+  cached_bytes = packed.size;
+  if (table.unpack != nullptr && !reversible_) {
+    reversible_ = packed;
+    unpacker_ = std::move(packing);
+  }
+  return packed;
+}
+
+absl::Status gt_buffer::Settle(WeightAllocator& allocator) {
+  const std::scoped_lock lock(mutex_);
+  if (!reversible_) return OwnOriginal(allocator);
+  original_ = {};
+  borrowed_ = false;
+  return absl::OkStatus();
+}
+
+std::vector<Block> gt_buffer::HeldBlocks() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Block> blocks;
+  if (original_) blocks.push_back(original_);
+  if (reversible_) blocks.push_back(reversible_);
+  return blocks;
+}

@@ -1,0 +1,228 @@
+#include "core/ir/graph.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_join.h"
+#include "core/base/status.h"
+
+namespace geartrain {
+namespace {
+
+void AddUse(Node* node, size_t index) {
+  auto& uses = node->operands[index]->uses;
+  node->use_slots[index] = uses.size();
+  uses.push_back({node, index});
+}
+
+void RemoveUse(Node* node, size_t index) {
+  auto& uses = node->operands[index]->uses;
+  const size_t slot = node->use_slots[index];
+  uses[slot] = uses.back();
+  uses[slot].node->use_slots[uses[slot].operand] = slot;
+  uses.pop_back();
+}
+
+std::string TypesText(absl::Span<Value* const> values) {
+  constexpr size_t kMaxShown = 8;
+  const auto append = [](std::string* text, const Value* value) { *text += value->type.text(); };
+  return absl::StrCat(absl::StrJoin(values.subspan(0, kMaxShown), ", ", append),
+                      values.size() > kMaxShown ? ", ..." : "");
+}
+
+void CollectBuffers(const Graph& graph, absl::flat_hash_set<const Buffer*>& seen,
+                    std::vector<BufferRef>& buffers) {
+  for (const Node& node : graph) {
+    for (const Attribute& attribute : node.attributes) {
+      if (const auto* body = std::get_if<GraphRef>(&attribute))
+        CollectBuffers(**body, seen, buffers);
+      const auto* buffer = std::get_if<BufferRef>(&attribute);
+      if (buffer != nullptr && seen.insert(buffer->get()).second) buffers.push_back(*buffer);
+    }
+  }
+}
+
+}  // namespace
+
+gt_attr ViewAttribute(const char* name, const Attribute& attribute) {
+  if (const auto* ints = std::get_if<Shape>(&attribute)) {
+    return {name, GT_ATTR_INTS, ints->size(), ints->data()};
+  }
+  if (const auto* real = std::get_if<double>(&attribute)) return {name, GT_ATTR_FLOAT, 1, real};
+  if (const auto* text = std::get_if<std::string>(&attribute)) {
+    return {name, GT_ATTR_STRING, text->size(), text->c_str()};
+  }
+  if (const auto* buffer = std::get_if<BufferRef>(&attribute)) {
+    return {name, GT_ATTR_BUFFER, 1, buffer->get()};
+  }
+  return {name, GT_ATTR_GRAPH, 1, std::get<GraphRef>(attribute).get()};
+}
+
+std::vector<Dim> SymbolsOf(const Graph& graph) {
+  std::vector<Dim> symbols;
+  absl::flat_hash_set<gt_dim> seen;
+  const auto visit = [&](const Shape& sizes) {
+    for (const Dim size : sizes) {
+      if (!size.fixed() && seen.insert(size.raw()).second) size.CollectSymbols(symbols);
+    }
+  };
+  for (const Node& node : graph) {
+    for (const Attribute& attribute : node.attributes) {
+      if (const auto* sizes = std::get_if<Shape>(&attribute)) visit(*sizes);
+    }
+    for (const Value* result : node.results) visit(result->type.shape);
+  }
+  return symbols;
+}
+
+std::vector<BufferRef> BuffersOf(const Graph& graph) {
+  absl::flat_hash_set<const Buffer*> seen;
+  std::vector<BufferRef> buffers;
+  CollectBuffers(graph, seen, buffers);
+  return buffers;
+}
+
+}  // namespace geartrain
+
+using geartrain::Attribute;
+using geartrain::GraphRef;
+
+bool gt_node::fixed() const {
+  const auto fixed_value = [](const gt_value* value) { return value->type.fixed(); };
+  const auto fixed_attribute = [](const Attribute& attribute) {
+    const auto* sizes = std::get_if<geartrain::Shape>(&attribute);
+    return sizes == nullptr ||
+           std::ranges::all_of(*sizes, [](geartrain::Dim size) { return size.fixed(); });
+  };
+  return std::ranges::all_of(operands, fixed_value) && std::ranges::all_of(results, fixed_value) &&
+         std::ranges::all_of(attributes, fixed_attribute);
+}
+
+std::string gt_node::Describe() const {
+  return absl::StrCat(def->name, "(", geartrain::TypesText(operands), ")",
+                      results.empty() ? "" : " -> ", geartrain::TypesText(results),
+                      geartrain::SourceSuffix(source));
+}
+
+const Attribute& gt_node::Get(std::string_view name) const {
+  for (size_t i = 0; i < attributes.size(); ++i) {
+    if (def->attrs[i].name == name) return attributes[i];
+  }
+  throw std::logic_error(absl::StrCat(def->name, " has no attribute ", name));
+}
+
+GraphRef gt_graph::Create() {
+  return GraphRef::Adopt(
+      new gt_graph(std::make_shared<geartrain::SourceTable>(), /*is_body=*/false));
+}
+
+gt_graph::~gt_graph() {
+  while (first_ != nullptr) delete std::exchange(first_, first_->next);
+}
+
+GraphRef gt_graph::CreateBody() const {
+  return GraphRef::Adopt(new gt_graph(sources_, /*is_body=*/true));
+}
+
+GraphRef gt_graph::Clone() const {
+  GraphRef clone = GraphRef::Adopt(new gt_graph(sources_, is_body_));
+  clone->metadata_ = metadata_;
+  absl::flat_hash_map<const gt_value*, gt_value*> copies;
+  copies.reserve(size_);
+  for (const gt_node& node : *this) {
+    auto copy = std::make_unique<gt_node>();
+    copy->def = node.def;
+    copy->attributes = node.attributes;
+    copy->source = node.source;
+    for (const gt_value* operand : node.operands) copy->operands.push_back(copies.at(operand));
+    geartrain::Types types;
+    for (const gt_value* result : node.results) types.push_back(result->type);
+    const gt_node* inserted = clone->Insert(std::move(copy), std::move(types), nullptr);
+    for (size_t i = 0; i < node.results.size(); ++i) copies[node.results[i]] = inserted->results[i];
+  }
+  return clone;
+}
+
+const char* gt_graph::MetadataValue(std::string_view key) const {
+  const auto found = metadata_.find(key);
+  return found != metadata_.end() ? found->second.c_str() : "";
+}
+
+gt_node* gt_graph::Insert(std::unique_ptr<gt_node> node, geartrain::Types results,
+                          gt_node* before) {
+  node->result_storage.reserve(results.size());
+  for (geartrain::Type& type : results) {
+    node->results.push_back(
+        &node->result_storage.emplace_back(gt_value{std::move(type), node.get()}));
+  }
+  node->attribute_views.reserve(node->attributes.size());
+  for (size_t i = 0; i < node->attributes.size(); ++i) {
+    node->attribute_views.push_back(
+        geartrain::ViewAttribute(node->def->attrs[i].name, node->attributes[i]));
+  }
+  node->use_slots.resize(node->operands.size());
+
+  gt_node* added = node.release();
+  added->graph = this;
+  added->next = before;
+  added->previous = std::exchange(before != nullptr ? before->previous : last_, added);
+  (added->previous != nullptr ? added->previous->next : first_) = added;
+  for (size_t i = 0; i < added->operands.size(); ++i) geartrain::AddUse(added, i);
+  ++size_;
+  ++revision_;
+  return added;
+}
+
+absl::Status gt_graph::Erase(gt_node* node) {
+  GT_RETURN_IF_ERROR(CheckEditable());
+  for (const gt_value* result : node->results) {
+    GT_REQUIRE(result->uses.empty(), "cannot erase ", node->Describe(), ", which ",
+               result->uses[0].node->def->name, " still uses");
+  }
+  for (size_t i = 0; i < node->operands.size(); ++i) geartrain::RemoveUse(node, i);
+  (node->previous != nullptr ? node->previous->next : first_) = node->next;
+  (node->next != nullptr ? node->next->previous : last_) = node->previous;
+  delete node;
+  --size_;
+  ++revision_;
+  return absl::OkStatus();
+}
+
+absl::Status gt_graph::SetOperand(gt_node* node, size_t index, gt_value* operand) {
+  GT_REQUIRE(index < node->operands.size(), node->Describe(), " has no operand ", index);
+  GT_RETURN_IF_ERROR(CheckReplacement(*node->operands[index], operand));
+  geartrain::RemoveUse(node, index);
+  node->operands[index] = operand;
+  geartrain::AddUse(node, index);
+  ++revision_;
+  return absl::OkStatus();
+}
+
+absl::Status gt_graph::ReplaceUses(gt_value* value, gt_value* replacement) {
+  GT_RETURN_IF_ERROR(CheckReplacement(*value, replacement));
+  if (value == replacement) return absl::OkStatus();
+  for (const geartrain::Use& use : value->uses) {
+    use.node->operands[use.operand] = replacement;
+    geartrain::AddUse(use.node, use.operand);
+  }
+  value->uses.clear();
+  ++revision_;
+  return absl::OkStatus();
+}
+
+absl::Status gt_graph::CheckEditable() const {
+  GT_REQUIRE(!frozen_, "a body cannot change once a node has it");
+  return absl::OkStatus();
+}
+
+absl::Status gt_graph::CheckReplacement(const gt_value& value, const gt_value* replacement) const {
+  GT_RETURN_IF_ERROR(CheckEditable());
+  GT_REQUIRE(replacement != nullptr && replacement->node->graph == this, "the replacement for ",
+             value.node->Describe(), " is null or in another graph");
+  GT_REQUIRE(MayEqual(value.type, replacement->type), "cannot replace the result of ",
+             value.node->Describe(), " with ", replacement->type.text());
+  return absl::OkStatus();
+}

@@ -1,0 +1,164 @@
+// The SSA graph. These are the types behind the plugin ABI's handles.
+#ifndef CORE_IR_GRAPH_H_
+#define CORE_IR_GRAPH_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "core/base/ref.h"
+#include "core/ir/buffer.h"
+#include "core/ir/op_def.h"
+#include "core/ir/source.h"
+#include "core/ir/type.h"
+
+namespace geartrain {
+
+using Graph = gt_graph;
+using Node = gt_node;
+using Value = gt_value;
+using GraphRef = Ref<Graph>;
+
+// The alternatives are in the order of gt_attr_kind.
+using Attribute = std::variant<Shape, double, std::string, BufferRef, GraphRef>;
+
+// A view that borrows from `attribute`.
+gt_attr ViewAttribute(const char* name, const Attribute& attribute);
+
+struct Use {
+  Node* node;
+  size_t operand;
+};
+
+// Walks a graph's nodes in order.
+class NodeIterator {
+ public:
+  explicit NodeIterator(Node* node) : node_(node) {}
+  Node& operator*() const { return *node_; }
+  NodeIterator& operator++();
+  friend bool operator==(NodeIterator, NodeIterator) = default;
+
+ private:
+  Node* node_;
+};
+
+}  // namespace geartrain
+
+struct gt_value {
+  geartrain::Type type;
+  gt_node* node = nullptr;
+  absl::InlinedVector<geartrain::Use, 2> uses;
+};
+
+// Only its graph changes a node that has been inserted.
+struct gt_node {
+  const geartrain::OpDef* def = nullptr;
+  absl::InlinedVector<gt_value*, 2> operands;
+  std::vector<geartrain::Attribute> attributes;  // In the order of `def`.
+  const gt_source* source = nullptr;
+
+  // Set by Graph::Insert.
+  gt_graph* graph = nullptr;
+  gt_node* previous = nullptr;
+  gt_node* next = nullptr;
+  absl::InlinedVector<gt_value*, 2> results;
+  std::vector<gt_value> result_storage;
+  std::vector<gt_attr> attribute_views;
+  // Where each operand's use list has this node, so that a use goes in constant time.
+  absl::InlinedVector<size_t, 2> use_slots;
+
+  geartrain::OpRole role() const { return def->role; }
+  bool Has(uint32_t trait) const { return (def->traits & trait) != 0; }
+  const geartrain::Type& operand_type(size_t index) const { return operands[index]->type; }
+  const geartrain::Type& result_type(size_t index = 0) const { return results[index]->type; }
+  // Whether every size in the operands, results and attributes is an integer.
+  bool fixed() const;
+  // The op, its types and its source, for messages.
+  std::string Describe() const;
+
+  // The op has an attribute of this name and type.
+  const geartrain::Attribute& Get(std::string_view name) const;
+  const geartrain::Shape& Ints(std::string_view name) const { return std::get<0>(Get(name)); }
+  int64_t Int(std::string_view name) const { return Ints(name)[0]; }
+  const std::string& String(std::string_view name) const {
+    return std::get<std::string>(Get(name));
+  }
+  gt_buffer& data() const { return *std::get<geartrain::BufferRef>(Get("data")); }
+  gt_graph& body() const { return *std::get<geartrain::GraphRef>(Get("body")); }
+};
+
+// A list of nodes. Every edit takes constant time for each use that it touches.
+struct gt_graph : geartrain::RefCounted<gt_graph> {
+ public:
+  using Metadata = std::map<std::string, std::string, std::less<>>;
+
+  static geartrain::GraphRef Create();
+  ~gt_graph();
+
+  geartrain::GraphRef CreateBody() const;
+  // Shares buffers, bodies and sources with this graph.
+  geartrain::GraphRef Clone() const;
+
+  gt_node* first_node() const { return first_; }
+  geartrain::NodeIterator begin() const { return geartrain::NodeIterator(first_); }
+  static geartrain::NodeIterator end() { return geartrain::NodeIterator(nullptr); }
+  size_t size() const { return size_; }
+  // Grows with every edit.
+  uint64_t revision() const { return revision_; }
+
+  bool is_body() const { return is_body_; }
+  // A body is frozen once a node has it.
+  bool frozen() const { return frozen_; }
+  void Freeze() { frozen_ = true; }
+
+  const std::shared_ptr<geartrain::SourceTable>& sources() const { return sources_; }
+  Metadata& metadata() { return metadata_; }
+  const Metadata& metadata() const { return metadata_; }
+  const char* MetadataValue(std::string_view key) const;
+
+  // Inserts ahead of `before`, or at the end, and checks nothing: see CreateNode.
+  gt_node* Insert(std::unique_ptr<gt_node> node, geartrain::Types results, gt_node* before);
+  absl::Status Erase(gt_node* node);
+  absl::Status SetOperand(gt_node* node, size_t index, gt_value* operand);
+  absl::Status ReplaceUses(gt_value* value, gt_value* replacement);
+  absl::Status CheckEditable() const;
+
+ private:
+  gt_graph(std::shared_ptr<geartrain::SourceTable> sources, bool is_body)
+      : sources_(std::move(sources)), is_body_(is_body) {}
+
+  absl::Status CheckReplacement(const gt_value& value, const gt_value* replacement) const;
+
+  std::shared_ptr<geartrain::SourceTable> sources_;
+  Metadata metadata_;
+  gt_node* first_ = nullptr;
+  gt_node* last_ = nullptr;
+  size_t size_ = 0;
+  uint64_t revision_ = 0;
+  bool is_body_;
+  bool frozen_ = false;
+};
+
+namespace geartrain {
+
+inline NodeIterator& NodeIterator::operator++() {
+  node_ = node_->next;
+  return *this;
+}
+
+// Each symbol that the graph mentions, in order of appearance.
+std::vector<Dim> SymbolsOf(const Graph& graph);
+
+// Each buffer of the graph and its bodies, once.
+std::vector<BufferRef> BuffersOf(const Graph& graph);
+
+}  // namespace geartrain
+
+#endif  // CORE_IR_GRAPH_H_

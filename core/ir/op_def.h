@@ -1,0 +1,83 @@
+// What defines an op. The definitions themselves are in core/ops.
+#ifndef CORE_IR_OP_DEF_H_
+#define CORE_IR_OP_DEF_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "core/ir/type.h"
+
+namespace geartrain {
+
+// kDim and kDims may be symbolic; the other integers may not.
+enum class AttrType : uint8_t {
+  kInt,
+  kFlag,
+  kDtype,
+  kDim,
+  kInts,
+  kDims,
+  kFloat,
+  kString,
+  kBuffer,
+  kGraph
+};
+
+struct AttrDef {
+  const char* name;
+  AttrType type;
+  // An optional list defaults to empty.
+  bool optional = false;
+  int64_t default_int = 0;
+  // What a string may be, if it is limited. The first is the default.
+  std::vector<std::string_view> choices;
+};
+
+// The ops that mean something to the core itself.
+enum class OpRole : uint8_t {
+  kCompute,
+  kInput,
+  kConstant,
+  kState,
+  kOutput,
+  kUpdate,
+  kRequire,
+  kReshape,
+  kFusion
+};
+
+// The dtypes that an op's first operand may have.
+enum class DtypeClass : uint8_t { kAny, kNumber, kFloat, kInteger, kIntegerOrBool };
+
+using Types = absl::InlinedVector<Type, 1>;
+
+// One string for each operand and result, with one character per axis; see docs/ir.md.
+struct IndexMap {
+  absl::InlinedVector<std::string, 3> operands;
+  absl::InlinedVector<std::string, 1> results;
+};
+
+inline constexpr size_t kAnyCount = SIZE_MAX;
+
+struct OpDef {
+  const char* name = nullptr;
+  size_t min_operands = 0;
+  size_t max_operands = 0;
+  std::vector<AttrDef> attrs;
+  DtypeClass dtypes = DtypeClass::kAny;
+  uint32_t traits = 0;
+  OpRole role = OpRole::kCompute;
+  // The shape rule. It sees a node whose operand count and attribute types are right.
+  absl::StatusOr<Types> (*infer)(const gt_node& node) = nullptr;
+  // Marks the related axes of a valid node, in a map that starts as all '*'. May be null.
+  void (*relate)(const gt_node& node, IndexMap& map) = nullptr;
+};
+
+}  // namespace geartrain
+
+#endif  // CORE_IR_OP_DEF_H_

@@ -1,0 +1,15 @@
+# The definition of every op, and the builder and verifier that share them.
+
+cc_library(
+    name = "ops",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ) + ["families.h"],
+    hdrs = ["ops.h"],
+    visibility = ["//core:__subpackages__"],
+    deps = [
+        "//core/base",
+        "//core/ir",
+    ],
+)

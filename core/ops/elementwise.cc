@@ -1,0 +1,84 @@
+// The ops whose operands broadcast together, and whose result elements are independent.
+#include "core/ops/families.h"
+
+namespace geartrain::ops {
+namespace {
+
+absl::StatusOr<Types> BroadcastOperands(const Node& node, gt_dtype dtype) {
+  Shape shape = node.operand_type(0).shape;
+  for (size_t i = 1; i < node.operands.size(); ++i) {
+    GT_ASSIGN_OR_RETURN(shape, Broadcast(shape, node.operand_type(i).shape));
+  }
+  return Types{{dtype, shape}};
+}
+
+absl::StatusOr<Types> InferArithmetic(const Node& node) {
+  GT_RETURN_IF_ERROR(CheckSameDtype(node));
+  return BroadcastOperands(node, node.operand_type(0).dtype);
+}
+
+absl::StatusOr<Types> InferComparison(const Node& node) {
+  GT_RETURN_IF_ERROR(CheckSameDtype(node));
+  return BroadcastOperands(node, GT_BOOL);
+}
+
+absl::StatusOr<Types> InferSelect(const Node& node) {
+  GT_REQUIRE(node.operand_type(0).dtype == GT_BOOL, "the condition must be bool");
+  GT_RETURN_IF_ERROR(CheckSameDtype(node, 1));
+  return BroadcastOperands(node, node.operand_type(1).dtype);
+}
+
+absl::StatusOr<Types> InferConvert(const Node& node) {
+  return BroadcastOperands(node, static_cast<gt_dtype>(node.Int("dtype")));
+}
+
+struct Group {
+  std::vector<const char*> names;
+  size_t operands;
+  DtypeClass dtypes;
+  uint32_t traits = 0;
+  decltype(OpDef::infer) infer = InferArithmetic;
+  std::vector<AttrDef> attrs;
+};
+
+}  // namespace
+
+std::vector<OpDef> ElementwiseOps() {
+  using enum DtypeClass;
+  const Group groups[] = {
+      {{"neg", "abs", "sign"}, 1, kNumber},
+      {{"exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "sin", "cos", "tan", "tanh", "erf",
+        "sigmoid", "floor", "ceil", "trunc", "round"},
+       1,
+       kFloat},
+      {{"add", "mul"}, 2, kNumber, GT_TRAIT_COMMUTATIVE},
+      {{"sub", "div", "rem", "pow"}, 2, kNumber},
+      {{"max", "min"}, 2, kAny, GT_TRAIT_COMMUTATIVE},
+      {{"atan2"}, 2, kFloat},
+      {{"not"}, 1, kIntegerOrBool},
+      {{"and", "or", "xor"}, 2, kIntegerOrBool, GT_TRAIT_COMMUTATIVE},
+      {{"shift_left", "shift_right"}, 2, kInteger},
+      {{"eq", "ne"}, 2, kAny, GT_TRAIT_COMMUTATIVE, InferComparison},
+      {{"lt", "le"}, 2, kAny, 0, InferComparison},
+      {{"select"}, 3, kAny, 0, InferSelect},
+      {{"convert"}, 1, kAny, 0, InferConvert, {{"dtype", AttrType::kDtype}}},
+      {{"gelu"}, 1, kFloat, GT_TRAIT_COMPOSITE, InferArithmetic, {Flag("tanh")}},
+      {{"silu", "hardsigmoid", "hardswish"}, 1, kFloat, GT_TRAIT_COMPOSITE},
+  };
+  std::vector<OpDef> defs;
+  for (const Group& group : groups) {
+    for (const char* name : group.names) {
+      defs.push_back({.name = name,
+                      .min_operands = group.operands,
+                      .max_operands = group.operands,
+                      .attrs = group.attrs,
+                      .dtypes = group.dtypes,
+                      .traits = group.traits | GT_TRAIT_ELEMENTWISE,
+                      .infer = group.infer,
+                      .relate = RelateBroadcast});
+    }
+  }
+  return defs;
+}
+
+}  // namespace geartrain::ops

@@ -1,0 +1,146 @@
+// The ops that combine the elements along some axes of one operand.
+#include "core/ops/families.h"
+
+namespace geartrain::ops {
+namespace {
+
+absl::StatusOr<Types> Reduce(const Node& node, const Shape& axes, gt_dtype dtype) {
+  GT_RETURN_IF_ERROR(CheckKind(node));
+  const std::string& kind = node.String("kind");
+  Type result = {dtype, node.operand_type(0).shape};
+  int64_t previous = -1;
+  for (const int64_t axis : axes) {
+    GT_REQUIRE(axis > previous && axis < result.rank(), "the axes ", ShapeText(axes),
+               " must ascend from 0 and be below ", result.rank());
+    GT_REQUIRE(result.shape[axis] != 0 || (kind != "max" && kind != "min"), "axis ", axis,
+               " is empty, so it has no ", kind);
+    result.shape[axis] = 1;
+    previous = axis;
+  }
+  return Types{result};
+}
+
+void RelateReduced(const Node& node, const Shape& axes, IndexMap& map) {
+  map.operands[0] = map.results[0] = Letters(node.result_type().rank());
+  for (const int64_t axis : axes) map.results[0][axis] = '1';
+}
+
+absl::StatusOr<Types> InferReduce(const Node& node) {
+  return Reduce(node, node.Ints("axes"), node.operand_type(0).dtype);
+}
+
+void RelateReduce(const Node& node, IndexMap& map) { RelateReduced(node, node.Ints("axes"), map); }
+
+absl::StatusOr<Types> InferArgReduce(const Node& node) {
+  return Reduce(node, node.Ints("axis"), GT_I64);
+}
+
+void RelateArgReduce(const Node& node, IndexMap& map) {
+  RelateReduced(node, node.Ints("axis"), map);
+}
+
+absl::StatusOr<Types> InferAlongAxis(const Node& node) {
+  GT_RETURN_IF_ERROR(CheckedAxis(node).status());
+  return Types{node.operand_type(0)};
+}
+
+absl::StatusOr<Types> InferScan(const Node& node) {
+  GT_RETURN_IF_ERROR(CheckKind(node));
+  return InferAlongAxis(node);
+}
+
+absl::StatusOr<Types> InferSort(const Node& node) {
+  GT_RETURN_IF_ERROR(CheckedAxis(node).status());
+  return Types{node.operand_type(0), {GT_I64, node.operand_type(0).shape}};
+}
+
+absl::StatusOr<Types> InferWindowReduce(const Node& node) {
+  Type result = node.operand_type(0);
+  GT_RETURN_IF_ERROR(CheckKind(node));
+  for (const char* name : {"window", "strides", "dilations"}) {
+    GT_RETURN_IF_ERROR(CheckSmallList(node, name, result.rank(), 1));
+  }
+  for (const char* name : {"low", "high"}) {
+    GT_RETURN_IF_ERROR(CheckSmallList(node, name, result.rank(), 0));
+  }
+  for (int axis = 0; axis < result.rank(); ++axis) {
+    const auto at = [&](const char* name) { return Dim(node.Ints(name)[axis]); };
+    const Dim padded = result.dim(axis) + at("low") + at("high");
+    result.shape[axis] = WindowCount(padded, at("window"), at("strides"), at("dilations")).raw();
+  }
+  return Types{result};
+}
+
+void RelateWindowReduce(const Node& node, IndexMap& map) {
+  std::string labels = Letters(node.result_type().rank());
+  for (size_t axis = 0; axis < labels.size(); ++axis) {
+    const auto at = [&](const char* name) { return node.Ints(name)[axis]; };
+    if (at("window") != 1 || at("strides") != 1 || at("low") != 0 || at("high") != 0)
+      labels[axis] = '*';
+  }
+  map.operands[0] = map.results[0] = labels;
+}
+
+absl::StatusOr<Types> InferNorm(const Node& node) {
+  const Type& x = node.operand_type(0);
+  GT_RETURN_IF_ERROR(CheckSameDtype(node));
+  GT_REQUIRE(x.rank() > 0, "the operand needs an axis");
+  for (size_t i = 1; i < node.operands.size(); ++i) {
+    GT_REQUIRE(MayEqual(node.operand_type(i).shape, Shape{x.shape.back()}), "operand ", i,
+               " must have the shape [", Dim(x.shape.back()), "]");
+  }
+  return Types{x};
+}
+
+void RelateNorm(const Node& node, IndexMap& map) {
+  map.operands[0] = map.results[0] = Letters(node.result_type().rank() - 1) + "*";
+}
+
+OpDef Unary(const char* name, std::vector<AttrDef> attrs, decltype(OpDef::infer) infer,
+            decltype(OpDef::relate) relate) {
+  return {.name = name,
+          .min_operands = 1,
+          .max_operands = 1,
+          .attrs = std::move(attrs),
+          .infer = infer,
+          .relate = relate};
+}
+
+OpDef Norm(const char* name, size_t operands) {
+  return {.name = name,
+          .min_operands = operands,
+          .max_operands = operands,
+          .attrs = {{"epsilon", AttrType::kFloat}},
+          .dtypes = DtypeClass::kFloat,
+          .traits = GT_TRAIT_COMPOSITE,
+          .infer = InferNorm,
+          .relate = RelateNorm};
+}
+
+}  // namespace
+
+std::vector<OpDef> ReductionOps() {
+  return {
+      Unary("reduce", {Kind({"sum", "product", "max", "min", "mean"}), Ints("axes")}, InferReduce,
+            RelateReduce),
+      Unary("arg_reduce", {Kind({"max", "min"}), Axis()}, InferArgReduce, RelateArgReduce),
+      Unary("scan", {Kind({"sum", "product", "max", "min"}), Axis()}, InferScan, RelateAllButAxis),
+      Unary("sort", {Axis(), Flag("descending")}, InferSort, RelateAllButAxis),
+      Unary("window_reduce",
+            {Kind({"sum", "max"}), Dims("window"), Dims("strides"), Ints("dilations"), Dims("low"),
+             Dims("high")},
+            InferWindowReduce, RelateWindowReduce),
+      {.name = "softmax",
+       .min_operands = 1,
+       .max_operands = 1,
+       .attrs = {Axis(), Flag("log")},
+       .dtypes = DtypeClass::kFloat,
+       .traits = GT_TRAIT_COMPOSITE,
+       .infer = InferAlongAxis,
+       .relate = RelateAllButAxis},
+      Norm("layer_norm", 3),
+      Norm("rms_norm", 2),
+  };
+}
+
+}  // namespace geartrain::ops

@@ -1,0 +1,126 @@
+// The ops that bring values in and out of a graph.
+#include "core/ops/families.h"
+
+namespace geartrain::ops {
+namespace {
+
+using enum AttrType;
+
+Type DeclaredType(const Node& node) {
+  return {static_cast<gt_dtype>(node.Int("dtype")), node.Ints("shape")};
+}
+
+absl::StatusOr<Types> InferInput(const Node& node) {
+  if (!node.Ints("example").empty()) {
+    GT_RETURN_IF_ERROR(CheckList(node, "example", node.Ints("shape").size(), 0));
+  }
+  return Types{DeclaredType(node)};
+}
+
+absl::StatusOr<Types> InferStored(const Node& node) {
+  const Type type = DeclaredType(node);
+  GT_RETURN_IF_ERROR(CheckType(type));
+  GT_REQUIRE(node.data().size() == type.bytes(), type.text(), " needs ", type.bytes(),
+             " bytes, but the data has ", node.data().size());
+  return Types{type};
+}
+
+absl::StatusOr<Types> InferOutput(const Node& /*node*/) { return Types{}; }
+
+absl::StatusOr<Types> InferUpdate(const Node& node) {
+  const OpRole target = node.operands[0]->node->role();
+  GT_REQUIRE(target == OpRole::kInput || target == OpRole::kState,
+             "the target must be an input or a state");
+  GT_REQUIRE(MayEqual(node.operand_type(0), node.operand_type(1)),
+             "the value must have the target's type");
+  return Types{};
+}
+
+absl::StatusOr<Types> InferRequire(const Node& node) {
+  GT_REQUIRE(node.Int("holds") != 0, node.String("message"));
+  return Types{};
+}
+
+absl::StatusOr<Types> InferFusion(const Node& node) {
+  Types results;
+  size_t inputs = 0;
+  for (const Node& inner : node.body()) {
+    if (inner.role() == OpRole::kOutput) results.push_back(inner.operand_type(0));
+    if (inner.role() != OpRole::kInput) continue;
+    GT_REQUIRE(inputs >= node.operands.size() || inner.result_type() == node.operand_type(inputs),
+               "the body's input ", inputs, " is ", inner.result_type().text());
+    ++inputs;
+  }
+  GT_REQUIRE(inputs == node.operands.size(), "the body has ", inputs, " inputs");
+  GT_REQUIRE(!results.empty(), "the body has no output");
+  return results;
+}
+
+absl::StatusOr<Types> InferIota(const Node& node) { return Types{{GT_I64, node.Ints("size")}}; }
+
+absl::StatusOr<Types> InferSize(const Node& /*node*/) { return Types{{GT_I64, {}}}; }
+
+void RelateResult(const Node& node, IndexMap& map) {
+  map.results[0] = Letters(node.result_type().rank());
+}
+
+void RelateOperands(const Node& node, IndexMap& map) {
+  for (std::string& labels : map.operands) labels = Letters(node.operand_type(0).rank());
+}
+
+}  // namespace
+
+std::vector<OpDef> StructureOps() {
+  constexpr uint32_t kPinned = GT_TRAIT_PINNED | GT_TRAIT_NO_KERNEL;
+  const AttrDef dtype = {"dtype", kDtype};
+  const AttrDef name = {"name", kString, /*optional=*/true};
+  const AttrDef data = {"data", kBuffer};
+  return {
+      {.name = "input",
+       .attrs = {dtype, Dims("shape"), name, {"example", kInts, /*optional=*/true}},
+       .traits = kPinned,
+       .role = OpRole::kInput,
+       .infer = InferInput,
+       .relate = RelateResult},
+      {.name = "constant",
+       .attrs = {dtype, Ints("shape"), data, name, Flag("trainable")},
+       .traits = GT_TRAIT_NO_KERNEL,
+       .role = OpRole::kConstant,
+       .infer = InferStored,
+       .relate = RelateResult},
+      {.name = "state",
+       .attrs = {dtype, Ints("shape"), data, name},
+       .traits = kPinned,
+       .role = OpRole::kState,
+       .infer = InferStored,
+       .relate = RelateResult},
+      {.name = "output",
+       .min_operands = 1,
+       .max_operands = 1,
+       .traits = kPinned,
+       .role = OpRole::kOutput,
+       .infer = InferOutput,
+       .relate = RelateOperands},
+      {.name = "update",
+       .min_operands = 2,
+       .max_operands = 2,
+       .traits = kPinned,
+       .role = OpRole::kUpdate,
+       .infer = InferUpdate,
+       .relate = RelateOperands},
+      {.name = "require",
+       .attrs = {{"holds", kDim}, {"message", kString}},
+       .traits = kPinned,
+       .role = OpRole::kRequire,
+       .infer = InferRequire},
+      {.name = "fusion",
+       .max_operands = kAnyCount,
+       .attrs = {{"body", kGraph}},
+       .role = OpRole::kFusion,
+       .infer = InferFusion},
+      {.name = "iota", .attrs = {{"size", kDim}}, .infer = InferIota},
+      {.name = "size", .attrs = {{"value", kDim}}, .infer = InferSize},
+  };
+}
+
+}  // namespace geartrain::ops

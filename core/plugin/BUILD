@@ -1,0 +1,18 @@
+# The host's side of the plugin ABI: finding, loading and serving plugins.
+
+cc_library(
+    name = "plugin",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    linkopts = ["-ldl"],
+    visibility = ["//core:__subpackages__"],
+    deps = [
+        "//core/base",
+        "//core/config",
+        "//core/ir",
+        "//core/ops",
+    ],
+)

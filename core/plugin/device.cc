@@ -1,0 +1,90 @@
+#include "core/plugin/device.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "core/base/logging.h"
+#include "core/base/memory.h"
+#include "core/base/status.h"
+#include "core/plugin/host.h"
+#include "core/plugin/library.h"
+
+namespace geartrain {
+namespace {
+
+absl::StatusOr<const Plugin*> FirstWithDevice(const Catalog& catalog, bool fallback_only) {
+  absl::Status first_error;
+  for (const Plugin* plugin : catalog.OfKind(PluginKind::kBackend)) {
+    if (fallback_only && !plugin->manifest.fallback) continue;
+    const absl::StatusOr<gt_backend> table = LoadBackend(*plugin);
+    first_error.Update(table.status());
+    if (!table.ok() || table->device_count() <= 0) continue;
+    if (!first_error.ok()) {
+      GT_LOG(WARNING, "using the back end '", plugin->manifest.name,
+             "' in place of one that is unusable: ", first_error.message());
+    }
+    return plugin;
+  }
+  GT_RETURN_IF_ERROR(first_error);
+  return absl::NotFoundError(absl::StrCat("there is no ", fallback_only ? "fallback " : "",
+                                          "back end with a device in ",
+                                          absl::StrJoin(catalog.search_path(), ":")));
+}
+
+}  // namespace
+
+std::string DeviceName(std::string_view backend, int32_t index) {
+  return index == 0 ? std::string(backend) : absl::StrCat(backend, ":", index);
+}
+
+absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Catalog& catalog, std::string_view name,
+                                                     int32_t threads) {
+  const size_t colon = name.find(':');
+  int32_t index = 0;
+  GT_REQUIRE(colon == std::string_view::npos ||
+                 (absl::SimpleAtoi(name.substr(colon + 1), &index) && index >= 0),
+             "device '", name, "': what follows the colon must be an index");
+  const absl::StatusOr<const Plugin*> plugin =
+      name == "auto" ? FirstWithDevice(catalog, /*fallback_only=*/false)
+                     : catalog.Find(PluginKind::kBackend, name.substr(0, colon));
+  if (!plugin.ok()) return Annotate(plugin.status(), absl::StrCat("device '", name, "'"));
+  return OpenAt(**plugin, index, threads);
+}
+
+absl::StatusOr<std::unique_ptr<Device>> Device::OpenFallback(const Catalog& catalog,
+                                                             int32_t threads) {
+  GT_ASSIGN_OR_RETURN(const Plugin* plugin, FirstWithDevice(catalog, /*fallback_only=*/true));
+  return OpenAt(*plugin, 0, threads);
+}
+
+absl::StatusOr<std::unique_ptr<Device>> Device::OpenAt(const Plugin& plugin, int32_t index,
+                                                       int32_t threads) {
+  GT_ASSIGN_OR_RETURN(const gt_backend table, LoadBackend(plugin));
+  const std::string subject =
+      absl::StrCat("device '", DeviceName(plugin.manifest.name, index), "'");
+  if (const int32_t count = table.device_count(); index >= count) {
+    return absl::NotFoundError(absl::StrCat(subject, " does not exist: its back end has ", count));
+  }
+  void* handle = nullptr;
+  GT_RETURN_IF_ERROR(Annotate(AdoptStatus(table.device_open(index, threads, &handle)), subject));
+  return std::unique_ptr<Device>(new Device(plugin.manifest, table, index, handle));
+}
+
+Device::~Device() {
+  if (table_.device_close != nullptr) table_.device_close(handle_);
+}
+
+std::string Device::name() const { return DeviceName(backend(), index_); }
+
+absl::StatusOr<Kernel> Device::Prepare(const Node& node, Context& context) const {
+  gt_step step = {.struct_size = sizeof(gt_step)};
+  absl::Status status =
+      CallPlugin(context, [&] { return table_.prepare(handle_, &node, &context, &step); });
+  Kernel kernel(step);
+  if (step.run == nullptr) status.Update(absl::InternalError("it gave no step"));
+  if (step.workspace_bytes > kMaxBytes) status.Update(OutOfMemoryError(step.workspace_bytes));
+  if (status.ok()) return kernel;
+  return Annotate(
+      status, absl::StrCat("the back end '", backend(), "' could not prepare ", node.Describe()));
+}
+
+}  // namespace geartrain

@@ -1,0 +1,80 @@
+// An opened device of a back end, and the steps that it prepares.
+#ifndef CORE_PLUGIN_DEVICE_H_
+#define CORE_PLUGIN_DEVICE_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "core/plugin/catalog.h"
+#include "core/plugin/context.h"
+#include "geartrain/plugin_abi.h"
+
+namespace geartrain {
+
+// A gt_step that owns its state. It must not outlive its device.
+class Kernel {
+ public:
+  Kernel() = default;
+  explicit Kernel(const gt_step& table) : table_(table) {}
+  Kernel(Kernel&& other) noexcept : table_(std::exchange(other.table_, {})) {}
+  Kernel& operator=(Kernel&& other) noexcept {
+    std::swap(table_, other.table_);
+    return *this;
+  }
+  ~Kernel() {
+    if (table_.destroy != nullptr) table_.destroy(table_.state);
+  }
+
+  gt_status* Run(const void* const* operands, void* const* results, void* workspace) const {
+    return table_.run(table_.state, operands, results, workspace);
+  }
+  size_t workspace_bytes() const { return table_.workspace_bytes; }
+  const char* name() const { return table_.kernel != nullptr ? table_.kernel : ""; }
+  double flops() const { return table_.flops; }
+
+ private:
+  gt_step table_ = {};
+};
+
+class Device {
+ public:
+  // `name` is "auto", or a back end's name with an optional ":index".
+  static absl::StatusOr<std::unique_ptr<Device>> Open(const Catalog& catalog, std::string_view name,
+                                                      int32_t threads);
+  static absl::StatusOr<std::unique_ptr<Device>> OpenFallback(const Catalog& catalog,
+                                                              int32_t threads);
+
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device();
+
+  const std::string& backend() const { return manifest_.name; }
+  bool is_fallback() const { return manifest_.fallback; }
+  std::string name() const;
+
+  bool Supports(const Node& node) const { return table_.supports(handle_, &node) != 0; }
+  absl::StatusOr<Kernel> Prepare(const Node& node, Context& context) const;
+
+ private:
+  Device(Manifest manifest, const gt_backend& table, int32_t index, void* handle)
+      : manifest_(std::move(manifest)), table_(table), index_(index), handle_(handle) {}
+
+  static absl::StatusOr<std::unique_ptr<Device>> OpenAt(const Plugin& plugin, int32_t index,
+                                                        int32_t threads);
+
+  Manifest manifest_;
+  gt_backend table_;
+  int32_t index_;
+  void* handle_;
+};
+
+// "cpu" for the first device, then "cpu:1" and so on.
+std::string DeviceName(std::string_view backend, int32_t index);
+
+}  // namespace geartrain
+
+#endif  // CORE_PLUGIN_DEVICE_H_

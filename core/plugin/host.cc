@@ -1,0 +1,264 @@
+#include "core/plugin/host.h"
+
+#include <exception>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "core/base/logging.h"
+#include "core/base/sized_table.h"
+#include "core/base/status.h"
+#include "core/ops/ops.h"
+
+namespace geartrain {
+namespace {
+
+// Whether a service on this thread threw and had no status to say so with. Its made-up answer must
+// not become part of a model, so the callback that asked for it fails.
+thread_local bool service_threw = false;
+
+template <typename Result, typename Function>
+Result OrElse(Result otherwise, Function function) noexcept {
+  try {
+    return function();
+  } catch (...) {
+    service_threw = true;
+    return otherwise;
+  }
+}
+
+void Quietly(absl::FunctionRef<void()> function) noexcept {
+  OrElse(false, [&] {
+    function();
+    return true;
+  });
+}
+
+const char* OrEmpty(const char* text) { return text != nullptr ? text : ""; }
+
+template <typename Container>
+auto* View(const Container& items, size_t* count) {
+  *count = items.size();
+  return items.data();
+}
+
+void AddStatusServices(gt_host& host) {
+  host.status_create = [](gt_code code, const char* message) {
+    return NewStatus(code, OrEmpty(message));
+  };
+  host.status_code = [](const gt_status* status) -> gt_code {
+    return status != nullptr ? status->code : GT_OK;
+  };
+  host.status_message = [](const gt_status* status) {
+    return status != nullptr ? status->message.c_str() : "";
+  };
+  host.status_free = FreeStatus;
+  host.log = [](gt_log_level level, const char* file, int32_t line, const char* message) {
+    Quietly([&] {
+      if (LogEnabled(level)) Log(level, OrEmpty(file), line, OrEmpty(message));
+    });
+  };
+}
+
+void AddDimServices(gt_host& host) {
+  host.dim_symbol = [](const char* name, int64_t min, int64_t max) {
+    return OrElse(GT_DIM_INVALID, [&] { return Dim::Symbol(OrEmpty(name), min, max).raw(); });
+  };
+  host.dim_apply = [](gt_dim_op op, gt_dim left, gt_dim right) {
+    return OrElse(GT_DIM_INVALID, [&] { return Dim::Apply(op, left, right).raw(); });
+  };
+  host.dim_bounds = [](gt_dim dim, int64_t* min, int64_t* max) {
+    const Interval bounds = OrElse(Interval{}, [&] { return Dim(dim).bounds(); });
+    *min = bounds.min;
+    *max = bounds.max;
+  };
+  host.dim_text = [](gt_dim dim) {
+    thread_local std::string text;
+    return OrElse("", [&] { return (text = Dim(dim).text()).c_str(); });
+  };
+}
+
+gt_buffer* BorrowBuffer(const void* data, size_t bytes, void (*release)(void*), void* owner) {
+  // An empty buffer still needs an address.
+  alignas(kAlignment) static std::byte nothing[kSlackBytes];
+  auto* start = bytes > 0 ? static_cast<std::byte*>(const_cast<void*>(data)) : nothing;
+  const auto give_back = [release, owner](std::byte*) {
+    if (release != nullptr) release(owner);
+  };
+  return OrElse<gt_buffer*>(nullptr, [&] {
+    Block block = {{start, give_back}, bytes};
+    return block ? Buffer::Borrow(std::move(block)).Detach() : nullptr;
+  });
+}
+
+void AddBufferServices(gt_host& host) {
+  host.buffer_create = [](size_t bytes, gt_buffer** buffer, void** data) {
+    return Guarded([&]() -> absl::Status {
+      GT_ASSIGN_OR_RETURN(const Block block, AllocateBlock(bytes));
+      *buffer = Buffer::Own(block).Detach();
+      *data = block.data();
+      return absl::OkStatus();
+    });
+  };
+  host.buffer_borrow = BorrowBuffer;
+  host.buffer_retain = [](gt_buffer* buffer) {
+    if (buffer != nullptr) buffer->Retain();
+  };
+  host.buffer_release = [](gt_buffer* buffer) { BufferRef::Adopt(buffer); };
+  host.buffer_size = [](const gt_buffer* buffer) { return buffer != nullptr ? buffer->size() : 0; };
+  host.buffer_data = [](gt_buffer* buffer) {
+    return OrElse<const void*>(
+        nullptr, [&] { return buffer != nullptr ? buffer->Read().value_or(nullptr) : nullptr; });
+  };
+}
+
+void AddGraphServices(gt_host& host) {
+  host.source_create = [](gt_graph* graph, const char* const* keys, const char* const* values,
+                          size_t count) {
+    return OrElse<gt_source*>(nullptr, [&] {
+      Source source;
+      for (size_t i = 0; i < count; ++i)
+        source.entries.emplace_back(OrEmpty(keys[i]), OrEmpty(values[i]));
+      return const_cast<gt_source*>(graph->sources()->Intern(std::move(source)));
+    });
+  };
+  host.source_get = [](const gt_source* source, const char* key) {
+    return SourceValue(source, OrEmpty(key));
+  };
+  host.graph_create = [](gt_graph* parent) {
+    return OrElse<gt_graph*>(nullptr, [&] { return parent->CreateBody().Detach(); });
+  };
+  host.graph_release = [](gt_graph* graph) { GraphRef::Adopt(graph); };
+  host.graph_set_metadata = [](gt_graph* graph, const char* key, const char* value) {
+    Quietly([&] { graph->metadata()[OrEmpty(key)] = OrEmpty(value); });
+  };
+  host.graph_metadata = [](const gt_graph* graph, const char* key) {
+    return graph->MetadataValue(OrEmpty(key));
+  };
+  host.graph_first_node = [](const gt_graph* graph) { return graph->first_node(); };
+}
+
+void AddEditingServices(gt_host& host) {
+  host.node_create = [](gt_graph* graph, gt_node* before, const char* op, gt_value* const* operands,
+                        size_t operand_count, const gt_attr* attrs, size_t attr_count,
+                        const gt_source* source, gt_node** node) {
+    return Guarded([&]() -> absl::Status {
+      GT_REQUIRE(graph != nullptr && node != nullptr &&
+                     (operands != nullptr || operand_count == 0) &&
+                     (attrs != nullptr || attr_count == 0),
+                 "node_create received a null pointer");
+      GT_ASSIGN_OR_RETURN(*node, CreateNode(*graph, before, OrEmpty(op), {operands, operand_count},
+                                            {attrs, attr_count}, source));
+      return absl::OkStatus();
+    });
+  };
+  host.node_erase = [](gt_node* node) {
+    return Guarded([&] {
+      GT_REQUIRE(node != nullptr, "cannot erase a null node");
+      return node->graph->Erase(node);
+    });
+  };
+  host.node_set_operand = [](gt_node* node, size_t index, gt_value* operand) {
+    return Guarded([&] {
+      GT_REQUIRE(node != nullptr, "cannot set an operand of a null node");
+      return node->graph->SetOperand(node, index, operand);
+    });
+  };
+  host.value_replace_uses = [](gt_value* value, gt_value* replacement) {
+    return Guarded([&] {
+      GT_REQUIRE(value != nullptr, "cannot replace a null value");
+      return value->node->graph->ReplaceUses(value, replacement);
+    });
+  };
+}
+
+void AddReadingServices(gt_host& host) {
+  host.node_next = [](const gt_node* node) { return node->next; };
+  host.node_op = [](const gt_node* node) { return node->def->name; };
+  host.node_traits = [](const gt_node* node) { return node->def->traits; };
+  host.node_source = [](const gt_node* node) { return node->source; };
+  host.node_operands = [](const gt_node* node, size_t* count) {
+    return View(node->operands, count);
+  };
+  host.node_results = [](const gt_node* node, size_t* count) { return View(node->results, count); };
+  host.node_attrs = [](const gt_node* node, size_t* count) {
+    return View(node->attribute_views, count);
+  };
+  host.node_index_map = [](const gt_node* node) {
+    thread_local std::string text;
+    return OrElse("", [&] { return (text = IndexMapText(*node)).c_str(); });
+  };
+  host.value_type = [](const gt_value* value) {
+    return gt_type{value->type.dtype, value->type.rank(), value->type.shape.data()};
+  };
+  host.value_node = [](const gt_value* value) { return value->node; };
+  host.value_use_count = [](const gt_value* value) {
+    return value != nullptr ? value->uses.size() : 0;
+  };
+  host.value_user = [](const gt_value* value, size_t index) {
+    return index < value->uses.size() ? value->uses[index].node : nullptr;
+  };
+}
+
+void AddContextServices(gt_host& host) {
+  host.context_backend = [](const gt_context* context) { return context->backend().c_str(); };
+  host.context_config = [](const gt_context* context, const char* key) {
+    const auto found = context->config().json.find(std::string_view(OrEmpty(key)));
+    return found != context->config().json.end() ? found->second.c_str() : nullptr;
+  };
+  host.context_refuse = [](gt_context* context, const char* what, const char* reason,
+                           const gt_source* source) {
+    Quietly([&] { context->Refuse(OrEmpty(what), OrEmpty(reason), source); });
+  };
+  host.context_bind = [](const gt_context* context, gt_dim dim) {
+    return OrElse(GT_DIM_INVALID, [&] { return context->Bind(dim).raw(); });
+  };
+  host.context_supports = [](gt_context* context, const gt_node* node) {
+    return OrElse(0, [&] { return node != nullptr && context->Supports(*node) ? 1 : 0; });
+  };
+  host.context_evaluate = [](gt_context* context, const gt_node* node, gt_buffer** results) {
+    return Guarded([&]() -> absl::Status {
+      GT_REQUIRE(node != nullptr, "cannot evaluate a null node");
+      GT_ASSIGN_OR_RETURN(std::vector<BufferRef> buffers, context->Evaluate(*node));
+      for (size_t i = 0; i < buffers.size(); ++i) results[i] = buffers[i].Detach();
+      return absl::OkStatus();
+    });
+  };
+  host.context_pack = [](gt_context* context, size_t operand, const gt_packing* packing,
+                         const void** packed) {
+    return Guarded([&]() -> absl::Status {
+      GT_REQUIRE(packing != nullptr, "the packing is null");
+      GT_ASSIGN_OR_RETURN(
+          *packed, context->Pack(operand, std::make_unique<Packing>(ReadSizedTable(packing))));
+      return absl::OkStatus();
+    });
+  };
+}
+
+}  // namespace
+
+const gt_host& HostTable() {
+  static const gt_host table = [] {
+    gt_host host = {.struct_size = sizeof(gt_host), .abi_version = GT_ABI_VERSION};
+    AddStatusServices(host);
+    AddDimServices(host);
+    AddBufferServices(host);
+    AddGraphServices(host);
+    AddEditingServices(host);
+    AddReadingServices(host);
+    AddContextServices(host);
+    return host;
+  }();
+  return table;
+}
+
+absl::Status CallPlugin(const Context& context, absl::FunctionRef<gt_status*()> callback) {
+  const absl::Cleanup restore = [outer = std::exchange(service_threw, false)] {
+    service_threw = outer;
+  };
+  GT_RETURN_IF_ERROR(AdoptStatus(Guarded([&] { return AdoptStatus(callback()); })));
+  return service_threw ? absl::ResourceExhaustedError("out of memory") : context.status();
+}
+
+}  // namespace geartrain

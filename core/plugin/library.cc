@@ -1,0 +1,114 @@
+#include "core/plugin/library.h"
+
+#include <dlfcn.h>
+
+#include <map>
+#include <mutex>
+
+#include "absl/base/no_destructor.h"
+#include "absl/strings/str_join.h"
+#include "core/base/logging.h"
+#include "core/base/sized_table.h"
+#include "core/base/status.h"
+#include "core/plugin/host.h"
+
+namespace geartrain {
+namespace {
+
+absl::StatusOr<gt_plugin> Enter(void* library) {
+  const auto entry = reinterpret_cast<gt_plugin_entry_fn>(dlsym(library, GT_PLUGIN_ENTRY_NAME));
+  GT_REQUIRE(entry != nullptr, "its library does not export " GT_PLUGIN_ENTRY_NAME);
+  const gt_plugin* description = nullptr;
+  GT_RETURN_IF_ERROR(AdoptStatus(Guarded([&] {
+    description = entry(&HostTable());
+    return absl::OkStatus();
+  })));
+  GT_REQUIRE(description != nullptr, "its library needs a newer geartrain");
+  return ReadSizedTable(description);
+}
+
+absl::StatusOr<gt_plugin> OpenLibrary(const Plugin& plugin) {
+  static absl::NoDestructor<std::mutex> mutex;
+  // By handle, since several paths may lead to one library.
+  static absl::NoDestructor<std::map<void*, absl::StatusOr<gt_plugin>>> entered;
+  const std::scoped_lock lock(*mutex);
+  const Stopwatch stopwatch;
+  void* library = dlopen(plugin.library_path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    return absl::FailedPreconditionError(absl::StrCat("its library does not load: ", dlerror()));
+  }
+  const auto [slot, is_new] = entered->try_emplace(library);
+  if (is_new) {
+    slot->second = Enter(library);
+    GT_LOG(INFO, "loaded ", plugin.library_path, " in ", stopwatch.milliseconds(), " ms");
+  }
+  return slot->second;
+}
+
+bool IsComplete(const gt_frontend& table) { return table.read != nullptr; }
+bool IsComplete(const gt_pass& table) { return table.run != nullptr; }
+bool IsComplete(const gt_backend& table) {
+  return table.device_count != nullptr && table.device_open != nullptr &&
+         table.supports != nullptr && table.prepare != nullptr;
+}
+
+template <typename Table>
+absl::StatusOr<Table> FindTable(const Plugin& plugin, const Table* const* gt_plugin::* tables,
+                                size_t gt_plugin::* count) {
+  const Manifest& manifest = plugin.manifest;
+  GT_ASSIGN_OR_RETURN(const gt_plugin library, OpenLibrary(plugin));
+  GT_REQUIRE(library.abi_version == manifest.abi_version, "the manifest says ABI version ",
+             manifest.abi_version, ", but its library was built for version ", library.abi_version);
+  std::vector<std::string_view> others;
+  for (size_t i = 0; library.*tables != nullptr && i < library.*count; ++i) {
+    if ((library.*tables)[i] == nullptr) continue;
+    const Table table = ReadSizedTable((library.*tables)[i]);
+    if (table.name == nullptr) continue;
+    if (table.name == manifest.name) {
+      GT_REQUIRE(IsComplete(table), "its library leaves out a required function");
+      return table;
+    }
+    others.emplace_back(table.name);
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat("its library registers no ", KindName(manifest.kind), " named '", manifest.name,
+                   "'", others.empty() ? "" : ", only ", absl::StrJoin(others, ", ")));
+}
+
+template <typename Table>
+absl::StatusOr<Table> Load(const Plugin& plugin, const Table* const* gt_plugin::* tables,
+                           size_t gt_plugin::* count) {
+  GT_RETURN_IF_ERROR(plugin.error);
+  absl::StatusOr<Table> table = FindTable(plugin, tables, count);
+  if (!table.ok()) return Annotate(table.status(), plugin.manifest_path);
+  return table;
+}
+
+}  // namespace
+
+absl::StatusOr<gt_frontend> LoadFrontend(const Plugin& plugin) {
+  return Load(plugin, &gt_plugin::frontends, &gt_plugin::frontend_count);
+}
+
+absl::StatusOr<gt_pass> LoadPass(const Plugin& plugin) {
+  return Load(plugin, &gt_plugin::passes, &gt_plugin::pass_count);
+}
+
+absl::StatusOr<gt_backend> LoadBackend(const Plugin& plugin) {
+  return Load(plugin, &gt_plugin::backends, &gt_plugin::backend_count);
+}
+
+absl::Status CheckLoads(const Plugin& plugin) {
+  switch (plugin.manifest.kind) {
+    case PluginKind::kFrontend:
+      return LoadFrontend(plugin).status();
+    case PluginKind::kPass:
+      return LoadPass(plugin).status();
+    case PluginKind::kBackend:
+      return LoadBackend(plugin).status();
+    default:
+      return plugin.error;
+  }
+}
+
+}  // namespace geartrain

@@ -1,0 +1,31 @@
+# The schemas of the configuration and of plugins' manifests.
+
+SCHEMAS = [
+    "config",
+    "manifest",
+]
+
+genrule(
+    name = "generate",
+    srcs = [schema + ".proto" for schema in SCHEMAS],
+    outs = [schema + suffix for schema in SCHEMAS for suffix in [
+        ".pb.cc",
+        ".pb.h",
+    ]],
+    cmd = "$(location @libs//:bin/protoc) --proto_path=. --cpp_out=$(GENDIR) $(SRCS)",
+    tools = ["@libs//:bin/protoc"],
+)
+
+cc_library(
+    name = "proto",
+    srcs = [schema + ".pb.cc" for schema in SCHEMAS],
+    hdrs = [schema + ".pb.h" for schema in SCHEMAS] + ["utf8_range.h"],
+    includes = ["."],
+    # ThreadSanitizer would give messages a layout that the prebuilt library does not have.
+    copts = [
+        "-fno-sanitize=thread",
+        "-w",
+    ],
+    visibility = ["//core/config:__pkg__"],
+    deps = ["@libs//:protobuf"],
+)

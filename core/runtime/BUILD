@@ -1,0 +1,17 @@
+# Plans, and the executor that runs them. It knows nothing of the compiler.
+
+cc_library(
+    name = "runtime",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    visibility = ["//core:__subpackages__"],
+    deps = [
+        "//core:api_header",
+        "//core/base",
+        "//core/ir",
+        "//core/plugin",
+    ],
+)

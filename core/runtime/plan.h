@@ -1,0 +1,89 @@
+// A model compiled for one set of input shapes: a flat list of steps over one arena.
+#ifndef CORE_RUNTIME_PLAN_H_
+#define CORE_RUNTIME_PLAN_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/base/memory.h"
+#include "core/ir/source.h"
+#include "core/ir/type.h"
+#include "core/plugin/device.h"
+
+namespace geartrain {
+
+// Each call has a table of base addresses: the arena, then the inputs, outputs and states.
+inline constexpr int32_t kArenaBase = 0;
+inline constexpr int32_t kNoBase = -1;
+
+// Where a value is: at an offset from a base, or else at a constant address, which may be null.
+struct Location {
+  int32_t base = kNoBase;
+  size_t offset = 0;
+  std::byte* address = nullptr;
+};
+
+struct Step {
+  Kernel kernel;
+  // The step's share of Plan::locations: its operands, its results, then its workspace.
+  uint32_t operand_count = 0;
+  uint32_t result_count = 0;
+};
+
+// What reports and errors say about a step. It is kept apart from what running needs.
+struct StepInfo {
+  const char* op = "";
+  const Device* device = nullptr;
+  bool fallback = false;
+  const Source* source = nullptr;
+  Type result;
+  size_t bytes = 0;  // Read and written.
+};
+
+struct Copy {
+  Location from;
+  Location to;
+  size_t bytes = 0;
+};
+
+struct PlanInput {
+  Type type;
+  std::string name;
+  bool mutated = false;
+  Location new_value;
+};
+
+// Immutable once built, and shared by every caller.
+struct Plan {
+  // Declared ahead of the steps, which may point into them.
+  std::vector<Block> weights;
+  std::shared_ptr<SourceTable> sources;
+
+  std::vector<PlanInput> inputs;
+  std::vector<Type> outputs;
+  size_t state_count = 0;
+
+  std::vector<Step> steps;
+  std::vector<StepInfo> step_infos;
+  std::vector<Location> locations;
+  size_t max_step_locations = 0;
+  // After the steps: outputs that no step wrote, and old values that an update would overwrite.
+  std::vector<Copy> result_copies;
+  // Last of all, together with the mutated inputs.
+  std::vector<Copy> state_updates;
+
+  size_t arena_bytes = 0;
+  size_t lower_bound_bytes = 0;
+
+  static int32_t InputBase(size_t index) { return static_cast<int32_t>(1 + index); }
+  int32_t OutputBase(size_t index) const { return InputBase(inputs.size() + index); }
+  int32_t StateBase(size_t index) const { return OutputBase(outputs.size() + index); }
+  size_t base_count() const { return StateBase(state_count); }
+};
+
+}  // namespace geartrain
+
+#endif  // CORE_RUNTIME_PLAN_H_

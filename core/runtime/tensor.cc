@@ -1,0 +1,205 @@
+#include "core/runtime/tensor.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "core/base/memory.h"
+
+namespace geartrain {
+namespace {
+
+struct Axis {
+  int64_t size = 1;
+  int64_t stride = 0;  // In bytes.
+};
+
+// A tensor's axes from the innermost out, without those of size 1, and merged where they can be.
+struct Layout {
+  explicit Layout(const gt_tensor& tensor)
+      : data(static_cast<std::byte*>(tensor.data)),
+        element(static_cast<int64_t>(gt_dtype_size(tensor.dtype))) {
+    int64_t packed = element;
+    axes[0] = {1, element};
+    for (int axis = tensor.rank - 1; axis >= 0; packed *= tensor.shape[axis--]) {
+      if (tensor.shape[axis] == 1) continue;
+      const Axis next = {tensor.shape[axis],
+                         tensor.strides != nullptr ? tensor.strides[axis] * element : packed};
+      Axis& last = axes[rank - 1];
+      if (last.size == 1) {
+        last = next;
+      } else if (next.stride == last.size * last.stride) {
+        last.size *= next.size;
+      } else {
+        axes[rank++] = next;
+      }
+    }
+  }
+
+  // Calls `visit` with the start of each run along the innermost axis, in row-major order.
+  template <typename Visit>
+  void ForEachRow(Visit visit) const {
+    std::array<int64_t, GT_MAX_RANK> index = {};
+    int64_t offset = 0;
+    for (int axis = 0; axis < rank;) {
+      visit(data + offset);
+      for (axis = 1; axis < rank && ++index[axis] == axes[axis].size; ++axis) {
+        offset -= (axes[axis].size - 1) * axes[axis].stride;
+        index[axis] = 0;
+      }
+      if (axis < rank) offset += axes[axis].stride;
+    }
+  }
+
+  // The first address and the one past the last.
+  std::pair<uintptr_t, uintptr_t> Extent() const {
+    auto first = reinterpret_cast<uintptr_t>(data);
+    uintptr_t last = first;
+    for (int i = 0; i < rank; ++i)
+      (axes[i].stride < 0 ? first : last) += (axes[i].size - 1) * axes[i].stride;
+    return {first, last + element};
+  }
+
+  std::vector<uintptr_t> SortedAddresses() const {
+    std::vector<uintptr_t> addresses;
+    ForEachRow([&](const std::byte* row) {
+      for (int64_t i = 0; i < axes[0].size; ++i)
+        addresses.push_back(reinterpret_cast<uintptr_t>(row + i * axes[0].stride));
+    });
+    std::ranges::sort(addresses);
+    return addresses;
+  }
+
+  std::byte* data;
+  int64_t element;
+  std::array<Axis, GT_MAX_RANK> axes;
+  int rank = 1;
+};
+
+template <size_t kBytes>
+void CopyElements(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride,
+                  int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    std::memcpy(to + i * to_stride, from + i * from_stride, kBytes);
+}
+
+void CopyRow(const Layout& layout, const std::byte* from, int64_t from_stride, std::byte* to,
+             int64_t to_stride) {
+  const int64_t count = layout.axes[0].size;
+  if (from_stride == to_stride) {
+    std::memcpy(to, from, count * layout.element);
+    return;
+  }
+  switch (layout.element) {
+    case 1:
+      return CopyElements<1>(from, from_stride, to, to_stride, count);
+    case 2:
+      return CopyElements<2>(from, from_stride, to, to_stride, count);
+    case 4:
+      return CopyElements<4>(from, from_stride, to, to_stride, count);
+    default:
+      return CopyElements<8>(from, from_stride, to, to_stride, count);
+  }
+}
+
+std::byte* AlignPointer(std::byte* pointer, size_t alignment) {
+  const auto address = reinterpret_cast<uintptr_t>(pointer);
+  return pointer + (AlignUp(address, alignment) - address);
+}
+
+}  // namespace
+
+bool AllocateResult(const Type& type, gt_tensor& result) {
+  const size_t shape_bytes = type.shape.size() * sizeof(int64_t);
+  const size_t bytes = type.bytes();
+  // malloc recycles the memory of earlier results, which saves their page faults.
+  auto* shape = static_cast<int64_t*>(std::malloc(shape_bytes + kAlignment + bytes + kSlackBytes));
+  if (shape == nullptr) return false;
+  std::ranges::copy(type.shape, shape);
+  std::byte* data = AlignPointer(reinterpret_cast<std::byte*>(shape) + shape_bytes, kAlignment);
+  if (bytes >= 2 * kHugePageBytes) {
+    std::byte* first = AlignPointer(data, kHugePageBytes);
+    madvise(first, (data + bytes - first) / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
+  }
+  result = {.data = data, .shape = shape, .dtype = type.dtype, .rank = type.rank()};
+  return true;
+}
+
+void FreeResult(gt_tensor& result) {
+  std::free(const_cast<int64_t*>(result.shape));
+  result = {};
+}
+
+bool IsPacked(const gt_tensor& tensor) {
+  if ((reinterpret_cast<uintptr_t>(tensor.data) & (gt_dtype_size(tensor.dtype) - 1)) != 0)
+    return false;
+  if (tensor.strides == nullptr) return true;
+  int64_t packed = 1;
+  for (int axis = tensor.rank - 1; axis >= 0; packed *= tensor.shape[axis--]) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != packed) return false;
+  }
+  return true;
+}
+
+bool HasSaneStrides(const gt_tensor& tensor) {
+  for (int axis = 0; tensor.strides != nullptr && axis < tensor.rank; ++axis) {
+    const int64_t limit =
+        static_cast<int64_t>(kMaxBytes / gt_dtype_size(tensor.dtype)) / tensor.shape[axis];
+    if (tensor.shape[axis] > 1 && (tensor.strides[axis] > limit || tensor.strides[axis] < -limit))
+      return false;
+  }
+  return true;
+}
+
+void CopyToPacked(const gt_tensor& from, std::byte* to) {
+  const Layout layout(from);
+  layout.ForEachRow([&](const std::byte* row) {
+    CopyRow(layout, row, layout.axes[0].stride, to, layout.element);
+    to += layout.axes[0].size * layout.element;
+  });
+}
+
+void CopyFromPacked(const std::byte* from, const gt_tensor& to) {
+  const Layout layout(to);
+  layout.ForEachRow([&](std::byte* row) {
+    CopyRow(layout, from, layout.element, row, layout.axes[0].stride);
+    from += layout.axes[0].size * layout.element;
+  });
+}
+
+bool OverlapsItself(const gt_tensor& tensor) {
+  const Layout layout(tensor);
+  std::array<Axis, GT_MAX_RANK> axes = layout.axes;
+  const absl::Span<Axis> used(axes.data(), layout.rank);
+  std::ranges::sort(used, {}, [](const Axis& axis) { return std::abs(axis.stride); });
+  int64_t extent = layout.element;
+  for (const Axis& axis : used) {
+    if (axis.stride == 0) return true;
+    if (std::abs(axis.stride) < extent) {
+      const std::vector<uintptr_t> addresses = layout.SortedAddresses();
+      return std::ranges::adjacent_find(addresses) != addresses.end();
+    }
+    extent += (axis.size - 1) * std::abs(axis.stride);
+  }
+  return false;
+}
+
+bool Overlap(const gt_tensor& a, const gt_tensor& b) {
+  const Layout first(a);
+  const Layout second(b);
+  if (first.Extent().second <= second.Extent().first ||
+      second.Extent().second <= first.Extent().first)
+    return false;
+  const std::vector<uintptr_t> addresses = first.SortedAddresses();
+  return std::ranges::any_of(second.SortedAddresses(), [&](uintptr_t address) {
+    const auto next = std::ranges::upper_bound(addresses, address - first.element);
+    return next != addresses.end() && *next < address + second.element;
+  });
+}
+
+}  // namespace geartrain

@@ -1,0 +1,39 @@
+// The tensors that callers pass in and receive.
+#ifndef CORE_RUNTIME_TENSOR_H_
+#define CORE_RUNTIME_TENSOR_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/types/span.h"
+#include "core/ir/type.h"
+#include "geartrain/geartrain.h"
+
+namespace geartrain {
+
+inline absl::Span<const int64_t> ShapeOf(const gt_tensor& tensor) {
+  return {tensor.shape, static_cast<size_t>(tensor.rank)};
+}
+
+// One allocation holds the shape and the aligned data. False if memory ran out.
+bool AllocateResult(const Type& type, gt_tensor& result);
+void FreeResult(gt_tensor& result);
+
+// The rest are for tensors that have elements.
+
+// Row-major and aligned for its elements, as steps need it.
+bool IsPacked(const gt_tensor& tensor);
+// Whether the strides stay within the address space.
+bool HasSaneStrides(const gt_tensor& tensor);
+
+void CopyToPacked(const gt_tensor& from, std::byte* to);
+void CopyFromPacked(const std::byte* from, const gt_tensor& to);
+
+// Whether two elements of a tensor, or one of each, share a byte. Tensors whose extents are apart
+// are told quickly; interleaved ones take a look at every element.
+bool OverlapsItself(const gt_tensor& tensor);
+bool Overlap(const gt_tensor& a, const gt_tensor& b);
+
+}  // namespace geartrain
+
+#endif  // CORE_RUNTIME_TENSOR_H_

@@ -1,0 +1,21 @@
+# Prints and parses the text form of the IR.
+
+cc_library(
+    name = "text",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ) + [
+        "elements.h",
+        "scanner.h",
+        "type_parser.h",
+    ],
+    hdrs = ["text.h"],
+    visibility = ["//core:__subpackages__"],
+    deps = [
+        "//core/base",
+        "//core/ir",
+        "//core/ops",
+        "//support:elements",
+    ],
+)

@@ -1,0 +1,136 @@
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/ops/ops.h"
+#include "core/text/elements.h"
+#include "core/text/text.h"
+
+namespace geartrain {
+namespace {
+
+std::string Quoted(std::string_view text) {
+  return absl::StrCat("\"", absl::Utf8SafeCEscape(text), "\"");
+}
+
+std::string Entry(std::string_view key, std::string_view value) {
+  return absl::StrCat(IsIdentifier(key) ? std::string(key) : Quoted(key), " = ", Quoted(value));
+}
+
+bool IsDefault(const AttrDef& def, const Attribute& attribute) {
+  if (!def.optional) return false;
+  const Attribute standard = DefaultAttribute(def);
+  if (def.type == AttrType::kString)
+    return std::get<std::string>(attribute) == std::get<std::string>(standard);
+  return std::get<Shape>(attribute) == std::get<Shape>(standard);
+}
+
+// The type after the colon gives these.
+bool IsPartOfType(const Node& node, std::string_view name) {
+  return node.def->max_operands == 0 && (name == "dtype" || name == "shape");
+}
+
+class Printer {
+ public:
+  Printer(size_t max_elements, std::string indent)
+      : max_elements_(max_elements), indent_(std::move(indent)) {}
+
+  absl::StatusOr<std::string> Print(const Graph& graph) {
+    std::string text;
+    for (const auto& [key, value] : graph.metadata()) {
+      absl::StrAppend(&text, indent_, "metadata ", Entry(key, value), "\n");
+    }
+    for (const Node& node : graph) {
+      GT_ASSIGN_OR_RETURN(const std::string line, NodeText(node));
+      absl::StrAppend(&text, indent_, line, "\n");
+    }
+    return text;
+  }
+
+ private:
+  std::string Names(absl::Span<Value* const> values) {
+    return absl::StrJoin(values, ", ", [this](std::string* text, const Value* value) {
+      const size_t next = numbers_.size();
+      absl::StrAppend(text, "%", numbers_.try_emplace(value, next).first->second);
+    });
+  }
+
+  absl::StatusOr<std::string> NodeText(const Node& node) {
+    std::string text = node.results.empty() ? "" : Names(node.results) + " = ";
+    absl::StrAppend(&text, node.def->name, "(", Names(node.operands), ")");
+    std::vector<std::string> attrs;
+    for (size_t i = 0; i < node.attributes.size(); ++i) {
+      const AttrDef& def = node.def->attrs[i];
+      if (IsDefault(def, node.attributes[i]) || IsPartOfType(node, def.name)) continue;
+      GT_ASSIGN_OR_RETURN(const std::string value,
+                          AttributeText(node, def.type, node.attributes[i]));
+      attrs.push_back(absl::StrCat(def.name, " = ", value));
+    }
+    if (!attrs.empty()) absl::StrAppend(&text, " {", absl::StrJoin(attrs, ", "), "}");
+    for (size_t i = 0; i < node.results.size(); ++i) {
+      absl::StrAppend(&text, i == 0 ? " : " : ", ", node.result_type(i).text());
+    }
+    if (node.source != nullptr && !node.source->entries.empty()) {
+      const auto append = [](std::string* out, const auto& entry) {
+        *out += Entry(entry.first, entry.second);
+      };
+      absl::StrAppend(&text, " @{", absl::StrJoin(node.source->entries, ", ", append), "}");
+    }
+    return text;
+  }
+
+  absl::StatusOr<std::string> AttributeText(const Node& node, AttrType type,
+                                            const Attribute& attribute) const {
+    switch (type) {
+      case AttrType::kInts:
+      case AttrType::kDims:
+        return ShapeText(std::get<Shape>(attribute));
+      case AttrType::kDtype:
+        return std::string(ShortName(static_cast<gt_dtype>(std::get<Shape>(attribute)[0])));
+      case AttrType::kFloat:
+        return FloatText(std::get<double>(attribute));
+      case AttrType::kString:
+        return Quoted(std::get<std::string>(attribute));
+      case AttrType::kBuffer:
+        return DataText(node.result_type().dtype, node.data());
+      case AttrType::kGraph: {
+        GT_ASSIGN_OR_RETURN(const std::string body,
+                            Printer(max_elements_, indent_ + "  ").Print(node.body()));
+        return absl::StrCat("{\n", body, indent_, "}");
+      }
+      default:
+        return Dim(std::get<Shape>(attribute)[0]).text();
+    }
+  }
+
+  absl::StatusOr<std::string> DataText(gt_dtype dtype, Buffer& buffer) const {
+    const size_t stride = gt_dtype_size(dtype);
+    if (buffer.size() / stride > max_elements_) return "elided";
+    GT_ASSIGN_OR_RETURN(const std::byte* data, buffer.Read());
+    std::string text = "[";
+    for (size_t offset = 0; offset < buffer.size(); offset += stride) {
+      absl::StrAppend(&text, offset == 0 ? "" : ", ", ElementText(dtype, data + offset));
+    }
+    return text + "]";
+  }
+
+  size_t max_elements_;
+  std::string indent_;
+  absl::flat_hash_map<const Value*, size_t> numbers_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::string> PrintGraph(const Graph& graph, size_t max_elements) {
+  std::string header = absl::StrCat(kIrMagic, " ", kIrVersion, "\n");
+  for (const Dim symbol : SymbolsOf(graph)) {
+    const Interval range = symbol.bounds();
+    absl::StrAppend(&header, "symbol ", symbol, " in [", range.min, ", ",
+                    range.max == INT64_MAX ? "inf" : absl::StrCat(range.max), "]\n");
+  }
+  GT_ASSIGN_OR_RETURN(const std::string nodes, Printer(max_elements, "").Print(graph));
+  return header + nodes;
+}
+
+}  // namespace geartrain

@@ -1,0 +1,32 @@
+# What the tests of the core, the passes and the back ends share.
+
+package(
+    default_testonly = True,
+    default_visibility = ["//:__subpackages__"],
+)
+
+cc_library(
+    name = "ir_model",
+    srcs = ["ir_model.cc"],
+    hdrs = ["ir_model.h"],
+    deps = [
+        "//core:shared",
+        "//support:status_macros",
+        "@libs//:absl",
+    ],
+)
+
+cc_library(
+    name = "ir_testing",
+    srcs = ["ir_testing.cc"],
+    hdrs = ["ir_testing.h"],
+    deps = [
+        ":ir_model",
+        "//core:shared",
+        "//support:elements",
+        "//support:status_macros",
+        "@libs//:absl",
+        "@libs//:gtest_main",
+        "@libs//:json",
+    ],
+)
