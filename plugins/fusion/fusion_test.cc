@@ -86,7 +86,7 @@ TEST(Fusion, LoopReadsThroughViewsAndMixesTypes) {
     %f = reverse(%x) {axes = [1]}
     %less = lt(%t, %f)
     %e = exp(%x)
-    %y = select(%less, %e, %t)
+    %y = select(%less, %e, %f)
     output(%y))",
               {"cpu:elementwise"});
 }
