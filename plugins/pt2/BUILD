@@ -1,0 +1,80 @@
+load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
+
+# The front end's own code is a small part of a load, so it is built for a short compile.
+QUICK = ["-O1"]
+
+cc_library(
+    name = "program",
+    hdrs = ["file/program.h"],
+)
+
+cc_library(
+    name = "file",
+    srcs = [
+        "file/archive.cc",
+        "file/identify.cc",
+        "file/program_reader.cc",
+    ],
+    hdrs = [
+        "file/archive.h",
+        "file/identify.h",
+        "file/program_reader.h",
+    ],
+    copts = QUICK,
+    deps = [
+        ":program",
+        "//support:status_macros",
+        "@libs//:absl",
+        "@libs//:miniz",
+        "@libs//:simdjson",
+    ],
+)
+
+cc_library(
+    name = "trace",
+    srcs = glob(
+        ["trace/*.cc"],
+        exclude = ["trace/*_test.cc"],
+    ),
+    hdrs = glob(["trace/*.h"]),
+    copts = QUICK,
+    deps = [
+        ":program",
+        "//core:sdk",
+    ],
+)
+
+cc_library(
+    name = "ops",
+    srcs = glob(["ops/*.cc"]),
+    hdrs = glob(["ops/*.h"]),
+    copts = QUICK,
+    deps = [
+        ":trace",
+        "@libs//:absl",
+    ],
+)
+
+geartrain_plugin(
+    name = "pt2",
+    srcs = [
+        "call_tree.cc",
+        "call_tree.h",
+        "frontend.cc",
+        "guards.cc",
+        "guards.h",
+        "interpreter.cc",
+        "interpreter.h",
+        "weights.cc",
+        "weights.h",
+    ],
+    copts = QUICK,
+    deps = [
+        ":file",
+        ":ops",
+        ":program",
+        ":trace",
+        "//support:status_macros",
+        "@libs//:absl",
+    ],
+)

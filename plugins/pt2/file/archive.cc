@@ -1,0 +1,151 @@
+#include "plugins/pt2/file/archive.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "miniz/miniz.h"
+
+namespace geartrain::pt2 {
+namespace {
+
+constexpr uint64_t kLocalHeaderBytes = 30;
+constexpr uint64_t kLargestDeflateRatio = 1032;
+
+absl::Status Damaged(std::string_view name, std::string_view fault) {
+  return absl::DataLossError(absl::StrCat("the archive is damaged: ", name, ": ", fault));
+}
+
+uint64_t LittleEndian16(std::string_view bytes, size_t at) {
+  return static_cast<uint8_t>(bytes[at]) + 256 * uint64_t{static_cast<uint8_t>(bytes[at + 1])};
+}
+
+// The entry's bytes as they lie in the file, after its local header.
+absl::StatusOr<std::string_view> Locate(std::string_view file,
+                                        const mz_zip_archive_file_stat& entry) {
+  if (entry.m_local_header_ofs < file.size()) {
+    const std::string_view rest = file.substr(entry.m_local_header_ofs);
+    if (rest.size() >= kLocalHeaderBytes && rest.starts_with("PK\3\4")) {
+      const uint64_t start =
+          kLocalHeaderBytes + LittleEndian16(rest, 26) + LittleEndian16(rest, 28);
+      if (start <= rest.size() && entry.m_comp_size <= rest.size() - start) {
+        return rest.substr(start, entry.m_comp_size);
+      }
+    }
+  }
+  return Damaged(entry.m_filename, "it is not where the index says");
+}
+
+// The folder that holds archive_format, or else the first entry's top folder.
+std::string TopFolder(const std::map<std::string, unsigned>& entries) {
+  constexpr std::string_view kMarker = "archive_format";
+  for (const auto& [name, index] : entries) {
+    if (name == kMarker || name.ends_with(absl::StrCat("/", kMarker))) {
+      return name.substr(0, name.size() - kMarker.size());
+    }
+  }
+  if (entries.empty()) return "";
+  const std::string& first = entries.begin()->first;
+  const std::string folder = first.substr(0, first.find('/') + 1);
+  return entries.rbegin()->first.starts_with(folder) ? folder : "";
+}
+
+}  // namespace
+
+void Bytes::Evict(std::string_view part) const {
+  if (!mapped || part.empty()) return;
+  const size_t into_page = reinterpret_cast<uintptr_t>(part.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<char*>(part.data()) - into_page, part.size() + into_page, MADV_DONTNEED);
+}
+
+absl::StatusOr<Bytes> MapFile(const std::string& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) return absl::ErrnoToStatus(errno, "cannot open the file");
+  const absl::Cleanup closer = [descriptor] { close(descriptor); };
+  struct stat info = {};
+  if (fstat(descriptor, &info) != 0) return absl::ErrnoToStatus(errno, "cannot read the file");
+  if (!S_ISREG(info.st_mode)) return absl::InvalidArgumentError("this is not a regular file");
+  const auto size = static_cast<size_t>(info.st_size);
+  if (size == 0) return Bytes();
+  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (start == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map the file");
+  return Bytes{{static_cast<const char*>(start), size},
+               std::shared_ptr<void>(start, [size](void* mapping) { munmap(mapping, size); }),
+               /*mapped=*/true};
+}
+
+struct Archive::Reader {
+  ~Reader() { mz_zip_reader_end(&zip); }
+  const char* error() { return mz_zip_get_error_string(mz_zip_get_last_error(&zip)); }
+
+  Bytes file;
+  mz_zip_archive zip = {};
+};
+
+absl::StatusOr<Archive> Archive::Open(Bytes file) {
+  Archive archive;
+  archive.reader_ = std::make_shared<Reader>();
+  Reader& reader = *archive.reader_;
+  reader.file = std::move(file);
+  if (!mz_zip_reader_init_mem(&reader.zip, reader.file.view.data(), reader.file.view.size(),
+                              MZ_ZIP_FLAG_DO_NOT_SORT_CENTRAL_DIRECTORY)) {
+    return absl::DataLossError(absl::StrCat("the archive is cut off or damaged (", reader.error(),
+                                            "); copy or export it again"));
+  }
+  std::map<std::string, unsigned> entries;
+  for (unsigned index = 0; index < mz_zip_reader_get_num_files(&reader.zip); ++index) {
+    mz_zip_archive_file_stat entry;
+    if (!mz_zip_reader_file_stat(&reader.zip, index, &entry)) {
+      return Damaged("its index", reader.error());
+    }
+    entries[entry.m_filename] = index;
+  }
+  const std::string folder = TopFolder(entries);
+  for (const auto& [name, index] : entries) {
+    if (name.starts_with(folder)) archive.entries_[name.substr(folder.size())] = index;
+  }
+  return archive;
+}
+
+bool Archive::HasPrefix(std::string_view prefix) const {
+  const auto entry = entries_.lower_bound(prefix);
+  return entry != entries_.end() && entry->first.starts_with(prefix);
+}
+
+absl::StatusOr<Bytes> Archive::Read(std::string_view name) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) return Damaged(name, "it is missing");
+  mz_zip_archive_file_stat entry;
+  if (!mz_zip_reader_file_stat(&reader_->zip, found->second, &entry)) {
+    return Damaged(name, reader_->error());
+  }
+  if (!entry.m_is_supported) {
+    return absl::UnimplementedError(
+        absl::StrCat(name, " is encrypted, or compressed by a method other than deflate"));
+  }
+  const absl::StatusOr<std::string_view> raw = Locate(reader_->file.view, entry);
+  if (!raw.ok()) return raw.status();
+  if (entry.m_method == 0) return Bytes{*raw, reader_->file.owner, reader_->file.mapped};
+
+  const size_t size = entry.m_uncomp_size;
+  if (size / kLargestDeflateRatio > raw->size()) return Damaged(name, "its size is impossible");
+  const std::shared_ptr<void> inflated(std::malloc(size + 1), std::free);
+  if (inflated == nullptr) {
+    return absl::ResourceExhaustedError(absl::StrCat("no memory to inflate ", name));
+  }
+  if (!mz_zip_reader_extract_to_mem(&reader_->zip, found->second, inflated.get(), size, 0)) {
+    return Damaged(name, reader_->error());
+  }
+  reader_->file.Evict(*raw);
+  return Bytes{{static_cast<const char*>(inflated.get()), size}, inflated};
+}
+
+}  // namespace geartrain::pt2

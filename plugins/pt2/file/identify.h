@@ -1,0 +1,17 @@
+// Tells a .pt2 archive from the files that are mistaken for one.
+#ifndef PLUGINS_PT2_FILE_IDENTIFY_H_
+#define PLUGINS_PT2_FILE_IDENTIFY_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "plugins/pt2/file/archive.h"
+
+namespace geartrain::pt2 {
+
+// For any other file, the error says what it is and what to do.
+absl::StatusOr<Archive> OpenPt2(const std::string& path);
+
+}  // namespace geartrain::pt2
+
+#endif  // PLUGINS_PT2_FILE_IDENTIFY_H_

@@ -1,0 +1,161 @@
+// The .pt2 front end: binds a program's inputs, translates its nodes, and emits its results.
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "geartrain/sdk/plugin.h"
+#include "plugins/pt2/call_tree.h"
+#include "plugins/pt2/file/identify.h"
+#include "plugins/pt2/file/program_reader.h"
+#include "plugins/pt2/guards.h"
+#include "plugins/pt2/interpreter.h"
+#include "plugins/pt2/weights.h"
+#include "support/status_macros.h"
+
+namespace geartrain::pt2 {
+namespace {
+
+bool IsWeight(const Spec& spec) {
+  return spec.kind == "parameter" || spec.kind == "buffer" || spec.kind == "tensor_constant";
+}
+bool IsUserInput(const Spec& spec) {
+  return spec.kind == "user_input" || spec.kind == "constant_input";
+}
+bool IsUserOutput(const Spec& spec) {
+  return spec.kind == "user_output" || spec.kind == "loss_output";
+}
+
+std::string Leaf(std::string_view kind, const absl::AlphaNum& value) {
+  return absl::StrCat("{\"", kind, "\":", value, "}");
+}
+
+class Importer {
+ public:
+  Importer(const Archive& archive, const Program& program, sdk::Graph graph, sdk::Context context)
+      : program_(program),
+        tracer_(program, graph, context),
+        weights_(archive, program, tracer_),
+        scope_(program.graph) {}
+
+  absl::Status Run() {
+    for (size_t i = 0; i < program_.input_specs.size(); ++i) {
+      GT_RETURN_IF_ERROR(BindInput(program_.input_specs[i], program_.graph.inputs[i]));
+    }
+    RequireGuards(program_, user_inputs_, scope_, tracer_);
+    TranslateNodes(tracer_, scope_);
+    for (size_t i = 0; i < program_.output_specs.size(); ++i) {
+      EmitOutput(program_.output_specs[i], program_.graph.outputs[i]);
+    }
+    EmitInputUpdates();
+    GT_RETURN_IF_ERROR(weights_.EmitUpdates());
+    GT_ASSIGN_OR_RETURN(const std::string call, CallJson(program_, input_leaves_, output_leaves_));
+    tracer_.emitter().graph().SetMetadata("call", call);
+    tracer_.emitter().graph().SetMetadata("producer", program_.producer);
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status BindInput(const Spec& spec, const Argument& name) {
+    const std::string what = IsWeight(spec) ? "weight " + spec.target : "input " + name.text;
+    if (IsUserInput(spec)) {
+      user_inputs_.push_back(&name);
+      input_leaves_.push_back(name.kind == Argument::kTensor
+                                  ? Leaf("tensor", inputs_.size())
+                                  : Leaf("value", spec.json.empty() ? "null" : spec.json));
+      if (!spec.json.empty()) return absl::OkStatus();
+    }
+    absl::StatusOr<Alias*> alias = nullptr;
+    const bool bound = tracer_.Attempt(what, tracer_.NamedSource(name.text), [&] {
+      if (!IsWeight(spec) && !IsUserInput(spec)) Refuse("a " + spec.kind + " is not supported");
+      alias =
+          IsWeight(spec) ? weights_.Load(spec.target, spec.kind == "parameter") : NewInput(name);
+    });
+    GT_RETURN_IF_ERROR(Annotate(alias.status(), what));
+    const Binding binding = bound ? Binding{*alias} : tracer_.StandIn(scope_, name);
+    scope_.Bind(name, binding);
+    (IsWeight(spec) ? weight_names_[spec.target] : input_names_[name.text]) = binding.alias;
+    return absl::OkStatus();
+  }
+
+  Alias* NewInput(const Argument& name) {
+    RefuseUnless(name.kind == Argument::kTensor,
+                 "a dynamic number is not supported as an input; pass a tensor, or take the "
+                 "number from a tensor's shape");
+    const TensorMeta& meta = scope_.MetaOf(name);
+    tracer_.symbols().Declare(meta);
+    const TensorType type = tracer_.symbols().TypeOf(meta);
+    const Tensor input = tracer_.emitter().Op("input", {},
+                                              {{"dtype", type.dtype},
+                                               {"shape", type.shape},
+                                               {"name", name.text},
+                                               {"example", Examples(meta.sizes)}});
+    Alias* alias = tracer_.NewRoot(input, &meta);
+    alias->set_external();
+    inputs_.emplace_back(input, alias);
+    return alias;
+  }
+
+  void EmitOutput(const Spec& spec, const Argument& name) {
+    if (IsUserOutput(spec)) {
+      output_leaves_.push_back(Leaf("value", spec.json.empty() ? "null" : spec.json));
+      if (!spec.json.empty()) return;
+    }
+    tracer_.Attempt("output " + name.text, tracer_.NamedSource(name.text), [&] {
+      if (scope_.Lacks(name)) return;
+      const Binding result = scope_.Resolve(name);
+      RefuseUnless(!result.empty(), "only tensors and numbers are supported as results");
+      const Tensor value = result.alias != nullptr
+                               ? result.alias->Read()
+                               : result.scalar->ToTensor(tracer_.emitter(), result.scalar->kind);
+      if (!IsUserOutput(spec)) return NoteMutation(spec, value);
+      tracer_.emitter().Create("output", {value});
+      output_leaves_.back() = Leaf(result.scalar ? "scalar" : "tensor", output_count_++);
+    });
+  }
+
+  // A functionalized program returns the new values of what it changes.
+  void NoteMutation(const Spec& spec, Tensor value) {
+    if (!spec.kind.ends_with("_mutation")) Refuse("a " + spec.kind + " is not supported");
+    const auto& names = spec.kind == "user_input_mutation" ? input_names_ : weight_names_;
+    if (Alias* target = names.at(spec.target)) mutations_.emplace_back(value, target);
+  }
+
+  void EmitInputUpdates() {
+    tracer_.Attempt("a change to an input or buffer", {}, [&] {
+      for (const auto& [value, target] : mutations_) target->Write(value);
+      for (const auto& [input, alias] : inputs_) {
+        if (alias->written()) tracer_.emitter().Create("update", {input, alias->Read()});
+      }
+    });
+  }
+
+  const Program& program_;
+  Tracer tracer_;
+  Weights weights_;
+  Scope scope_;
+  std::vector<const Argument*> user_inputs_;
+  std::vector<std::pair<Tensor, Alias*>> inputs_;
+  std::vector<std::pair<Tensor, Alias*>> mutations_;
+  std::map<std::string, Alias*> weight_names_;
+  std::map<std::string, Alias*> input_names_;
+  std::vector<std::string> input_leaves_;
+  std::vector<std::string> output_leaves_;
+  size_t output_count_ = 0;
+};
+
+class Pt2Frontend : public sdk::Frontend {
+ public:
+  static constexpr char kName[] = "pt2";
+
+  sdk::Status Import(const std::string& path, sdk::Graph graph, sdk::Context context) override {
+    GT_ASSIGN_OR_RETURN(const Archive archive, OpenPt2(path));
+    GT_ASSIGN_OR_RETURN(const Program program, ReadProgram(archive));
+    return Importer(archive, program, graph, context).Run();
+  }
+};
+GEARTRAIN_REGISTER_FRONTEND(Pt2Frontend);
+
+}  // namespace
+}  // namespace geartrain::pt2

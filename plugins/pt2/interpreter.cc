@@ -1,0 +1,153 @@
+#include "plugins/pt2/interpreter.h"
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "plugins/pt2/ops/table.h"
+
+namespace geartrain::pt2 {
+namespace {
+
+// The stack is "key,path,class" for each module from the outermost in, separated by semicolons.
+std::string InnermostModule(std::string_view stack) {
+  stack.remove_prefix(stack.rfind(';') + 1);
+  stack = stack.substr(0, stack.rfind(','));
+  return std::string(stack.substr(stack.rfind(',') + 1));
+}
+
+// A frame starts with a line such as: File "model.py", line 12, in forward
+std::string InnermostUserLine(std::string_view trace) {
+  std::string found;
+  for (const std::string_view line : absl::StrSplit(trace, '\n')) {
+    const std::vector<std::string_view> parts = absl::StrSplit(line, '"');
+    constexpr std::string_view kLine = ", line ";
+    if (parts.size() != 3 || !parts[0].ends_with("File ") || !parts[2].starts_with(kLine)) continue;
+    if (parts[1].find("/torch/") != std::string_view::npos) continue;
+    const std::string_view number = parts[2].substr(kLine.size());
+    found = absl::StrCat(parts[1], ":", number.substr(0, number.find(',')));
+  }
+  return found;
+}
+
+sdk::Source SourceOf(const FxNode& node, sdk::Graph graph) {
+  return graph.CreateSource({{"name", node.name},
+                             {"target", node.target},
+                             {"module", InnermostModule(node.nn_module_stack)},
+                             {"line", InnermostUserLine(node.stack_trace)},
+                             {"nn_module_stack", node.nn_module_stack},
+                             {"source_fn_stack", node.source_fn_stack},
+                             {"torch_fn", node.torch_fn}});
+}
+
+// Checks a result against its recorded type, and gives it the file's expressions for its sizes.
+// Where they might differ from ours, the rest of the program is only right if they do not.
+Alias* Conform(Call& call, Alias* alias, const TensorType& recorded) {
+  const Tensor value = alias->Read();
+  if (value.dtype() == recorded.dtype && value.shape() == recorded.shape) return alias;
+  const std::string message =
+      absl::StrCat(call.node().name, " gives ", TensorType{value.dtype(), value.shape()}.text(),
+                   ", where the export relied on ", recorded.text());
+  const bool loses_axis = call.added_axis() && recorded.shape.empty();
+  if (value.dtype() != recorded.dtype) Refuse(message);
+  if (value.rank() != std::ssize(recorded.shape) && !loses_axis) Refuse(message);
+  for (int64_t axis = 0; axis < std::ssize(recorded.shape); ++axis) {
+    call.emitter().Require(Equal(value.dim(axis), recorded.shape[axis]), message);
+  }
+  return call.tracer().NewView(alias, ReshapeView(recorded.shape));
+}
+
+// Redirects the result of an in-place or out= operator into the argument that receives it.
+void WriteBack(Call& call, bool in_place, Results& results) {
+  if (!in_place && !call.Has("out")) return;
+  Alias* receiver = in_place ? call.GetAlias(0) : call.GetAlias("out");
+  Result& result = results.at(0);
+  if (in_place && result.alias != nullptr) {
+    RefuseUnless(result.alias == receiver || !receiver->external(),
+                 "changing the shape of an input or weight in place is not supported");
+    return;
+  }
+  const Tensor value = result.alias != nullptr ? result.alias->Read() : result.tensor;
+  receiver->Write(value.Reshape(receiver->Read().shape()));
+  result = receiver;
+}
+
+bool LacksInput(const Scope& scope, const FxNode& node) {
+  return std::any_of(node.inputs.begin(), node.inputs.end(),
+                     [&](const NamedArgument& input) { return scope.Lacks(input.value); });
+}
+
+// Gives false, with no complaint, if the node depends on a refused value that has no stand-in.
+bool TranslateOperator(Tracer& tracer, Scope& scope, const FxNode& node) {
+  const Operator op = FindOperator(node.target);
+  if (LacksInput(scope, node)) return false;
+  Call call(tracer, scope, node, op.name);
+  // A result that the IR cannot hold is the likeliest cause of any other complaint.
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i].kind == Argument::kTensor) call.ResultType(i);
+  }
+  Results results = (*op.translation)(call);
+  WriteBack(call, op.in_place, results);
+  call.RefuseUnreadArguments();
+  for (size_t i = 0; i < std::max(node.outputs.size(), results.size()); ++i) {
+    const Argument& name = node.outputs.at(i);
+    if (name.kind == Argument::kTensor) {
+      const Result& result = results.at(i);
+      RefuseUnless(!result.scalar, "a number stands where a tensor belongs");
+      Alias* alias =
+          result.alias ? result.alias : tracer.NewRoot(result.tensor, &call.ResultMeta(i));
+      scope.Bind(name, {Conform(call, alias, call.ResultType(i))});
+    } else if (name.kind == Argument::kSymbolic) {
+      RefuseUnless(results.at(i).scalar.has_value(), "a tensor stands where a number belongs");
+      scope.Bind(name, {.scalar = results[i].scalar});
+    }
+  }
+  return true;
+}
+
+// A region's arguments are its settings, its graph, and then the graph's inputs.
+void InlineRegion(Tracer& tracer, Scope& scope, const FxNode& node, size_t setting_count) {
+  const Argument& body = node.inputs.at(setting_count).value;
+  RefuseUnless(body.kind == Argument::kGraph &&
+                   body.graph->inputs.size() == node.inputs.size() - setting_count - 1,
+               "the region does not match its arguments");
+  Scope inner(*body.graph);
+  for (size_t i = 0; i < body.graph->inputs.size(); ++i) {
+    inner.Bind(body.graph->inputs[i], scope.Resolve(node.inputs[setting_count + 1 + i].value));
+  }
+  TranslateNodes(tracer, inner);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i].kind == Argument::kNone) continue;
+    scope.Bind(node.outputs[i], inner.Resolve(body.graph->outputs.at(i)));
+  }
+}
+
+bool Translate(Tracer& tracer, Scope& scope, const FxNode& node) {
+  if (node.target == "higher_order.wrap_with_set_grad_enabled") {
+    InlineRegion(tracer, scope, node, 1);
+    return true;
+  }
+  if (node.target == "higher_order.wrap_with_autocast") {
+    // The settings are a device, a dtype, whether autocast is on, and whether it caches.
+    RefuseUnless(node.inputs.at(2).value.integer == 0, "an enabled autocast is not supported");
+    InlineRegion(tracer, scope, node, 4);
+    return true;
+  }
+  return TranslateOperator(tracer, scope, node);
+}
+
+}  // namespace
+
+void TranslateNodes(Tracer& tracer, Scope& scope) {
+  for (const FxNode& node : scope.graph().nodes) {
+    bool translated = false;
+    tracer.Attempt(node.target, SourceOf(node, tracer.emitter().graph()),
+                   [&] { translated = Translate(tracer, scope, node); });
+    if (translated) continue;
+    for (const Argument& output : node.outputs) scope.Bind(output, tracer.StandIn(scope, output));
+  }
+}
+
+}  // namespace geartrain::pt2

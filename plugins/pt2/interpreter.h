@@ -1,0 +1,14 @@
+// Walks the file's nodes and translates each.
+#ifndef PLUGINS_PT2_INTERPRETER_H_
+#define PLUGINS_PT2_INTERPRETER_H_
+
+#include "plugins/pt2/trace/tracer.h"
+
+namespace geartrain::pt2 {
+
+// The scope's inputs are already bound. Every node's results are bound afterwards, refused or not.
+void TranslateNodes(Tracer& tracer, Scope& scope);
+
+}  // namespace geartrain::pt2
+
+#endif  // PLUGINS_PT2_INTERPRETER_H_

@@ -1,0 +1,188 @@
+// Reads and writes at places that tensors give.
+#include <algorithm>
+
+#include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/table.h"
+
+namespace geartrain::pt2 {
+namespace {
+
+bool IsMask(Tensor index) { return index.dtype() == GT_BOOL || index.dtype() == GT_U8; }
+
+// NumPy's advanced indexing, in which None takes a whole axis. If whole axes separate the indexed
+// ones, those move to the front.
+struct AdvancedIndex {
+  AdvancedIndex(Tensor x, const Tensors& list) : permutation(Span(0, x.rank())) {
+    Ints axes;
+    for (int64_t i = 0; i < std::ssize(list); ++i) {
+      if (!list[i]) continue;
+      RefuseUnless(!IsMask(list[i]), "how many elements a mask picks depends on data");
+      axes.push_back(i);
+      indices.push_back(list[i].To(GT_I64));
+      picked = BroadcastShapes(picked, list[i].shape());
+    }
+    axis = axes.at(0);
+    if (axes.back() - axis >= std::ssize(axes)) {
+      permutation = Join(axes, OtherAxes(axes, x.rank()));
+      axis = 0;
+    }
+    arranged = x.Permute(permutation);
+    picked = Join(Join(SizesOf(arranged, Span(0, axis)), picked),
+                  SizesOf(arranged, Span(axis + std::ssize(axes), x.rank())));
+  }
+
+  Ints permutation;
+  Tensor arranged;
+  int64_t axis;
+  Tensors indices;
+  Shape picked;  // The shape of what is read or written.
+};
+
+Tensor Index(Call& call) {
+  const AdvancedIndex index(call.Input(), call.GetTensors("indices"));
+  return call.emitter().Op("gather", Join({index.arranged}, index.indices),
+                           {{"axis", index.axis}, {"wrap", true}});
+}
+
+// Assigned values may have extra leading axes of size 1.
+Tensor WithoutLeadingOnes(Tensor x) {
+  int64_t count = 0;
+  while (count < x.rank() && x.dim(count) == 1) ++count;
+  return x.Squeeze(Span(0, count));
+}
+
+// x[..., mask, ...] = values, where the values do not vary with the element that the mask picks.
+Tensor PutUnderMask(Tensor x, Tensor mask, int64_t axis, Tensor values, bool accumulate) {
+  const int64_t trailing = x.rank() - axis - mask.rank();
+  RefuseUnless(values.rank() <= trailing, "how many values a mask takes depends on data");
+  return Where(mask.To(GT_BOOL).Reshape(Join(mask.shape(), Shape(trailing, 1))),
+               accumulate ? x + values : values, x);
+}
+
+Tensor IndexPut(Call& call) {
+  const Tensor x = call.Input();
+  const Tensors list = call.GetTensors("indices");
+  const Tensor values = WithoutLeadingOnes(call.Operand("values", x.dtype()));
+  const bool accumulate = call.Flag("accumulate");
+  const auto given = [](Tensor index) { return bool(index); };
+  const auto first = std::ranges::find_if(list, given);
+  if (std::ranges::count_if(list, given) == 1 && IsMask(*first)) {
+    return PutUnderMask(x, *first, first - list.begin(), values, accumulate);
+  }
+  const AdvancedIndex index(x, list);
+  const char* sum = x.dtype() == GT_BOOL ? "max" : "sum";
+  return call.emitter()
+      .Op("scatter", Join({index.arranged, values.Broadcast(index.picked)}, index.indices),
+          {{"axis", index.axis}, {"wrap", true}, {"kind", accumulate ? sum : "replace"}})
+      .Permute(InversePermutation(index.permutation));
+}
+
+Tensor Embedding(Call& call) {
+  call.Ignore({"padding_idx", "scale_grad_by_freq", "sparse"});  // These concern gradients only.
+  return call.Get("weight").Take(0, call.Get("indices"));
+}
+
+Tensor IndexSelect(Call& call) {
+  const Tensor x = call.InputWithAxis();
+  return x.Take(call.Axis("dim", x.rank()), call.Get("index").Flatten());
+}
+
+// index_copy, index_add and index_fill, which write whole slices along one axis.
+Tensor WriteSlices(Call& call) {
+  const Tensor x = call.InputWithAxis();
+  const int64_t axis = call.Axis("dim", x.rank());
+  const Tensor index = call.Get("index").Flatten().To(GT_I64);
+  const bool fills = call.op() == "index_fill";
+  Shape shape = x.shape();
+  shape[axis] = index.dim(0);
+  const Tensor values = call.Scaled(call.Operand(fills ? "value" : "source", x.dtype()), "alpha");
+  return call.emitter().Op(
+      "scatter", {x, values.Broadcast(shape), index},
+      {{"axis", axis}, {"wrap", fills}, {"kind", call.op() == "index_add" ? "sum" : "replace"}});
+}
+
+Tensor Gather(Call& call) {
+  call.Ignore({"sparse_grad"});
+  const Tensor x = call.Input().WithRank(1);
+  const Tensor index = call.Get("index");
+  return TakeAlong(x, call.Axis("dim", x.rank()), index.WithRank(1)).Reshape(index.shape());
+}
+
+Tensor TakeAlongDim(Call& call) {
+  const Tensor x = call.Input();
+  const Tensor index = call.Get("indices");
+  if (!call.Has("dim")) return x.Flatten().Take(0, index.Flatten());
+  const int64_t axis = call.Axis("dim", x.rank());
+  Tensors operands = {x};
+  for (int64_t i = 0; i < x.rank(); ++i) operands.push_back(i == axis ? index : x.Iota(i));
+  return call.emitter().Op("gather", operands, {{"axis", 0}, {"wrap", true}});
+}
+
+Tensor Take(Call& call) {
+  return call.emitter().Op("gather", {call.Input().Flatten(), call.Get("index")},
+                           {{"axis", 0}, {"wrap", true}});
+}
+
+Tensor ScatterAlong(Tensor x, int64_t axis, Tensor index, Tensor values, const char* kind) {
+  Tensors operands = {x, values.Broadcast(index.shape())};
+  for (int64_t i = 0; i < x.rank(); ++i) operands.push_back(i == axis ? index : index.Iota(i));
+  return x.emitter().Op("scatter", operands, {{"axis", 0}, {"kind", kind}});
+}
+
+const char* ScatterKind(std::string_view reduction) {
+  if (reduction.empty()) return "replace";
+  if (reduction == "add" || reduction == "sum" || reduction == "mean") return "sum";
+  if (reduction == "multiply" || reduction == "prod") return "product";
+  RefuseUnless(reduction == "amax" || reduction == "amin", "this reduction is not supported");
+  return reduction == "amax" ? "max" : "min";
+}
+
+Tensor Scatter(Call& call) {
+  Tensor x = call.InputWithAxis();
+  const int64_t axis = call.Axis("dim", x.rank());
+  const Tensor index = call.Get("index").WithRank(1).To(GT_I64);
+  Tensor values = call.Operand(call.Has("src") ? "src" : "value", x.dtype());
+  for (int64_t i = 0; i < values.rank(); ++i) values = values.Narrow(i, 0, index.dim(i));
+  const std::string_view reduction = call.Text("reduce", call.op() == "scatter_add" ? "sum" : "");
+  const std::string_view kind = ScatterKind(reduction);
+  const bool include_self = call.Flag("include_self", true);
+  if (sdk::ElementCount(index.shape()) == 0) return x;
+  if (!include_self) {
+    // Starts each written place from something that leaves the outcome to the values alone.
+    const Tensor neutral = kind == "sum" ? x.Real(0) : kind == "product" ? x.Real(1) : values;
+    x = ScatterAlong(x, axis, index, neutral, "replace");
+  }
+  const Tensor y = ScatterAlong(x, axis, index, values, ScatterKind(reduction));
+  if (reduction != "mean") return y;
+  RefuseUnless(IsFloat(x.dtype()), "the mean is only supported for floats");
+  const Tensor start = x.Real(include_self ? 1 : 0).Broadcast(x.shape());
+  return y / Maximum(ScatterAlong(start, axis, index, x.Real(1), "sum"), 1);
+}
+
+Tensor WriteThrough(Call& call, const View& view) {
+  const Tensor x = call.Input();
+  return view.write(x, call.Operand("src", x.dtype()).Broadcast(view.read(x).shape()));
+}
+
+}  // namespace
+
+Rows IndexingOps() {
+  return {
+      {"index _unsafe_index", Index},
+      {"index_put _unsafe_index_put", IndexPut},
+      {"embedding", Embedding},
+      {"index_select", IndexSelect},
+      {"index_copy index_add index_fill", WriteSlices},
+      {"gather", Gather},
+      {"take", Take},
+      {"take_along_dim", TakeAlongDim},
+      {"scatter scatter_add scatter_reduce", Scatter},
+      {"slice_scatter", [](Call& c) { return WriteThrough(c, SliceView(c)); }},
+      {"select_scatter", [](Call& c) { return WriteThrough(c, SelectView(c)); }},
+      {"nonzero nonzero_numpy argwhere masked_select bincount unique_consecutive unique_dim "
+       "_unique2",
+       "a result whose size depends on data is not supported"},
+  };
+}
+
+}  // namespace geartrain::pt2

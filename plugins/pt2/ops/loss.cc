@@ -1,0 +1,119 @@
+// Losses.
+#include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/table.h"
+
+namespace geartrain::pt2 {
+namespace {
+
+using enum Promotion;
+
+enum Reduction { kNone = 0, kMean = 1, kSum = 2 };
+
+Reduction ReadReduction(Call& call) {
+  const int64_t reduction = call.Int("reduction", kMean);
+  RefuseUnless(reduction >= kNone && reduction <= kSum, "this reduction is not supported");
+  return static_cast<Reduction>(reduction);
+}
+
+Tensor ReduceAll(Tensor x, const char* kind) {
+  return x.Reduce(kind, Span(0, x.rank())).Reshape({});
+}
+
+Tensor Reduced(Call& call, Tensor losses) {
+  const Reduction reduction = ReadReduction(call);
+  return reduction == kNone ? losses : ReduceAll(losses, reduction == kMean ? "mean" : "sum");
+}
+
+Tensor Weighted(Call& call, Tensor losses) {
+  return call.Has("weight") ? losses * call.Operand("weight", losses.dtype()) : losses;
+}
+
+Tensor SmoothL1(Call& call, Tensor x, Tensor target) {
+  const double beta = call.Float("beta", 1);
+  const Tensor gap = Abs(x - target);
+  return Reduced(call, Where(gap < beta, 0.5 * gap * gap / beta, gap - 0.5 * beta));
+}
+
+Tensor Huber(Call& call, Tensor x, Tensor target) {
+  const double delta = call.Float("delta", 1);
+  const Tensor gap = Abs(x - target);
+  return Reduced(call, Where(gap < delta, 0.5 * gap * gap, delta * (gap - 0.5 * delta)));
+}
+
+Tensor BinaryCrossEntropy(Call& call, Tensor x, Tensor target) {
+  constexpr double kLowestLog = -100;
+  const Tensor losses =
+      (target - 1) * Maximum((-x).Op("log1p"), kLowestLog) - target * Maximum(Log(x), kLowestLog);
+  return Reduced(call, Weighted(call, losses));
+}
+
+Tensor BinaryCrossEntropyWithLogits(Call& call, Tensor x, Tensor target) {
+  Tensor log_likelihood = LogSigmoid(x);
+  if (call.Has("pos_weight")) {
+    log_likelihood = log_likelihood * ((call.Operand("pos_weight", x.dtype()) - 1) * target + 1);
+  }
+  return Reduced(call, Weighted(call, (1 - target) * x - log_likelihood));
+}
+
+Tensor KlDivergence(Call& call, Tensor x, Tensor target) {
+  const bool logarithmic = call.Flag("log_target");
+  return Reduced(call,
+                 logarithmic ? Exp(target) * (target - x) : XLogY(target, target) - target * x);
+}
+
+int64_t ClassAxis(Tensor x) { return x.rank() > 1 ? 1 : 0; }
+
+Tensor ClassWeights(Call& call, Tensor x) {
+  return call.Operand("weight", x.dtype(), 1).Broadcast({x.dim(ClassAxis(x))});
+}
+
+// Serves nll_loss, and cross_entropy_loss once `x` holds log-probabilities.
+Tensor NegativeLogLikelihood(Call& call, Tensor x) {
+  const int64_t axis = ClassAxis(x);
+  const Tensor weights = ClassWeights(call, x);
+  const double smoothing = call.Float("label_smoothing", 0);
+  const Tensor target =
+      call.Get("target").To(GT_I64).Reshape(SizesOf(x, OtherAxes({axis}, x.rank())));
+  const Tensor counts = Ne(target, target.Size(call.Size("ignore_index", -100)));
+  const Tensor classes = Where(counts, target, 0);
+  const Tensor weight = Where(counts, weights.Take(0, classes), 0);
+  Tensor likelihood = TakeAlong(x, axis, classes.Unsqueeze(axis)).Squeeze({axis}) * weight;
+  if (smoothing != 0) {
+    const Tensor even = (x * weights.Along(axis, x.rank())).Reduce("mean", {axis}).Squeeze({axis});
+    likelihood = likelihood * (1 - smoothing) + even * smoothing;
+  }
+  const Tensor losses = Where(counts, -likelihood, 0);
+  if (ReadReduction(call) != kMean) return Reduced(call, losses);
+  return ReduceAll(losses, "sum") / ReduceAll(weight, "sum");
+}
+
+Tensor CrossEntropy(Call& call, Tensor logits) {
+  const int64_t axis = ClassAxis(logits);
+  const Tensor x = logits.Op("softmax", {{"axis", axis}, {"log", true}});
+  if (!IsFloat(call.Get("target").dtype())) return NegativeLogLikelihood(call, x);
+  call.Ignore({"ignore_index"});  // PyTorch allows only one that matches no class here.
+  const double smoothing = call.Float("label_smoothing", 0);
+  const Tensor target =
+      call.Operand("target", x.dtype()) * (1 - smoothing) + smoothing / x.Size(x.dim(axis));
+  const Tensor terms = x * target * ClassWeights(call, x).Along(axis, x.rank());
+  return Reduced(call, -terms.Reduce("sum", {axis}).Squeeze({axis}));
+}
+
+}  // namespace
+
+Rows LossOps() {
+  return {
+      {"mse_loss", kFloat,
+       [](Call& c, Tensor x, Tensor y) { return Reduced(c, (x - y) * (x - y)); }},
+      {"l1_loss", kFloat, [](Call& c, Tensor x, Tensor y) { return Reduced(c, Abs(x - y)); }},
+      {"smooth_l1_loss", kFloat, SmoothL1},
+      {"huber_loss", kFloat, Huber},
+      {"binary_cross_entropy", kFloat, BinaryCrossEntropy},
+      {"binary_cross_entropy_with_logits", kFloat, BinaryCrossEntropyWithLogits},
+      {"kl_div", kFloat, KlDivergence},
+      {"nll_loss nll_loss_nd nll_loss2d", kFloat, NegativeLogLikelihood},
+      {"cross_entropy_loss", kFloat, CrossEntropy},
+  };
+}
+
+}  // namespace geartrain::pt2

@@ -1,0 +1,185 @@
+// Reductions, scans and sorts.
+#include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/table.h"
+
+namespace geartrain::pt2 {
+namespace {
+
+// The axes that `dim` and `keepdim` ask to reduce. No axes means all of them.
+class Reduction {
+ public:
+  Reduction(Call& call, Tensor x) : axes_(call.Axes("dim", x.rank())), keep_(call.Flag("keepdim")) {
+    if (axes_.empty()) axes_ = Span(0, x.rank());
+  }
+
+  const Ints& axes() const { return axes_; }
+  Tensor Finish(Tensor reduced) const { return keep_ ? reduced : reduced.Squeeze(axes_); }
+  Tensor Apply(Tensor x, const char* kind) const { return Finish(x.Reduce(kind, axes_)); }
+
+ private:
+  Ints axes_;
+  bool keep_;
+};
+
+Tensor Reduce(Call& call, Tensor x, const char* kind) { return Reduction(call, x).Apply(x, kind); }
+
+// The input in the dtype that it is accumulated in.
+Tensor Accumulated(Call& call) {
+  const Tensor x = call.InputWithAxis();
+  return x.To(call.Dtype("dtype", IsFloat(x.dtype()) ? x.dtype() : GT_I64));
+}
+
+Tensor AsFloat(Call& call) {
+  const Tensor x = call.InputWithAxis();
+  return x.To(call.Dtype("dtype", IsFloat(x.dtype()) ? x.dtype() : GT_F32));
+}
+
+Tensor NanSum(Call& call) {
+  const Tensor x = Accumulated(call);
+  return Reduce(call, Where(IsNan(x), 0, x), "sum");
+}
+
+Tensor AnyOrAll(Call& call) {
+  const Tensor x = call.InputWithAxis();
+  const gt_dtype dtype = x.dtype() == GT_U8 ? GT_U8 : GT_BOOL;
+  const Reduction reduction(call, x);
+  const Tensor truth = x.To(GT_BOOL);
+  if (call.Has("dim") && call.IntList("dim").empty()) return truth.To(dtype);
+  const bool any = call.op() == "any";
+  if (sdk::ElementCount(SizesOf(x, reduction.axes())).lower_bound() > 0) {
+    return reduction.Apply(truth, any ? "max" : "min").To(dtype);
+  }
+  // Unlike max and min, counting has an answer for no elements.
+  const Tensor witnesses = reduction.Apply((any ? truth : ~truth).To(GT_I64), "sum");
+  return (any ? Ne(witnesses, 0) : Eq(witnesses, 0)).To(dtype);
+}
+
+const char* MaxOrMin(const Call& call) { return call.op().ends_with("max") ? "max" : "min"; }
+
+Tensor ArgReduce(Call& call) {
+  const Tensor x = call.InputWithAxis();
+  const Reduction reduction(call, x);
+  const bool whole = !call.Has("dim");
+  const Tensor places =
+      (whole ? x.Flatten() : x)
+          .Op("arg_reduce", {{"kind", MaxOrMin(call)}, {"axis", reduction.axes().at(0)}});
+  return reduction.Finish(places.WithRank(x.rank()));
+}
+
+Results Extreme(Call& call) {
+  if (call.Has("other")) {
+    const Tensors x = Promote(call, {0, 1}, Promotion::kCommon).operands;
+    return {Binary(MaxOrMin(call), x[0], x[1])};
+  }
+  const Tensor values = Reduce(call, call.InputWithAxis(), MaxOrMin(call));
+  return call.Has("dim") ? Results{values, ArgReduce(call)} : Results{values};
+}
+
+Results MinAndMax(Call& call) {
+  const Tensor x = call.InputWithAxis();
+  return {Reduce(call, x, "min"), Reduce(call, x, "max")};
+}
+
+Results Spread(Call& call) {
+  const Tensor input = call.InputWithAxis();
+  const Tensor x = input.Widen();
+  const Reduction reduction(call, x);
+  const double correction = call.Float("correction", call.Flag("unbiased", true) ? 1 : 0);
+  const Tensor mean = x.Reduce("mean", reduction.axes());
+  const Tensor centered = x - mean;
+  const Tensor count = x.Size(sdk::ElementCount(SizesOf(x, reduction.axes())));
+  const Tensor variance =
+      reduction.Apply(centered * centered, "sum") / Maximum(count - correction, 0);
+  Results results = {(call.op().starts_with("std") ? Sqrt(variance) : variance).To(input.dtype())};
+  if (call.op().ends_with("mean")) results.emplace_back(reduction.Finish(mean).To(input.dtype()));
+  return results;
+}
+
+Tensor Norm(Call& call) {
+  const Tensor x = AsFloat(call);
+  const Reduction reduction(call, x);
+  const double order = call.Float(call.op() == "norm" ? "p" : "ord", 2);
+  // With an order, linalg_norm takes two axes to be a matrix.
+  RefuseUnless(call.op() != "linalg_norm" || !call.Has("ord") || reduction.axes().size() == 1,
+               "matrix norms are not supported");
+  return reduction.Finish(VectorNorm(x.Widen(), order, reduction.axes())).To(x.dtype());
+}
+
+Tensor LogSumExp(Call& call) {
+  const Tensor input = AsFloat(call);
+  const Tensor x = input.Widen();
+  const Reduction reduction(call, x);
+  const Tensor largest = x.Reduce("max", reduction.axes());
+  const Tensor shift = Where(IsInfinite(largest), 0, largest);
+  return reduction.Finish(Log(Exp(x - shift).Reduce("sum", reduction.axes())) + shift)
+      .To(input.dtype());
+}
+
+Tensor Scan(Call& call, Tensor x, const char* kind) {
+  return x.Op("scan", {{"kind", kind}, {"axis", call.Axis("dim", x.rank())}});
+}
+
+// The places are those of the last element that equalled the extreme.
+Results RunningExtreme(Call& call) {
+  const Tensor x = call.InputWithAxis();
+  const Tensor values = Scan(call, x, MaxOrMin(call));
+  const Tensor place = x.Iota(call.Axis("dim", x.rank()));
+  return {values, Scan(call, Where(Eq(x, values) | IsNan(x), place, 0), "max")};
+}
+
+Tensor Difference(Call& call) {
+  const Tensor input = call.Input();
+  const int64_t axis = call.Axis("dim", input.rank(), -1);
+  const int64_t order = call.Int("n", 1);
+  RefuseUnless(order <= 1024, "the order is too high");
+  Tensors parts = {call.Optional("prepend"), input, call.Optional("append")};
+  std::erase(parts, Tensor());
+  Tensor x = order == 0 ? input : Concat(parts, axis);
+  for (int64_t i = 0; i < order; ++i) {
+    const Dim length = Max(x.dim(axis) - 1, 0);
+    const Tensor later = x.Narrow(axis, x.dim(axis) - length, length);
+    x = Binary(x.dtype() == GT_BOOL ? "ne" : "sub", later, x.Narrow(axis, 0, length));
+  }
+  return x;
+}
+
+Results Sort(Call& call) {
+  call.Ignore({"stable", "sorted"});  // A stable, sorted result suits either value of each.
+  const Tensor x = call.InputWithAxis();
+  const int64_t axis = call.Axis("dim", x.rank(), -1);
+  const bool descending =
+      call.op() == "topk" ? call.Flag("largest", true) : call.Flag("descending");
+  const Tensors sorted =
+      call.emitter().Create("sort", {x}, {{"axis", axis}, {"descending", descending}});
+  if (call.op() == "argsort") return {sorted[1]};
+  const Dim count = call.Size("k", x.dim(axis));
+  return {sorted[0].Narrow(axis, 0, count), sorted[1].Narrow(axis, 0, count)};
+}
+
+}  // namespace
+
+Rows ReductionOps() {
+  return {
+      {"sum", [](Call& c) { return Reduce(c, Accumulated(c), "sum"); }},
+      {"nansum", NanSum},
+      {"prod", [](Call& c) { return Reduce(c, Accumulated(c), "product"); }},
+      {"mean", [](Call& c) { return Reduce(c, Accumulated(c), "mean"); }},
+      {"count_nonzero",
+       [](Call& c) { return Reduce(c, c.InputWithAxis().To(GT_BOOL).To(GT_I64), "sum"); }},
+      {"any all", AnyOrAll},
+      {"amax amin", [](Call& c) { return Reduce(c, c.InputWithAxis(), MaxOrMin(c)); }},
+      {"max min", Extreme},
+      {"aminmax", MinAndMax},
+      {"argmax argmin", ArgReduce},
+      {"var std var_mean std_mean", Spread},
+      {"norm linalg_norm linalg_vector_norm", Norm},
+      {"logsumexp", LogSumExp},
+      {"cumsum", [](Call& c) { return Scan(c, Accumulated(c), "sum"); }},
+      {"cumprod", [](Call& c) { return Scan(c, Accumulated(c), "product"); }},
+      {"cummax cummin", RunningExtreme},
+      {"diff", Difference},
+      {"sort argsort topk", Sort},
+  };
+}
+
+}  // namespace geartrain::pt2

@@ -1,0 +1,82 @@
+#include "plugins/pt2/ops/table.h"
+
+#include <map>
+#include <stdexcept>
+#include <string>
+
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+
+namespace geartrain::pt2 {
+namespace {
+
+using Table = std::map<std::string_view, Translation>;
+
+Table BuildTable() {
+  Table table;
+  for (const auto family : {ActivationOps, ArithmeticOps, AttentionOps, ConvolutionOps, CreationOps,
+                            IndexingOps, LossOps, MathOps, MovementOps, NormalizationOps,
+                            PoolingOps, ProductOps, ReductionOps, ResizeOps, SizeOps, ViewOps}) {
+    for (const Row& row : family()) {
+      for (const std::string_view name : absl::StrSplit(row.names, ' ')) {
+        if (!table.emplace(name, row.translation).second) {
+          throw std::runtime_error("two rows translate " + std::string(name));
+        }
+      }
+    }
+  }
+  return table;
+}
+
+}  // namespace
+
+Row::Row(const char* names, Results (*function)(Call&)) : names(names), translation(function) {}
+
+Row::Row(const char* names, Tensor (*function)(Call&))
+    : names(names), translation([function](Call& call) { return Results{function(call)}; }) {}
+
+Row::Row(const char* names, Alias* (*function)(Call&))
+    : names(names), translation([function](Call& call) { return Results{function(call)}; }) {}
+
+Row::Row(const char* names, Promotion rule, Tensor (*formula)(Call&, Tensor))
+    : names(names), translation([rule, formula](Call& call) {
+        const Promoted x = Promote(call, {0}, rule);
+        return Results{x.Round(formula(call, x.operands[0]))};
+      }) {}
+
+Row::Row(const char* names, Promotion rule, Tensor (*formula)(Call&, Tensor, Tensor))
+    : names(names), translation([rule, formula](Call& call) {
+        const Promoted x = Promote(call, {0, 1}, rule);
+        return Results{x.Round(formula(call, x.operands[0], x.operands[1]))};
+      }) {}
+
+Row::Row(const char* names, Promotion rule, Tensor (*formula)(Call&, Tensor, Tensor, Tensor))
+    : names(names), translation([rule, formula](Call& call) {
+        const Promoted x = Promote(call, {0, 1, 2}, rule);
+        return Results{x.Round(formula(call, x.operands[0], x.operands[1], x.operands[2]))};
+      }) {}
+
+Row::Row(const char* names, const char* refusal)
+    : names(names), translation([refusal](Call&) -> Results { Refuse(refusal); }) {}
+
+Operator FindOperator(std::string_view target) {
+  static const Table* const kTable = new Table(BuildTable());
+  // ATen's operators go by their bare names, and Python's functions by their full ones.
+  std::string name(target);
+  bool in_place = false;
+  if (absl::ConsumePrefix(&target, "aten.")) {
+    name = target.substr(0, target.find('.'));
+    if (name.starts_with("__i") && name.ends_with("__")) {
+      name.erase(2, 1);
+      in_place = true;
+    } else if (name.ends_with("_") && !name.ends_with("__")) {
+      name.pop_back();
+      in_place = true;
+    }
+  }
+  const auto row = kTable->find(name);
+  RefuseUnless(row != kTable->end(), "this operator is not supported");
+  return {row->first, &row->second, in_place};
+}
+
+}  // namespace geartrain::pt2

@@ -1,0 +1,75 @@
+// The table of translations. Each family of operators has a file that returns its rows.
+//
+// One row serves every overload of an operator, its out= form and its in-place twin.
+#ifndef PLUGINS_PT2_OPS_TABLE_H_
+#define PLUGINS_PT2_OPS_TABLE_H_
+
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "plugins/pt2/trace/call.h"
+#include "plugins/pt2/trace/promotion.h"
+
+namespace geartrain::pt2 {
+
+// A new tensor, a tensor that shares an argument's storage, or a number.
+struct Result {
+  Result(Tensor value) : tensor(value) {}  // NOLINT(google-explicit-constructor)
+  Result(Alias* value) : alias(value) {}   // NOLINT(google-explicit-constructor)
+  Result(Scalar value) : scalar(value) {}  // NOLINT(google-explicit-constructor)
+
+  Tensor tensor;
+  Alias* alias = nullptr;
+  std::optional<Scalar> scalar;
+};
+using Results = std::vector<Result>;
+using Translation = std::function<Results(Call&)>;
+
+// `names` are separated by spaces.
+struct Row {
+  Row(const char* names, Results (*function)(Call&));
+  Row(const char* names, Tensor (*function)(Call&));
+  Row(const char* names, Alias* (*function)(Call&));
+  // Elementwise formulas over the leading arguments, which are promoted first.
+  Row(const char* names, Promotion rule, Tensor (*formula)(Call&, Tensor));
+  Row(const char* names, Promotion rule, Tensor (*formula)(Call&, Tensor, Tensor));
+  Row(const char* names, Promotion rule, Tensor (*formula)(Call&, Tensor, Tensor, Tensor));
+  // Operators that are refused for a reason worth giving.
+  Row(const char* names, const char* refusal);
+
+  const char* names;
+  Translation translation;
+};
+using Rows = std::vector<Row>;
+
+Rows ActivationOps();
+Rows ArithmeticOps();
+Rows AttentionOps();
+Rows ConvolutionOps();
+Rows CreationOps();
+Rows IndexingOps();
+Rows LossOps();
+Rows MathOps();
+Rows MovementOps();
+Rows NormalizationOps();
+Rows PoolingOps();
+Rows ProductOps();
+Rows ReductionOps();
+Rows ResizeOps();
+Rows SizeOps();
+Rows ViewOps();
+
+struct Operator {
+  std::string_view name;
+  const Translation* translation;
+  bool in_place;
+};
+
+// Refuses a target that has no row.
+Operator FindOperator(std::string_view target);
+
+}  // namespace geartrain::pt2
+
+#endif  // PLUGINS_PT2_OPS_TABLE_H_

@@ -1,0 +1,89 @@
+// What all parts of one import share.
+#ifndef PLUGINS_PT2_TRACE_TRACER_H_
+#define PLUGINS_PT2_TRACE_TRACER_H_
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "geartrain/sdk/context.h"
+#include "plugins/pt2/file/program.h"
+#include "plugins/pt2/trace/alias.h"
+#include "plugins/pt2/trace/tensor.h"
+#include "plugins/pt2/trace/types.h"
+
+namespace geartrain::pt2 {
+
+// A Python bool, int or float.
+struct Scalar {
+  static Scalar OfSize(gt_dtype kind, Dim size);
+
+  bool fixed() const { return !size && !computed; }
+  // These two refuse a float and a symbolic value, respectively.
+  Dim ToDim() const;
+  double ToDouble() const;
+  Tensor ToTensor(Emitter& emitter, gt_dtype dtype) const;
+
+  gt_dtype kind = GT_I64;  // GT_BOOL, GT_I64 or GT_F64.
+  int64_t integer = 0;
+  double real = 0;
+  std::optional<Dim> size;  // A symbolic bool or int.
+  Tensor computed;          // A symbolic float.
+};
+
+// What a name in the file stands for. It is empty for a refused value that has no stand-in.
+struct Binding {
+  bool empty() const { return alias == nullptr && !scalar; }
+
+  Alias* alias = nullptr;
+  std::optional<Scalar> scalar;
+};
+
+// The names of one graph in the file.
+class Scope {
+ public:
+  explicit Scope(const FxGraph& graph) : graph_(graph) {}
+
+  const FxGraph& graph() const { return graph_; }
+  const TensorMeta& MetaOf(const Argument& tensor) const;
+  // A literal number is a scalar, and any other literal is empty.
+  Binding Resolve(const Argument& argument) const;
+  void Bind(const Argument& name, const Binding& binding);
+  // Whether the argument names a refused value that has no stand-in.
+  bool Lacks(const Argument& argument) const;
+
+ private:
+  const FxGraph& graph_;
+  std::unordered_map<std::string, Binding> bindings_;
+};
+
+class Tracer {
+ public:
+  Tracer(const Program& program, sdk::Graph graph, sdk::Context context)
+      : context_(context), emitter_(graph), symbols_(program.ranges) {}
+
+  Emitter& emitter() { return emitter_; }
+  Symbols& symbols() { return symbols_; }
+  Alias* NewRoot(Tensor value, const TensorMeta* meta);
+  Alias* NewView(Alias* base, View view);
+
+  // Runs `work`, whose nodes get `source`. If it refuses, reports that under the name `what`.
+  bool Attempt(const std::string& what, sdk::Source source, const std::function<void()>& work);
+  // A source for what has a name but is not a node.
+  sdk::Source NamedSource(const std::string& name) const;
+  // Takes the place of a refused value, so that its users are still checked.
+  Binding StandIn(const Scope& scope, const Argument& name);
+
+ private:
+  sdk::Context context_;
+  Emitter emitter_;
+  Symbols symbols_;
+  std::deque<Alias> aliases_;
+};
+
+}  // namespace geartrain::pt2
+
+#endif  // PLUGINS_PT2_TRACE_TRACER_H_

@@ -1,0 +1,80 @@
+#include "plugins/pt2/trace/types.h"
+
+#include <algorithm>
+
+#include "plugins/pt2/trace/refusal.h"
+#include "plugins/pt2/trace/size_parser.h"
+
+namespace geartrain::pt2 {
+
+using sdk::Dim;
+
+std::string TensorType::text() const {
+  std::string sizes;
+  for (const Dim size : shape) sizes += (sizes.empty() ? "" : ", ") + size.text();
+  return std::string(gt_dtype_name(dtype)) + "[" + sizes + "]";
+}
+
+gt_dtype ToDtype(int64_t scalar_type) {
+  static const std::map<int64_t, gt_dtype> kKnown = {
+      {1, GT_U8},  {2, GT_I8},  {3, GT_I16}, {4, GT_I32},   {5, GT_I64},
+      {6, GT_F16}, {7, GT_F32}, {8, GT_F64}, {12, GT_BOOL}, {13, GT_BF16}};
+  static const std::map<int64_t, std::string> kLacking = {
+      {9, "complex32"}, {10, "complex64"}, {11, "complex128"}, {28, "uint16"},
+      {29, "float8"},   {30, "float8"},    {31, "float8"},     {32, "float8"},
+      {33, "float8"},   {34, "uint32"},    {35, "uint64"}};
+  if (const auto known = kKnown.find(scalar_type); known != kKnown.end()) return known->second;
+  const auto named = kLacking.find(scalar_type);
+  Refuse("the dtype " + (named != kLacking.end() ? named->second : std::to_string(scalar_type)) +
+         " is not supported");
+}
+
+gt_dtype PromoteTypes(gt_dtype a, gt_dtype b) {
+  // The dtypes are numbered from narrow to wide. In two pairs, neither holds the other.
+  const auto [low, high] = std::minmax(a, b);
+  if (low == GT_U8 && high == GT_I8) return GT_I16;
+  if (low == GT_F16 && high == GT_BF16) return GT_F32;
+  return high;
+}
+
+sdk::Ints Examples(const std::vector<SymInt>& sizes) {
+  sdk::Ints examples;
+  for (const SymInt& size : sizes) examples.push_back(size.example);
+  return examples;
+}
+
+void Symbols::Declare(const TensorMeta& input) {
+  const NameResolver declare = [this](const NamePath& path) {
+    const auto found = ranges_.find(path[0]);
+    const Range range = found != ranges_.end() ? found->second : Range();
+    // Export raises a lower bound to 2, yet PyTorch accepts 1 there.
+    const int64_t min = range.min.value_or(2) == 2 ? 1 : std::max<int64_t>(*range.min, 0);
+    return symbols_[path[0]] = Dim::Symbol(path[0], min, range.max.value_or(INT64_MAX));
+  };
+  for (const SymInt& size : input.sizes) {
+    if (!size.expression.empty()) ParseSize(size.expression, declare);
+  }
+}
+
+Dim Symbols::Evaluate(const SymInt& size) {
+  if (size.expression.empty()) return Dim(size.example).fixed() ? size.example : GT_DIM_INVALID;
+  if (const auto known = evaluated_.find(size.expression); known != evaluated_.end()) {
+    return known->second;
+  }
+  const Dim value = ParseSize(size.expression, [this](const NamePath& path) {
+    RefuseUnless(Has(path[0]), "a result whose size or value depends on data is not supported");
+    return symbols_.at(path[0]);
+  });
+  evaluated_[size.expression] = value;
+  return value;
+}
+
+TensorType Symbols::TypeOf(const TensorMeta& meta) {
+  RefuseUnless(meta.strided, "sparse tensors are not supported");
+  RefuseUnless(meta.sizes.size() <= GT_MAX_RANK, "a tensor has too many axes");
+  TensorType type = {ToDtype(meta.scalar_type)};
+  for (const SymInt& size : meta.sizes) type.shape.push_back(Evaluate(size));
+  return type;
+}
+
+}  // namespace geartrain::pt2

@@ -1,0 +1,54 @@
+// Turns the archive's payloads into constants, and those that are written into state.
+#ifndef PLUGINS_PT2_WEIGHTS_H_
+#define PLUGINS_PT2_WEIGHTS_H_
+
+#include <cstddef>
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "plugins/pt2/file/archive.h"
+#include "plugins/pt2/trace/tracer.h"
+
+namespace geartrain::pt2 {
+
+class Weights {
+ public:
+  Weights(const Archive& archive, const Program& program, Tracer& tracer)
+      : archive_(archive), program_(program), tracer_(tracer) {}
+
+  // Tied weights give the same Alias. A damaged file is an error; a weight that is whole but not
+  // supported is a Refusal.
+  absl::StatusOr<Alias*> Load(const std::string& name, bool parameter);
+  // Adds the updates of the weights that were written. No Alias may be read afterwards.
+  absl::Status EmitUpdates();
+
+ private:
+  struct Weight {
+    std::string name;
+    std::string entry;
+    std::string_view extent;  // The bytes from its first element to its last.
+    Tensor constant;
+    Alias* alias;
+  };
+  struct Storage {
+    Bytes bytes;
+    // Places in `weights_`, by scalar type, offset, sizes and strides.
+    std::map<std::tuple<int64_t, int64_t, Ints, Ints>, size_t> views;
+  };
+
+  void RefuseOverlap(const Weight& written) const;
+  Tensor NewState(const Weight& weight);
+
+  const Archive& archive_;
+  const Program& program_;
+  Tracer& tracer_;
+  std::map<std::string, Storage> storages_;
+  std::vector<Weight> weights_;
+};
+
+}  // namespace geartrain::pt2
+
+#endif  // PLUGINS_PT2_WEIGHTS_H_
