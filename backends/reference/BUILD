@@ -7,11 +7,23 @@ geartrain_plugin(
             "*.cc",
             "*.h",
         ],
-        exclude = ["*_test.cc"],
+        exclude = ["*_test*"],
     ),
     deps = [
         "//support:status_macros",
         "@libs//:absl",
         "@libs//:eigen",
+    ],
+)
+
+cc_test(
+    name = "reference_test",
+    size = "small",
+    srcs = glob(["*_test*"]),
+    data = [":reference"],
+    deps = [
+        "//tests/support:ir_testing",
+        "@libs//:absl",
+        "@libs//:gtest_main",
     ],
 )

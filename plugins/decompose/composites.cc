@@ -1,6 +1,5 @@
 #include "plugins/decompose/composites.h"
 
-#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -122,12 +121,6 @@ class Formulas {
   gt_dtype dtype_;
 };
 
-// These would take the maximum of nothing.
-bool IsEmptyOrHasNoKeys(sdk::Node node) {
-  return std::ranges::count(node.result().shape(), Dim(0)) > 0 ||
-         (node.Is("attention") && node.operand(1).dim(2) == 0);
-}
-
 }  // namespace
 
 Value BuildDecomposition(sdk::Builder& builder, sdk::Node node) {
@@ -144,7 +137,8 @@ Value BuildDecomposition(sdk::Builder& builder, sdk::Node node) {
   for (const auto& [op, formula] : kFormulas) {
     if (!node.Is(op)) continue;
     const gt_dtype dtype = node.result().dtype();
-    if (IsEmptyOrHasNoKeys(node)) {
+    // Without keys there is no maximum score to take.
+    if (node.Is("attention") && node.operand(1).dim(2) == 0) {
       return builder.Broadcast(builder.Scalar(dtype, 0), node.result().shape());
     }
     return builder.Convert((Formulas(builder, node).*formula)(), dtype);

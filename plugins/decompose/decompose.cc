@@ -53,8 +53,9 @@ class Decompose : public sdk::Pass {
     while (const Node node = kept ? kept.next() : graph.first_node()) {
       sdk::Builder builder(graph, node);
       const std::vector<Value> values = Expand(builder, node, context);
-      for (size_t i = 0; i < values.size(); ++i)
+      for (size_t i = 0; i < values.size(); ++i) {
         builder.Fail(builder.Replace(node.result(i), values[i]));
+      }
       if (!builder.status().ok()) return builder.status();
       if (values.empty()) {
         kept = node;

@@ -7,11 +7,46 @@ geartrain_plugin(
             "*.cc",
             "*.h",
         ],
-        exclude = ["*_test.cc"],
+        exclude = ["*_test*"],
     ),
     deps = [
+        "//support:elements",
         "//support:status_macros",
         "@libs//:absl",
-        "@libs//:eigen",
+    ],
+)
+
+cc_test(
+    name = "simplify_test",
+    size = "small",
+    srcs = glob(
+        ["*_test*"],
+        exclude = ["no_fallback_test.cc"],
+    ),
+    data = [
+        ":simplify",
+        "//backends/reference",
+        "//plugins/specialize",
+    ],
+    deps = [
+        "//tests/support:ir_testing",
+        "@libs//:absl",
+        "@libs//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "no_fallback_test",
+    size = "small",
+    srcs = ["no_fallback_test.cc"],
+    data = [
+        ":simplify",
+        "//plugins/decompose/testing:declining",
+    ],
+    env = {"GEARTRAIN_PLUGIN_PATH": "plugins/decompose/testing"},
+    deps = [
+        "//tests/support:ir_testing",
+        "@libs//:absl",
+        "@libs//:gtest_main",
     ],
 )

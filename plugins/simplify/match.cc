@@ -6,18 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "Eigen/Core"
+#include "support/elements.h"
 
 namespace geartrain::simplify {
-namespace {
-
-template <typename T>
-T Read(const std::byte* data, int64_t index) {
-  return reinterpret_cast<const T*>(data)[index];
-}
-
-}  // namespace
-
 Value Unbroadcast(Value x) {
   if (!x.node().Is("broadcast")) return x;
   const Value source = x.node().operand(0);
@@ -45,26 +36,7 @@ Elements::Elements(Value constant)
                        : static_cast<const std::byte*>(constant.node().GetBuffer("data").data())) {}
 
 double Elements::operator[](int64_t index) const {
-  switch (dtype_) {
-    case GT_I8:
-      return Read<int8_t>(data_, index);
-    case GT_I16:
-      return Read<int16_t>(data_, index);
-    case GT_I32:
-      return Read<int32_t>(data_, index);
-    case GT_I64:
-      return static_cast<double>(Read<int64_t>(data_, index));
-    case GT_F16:
-      return static_cast<float>(Read<Eigen::half>(data_, index));
-    case GT_BF16:
-      return static_cast<float>(Read<Eigen::bfloat16>(data_, index));
-    case GT_F32:
-      return Read<float>(data_, index);
-    case GT_F64:
-      return Read<double>(data_, index);
-    default:  // bool and uint8
-      return Read<uint8_t>(data_, index);
-  }
+  return LoadAsDouble(dtype_, data_ + index * gt_dtype_size(dtype_));
 }
 
 bool Elements::Repeat(int64_t model, int64_t first, int64_t count) const {
@@ -86,11 +58,11 @@ std::optional<Range> MatchRange(Value x) {
       WithoutOnes(x.shape()).size() > 1) {
     return std::nullopt;
   }
-  const Elements elements(x);
-  Range range = {Read<int64_t>(elements.data(), 0), elements.size(), -1};
+  const auto* values = reinterpret_cast<const int64_t*>(Elements(x).data());
+  Range range = {values[0], x.element_count(), -1};
   if (range.start > INT64_MAX - range.count) return std::nullopt;
   for (int64_t i = 1; i < range.count; ++i) {
-    if (Read<int64_t>(elements.data(), i) != range.start + i) return std::nullopt;
+    if (values[i] != range.start + i) return std::nullopt;
   }
   while (x.dim(range.axis) != range.count) --range.axis;
   return range;

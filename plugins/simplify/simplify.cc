@@ -63,10 +63,16 @@ class Sweep {
     const auto twin = expressions_.find(key);
     const std::vector<Value> values =
         twin != expressions_.end() ? twin->second.results() : Rewrite(builder, node);
-    GT_RETURN_IF_ERROR(builder.status());
+    if (!builder.status().ok()) {
+      // A merged step or padding may exceed an op's limits, where the original graph does not.
+      GEARTRAIN_LOG(WARNING, "not simplified: " + builder.status().message());
+      return Keep(node, std::move(key));
+    }
     if (values.empty()) return Keep(node, std::move(key));
     for (size_t i = 0; i < values.size(); ++i) {
-      GT_RETURN_IF_ERROR(builder.Replace(node.result(i), values[i]));
+      // Where two expressions were taken to be equal, users still see the one they were built on.
+      const Value result = node.result(i);
+      GT_RETURN_IF_ERROR(builder.Replace(result, builder.Reshape(values[i], result.shape())));
     }
     return Erase(node);
   }
@@ -135,7 +141,7 @@ absl::Status SweepUntilSettled(sdk::Graph graph, sdk::Context context) {
     GT_RETURN_IF_ERROR(sweep.Run());
     if (!sweep.changed()) break;
   }
-  return absl::OkStatus();
+  return ToAbsl(graph.EraseDeadNodes());
 }
 
 class Simplify : public sdk::Pass {

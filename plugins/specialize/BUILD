@@ -8,3 +8,18 @@ geartrain_plugin(
         "@libs//:absl",
     ],
 )
+
+cc_test(
+    name = "specialize_test",
+    size = "small",
+    srcs = ["specialize_test.cc"],
+    data = [
+        ":specialize",
+        "//backends/reference",
+    ],
+    deps = [
+        "//tests/support:ir_testing",
+        "@libs//:absl",
+        "@libs//:gtest_main",
+    ],
+)

@@ -23,16 +23,19 @@ using sdk::Node;
 using sdk::Shape;
 using sdk::Value;
 
+absl::Status Refuse(std::string_view reason) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("the input sizes do not suit the model: ", reason));
+}
+
 absl::Status Refuse(Node node, std::string_view reason) {
   std::vector<std::string> places;
   for (const char* key : {"name", "module", "line"}) {
     const std::string_view entry = node.source().Get(key);
     if (!entry.empty()) places.push_back(absl::StrCat(key, " ", entry));
   }
-  const std::string where =
-      places.empty() ? "" : absl::StrCat(" (", absl::StrJoin(places, ", "), ")");
-  return absl::InvalidArgumentError(
-      absl::StrCat("the input sizes do not suit the model: ", reason, where));
+  if (places.empty()) return Refuse(reason);
+  return Refuse(absl::StrCat(reason, " (", absl::StrJoin(places, ", "), ")"));
 }
 
 Shape Bind(Context context, Shape shape) {
@@ -50,8 +53,8 @@ std::vector<sdk::Attr> BoundAttrs(Node node, Context context) {
   for (const gt_attr& attr : node.attrs()) {
     if (attr.kind != GT_ATTR_INTS) continue;
     const Shape sizes = node.GetDims(attr.name);
-    if (!std::ranges::all_of(sizes, &Dim::fixed))
-      bound.emplace_back(attr.name, Bind(context, sizes));
+    if (std::ranges::all_of(sizes, &Dim::fixed)) continue;
+    bound.emplace_back(attr.name, Bind(context, sizes));
   }
   return bound;
 }
@@ -93,7 +96,8 @@ class Specialize : public sdk::Pass {
 
     sdk::Builder builder(graph, node);
     const Node rebuilt = builder.Clone(node, operands, attrs);
-    if (!rebuilt) return Refuse(node, builder.status().message());
+    // The host's message names the node.
+    if (!rebuilt) return Refuse(builder.status().message());
     for (size_t i = 0; i < node.result_count(); ++i) {
       // Sizes that were taken to be equal may broadcast instead, which earlier passes ruled out.
       const Shape expected = Bind(context, node.result(i).shape());
