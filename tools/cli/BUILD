@@ -18,6 +18,7 @@ cc_library(
     copts = ["-O1"],
     deps = [
         "//core:types",
+        "//support:elements",
         "//support:status_macros",
         "@libs//:absl",
         "@libs//:json",

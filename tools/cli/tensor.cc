@@ -1,53 +1,15 @@
 #include "tools/cli/tensor.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
-#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "support/elements.h"
 #include "support/status_macros.h"
 
 namespace geartrain::cli {
-namespace {
-
-// The upper half of a float32.
-struct BFloat16 {
-  BFloat16() = default;
-  explicit BFloat16(float value) : bits(std::bit_cast<uint32_t>(value) >> 16) {}
-  explicit operator double() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
-  uint16_t bits = 0;
-};
-
-// Calls `visit` with a reference to one element.
-template <typename Visitor>
-auto VisitElement(const Tensor& tensor, size_t index, Visitor visit) {
-  void* data = tensor.data.get();
-  switch (tensor.dtype) {
-    case GT_I8:
-      return visit(static_cast<int8_t*>(data)[index]);
-    case GT_I16:
-      return visit(static_cast<int16_t*>(data)[index]);
-    case GT_I32:
-      return visit(static_cast<int32_t*>(data)[index]);
-    case GT_I64:
-      return visit(static_cast<int64_t*>(data)[index]);
-    case GT_F16:
-      return visit(static_cast<_Float16*>(data)[index]);
-    case GT_BF16:
-      return visit(static_cast<BFloat16*>(data)[index]);
-    case GT_F32:
-      return visit(static_cast<float*>(data)[index]);
-    case GT_F64:
-      return visit(static_cast<double*>(data)[index]);
-    default:
-      return visit(static_cast<uint8_t*>(data)[index]);
-  }
-}
-
-}  // namespace
 
 size_t Tensor::ElementCount() const {
   size_t count = 1;
@@ -109,11 +71,11 @@ int64_t IntegerAt(const Tensor& tensor, size_t index) {
 }
 
 double NumberAt(const Tensor& tensor, size_t index) {
-  return VisitElement(tensor, index, [](auto element) { return static_cast<double>(element); });
+  return LoadAsDouble(tensor.dtype, tensor.data.get() + index * gt_dtype_size(tensor.dtype));
 }
 
-void SetNumber(Tensor& tensor, size_t index, float value) {
-  VisitElement(tensor, index, [&]<typename T>(T& element) { element = static_cast<T>(value); });
+void SetNumber(Tensor& tensor, size_t index, double value) {
+  StoreFromDouble(tensor.dtype, value, tensor.data.get() + index * gt_dtype_size(tensor.dtype));
 }
 
 }  // namespace geartrain::cli

@@ -45,7 +45,7 @@ bool IsFloating(gt_dtype dtype);
 int64_t IntegerAt(const Tensor& tensor, size_t index);
 double NumberAt(const Tensor& tensor, size_t index);
 // `value` must lie in the range of the tensor's type.
-void SetNumber(Tensor& tensor, size_t index, float value);
+void SetNumber(Tensor& tensor, size_t index, double value);
 
 }  // namespace geartrain::cli
 

@@ -66,7 +66,7 @@ TEST_P(EveryFormat, RefusesEveryCutOffFile) {
 }
 
 TEST_P(EveryFormat, DamagedFilesNeverYieldMoreThanTheyHold) {
-  const std::string file = Encoded(Counting(GT_I16, {2, 3}), GetParam());
+  const std::string file = Encoded(Counting(GT_U8, {3, 4}), GetParam());
   std::mt19937 random(1);
   int refused = 0;
   for (int round = 0; round < 5000; ++round) {

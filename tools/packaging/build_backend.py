@@ -31,7 +31,7 @@ def build_wheel(
         command = Path(folder, "geartrain")
         shutil.copyfile(package / "bin/geartrain", command)
         patchelf = Path(_output(ROOT / "tools/toolchain/environment", "build"), "bin/patchelf")
-        _output(patchelf, "--set-rpath", _command_rpath(), command)
+        _output(patchelf, "--force-rpath", "--set-rpath", _command_rpath(), command)
         files = {f"{release}.data/scripts/geartrain": command.read_bytes()}
     for file in sorted(package.rglob("*")):
         if file.is_file() and "__pycache__" not in file.parts:

@@ -105,7 +105,9 @@ NB_MODULE(_native, module) {
   // A model that is still referenced at exit is no fault.
   nb::set_leak_warnings(false);
   module.attr("version") = gt_version();
-  module.def("can_borrow", [](nb::handle value) { return BorrowedTensor().Borrow(value); });
+  module.def(
+      "can_borrow", [](nb::handle value) { return BorrowedTensor().Borrow(value); },
+      nb::arg().none());
   nb::class_<Model>(module, "Model")
       .def(nb::init<const nb::bytes&, const nb::bytes&, int, const nb::bytes&, const nb::tuple&>())
       .def("run", &Model::Run)

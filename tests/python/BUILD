@@ -1,0 +1,40 @@
+load(":pytest.bzl", "pytest")
+
+# Few targets with many files each, because importing PyTorch takes seconds.
+pytest(
+    name = "import_test",
+    srcs = glob(["import_*test.py"]),
+)
+
+pytest(
+    name = "interface_test",
+    srcs = glob(
+        ["*_test.py"],
+        exclude = [
+            "import_*",
+            "pretrained_test.py",
+        ],
+    ),
+)
+
+# Downloads two models, so it runs only when it is named.
+pytest(
+    name = "pretrained_test",
+    srcs = ["pretrained_test.py"],
+    env_inherit = [
+        "HF_ENDPOINT",
+        "HF_HOME",
+        "HF_HUB_DISABLE_XET",
+        "HF_HUB_DOWNLOAD_TIMEOUT",
+        "HF_HUB_ETAG_TIMEOUT",
+        "HTTPS_PROXY",
+        "REQUESTS_CA_BUNDLE",
+        "SSL_CERT_FILE",
+        "https_proxy",
+    ],
+    tags = [
+        "external",
+        "manual",
+        "no-sandbox",
+    ],
+)

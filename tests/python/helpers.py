@@ -1,0 +1,69 @@
+"""Exports models, runs the command, and compares results with eager PyTorch's."""
+
+import atexit
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import geartrain
+import torch
+from torch.utils._pytree import tree_leaves
+
+# The package holds a whole installation.
+INSTALLATION = Path(geartrain.__file__).parent
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+_HALF_TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
+_SCRATCH = tempfile.mkdtemp(prefix="geartrain-tests-")
+atexit.register(shutil.rmtree, _SCRATCH, ignore_errors=True)
+
+
+class Function(torch.nn.Module):
+    """A module without weights that calls `function`."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args: Any) -> Any:
+        return self.function(*args)
+
+
+def export_to_file(module: torch.nn.Module, args: tuple[Any, ...], **export_options: Any) -> Path:
+    """The file that a user would bring, in a folder of its own."""
+    path = Path(tempfile.mkdtemp(dir=_SCRATCH)) / "model.pt2"
+    torch.export.save(torch.export.export(module, args, **export_options), path)
+    return path
+
+
+def run_command(
+    *arguments: Any, exit_code: int = 0, installation: Path = INSTALLATION, **options: Any
+) -> subprocess.CompletedProcess[Any]:
+    """Runs `geartrain`, and checks its exit code."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+    command = [installation / "bin/geartrain", *map(str, arguments)]
+    done = subprocess.run(command, check=False, timeout=300, **options)
+    assert done.returncode == exit_code, f"exit code {done.returncode}: {done.stderr}"
+    return done
+
+
+def assert_same(got: Any, want: Any, tolerance: float = 1e-4) -> None:
+    """Same count, types and shapes; integers exact; floats within `tolerance` of their scale."""
+    got, want = tree_leaves(got), tree_leaves(want)
+    assert len(got) == len(want), f"{len(got)} results, expected {len(want)}"
+    for mine, theirs in zip(got, want, strict=True):
+        if not isinstance(theirs, torch.Tensor):
+            assert mine == theirs, f"{mine!r}, expected {theirs!r}"
+        elif not theirs.is_floating_point():
+            torch.testing.assert_close(torch.as_tensor(mine), theirs)
+        else:
+            _assert_close_floats(torch.as_tensor(mine), theirs.detach(), tolerance)
+
+
+def _assert_close_floats(got: torch.Tensor, want: torch.Tensor, tolerance: float) -> None:
+    finite = want[want.isfinite()].double()
+    scale = max(float(finite.abs().median()), 1e-2) if finite.numel() else 1.0
+    allowed = max(tolerance, _HALF_TOLERANCE.get(want.dtype, 0.0))
+    torch.testing.assert_close(got, want, rtol=allowed, atol=allowed * scale, equal_nan=True)

@@ -1,0 +1,32 @@
+"""Real pretrained weights match PyTorch. This downloads them, so it is not part of //...."""
+
+import export_minilm
+import geartrain
+import timm
+import torch
+from helpers import assert_same, export_to_file
+
+
+def compare(model, module, *args):
+    got, want = model(*args), module(*args).detach()
+    print(f"{tuple(args[0].shape)}: largest difference {(got - want).abs().max():.1e}")
+    assert_same(got, want)
+
+
+def test_minilm(tmp_path):
+    encoder, path = export_minilm.SentenceEncoder().eval(), tmp_path / "minilm.pt2"
+    export_minilm.export(encoder, export_minilm.tokenize(export_minilm.SENTENCES), path)
+    model = geartrain.load(path)
+    for sentences in (export_minilm.SENTENCES, ["Hello"], ["Gears turn. " * 60, "No."]):
+        compare(model, encoder, *export_minilm.tokenize(sentences).values())
+
+
+def test_resnet18():
+    module = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    torch.manual_seed(0)
+    # Smooth like photographs, where plain noise would leave most channels silent.
+    images = torch.nn.functional.interpolate(torch.randn(3, 3, 14, 14), 224, mode="bilinear")
+    batch = ({0: torch.export.Dim("batch", max=64)},)
+    model = geartrain.load(export_to_file(module, (images,), dynamic_shapes=batch))
+    compare(model, module, images)
+    compare(model, module, images[:1])

@@ -1,0 +1,26 @@
+"""Runs Python test files against the built package, beside PyTorch."""
+
+def pytest(name, srcs, tags = [], **kwargs):
+    """Declares one test that runs all of `srcs` in one process.
+
+    Args:
+      name: the test's name.
+      srcs: the test files. They may import the package's other files.
+      tags: tags besides "python".
+      **kwargs: passed on to sh_test.
+    """
+    native.sh_test(
+        name = name,
+        size = "large",
+        srcs = ["run_pytest.sh"],
+        args = ["%s/%s" % (native.package_name(), file) for file in srcs],
+        data = srcs + native.glob(["*.py"], exclude = ["*test.py"]) + [
+            "//:pyproject.toml",
+            "//:python_package",
+            "//examples:digits",
+            "//examples:scripts",
+            "@pytorch//:python",
+        ],
+        tags = ["python"] + tags,
+        **kwargs
+    )

@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# Runs pytest in the environment that has PyTorch, with the built package importable.
+set -euo pipefail
+
+export PYTHONPATH=$PWD/python_package:$PWD/examples PYTHONDONTWRITEBYTECODE=1
+# Bazel gives each test one core.
+export OMP_NUM_THREADS=1
+exec ../pytorch/python -m pytest --quiet --junitxml="$XML_OUTPUT_FILE" "$@"
