@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <numeric>
+#include <unordered_set>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -48,7 +49,9 @@ bool ComesFromChannelsLast(Value value) {
 // Rewrites one node.
 class Rewriter {
  public:
-  Rewriter(sdk::Graph graph, Node node) : builder_(graph, node), node_(node) {}
+  // `ours` collects the transposes back to channels-first that this pass makes.
+  Rewriter(sdk::Graph graph, Node node, std::unordered_set<Value>* ours)
+      : builder_(graph, node), node_(node), ours_(*ours) {}
 
   absl::Status Run() {
     if (node_.result_count() != 1 || node_.operand_count() == 0) return absl::OkStatus();
@@ -90,11 +93,12 @@ class Rewriter {
     std::vector<Value> operands = node_.operands();
     const bool concat = node_.Is("concat");
     // An operand that is merely broadcast is too small to decide the layout.
-    const auto decides = [&](Value operand) {
-      return ComesFromChannelsLast(operand) &&
-             (concat || operand.shape() == node_.result().shape());
-    };
-    if (std::ranges::none_of(operands, decides)) return {};
+    std::vector<Value> large = operands;
+    std::erase_if(large, [&](Value x) { return !concat && x.shape() != node_.result().shape(); });
+    // A model's own transposes, as in a transformer, are followed only where that adds none.
+    const bool follow = std::ranges::any_of(large, [&](Value x) { return ours_.contains(x); }) ||
+                        (!large.empty() && std::ranges::all_of(large, ComesFromChannelsLast));
+    if (!follow) return {};
     for (Value& operand : operands) operand = Converted(operand);
     if (!concat) return InChannelsLast(operands, {});
     return InChannelsLast(operands,
@@ -113,7 +117,14 @@ class Rewriter {
 
   Value InChannelsLast(const std::vector<Value>& operands, const std::vector<sdk::Attr>& attrs) {
     const Value result = sdk::Builder::First(builder_.Clone(node_, operands, attrs));
-    return result ? Transposed(result, ToChannelsFirst(result.rank())) : result;
+    if (!result) return result;
+    const Value restored = Transposed(result, ToChannelsFirst(result.rank()));
+    const auto is_ours = [&](Value x) { return ours_.contains(x); };
+    if (ComesFromChannelsLast(restored) &&
+        (node_.Is("conv") || std::ranges::any_of(node_.operands(), is_ours))) {
+      ours_.insert(restored);
+    }
+    return restored;
   }
 
   Value Converted(Value operand) {
@@ -145,6 +156,7 @@ class Rewriter {
 
   sdk::Builder builder_;
   Node node_;
+  std::unordered_set<Value>& ours_;
 };
 
 class Layout : public sdk::Pass {
@@ -157,7 +169,8 @@ class Layout : public sdk::Pass {
     // Without specialize, sizes may still be symbolic. The core reports that.
     const auto is_symbolic = [](Node node) { return node.Is("input") && !node.result().fixed(); };
     if (std::ranges::none_of(nodes, is_conv) || std::ranges::any_of(nodes, is_symbolic)) return {};
-    for (const Node node : nodes) GT_RETURN_IF_ERROR(Rewriter(graph, node).Run());
+    std::unordered_set<Value> ours;
+    for (const Node node : nodes) GT_RETURN_IF_ERROR(Rewriter(graph, node, &ours).Run());
     return graph.EraseDeadNodes();
   }
 };

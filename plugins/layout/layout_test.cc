@@ -77,6 +77,17 @@ TEST(Layout, TransposesAFullSizedSideOperand) {
                    3);
 }
 
+TEST(Layout, LeavesASequenceOfPatchesAlone) {
+  ExpectTransposes(R"(
+    %flat = reshape(%c) {shape = [2, 8, 30]}
+    %patches = transpose(%flat) {permutation = [0, 2, 1]}
+    %active = tanh(%patches)
+    %other = input : f32[2, 30, 8]
+    %y = add(%active, %other)
+    output(%y))",
+                   3);
+}
+
 TEST(Layout, StopsAtOpsThatNeedTheOriginalOrder) {
   ExpectTransposes(R"(
     %r = reshape(%c) {shape = [2, 240]}
