@@ -78,3 +78,20 @@ geartrain_plugin(
         "@libs//:absl",
     ],
 )
+
+cc_test(
+    name = "frontend_test",
+    size = "small",
+    srcs = ["frontend_test.cc"],
+    data = [
+        ":pt2",
+        "//backends/reference",
+        "//plugins/specialize",
+    ],
+    deps = [
+        "//tests/support:ir_model",
+        "@libs//:absl",
+        "@libs//:gtest_main",
+        "@libs//:miniz",
+    ],
+)
