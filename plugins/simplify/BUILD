@@ -41,6 +41,7 @@ cc_test(
     srcs = ["no_fallback_test.cc"],
     data = [
         ":simplify",
+        "//plugins/decompose",
         "//plugins/decompose/testing:declining",
     ],
     env = {"GEARTRAIN_PLUGIN_PATH": "plugins/decompose/testing"},

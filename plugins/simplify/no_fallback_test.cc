@@ -23,5 +23,16 @@ TEST(WithoutAFallback, RulesApplyButNothingIsFolded) {
   EXPECT_LT(text->find("= matmul("), text->find("= mul("));
 }
 
+TEST(WithoutAFallback, ADecomposedOpIsNotPutTogetherAgain) {
+  const auto text = RunPasses(R"(
+    %x = input : f32[2, 3]
+    %scale = input : f32[3]
+    %y = rms_norm(%x, %scale) {epsilon = 0.5}
+    output(%y))",
+                              "decompose,simplify", "declining");
+  ASSERT_TRUE(text.ok()) << text.status();
+  EXPECT_EQ(CountOps(*text, "rms_norm"), 0);
+}
+
 }  // namespace
 }  // namespace geartrain::testing

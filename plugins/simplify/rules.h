@@ -8,6 +8,7 @@
 #define PLUGINS_SIMPLIFY_RULES_H_
 
 #include "geartrain/sdk/builder.h"
+#include "geartrain/sdk/context.h"
 #include "geartrain/sdk/graph.h"
 
 namespace geartrain::simplify {
@@ -21,6 +22,9 @@ sdk::Value SimplifyAlgebra(sdk::Builder& builder, sdk::Node node);
 sdk::Value SimplifyGather(sdk::Builder& builder, sdk::Node node);
 sdk::Value SimplifyProducts(sdk::Builder& builder, sdk::Node node);
 sdk::Value SimplifyAttention(sdk::Builder& builder, sdk::Node node);
+
+// Forms only what the back end takes, and so never undoes `decompose`.
+sdk::Value RecognizeComposite(sdk::Builder& builder, sdk::Node node, sdk::Context context);
 
 // Builds arithmetic on weights, so it pays only where constants are folded.
 sdk::Value FoldIntoWeights(sdk::Builder& builder, sdk::Node node);

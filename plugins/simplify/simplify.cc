@@ -83,6 +83,7 @@ class Sweep {
       for (const Rule rule : kRules) {
         if (const Value value = rule(builder, node)) return {value};
       }
+      if (const Value value = RecognizeComposite(builder, node, context_)) return {value};
       if (const Value value = fold_ ? FoldIntoWeights(builder, node) : Value()) return {value};
     }
     return fold_ ? Fold(builder, node, context_) : std::vector<Value>();

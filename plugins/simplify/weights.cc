@@ -1,5 +1,5 @@
 // Folds per-channel scales and shifts, such as batch norm's, into the conv or matmul before them.
-// These are the only rules that reassociate floating-point arithmetic.
+// This reassociates floating-point arithmetic, which the rules of algebra never do.
 #include <cmath>
 #include <cstdint>
 #include <optional>
