@@ -18,3 +18,28 @@ cc_library(
     ],
     alwayslink = True,
 )
+
+cc_test(
+    name = "api_test",
+    size = "small",
+    srcs = [
+        "model_test.cc",
+        "plugins_test.cc",
+    ],
+    linkopts = ["-pthread"],
+    deps = [
+        "//core/testing:outcome",
+        "//core/testing:toy_installation",
+        "//tests/support:ir_testing",
+    ],
+)
+
+cc_test(
+    name = "allocation_test",
+    size = "small",
+    srcs = ["allocation_test.cc"],
+    deps = [
+        "//core/testing:toy_installation",
+        "@libs//:gtest_main",
+    ],
+)

@@ -14,3 +14,13 @@ cc_library(
         "@libs//:absl",
     ],
 )
+
+cc_test(
+    name = "base_test",
+    size = "small",
+    srcs = ["memory_test.cc"],
+    deps = [
+        ":base",
+        "@libs//:gtest_main",
+    ],
+)

@@ -19,3 +19,13 @@ cc_library(
         "//core/text",
     ],
 )
+
+cc_test(
+    name = "compile_test",
+    size = "small",
+    srcs = ["memory_planner_test.cc"],
+    deps = [
+        ":compile",
+        "@libs//:gtest_main",
+    ],
+)

@@ -10,3 +10,14 @@ cc_library(
     visibility = ["//core:__subpackages__"],
     deps = ["//core/base"],
 )
+
+cc_test(
+    name = "ir_test",
+    size = "small",
+    srcs = ["dim_test.cc"],
+    linkopts = ["-pthread"],
+    deps = [
+        ":ir",
+        "@libs//:gtest_main",
+    ],
+)

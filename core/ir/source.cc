@@ -24,7 +24,7 @@ const Source* SourceTable::Intern(Source source) {
 const char* SourceValue(const Source* source, std::string_view key) {
   if (source == nullptr) return "";
   for (const auto& [name, value] : source->entries) {
-    if (name == key) return value.data();  // NOLINT(bugprone-suspicious-stringview-data-usage)
+    if (name == key) return value.data();
   }
   return "";
 }

@@ -13,3 +13,14 @@ cc_library(
         "//core/ir",
     ],
 )
+
+cc_test(
+    name = "ops_test",
+    size = "small",
+    srcs = ["ops_test.cc"],
+    deps = [
+        ":ops",
+        "//core/testing:outcome",
+        "//core/text",
+    ],
+)

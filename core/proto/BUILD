@@ -20,12 +20,12 @@ cc_library(
     name = "proto",
     srcs = [schema + ".pb.cc" for schema in SCHEMAS],
     hdrs = [schema + ".pb.h" for schema in SCHEMAS] + ["utf8_range.h"],
-    includes = ["."],
     # ThreadSanitizer would give messages a layout that the prebuilt library does not have.
     copts = [
         "-fno-sanitize=thread",
         "-w",
     ],
+    includes = ["."],
     visibility = ["//core/config:__pkg__"],
     deps = ["@libs//:protobuf"],
 )

@@ -19,3 +19,16 @@ cc_library(
         "//support:elements",
     ],
 )
+
+cc_test(
+    name = "text_test",
+    size = "small",
+    srcs = [
+        "elements.h",
+        "text_test.cc",
+    ],
+    deps = [
+        ":text",
+        "//core/testing:outcome",
+    ],
+)

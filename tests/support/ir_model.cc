@@ -39,14 +39,8 @@ TemporaryFile::TemporaryFile(std::string_view contents) {
 TemporaryFile::~TemporaryFile() { unlink(path_.c_str()); }
 
 std::vector<std::string> PluginDirsInRunfiles() {
-  // Bazel keeps a program's runfiles beside it, and also starts the program inside them.
-  const fs::path beside = fs::read_symlink("/proc/self/exe").string() + ".runfiles";
-  fs::path root = fs::current_path();
-  if (std::getenv("TEST_SRCDIR") == nullptr && fs::is_directory(beside)) {
-    for (const fs::path& workspace : fs::directory_iterator(beside)) {
-      if (fs::is_directory(workspace / "core")) root = workspace;
-    }
-  }
+  // Bazel starts tests and programs inside their runfiles.
+  const fs::path root = fs::current_path();
   std::vector<std::string> dirs;
   for (const char* name : {"plugins", "backends"}) {
     if (fs::is_directory(root / name)) dirs.push_back(root / name);

@@ -1,0 +1,21 @@
+# tools/bazel run //core/benchmarks
+
+cc_binary(
+    name = "benchmarks",
+    testonly = True,
+    srcs = ["core_benchmark.cc"],
+    data = [
+        "//backends/cpu",
+        "//backends/reference",
+        "//plugins/decompose",
+        "//plugins/fusion",
+        "//plugins/layout",
+        "//plugins/simplify",
+        "//plugins/specialize",
+    ],
+    deps = [
+        "//core/testing:toy_installation",
+        "//tests/support:ir_model",
+        "@libs//:benchmark",
+    ],
+)

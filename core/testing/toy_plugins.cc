@@ -1,0 +1,245 @@
+// Tiny plugins of every kind in one library. Tests write the manifests; see toy_installation.h.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "geartrain/sdk/builder.h"
+#include "geartrain/sdk/plugin.h"
+
+namespace geartrain::sdk {
+namespace {
+
+// Stores the elements back to front.
+class Reversal : public Packing {
+ public:
+  Reversal(int64_t count, bool reversible) : count_(count), reversible_(reversible) {}
+
+  std::string key() const override { return reversible_ ? "reversed" : "one way"; }
+  size_t packed_bytes() const override { return count_ * sizeof(float); }
+  bool reversible() const override { return reversible_; }
+  void Pack(const void* from, void* to) const override {
+    std::reverse_copy(static_cast<const float*>(from), static_cast<const float*>(from) + count_,
+                      static_cast<float*>(to));
+  }
+  void Unpack(const void* from, void* to) const override { Pack(from, to); }
+
+ private:
+  int64_t count_;
+  bool reversible_;
+};
+
+// One float32 op, whose second operand repeats along the first. It goes through its workspace, so
+// that a workspace which overlaps a live value shows.
+class ToyStep : public Step {
+ public:
+  ToyStep(Node node, const void* packed)
+      : op_(node.op()),
+        count_(node.result().element_count()),
+        period_(node.operands().back().element_count()),
+        packed_(static_cast<const float*>(packed)) {}
+
+  const char* kernel() const override { return op_.c_str(); }
+  size_t workspace_bytes() const override { return count_ * sizeof(float); }
+  double flops() const override { return static_cast<double>(count_); }
+
+  Status Run(const void* const* operands, void* const* results, void* workspace) const override {
+    const auto* x = static_cast<const float*>(operands[0]);
+    auto* scratch = static_cast<float*>(workspace);
+    std::fill_n(scratch, count_, NAN);
+    if (packed_ != nullptr && operands[1] != nullptr)
+      return {GT_INTERNAL, "a packed operand is not null"};
+    for (int64_t i = 0; i < count_; ++i) {
+      if (op_ == "sqrt" && x[i] < 0) return {GT_OUT_OF_RANGE, "a negative number"};
+      if (op_ == "sqrt" || op_ == "neg") {
+        scratch[i] = op_ == "neg" ? -x[i] : std::sqrt(x[i]);
+        continue;
+      }
+      const float y = packed_ != nullptr ? packed_[period_ - 1 - i % period_]
+                                         : static_cast<const float*>(operands[1])[i % period_];
+      scratch[i] = op_ == "mul" ? x[i] * y : x[i] + (op_ == "add" ? y : -y);
+    }
+    std::copy_n(scratch, count_, static_cast<float*>(results[0]));
+    return {};
+  }
+
+ private:
+  std::string op_;
+  int64_t count_;
+  int64_t period_;
+  const float* packed_;
+};
+
+// `mul` packs a constant reversibly unless the result has exactly three rows; `sub` packs it for
+// good.
+class Toy : public Backend {
+ public:
+  static constexpr char kName[] = "toy";
+  static int32_t DeviceCount() { return 2; }
+  static std::string Describe(int32_t index) { return "toy number " + std::to_string(index); }
+
+  Status Open(int32_t /*index*/, int32_t /*threads*/) override { return {}; }
+  bool Supports(Node node) const override {
+    return node.result().dtype() == GT_F32 && (node.Is("add") || node.Is("sub") || node.Is("mul") ||
+                                               node.Is("neg") || node.Is("sqrt"));
+  }
+  Status Prepare(Node node, Context context, std::unique_ptr<Step>* step) const override {
+    const Value last = node.operands().back();
+    const bool reversible = node.Is("mul") && node.result().dim(0) != 3;
+    const void* packed = nullptr;
+    if (last.node().Is("constant") && (reversible || node.Is("sub"))) {
+      Status status =
+          context.Pack(1, std::make_unique<Reversal>(last.element_count(), reversible), &packed);
+      if (!status.ok()) return status;
+    }
+    *step = std::make_unique<ToyStep>(node, packed);
+    return {};
+  }
+};
+
+class Picky : public Toy {
+ public:
+  static constexpr char kName[] = "picky";
+  bool Supports(Node node) const override { return node.Is("neg"); }
+};
+
+class Absent : public Toy {
+ public:
+  static constexpr char kName[] = "absent";
+  static int32_t DeviceCount() { return 0; }
+};
+
+// Rebuilds every node with the sizes of the plan.
+class Bind : public Pass {
+ public:
+  static constexpr char kName[] = "bind";
+  Status Run(Graph graph, Context context) override {
+    for (const Node node : graph.nodes()) {
+      std::vector<Attr> bound;
+      for (const gt_attr& attr : node.attrs()) {
+        if (attr.kind != GT_ATTR_INTS) continue;
+        Shape sizes = node.GetDims(attr.name);
+        for (Dim& size : sizes) size = context.Bind(size);
+        bound.emplace_back(attr.name, sizes);
+      }
+      Builder builder(graph, node);
+      const Node copy = builder.Clone(node, node.operands(), bound);
+      if (copy && copy.result_count() > 0)
+        builder.Fail(node.result().ReplaceUsesWith(copy.result()));
+      if (builder.status().ok()) builder.Fail(node.Erase());
+      if (!builder.status().ok()) return builder.status();
+    }
+    return {};
+  }
+};
+
+// Folds every node that it can.
+class Fold : public Pass {
+ public:
+  static constexpr char kName[] = "fold";
+  Status Run(Graph graph, Context context) override {
+    for (const Node node : graph.nodes()) {
+      std::vector<Buffer> results;
+      if (!context.Evaluate(node, &results).ok()) continue;
+      Builder builder(graph, node);
+      Status status = builder.Replace(node.result(),
+                                      builder.Constant(GT_F32, node.result().shape(), results[0]));
+      if (!status.ok()) return status;
+    }
+    return graph.EraseDeadNodes();
+  }
+};
+
+// Appends its name to the metadata "trace".
+template <char kLetter>
+class Trace : public Pass {
+ public:
+  static constexpr char kName[] = {kLetter, '\0'};
+  Status Run(Graph graph, Context context) override {
+    graph.SetMetadata("trace", std::string(graph.metadata("trace")) + kName);
+    graph.SetMetadata("max_plans", context.ConfigJson("max_plans"));
+    return {};
+  }
+};
+using TraceA = Trace<'a'>;
+using TraceB = Trace<'b'>;
+using TraceC = Trace<'c'>;
+
+// Goes wrong in the way that the metadata "fault" names.
+class Faulty : public Pass {
+ public:
+  static constexpr char kName[] = "faulty";
+  Status Run(Graph graph, Context /*context*/) override {
+    const std::string_view fault = graph.metadata("fault");
+    if (fault == "throw") throw std::runtime_error("thrown on purpose");
+    Builder builder(graph);
+    const Value input = graph.first_node().result();
+    if (fault == "order") return builder.Replace(input, builder.Op("neg", {input}));
+    if (fault == "output") builder.Create("output", {input});
+    return builder.status();
+  }
+};
+
+// Maps a file of floats as `w`, and gives x * w for x of the shape [rows, size of w]. The file's
+// first float picks a variant: 1 makes the rows dynamic, 2 adds instead, and 3 refuses.
+class Floats : public Frontend {
+ public:
+  static constexpr char kName[] = "floats";
+  Status Import(const std::string& path, Graph graph, Context context) override {
+    const int file = open(path.c_str(), O_RDONLY);
+    const auto bytes = static_cast<size_t>(lseek(file, 0, SEEK_END));
+    void* data = bytes % sizeof(float) == 0 ? mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file, 0)
+                                            : MAP_FAILED;
+    close(file);
+    if (data == MAP_FAILED) return {GT_DATA_LOSS, "not a file of floats"};
+    const auto unmap = [](void* owner) {
+      const std::unique_ptr<Mapping> mapping(static_cast<Mapping*>(owner));
+      munmap(mapping->first, mapping->second);
+    };
+    const Buffer buffer =
+        Buffer::Adopt(Host().buffer_borrow(data, bytes, unmap, new Mapping(data, bytes)));
+    const float variant = *static_cast<float*>(data);
+    if (variant == 3) RefuseThrice(graph, context);
+
+    const auto width = static_cast<int64_t>(bytes / sizeof(float));
+    const Dim rows = variant == 1 ? Dim::Symbol("rows", 1) : 1;
+    Builder builder(graph);
+    const Value x = builder.Op("input", {}, {{"dtype", GT_F32}, {"shape", Shape{rows, width}}});
+    const Value w =
+        builder.Op("constant", {},
+                   {{"dtype", GT_F32}, {"shape", Shape{width}}, {"data", buffer}, {"name", "w"}});
+    builder.Create("output", {builder.Op(variant == 2 ? "add" : "mul", {x, w})});
+    return builder.status();
+  }
+
+ private:
+  using Mapping = std::pair<void*, size_t>;
+
+  static void RefuseThrice(Graph graph, Context context) {
+    context.Refuse("fft", "complex numbers",
+                   graph.CreateSource({{"module", "first"}, {"line", "m.py:1"}}));
+    context.Refuse("nonzero", "a shape that depends on data", {});
+    context.Refuse("fft", "complex numbers",
+                   graph.CreateSource({{"module", "second"}, {"line", "m.py:2"}}));
+  }
+};
+
+GEARTRAIN_REGISTER_BACKEND(Toy);
+GEARTRAIN_REGISTER_BACKEND(Picky);
+GEARTRAIN_REGISTER_BACKEND(Absent);
+GEARTRAIN_REGISTER_PASS(Bind);
+GEARTRAIN_REGISTER_PASS(Fold);
+GEARTRAIN_REGISTER_PASS(TraceA);
+GEARTRAIN_REGISTER_PASS(TraceB);
+GEARTRAIN_REGISTER_PASS(TraceC);
+GEARTRAIN_REGISTER_PASS(Faulty);
+GEARTRAIN_REGISTER_FRONTEND(Floats);
+
+}  // namespace
+}  // namespace geartrain::sdk
