@@ -10,8 +10,8 @@ cc_library(
         "config.h",
         "manifest.h",
     ],
-    # ThreadSanitizer would give messages a layout that the prebuilt library does not have.
-    copts = ["-fno-sanitize=thread"],
+    # Sanitizers would give messages a layout that the prebuilt library does not have.
+    copts = ["-fno-sanitize=all"],
     implementation_deps = ["//core/proto"],
     visibility = ["//core:__subpackages__"],
     deps = ["//core/base"],

@@ -19,13 +19,12 @@ genrule(
 cc_library(
     name = "proto",
     srcs = [schema + ".pb.cc" for schema in SCHEMAS],
-    hdrs = [schema + ".pb.h" for schema in SCHEMAS] + ["utf8_range.h"],
-    # ThreadSanitizer would give messages a layout that the prebuilt library does not have.
+    hdrs = [schema + ".pb.h" for schema in SCHEMAS],
+    # Sanitizers would give messages a layout that the prebuilt library does not have.
     copts = [
-        "-fno-sanitize=thread",
+        "-fno-sanitize=all",
         "-w",
     ],
-    includes = ["."],
     visibility = ["//core/config:__pkg__"],
     deps = ["@libs//:protobuf"],
 )

@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstddef>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -35,17 +37,20 @@ class Reversal : public Packing {
   bool reversible_;
 };
 
+constexpr std::array<const char*, 5> kOps = {"add", "sub", "mul", "neg", "sqrt"};
+enum OpIndex { kAdd, kSub, kMul, kNeg, kSqrt };
+
 // One float32 op, whose second operand repeats along the first. It goes through its workspace, so
 // that a workspace which overlaps a live value shows.
 class ToyStep : public Step {
  public:
   ToyStep(Node node, const void* packed)
-      : op_(node.op()),
+      : op_(std::find(kOps.begin(), kOps.end(), node.op()) - kOps.begin()),
         count_(node.result().element_count()),
         period_(node.operands().back().element_count()),
         packed_(static_cast<const float*>(packed)) {}
 
-  const char* kernel() const override { return op_.c_str(); }
+  const char* kernel() const override { return kOps[op_]; }
   size_t workspace_bytes() const override { return count_ * sizeof(float); }
   double flops() const override { return static_cast<double>(count_); }
 
@@ -56,21 +61,24 @@ class ToyStep : public Step {
     if (packed_ != nullptr && operands[1] != nullptr)
       return {GT_INTERNAL, "a packed operand is not null"};
     for (int64_t i = 0; i < count_; ++i) {
-      if (op_ == "sqrt" && x[i] < 0) return {GT_OUT_OF_RANGE, "a negative number"};
-      if (op_ == "sqrt" || op_ == "neg") {
-        scratch[i] = op_ == "neg" ? -x[i] : std::sqrt(x[i]);
-        continue;
-      }
-      const float y = packed_ != nullptr ? packed_[period_ - 1 - i % period_]
-                                         : static_cast<const float*>(operands[1])[i % period_];
-      scratch[i] = op_ == "mul" ? x[i] * y : x[i] + (op_ == "add" ? y : -y);
+      if (op_ == kSqrt && x[i] < 0) return {GT_OUT_OF_RANGE, "a negative number"};
+      scratch[i] = Compute(x[i], operands, i);
     }
     std::copy_n(scratch, count_, static_cast<float*>(results[0]));
     return {};
   }
 
  private:
-  std::string op_;
+  float Compute(float x, const void* const* operands, int64_t index) const {
+    if (op_ == kNeg) return -x;
+    if (op_ == kSqrt) return std::sqrt(x);
+    const int64_t place = index < period_ ? index : index % period_;
+    const float y = packed_ != nullptr ? packed_[period_ - 1 - place]
+                                       : static_cast<const float*>(operands[1])[place];
+    return op_ == kMul ? x * y : x + (op_ == kAdd ? y : -y);
+  }
+
+  ptrdiff_t op_;
   int64_t count_;
   int64_t period_;
   const float* packed_;
@@ -86,8 +94,7 @@ class Toy : public Backend {
 
   Status Open(int32_t /*index*/, int32_t /*threads*/) override { return {}; }
   bool Supports(Node node) const override {
-    return node.result().dtype() == GT_F32 && (node.Is("add") || node.Is("sub") || node.Is("mul") ||
-                                               node.Is("neg") || node.Is("sqrt"));
+    return node.result().dtype() == GT_F32 && std::count(kOps.begin(), kOps.end(), node.op()) > 0;
   }
   Status Prepare(Node node, Context context, std::unique_ptr<Step>* step) const override {
     const Value last = node.operands().back();
