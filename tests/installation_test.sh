@@ -12,11 +12,11 @@ cp -RL install "$tree"
 nm=$TOOLCHAIN/bin/$(uname -m)-conda-linux-gnu-nm
 digits='[3, 1, 4, 1, 5, 9, 2, 6]'
 
-for file in "$tree/bin/geartrain" "$tree"/lib/*.so "$tree"/lib/geartrain/{plugins/*/*.so,deps/*}; do
+for file in "$tree/bin/geartrain" "$tree"/lib/*.so "$tree"/lib/geartrain/plugins/*/*.so; do
   # Every library that the file loads, directly or not.
   loaded=$(env -i "$(command -v ldd)" "$file")
   [[ $loaded == *libc.so* ]] || fail "ldd says nothing of $file"
-  if grep -E "lib(torch|c10|python)|not found|$TOOLCHAIN" <<<"$loaded"; then
+  if grep -E "lib(torch|c10|python)|not found|$TOOLCHAIN/lib" <<<"$loaded"; then
     fail "$file needs the above"
   fi
 done

@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import gc
+import json
 import math
 
 import geartrain
@@ -79,7 +80,9 @@ def test_every_type_passes_both_ways():
     with_bfloat16 = load(flip, *args)
     assert_same(with_bfloat16(*args), flip(*args), 0)
     assert [spec.dtype for spec in with_bfloat16.outputs] == names
-    assert_same(load(flip, *args[:-1])(*(a.numpy() for a in args[:-1])), flip(*args[:-1]), 0)
+    arrays = load(flip, *args[:-1])(*(a.numpy() for a in args[:-1]))
+    assert_same(arrays, flip(*args[:-1]), 0)
+    assert [array.dtype.type for array in arrays] == [numpy.dtype(n).type for n in names[:-1]]
 
 
 def test_bfloat16_results_need_torch():
@@ -259,6 +262,18 @@ def test_a_size_comes_back_as_an_integer():
     model = load(lambda x: (x + 1, x.shape[0] * 2), torch.ones(3), dynamic_shapes=shapes)
     size = model(torch.ones(5))[1]
     assert type(size) is int and size == 10
+
+
+def test_a_front_end_may_declare_a_number_as_an_input(tmp_path):
+    call = json.dumps({"args": [{"scalar": 0}], "kwargs": {}, "result": {"scalar": 0}})
+    path = tmp_path / "negate.ir"
+    graph = "%n = input : i64[]\n%m = neg(%n)\noutput(%m)\n"
+    path.write_text(f"geartrain-ir 1\nmetadata call = {json.dumps(call)}\n{graph}")
+    model = geartrain.load(path)
+    assert model(7) == -7
+    for wrong in (7.0, True, 2**70):
+        with pytest.raises(geartrain.Error, match="int64"):
+            model(wrong)
 
 
 Pair = collections.namedtuple("Pair", ["low", "high"])

@@ -9,9 +9,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 
-def step_outcomes(log: Path) -> Iterator[bool]:
-    for match in re.finditer(r"^(?:lint|step) .+: (passed|FAILED)$", log.read_text(), re.MULTILINE):
-        yield match[1] == "passed"
+def logged_outcomes(log: Path, kind: str) -> list[bool]:
+    verdicts = re.findall(rf"^{kind} \S+: (passed|FAILED)$", log.read_text(), re.MULTILINE)
+    return [verdict == "passed" for verdict in verdicts]
 
 
 def test_outcomes(build_events: Path) -> Iterator[bool]:
@@ -41,7 +41,11 @@ def test_cases(uri: str) -> list[ElementTree.Element]:
 
 
 def main() -> int:
-    outcomes = [*step_outcomes(Path(sys.argv[1])), *test_outcomes(Path(sys.argv[2]))]
+    log, build_events = map(Path, sys.argv[1:])
+    outcomes = [*logged_outcomes(log, "lint"), *test_outcomes(build_events)]
+    # A step can also fail before any linter or test does, as when the code does not compile.
+    if all(outcomes):
+        outcomes += logged_outcomes(log, "step")
     print(f"{outcomes.count(True)} passed, {outcomes.count(False)} failed")
     return int(not all(outcomes))
 

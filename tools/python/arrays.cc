@@ -198,9 +198,13 @@ nb::object ToNumpy(std::unique_ptr<Result> result) {
   std::copy_n(tensor.shape, tensor.ndim, shape.begin());
   const nb::capsule owner(result.release(),
                           [](void* self) noexcept { delete static_cast<Result*>(self); });
-  return nb::ndarray<nb::numpy>(tensor.data, tensor.ndim, shape.data(), owner, tensor.strides,
-                                {tensor.dtype.code, tensor.dtype.bits, 1})
-      .cast();
+  const bool is_int64 = TypeOf(tensor.dtype.code, tensor.dtype.bits) == GT_I64;
+  nb::object array =
+      nb::ndarray<nb::numpy>(tensor.data, tensor.ndim, shape.data(), owner, tensor.strides,
+                             {tensor.dtype.code, tensor.dtype.bits, 1})
+          .cast();
+  // It arrives as numpy.longlong, whose elements are not instances of numpy.int64.
+  return is_int64 ? array.attr("view")("int64") : array;
 }
 
 }  // namespace geartrain::python
