@@ -18,7 +18,7 @@ geartrain_plugin(
 
 cc_test(
     name = "simplify_test",
-    size = "small",
+    size = "medium",
     srcs = glob(
         ["*_test*"],
         exclude = ["no_fallback_test.cc"],
