@@ -45,7 +45,7 @@ def failure(*arguments, exit_code=1, **options):
     """The one line that a failing command prints."""
     done = run_command(*arguments, exit_code=exit_code, **options)
     assert not done.stdout and done.stderr.startswith("geartrain: ")
-    assert done.stderr.count("\n") == 1, done.stderr
+    assert done.stderr.count("\n") == done.stderr.count("geartrain: ") == 1, done.stderr
     return done.stderr
 
 

@@ -11,6 +11,7 @@
 #include "CLI/CLI.hpp"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "geartrain/geartrain.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/text.h"
@@ -194,7 +195,8 @@ int Main(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    return Fail(std::string(error.what()) + "; see --help", kWrongCall);
+    const std::string_view problem = absl::StripPrefix(error.what(), "geartrain: ");
+    return Fail(std::string(problem) + "; see --help", kWrongCall);
   }
   for (const Subcommand& subcommand : kSubcommands) {
     if (!app.got_subcommand(subcommand.name)) continue;
