@@ -48,8 +48,8 @@ def test_functions_of_one_number():
 
 
 def test_functions_of_two_numbers():
-    names = """add sub rsub mul div floor_divide remainder fmod maximum minimum fmax fmin atan2 xlogy
-        eq ne lt le gt ge isclose logical_and logical_or logical_xor"""
+    names = """add sub rsub mul div floor_divide remainder fmod maximum minimum fmax fmin atan2
+        xlogy eq ne lt le gt ge isclose logical_and logical_or logical_xor"""
 
     def function(x, y, m, n):
         modes = [
@@ -179,6 +179,7 @@ def test_creation_and_conversion():
             *(torch.ones_like(x), x.new_full((3,), 2.5), x.new_zeros(()), torch.tensor([1, 2])),
             *(torch.arange(4), torch.arange(9, 0, -4), torch.arange(0, 1, 0.3), torch.eye(2, 3)),
             *(torch.linspace(-1, 2, 5), F.one_hot(x.argmax(1), 4), x.clone().fill_(2)),
+            *(torch.arange(2.5), torch.arange(1, 4.0), torch.arange(0, 6, 2, dtype=torch.float32)),
             *(x.long(), x.bool(), x.half(), x.type_as(x.double()), x.t().contiguous()),
         ]
 

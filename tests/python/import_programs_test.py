@@ -1,4 +1,4 @@
-"""What surrounds the operators: aliasing, state, weights, signatures, dynamic sizes and refusals."""
+"""Aliasing, state, weights, signatures, dynamic sizes and refusals."""
 
 import copy
 import json

@@ -27,6 +27,7 @@ Tensor Arange(Call& call) {
     whole = whole && (!call.Has(key) || call.GetScalar(key).kind != GT_F64);
   }
   // With floats the length depends on rounding, which PyTorch has already done.
+  if (!whole) call.Ignore({"end"});
   const Dim step = whole ? call.Size("step", 1) : 1;
   const Dim length = whole ? 0 - FloorDiv(call.Size("start", 0) - call.Size("end"), step)
                            : call.ResultType().shape.at(0);
@@ -98,7 +99,7 @@ Rows CreationOps() {
       {"linspace", Linspace},
       {"eye", Eye},
       {"one_hot", OneHot},
-      {"clone _to_copy lift_fresh_copy alias_copy detach_copy", Copy},
+      {"clone _to_copy lift_fresh lift_fresh_copy alias_copy detach_copy", Copy},
       {"to type_as contiguous", ConvertIfNeeded},
       {"copy", [](Call& c) { return Assign(c, "src"); }},
       {"fill zero", [](Call& c) { return Assign(c, "value"); }},

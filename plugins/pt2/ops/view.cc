@@ -273,8 +273,7 @@ Alias* AsStrided(Call& call) {
 
 Rows ViewOps() {
   return {
-      {"alias detach lift_fresh positive resolve_conj resolve_neg",
-       [](Call& c) { return c.GetAlias(0); }},
+      {"alias detach positive resolve_conj resolve_neg", [](Call& c) { return c.GetAlias(0); }},
       {"view view_as _unsafe_view", ViewAs},
       {"reshape reshape_as",
        [](Call& c) { return ViewOrCopy(c, WithInferredSize(c, ShapeArgument(c))); }},
