@@ -93,8 +93,7 @@ TEST_F(Models, UpdatesReadOldValuesAndWaitForSuccess) {
   EXPECT_TRUE(Gives(model, {Vector({4})}, {Vector({1}), Vector({2})}));
 }
 
-class Strides : public Models {
- protected:
+struct Strides : Models {
   gt_tensor View(int offset, const int64_t* strides) {
     return {&memory[offset], kShape, strides, GT_F32, 2};
   }

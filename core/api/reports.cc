@@ -183,7 +183,7 @@ std::string CheckReport(const Support& support) {
 absl::StatusOr<std::string> InspectReport(const Program& program) {
   const absl::StatusOr<Signature> signature = Signature::Of(*program.graph);
   // A graph with refusals may have symbols that depend on data.
-  if (program.refusals.empty()) GT_RETURN_IF_ERROR(signature.status());
+  if (program.refusals.empty() && !signature.ok()) return signature.status();
   GT_ASSIGN_OR_RETURN(Json report, SignatureJson(signature.value_or(Signature())));
   report["producer"] = program.graph->MetadataValue("producer");
   AddWeights(*program.graph, report);

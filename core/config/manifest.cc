@@ -56,12 +56,12 @@ absl::Status CheckFields(const Manifest& manifest) {
 
 absl::Status ParseManifest(std::string_view text, Manifest& manifest) {
   proto::Manifest message;
-  const absl::Status parsed = ParseProtoText(text, message);
+  absl::Status parsed = ParseProtoText(text, message);
   manifest = FromMessage(message);
   // A newer format explains whatever else is wrong.
   GT_REQUIRE(message.format_version() <= kFormatVersion, "format_version is ",
              message.format_version(), ", but this geartrain reads version ", kFormatVersion);
-  GT_RETURN_IF_ERROR(parsed);
+  if (!parsed.ok()) return parsed;
   GT_REQUIRE(message.format_version() > 0, "'format_version' is missing");
   return CheckFields(manifest);
 }

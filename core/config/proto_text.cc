@@ -39,7 +39,7 @@ absl::Status ParseProtoText(std::string_view text, google::protobuf::Message& me
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&errors);
   const bool parsed = parser.ParseFromString(StripByteOrderMark(text), &message);
-  GT_RETURN_IF_ERROR(errors.status());
+  if (!errors.status().ok()) return errors.status();
   GT_REQUIRE(parsed, "the text is not Protobuf text");
   return absl::OkStatus();
 }

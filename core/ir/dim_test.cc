@@ -9,8 +9,7 @@
 namespace geartrain {
 namespace {
 
-class DimTest : public ::testing::Test {
- protected:
+struct DimTest : ::testing::Test {
   const Dim s = Dim::Symbol("s", 1);
   const Dim t = Dim::Symbol("t", 2, 64);
 };

@@ -125,8 +125,7 @@ TEST(Ops, RefuseMalformedNodes) {
   for (const auto& [node, want] : cases) EXPECT_THAT(Infer(node), HasSubstr(want)) << node;
 }
 
-class Editing : public ::testing::Test {
- protected:
+struct Editing : ::testing::Test {
   Node* Add(std::string_view op, std::vector<Value*> operands, Node* before = nullptr) {
     return CreateNode(*graph, before, op, operands, {}, nullptr).value();
   }

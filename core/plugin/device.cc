@@ -24,7 +24,7 @@ absl::StatusOr<const Plugin*> FirstWithDevice(const Catalog& catalog, bool fallb
     }
     return plugin;
   }
-  GT_RETURN_IF_ERROR(first_error);
+  if (!first_error.ok()) return first_error;
   return absl::NotFoundError(absl::StrCat("there is no ", fallback_only ? "fallback " : "",
                                           "back end with a device in ",
                                           absl::StrJoin(catalog.search_path(), ":")));
