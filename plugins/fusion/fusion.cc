@@ -25,6 +25,11 @@ constexpr size_t kMaxGroupSize = 24;
 constexpr size_t kMaxUses = 2 * kMaxGroupSize;
 constexpr size_t kMaxOperandsTriedSingly = 4;
 
+bool ReadsView(Node node) {
+  return std::ranges::any_of(node.operands(),
+                             [](sdk::Value x) { return x.node().Has(GT_TRAIT_VIEW); });
+}
+
 class Fuser {
  public:
   Fuser(sdk::Graph graph, sdk::Context context)
@@ -38,7 +43,7 @@ class Fuser {
     }
     for (const Node& node : std::views::reverse(order_)) {
       if (!node || node.Is("reshape") || !node.Has(GT_TRAIT_ELEMENTWISE | GT_TRAIT_VIEW)) continue;
-      if (context_.Supports(node)) GT_RETURN_IF_ERROR(FuseLoopEndingAt(node));
+      GT_RETURN_IF_ERROR(FuseLoopEndingAt(node));
     }
     return absl::OkStatus();
   }
@@ -95,9 +100,8 @@ class Fuser {
   }
 
   absl::Status FuseAround(Node anchor) {
-    const auto is_view = [](sdk::Value value) { return value.node().Has(GT_TRAIT_VIEW); };
     std::vector<bool> views;
-    if (std::ranges::any_of(anchor.operands(), is_view)) {
+    if (ReadsView(anchor)) {
       GT_ASSIGN_OR_RETURN(views, AbsorbableViews(anchor));
     }
     const std::vector<Nodes> choices = Epilogues(anchor);
@@ -122,7 +126,7 @@ class Fuser {
     while (!uses_inside.empty() && group.size() < kMaxGroupSize) {
       const auto entry = uses_inside.extract(uses_inside.begin());
       const Node producer = order_[entry.key()];
-      if (KeepsElementsInStep(producer, root) && producer.result().use_count() == entry.mapped()) {
+      if (producer.result().use_count() == entry.mapped() && KeepsElementsInStep(producer, root)) {
         group.push_back(producer);
         note_operands(producer);
       }
@@ -147,6 +151,7 @@ class Fuser {
 
   // True if the group is settled: fused, or a lone node with nothing to gain.
   absl::StatusOr<bool> TryFuse(const Group& group) {
+    if (group.nodes.size() == 1 && !ReadsView(group.nodes[0])) return true;
     GT_ASSIGN_OR_RETURN(const Candidate candidate, Outline(graph_, group));
     const bool lone = candidate.copied.size() == 1;
     if (lone || !context_.Supports(candidate.fusion)) {

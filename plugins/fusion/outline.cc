@@ -76,12 +76,12 @@ absl::StatusOr<Candidate> Outline(sdk::Graph graph, const Group& group) {
     inside[node.result()] = copy(node, inputs);
   }
   inner.Create("output", {inside[group.nodes.back().result()]});
-  GT_RETURN_IF_ERROR(inner.status());
+  if (!inner.status().ok()) return ToAbsl(inner.status());
 
   sdk::Builder outer(graph, group.nodes.back());
   outer.set_source(group.nodes.front().source());
   candidate.fusion = outer.Create("fusion", operands, {{"body", sdk::Graph(body)}});
-  GT_RETURN_IF_ERROR(outer.status());
+  if (!outer.status().ok()) return ToAbsl(outer.status());
   return candidate;
 }
 

@@ -98,7 +98,15 @@ void TileProgram::Run(const Tile* leaves, const Tile& out, int64_t rows, int64_t
   for (const Instruction& instruction : instructions_) {
     std::array<Tile, 3> args;
     std::ranges::transform(instruction.args, args.begin(), tile);
-    instruction.kernel(args.data(), tile(instruction.result), rows, cols);
+    const Tile result = tile(instruction.result);
+    // Where the rows follow one another, one long row wastes fewer lanes.
+    const auto follows = [&](const Tile& t) { return t.row_stride == cols * t.col_stride; };
+    if (follows(result) &&
+        std::all_of(args.begin(), args.begin() + instruction.args.size(), follows)) {
+      instruction.kernel(args.data(), result, 1, rows * cols);
+    } else {
+      instruction.kernel(args.data(), result, rows, cols);
+    }
   }
 }
 

@@ -1,16 +1,11 @@
 #include "backends/cpu/steps/gemm.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "backends/cpu/host/thread_pool.h"
 
 namespace geartrain::cpu {
-static int64_t Knob(const char* name, int64_t fallback) {
-  const char* v = getenv(name);
-  return v ? atol(v) : fallback;
-}
 
 struct Gemm::Call {
   const float* a;
@@ -36,12 +31,19 @@ double Gemm::flops() const {
          static_cast<double>(b_.layout().depth() * b_.layout().cols());
 }
 
+// The shares of L2 were measured on whole models, on an Ice Lake Xeon with 1.25 MiB per core. The
+// optimum is broad: other values moved the totals by a few percent.
 void Gemm::ChooseBlocking(const Device& device) {
   const PanelLayout& layout = b_.layout();
   const int64_t l2_floats = device.l2_bytes / int64_t{sizeof(float)};
+  const int64_t tile = kernels_.tile_rows;
 
-  // A block of one panel and the next, which is being fetched, share L2 with the rows of A.
-  const int64_t max_depth = Knob("KC", l2_floats / 8 / kernels_.panel_width);
+  // A block of one panel and the next, which is being fetched, share L2 with the rows of A. Few
+  // rows wait on memory, and gain from a block that starts as soon as a little has arrived.
+  constexpr int64_t kStreamingDepth = 128;
+  const int64_t max_depth = rows_ <= 4 * tile
+                                ? kStreamingDepth
+                                : std::max(kStreamingDepth, l2_floats / 8 / kernels_.panel_width);
   const int64_t runs = geometry_.runs.element_count();
   const int64_t length = geometry_.run_length;
   const int64_t runs_per_block =
@@ -56,20 +58,18 @@ void Gemm::ChooseBlocking(const Device& device) {
 
   // Where all of B stays in L2, short blocks of rows let A and C stream through. Otherwise each
   // block of rows fetches B again, so they are as tall as L2 allows.
-  const int64_t tile = kernels_.tile_rows;
-  const bool b_stays = layout.size() <= l2_floats / Knob("STAY", 3);
+  const bool b_stays = layout.size() <= l2_floats / 3;
   const int64_t max_rows =
-      b_stays ? Knob("SHORT", 8) * tile
-              : std::max(tile, l2_floats * Knob("TALL", 40) / 100 / (runs_per_block * piece));
+      b_stays ? 16 * tile : std::max(tile, l2_floats / 4 / (runs_per_block * piece));
   row_blocks_ = CeilDiv(rows_, max_rows);
 
   // Threads that split the rows each read all of B, and those that split the panels all of A.
-  const int64_t products = std::ssize(geometry_.products);
-  if (threads_ == 1 || products >= 4 * threads_) return;
-  if (rows_ > layout.cols() * Knob("SPLIT", 100) / 100 || layout.panels() < threads_) {
+  if (threads_ == 1 || std::ssize(geometry_.products) >= int64_t{4} * threads_) return;
+  const bool a_is_larger = rows_ > layout.cols();
+  if (a_is_larger || layout.panels() < threads_) {
     row_blocks_ = std::min(RoundUp(row_blocks_, threads_), CeilDiv(rows_, tile));
   }
-  if (rows_ <= layout.cols() * Knob("SPLIT", 100) / 100 || row_blocks_ < threads_) {
+  if (!a_is_larger || row_blocks_ < threads_) {
     const bool a_stays = CeilDiv(rows_, row_blocks_) * layout.depth() <= l2_floats / 2;
     panel_groups_ = a_stays ? layout.panels() : std::min<int64_t>(layout.panels(), threads_);
   }

@@ -126,6 +126,7 @@ class WindowReduceStep : public Step {
       max_taps_ *= std::min(window[axis], x.view.sizes[axis]);
     }
     for (; !axes_.empty() && axes_.back().IsIdentity(); axes_.pop_back()) run_ *= axes_.back().size;
+    if (!axes_.empty()) place_stride_ = axes_.back().stride * run_;
     places_ = node.result().element_count() / run_;
     threads_ = device.ThreadsForFlops(16 * WindowReduceStep::flops());
   }
@@ -134,9 +135,13 @@ class WindowReduceStep : public Step {
                   void* workspace) const override {
     ParallelRanges(threads_, places_, [&](int64_t first, int64_t last, int thread) {
       int64_t* taps = static_cast<int64_t*>(workspace) + thread * TapsPerThread();
-      for (int64_t place = first; place < last; ++place) {
-        kernels_.reduce_rows(kind_, x_.Floats(operands), taps, ListTaps(place, taps), run_,
-                             static_cast<float*>(results[0]) + place * run_);
+      for (int64_t place = first; place < last;) {
+        const int64_t count = ListTaps(place, taps);
+        const int64_t end = std::min(last, place + PlacesWithSameTaps(place));
+        for (int64_t shift = 0; place < end; ++place, shift += place_stride_) {
+          kernels_.reduce_rows(kind_, x_.Floats(operands) + shift, taps, count, run_,
+                               static_cast<float*>(results[0]) + place * run_);
+        }
       }
     });
     return {};
@@ -155,6 +160,15 @@ class WindowReduceStep : public Step {
 
   // Threads keep to cache lines of their own.
   int64_t TapsPerThread() const { return RoundUp(max_taps_, 16); }
+
+  // Along the last axis, windows that touch no padding differ only by a shift.
+  int64_t PlacesWithSameTaps(int64_t place) const {
+    if (axes_.empty()) return 1;
+    const Axis& axis = axes_.back();
+    const int64_t start = place % axis.out_size * axis.stride - axis.low;
+    const int64_t room = axis.size - 1 - (start + (axis.window - 1) * axis.dilation);
+    return start < 0 || room < 0 ? 1 : room / axis.stride + 1;
+  }
 
   // Writes the offsets of the window's elements that are not padding, and gives their number.
   int64_t ListTaps(int64_t place, int64_t* taps) const {
@@ -181,6 +195,7 @@ class WindowReduceStep : public Step {
   std::vector<Axis> axes_;
   int64_t run_ = 1;
   int64_t max_taps_ = 1;
+  int64_t place_stride_ = 0;
   int64_t places_;
   int threads_;
 };
