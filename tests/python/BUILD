@@ -11,10 +11,20 @@ pytest(
     srcs = glob(
         ["*_test.py"],
         exclude = [
+            "architectures_test.py",
             "import_*",
             "pretrained_test.py",
         ],
     ),
+    data = glob(["releases/*.pt2"]) + glob(["releases/*.npz"]),
+)
+
+# Takes minutes, so it runs only when it is named.
+pytest(
+    name = "architectures_test",
+    srcs = ["architectures_test.py"],
+    data = ["//tools/benchmarks:zoo.py"],
+    tags = ["manual"],
 )
 
 # Downloads two models, so it runs only when it is named.

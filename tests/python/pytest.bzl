@@ -1,11 +1,12 @@
 """Runs Python test files against the built package, beside PyTorch."""
 
-def pytest(name, srcs, tags = [], **kwargs):
+def pytest(name, srcs, data = [], tags = [], **kwargs):
     """Declares one test that runs all of `srcs` in one process.
 
     Args:
       name: the test's name.
       srcs: the test files. They may import the package's other files.
+      data: other files that they read.
       tags: tags besides "python".
       **kwargs: passed on to sh_test.
     """
@@ -14,7 +15,7 @@ def pytest(name, srcs, tags = [], **kwargs):
         size = "large",
         srcs = ["run_pytest.sh"],
         args = ["%s/%s" % (native.package_name(), file) for file in srcs],
-        data = srcs + native.glob(["*.py"], exclude = ["*test.py"]) + [
+        data = srcs + data + native.glob(["*.py"], exclude = ["*test.py"]) + [
             "//:pyproject.toml",
             "//:python_package",
             "//examples:digits",

@@ -1,0 +1,87 @@
+"""Published architectures with seeded random weights match eager PyTorch."""
+
+import sys
+from pathlib import Path
+
+import geartrain
+import pytest
+import torch
+from helpers import assert_same, export_to_file
+
+sys.path.append(str(Path(__file__).parents[2] / "tools/benchmarks"))
+import zoo
+
+VISION = """
+    beit_base_patch16_224 coatnet_nano_rw_224 convnextv2_atto deit_tiny_patch16_224 densenet121
+    efficientnet_b0 eva02_tiny_patch14_224 ghostnet_100 inception_v3 levit_128s mixer_s32_224
+    mobilevit_xxs nf_resnet26 poolformer_s12 regnety_002 repvgg_a0 resnest14d resnext26ts
+    swin_tiny_patch4_window7_224 tf_efficientnetv2_b0
+""".split()
+
+SMALL = dict(vocab_size=1000, hidden_size=128, num_hidden_layers=2, num_attention_heads=4)
+ENCODER = dict(SMALL, intermediate_size=256)
+DECODER = dict(ENCODER, num_key_value_heads=2, pad_token_id=0)
+ENCODERS = {
+    "AlbertModel": ENCODER,
+    "DebertaV2Model": dict(ENCODER, relative_attention=True, pos_att_type=["p2c", "c2p"]),
+    "DistilBertModel": SMALL,
+    "ElectraModel": ENCODER,
+    "MPNetModel": ENCODER,
+    "ModernBertModel": dict(ENCODER, pad_token_id=0),
+    "RobertaModel": ENCODER,
+}
+DECODERS = {
+    "BloomForCausalLM": SMALL,
+    "FalconForCausalLM": SMALL,
+    "GPTNeoXForCausalLM": ENCODER,
+    "Gemma2ForCausalLM": dict(DECODER, head_dim=32, sliding_window=8),
+    "MistralForCausalLM": dict(DECODER, sliding_window=8),
+    "OPTForCausalLM": dict(SMALL, ffn_dim=256),
+    "Phi3ForCausalLM": DECODER,
+    "Qwen3ForCausalLM": dict(DECODER, head_dim=32),
+}
+STACKS = dict(d_model=128, encoder_layers=2, decoder_layers=2, vocab_size=1000, pad_token_id=1)
+
+
+def with_decoder(model_class, source_name, source, **config):
+    model = zoo.hf(model_class, **config)
+    wrapped = zoo.FirstOutput(model, source_name, "decoder_input_ids", use_cache=False)
+    return wrapped.eval(), (source, zoo.tokens(2, 9))
+
+
+def speech(model_class):
+    model = zoo.FirstOutput(zoo.hf(model_class, **ENCODER), "input_values")
+    return model.eval(), (torch.randn(1, 8000),)
+
+
+def clip_vision():
+    model = zoo.FirstOutput(zoo.hf("CLIPVisionModel", num_hidden_layers=2), "pixel_values")
+    return model.eval(), (torch.randn(1, 3, 224, 224),)
+
+
+CASES = {
+    **zoo.MODELS,
+    **{name: lambda name=name: zoo.vision(name) for name in VISION},
+    **{name: lambda name=name: zoo.encoder(name, 2, 24, **ENCODERS[name]) for name in ENCODERS},
+    **{name: lambda name=name: zoo.decoder(name, 2, 24, **DECODERS[name]) for name in DECODERS},
+    **{
+        name: lambda name=name: with_decoder(name, "input_ids", zoo.tokens(2, 20), **STACKS)
+        for name in ("BartModel", "MarianModel", "PegasusModel")
+    },
+    "Speech2TextModel": lambda: with_decoder(
+        "Speech2TextModel", "input_features", torch.randn(2, 60, 80), **STACKS
+    ),
+    **{name: lambda name=name: speech(name) for name in ("HubertModel", "Wav2Vec2Model")},
+    "CLIPVisionModel": clip_vision,
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_matches_eager_on_other_inputs(name):
+    module, args = CASES[name]()
+    path = export_to_file(module, args)
+    model = geartrain.load(path)
+    path.unlink()
+    other = tuple(arg.flip(-1).contiguous() for arg in args)
+    with torch.no_grad():
+        assert_same(model(*other), module(*other), 2e-3)
