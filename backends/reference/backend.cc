@@ -19,6 +19,8 @@ Maker FindMaker(std::string_view op) {
   static constexpr std::pair<std::string_view, Maker> kMakers[] = {
       {"iota", Iota},
       {"size", Size},
+      {"assert", Assert},
+      {"special", Elementwise},
       {"transpose", Transpose},
       {"broadcast", Broadcast},
       {"slice", Slice},
@@ -39,6 +41,15 @@ Maker FindMaker(std::string_view op) {
       {"matmul", Matmul},
       {"conv", Conv},
       {"attention", Attention},
+      {"lu", Lu},
+      {"swap_rows", SwapRows},
+      {"cholesky", Cholesky},
+      {"triangular_solve", TriangularSolve},
+      {"qr", Qr},
+      {"reflect", Reflect},
+      {"svd", Svd},
+      {"eigh", Eigh},
+      {"matrix_exp", MatrixExp},
   };
   for (const auto& [name, maker] : kMakers) {
     if (name == op) return maker;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <numbers>
 #include <stdexcept>
 #include <string_view>
@@ -14,6 +15,7 @@
 #include "backends/reference/kernel.h"
 #include "backends/reference/lanes.h"
 #include "backends/reference/loop.h"
+#include "backends/reference/special.h"
 
 namespace geartrain::reference {
 namespace {
@@ -149,7 +151,8 @@ std::string_view FunctionName(sdk::Node node) {
 }
 
 template <typename Lane>
-Kernel MakeElementwise(sdk::Node node, LaneFunction<Lane> function) {
+Kernel MakeElementwise(sdk::Node node,
+                       const std::function<std::remove_pointer_t<LaneFunction<Lane>>>& function) {
   if (function == nullptr) {
     throw std::invalid_argument(absl::StrCat(node.op(), " is not defined for this dtype"));
   }
@@ -185,6 +188,15 @@ Kernel MakeElementwise(sdk::Node node, LaneFunction<Lane> function) {
   return kernel;
 }
 
+Kernel Special(sdk::Node node) {
+  const SpecialFunction special = FindSpecial(node.GetString("kind"), node.result().dtype());
+  return MakeElementwise<double>(node, [=](double* a, const double* b, const double*, int64_t n) {
+    for (int64_t i = 0; i < n; ++i) {
+      a[i] = special.unary != nullptr ? special.unary(a[i]) : special.binary(a[i], b[i]);
+    }
+  });
+}
+
 }  // namespace
 
 bool HasElementwiseKernel(std::string_view op) {
@@ -192,11 +204,12 @@ bool HasElementwiseKernel(std::string_view op) {
 }
 
 Kernel Elementwise(sdk::Node node) {
+  if (node.Is("special")) return Special(node);
   // The last operand decides, because the first of `select` is its condition.
   if (sdk::IsFloat(node.operands().back().dtype())) {
-    return MakeElementwise(node, Find(kForFloats, FunctionName(node)));
+    return MakeElementwise<double>(node, Find(kForFloats, FunctionName(node)));
   }
-  return MakeElementwise(node, Find(kForIntegers, FunctionName(node)));
+  return MakeElementwise<int64_t>(node, Find(kForIntegers, FunctionName(node)));
 }
 
 }  // namespace geartrain::reference

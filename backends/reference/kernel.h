@@ -50,6 +50,7 @@ Kernel Elementwise(sdk::Node node);
 
 Kernel Iota(sdk::Node node);
 Kernel Size(sdk::Node node);
+Kernel Assert(sdk::Node node);
 Kernel Transpose(sdk::Node node);
 Kernel Broadcast(sdk::Node node);
 Kernel Slice(sdk::Node node);
@@ -73,6 +74,16 @@ Kernel Norm(sdk::Node node);
 Kernel Matmul(sdk::Node node);
 Kernel Conv(sdk::Node node);
 Kernel Attention(sdk::Node node);
+
+Kernel Lu(sdk::Node node);
+Kernel SwapRows(sdk::Node node);
+Kernel Cholesky(sdk::Node node);
+Kernel TriangularSolve(sdk::Node node);
+Kernel Qr(sdk::Node node);
+Kernel Reflect(sdk::Node node);
+Kernel Svd(sdk::Node node);
+Kernel Eigh(sdk::Node node);
+Kernel MatrixExp(sdk::Node node);
 
 }  // namespace geartrain::reference
 

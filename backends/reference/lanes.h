@@ -59,6 +59,7 @@ Lane Min(Lane a, Lane b) {
 }
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 }  // namespace geartrain::reference
 

@@ -1,4 +1,7 @@
 // The ops whose operands broadcast together, and whose result elements are independent.
+#include <algorithm>
+#include <iterator>
+
 #include "core/ops/families.h"
 
 namespace geartrain::ops {
@@ -30,6 +33,33 @@ absl::StatusOr<Types> InferSelect(const Node& node) {
 
 absl::StatusOr<Types> InferConvert(const Node& node) {
   return BroadcastOperands(node, static_cast<gt_dtype>(node.Int("dtype")));
+}
+
+constexpr std::string_view kUnarySpecials[] = {
+    "lgamma", "digamma", "erfc", "erfcx", "erfinv", "ndtri", "airy_ai", "i0", "i0e", "i1",
+    "i1e",    "j0",      "j1",   "y0",    "y1",     "k0",    "k0e",     "k1", "k1e"};
+constexpr std::string_view kBinarySpecials[] = {
+    "zeta",        "igamma",      "igammac",   "nextafter",  "chebyshev_t", "chebyshev_u",
+    "chebyshev_v", "chebyshev_w", "hermite_h", "hermite_he", "laguerre_l",  "legendre_p"};
+
+absl::StatusOr<Types> InferSpecial(const Node& node) {
+  const std::string_view kind = node.String("kind");
+  const size_t operands = std::ranges::count(kUnarySpecials, kind) > 0 ? 1 : 2;
+  GT_REQUIRE(node.operands.size() == operands, kind, " takes ", operands, " operands");
+  return InferArithmetic(node);
+}
+
+OpDef Special() {
+  std::vector<std::string_view> kinds(std::begin(kUnarySpecials), std::end(kUnarySpecials));
+  std::ranges::copy(kBinarySpecials, std::back_inserter(kinds));
+  return {.name = "special",
+          .min_operands = 1,
+          .max_operands = 2,
+          .attrs = {Kind(kinds)},
+          .dtypes = DtypeClass::kFloat,
+          .traits = GT_TRAIT_ELEMENTWISE,
+          .infer = InferSpecial,
+          .relate = RelateBroadcast};
 }
 
 struct Group {
@@ -78,6 +108,7 @@ std::vector<OpDef> ElementwiseOps() {
                       .relate = RelateBroadcast});
     }
   }
+  defs.push_back(Special());
   return defs;
 }
 

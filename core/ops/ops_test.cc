@@ -15,6 +15,7 @@ symbol s in [1, 64]
 %i = input : i64[5]       %col = input : i64[3, 1]   %b = input : bool[4, 1]
 %d = input : f32[s, 6]    %none = input : f32[0, 6]  %img = input : f32[2, 4, 9]
 %w = input : f32[8, 4, 3] %q = input : f32[2, 4, 5, 8] %k = input : f32[2, 2, 7, 8]
+%sq = input : f32[4, 4]   %tau = input : f32[2, 4]
 )";
 
 // The result's type and the index map, or else the error.
@@ -60,6 +61,10 @@ TEST(Ops, InferTypesAndIndexMaps) {
        "f32[2,8,10] ab*,cb*->ac*"},
       {"layer_norm(%d, %row, %row) {epsilon = 1e-5}", "f32[s,6] a*,*,*->a*"},
       {"attention(%q, %k, %k) {scale = 1}", "f32[2,4,5,8] a*c*,a***,a**d->a*cd"},
+      {"special(%m, %row) {kind = \"zeta\"}", "f32[4,6] ab,b->ab"},
+      {"assert(%b) {message = \"no\"}", "bool[] ab->"},
+      {"triangular_solve(%sq, %m)", "f32[4,6] **,**->**"},
+      {"reflect(%img, %tau, %img)", "f32[2,4,9] a**,a*,a**->a**"},
   };
   for (const auto& [node, want] : cases) EXPECT_EQ(Infer(node), want) << node;
 }
@@ -116,6 +121,15 @@ TEST(Ops, RefuseMalformedNodes) {
       {"rms_norm(%m, %one) {epsilon = 0}", "must have the shape [6]"},
       {"attention(%k, %q, %q) {scale = 1}", "do not divide"},
       {"attention(%q, %k, %k, %q) {scale = 1}", "mask does not broadcast"},
+      {"special(%m) {kind = \"zeta\"}", "takes 2 operands"},
+      {"special(%m, %m) {kind = \"erfc\"}", "takes 1 operands"},
+      {"assert(%m) {message = \"no\"}", "must be bool"},
+      {"cholesky(%row)", "at least 2"},
+      {"matrix_exp(%m)", "must be square"},
+      {"swap_rows(%m, %i)", "more pivots than rows"},
+      {"swap_rows(%m, %row)", "must be i64[] with one more axis"},
+      {"triangular_solve(%sq, %none)", "must be f32[4] with one more axis"},
+      {"reflect(%m, %row, %m)", "more scales than reflectors"},
       {"update(%m, %row)", "target's type"},
       {"require {holds = lt(s, 1), message = \"too long\"}", ": too long"},
       {"fusion(%m) {body = {%x = input : f32[6] output(%x)}}", "body's input 0"},

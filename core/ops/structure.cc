@@ -64,6 +64,12 @@ void RelateResult(const Node& node, IndexMap& map) {
   map.results[0] = Letters(node.result_type().rank());
 }
 
+// The result is there because only a node with a result gets a kernel.
+absl::StatusOr<Types> InferAssert(const Node& node) {
+  GT_REQUIRE(node.operand_type(0).dtype == GT_BOOL, "the condition must be bool");
+  return Types{{GT_BOOL, {}}};
+}
+
 void RelateOperands(const Node& node, IndexMap& map) {
   for (std::string& labels : map.operands) labels = Letters(node.operand_type(0).rank());
 }
@@ -113,6 +119,13 @@ std::vector<OpDef> StructureOps() {
        .traits = kPinned,
        .role = OpRole::kRequire,
        .infer = InferRequire},
+      {.name = "assert",
+       .min_operands = 1,
+       .max_operands = 1,
+       .attrs = {{"message", kString}},
+       .traits = GT_TRAIT_PINNED,
+       .infer = InferAssert,
+       .relate = RelateOperands},
       {.name = "fusion",
        .max_operands = kAnyCount,
        .attrs = {{"body", kGraph}},

@@ -27,7 +27,7 @@ const std::vector<OpDef>& AllOps() {
   static const absl::NoDestructor<std::vector<OpDef>> all([] {
     std::vector<OpDef> defs;
     for (const auto family : {ops::StructureOps, ops::ElementwiseOps, ops::MovementOps,
-                              ops::ReductionOps, ops::ProductOps}) {
+                              ops::ReductionOps, ops::ProductOps, ops::LinearAlgebraOps}) {
       std::ranges::move(family(), std::back_inserter(defs));
     }
     return defs;
