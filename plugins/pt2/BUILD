@@ -49,6 +49,7 @@ cc_library(
     srcs = glob(["ops/*.cc"]),
     hdrs = glob(["ops/*.h"]),
     copts = QUICK,
+    visibility = ["//plugins/pt2:__subpackages__"],
     deps = [
         ":trace",
         "@libs//:absl",
@@ -58,6 +59,10 @@ cc_library(
 geartrain_plugin(
     name = "pt2",
     srcs = [
+        "autocast.cc",
+        "autocast.h",
+        "branch.cc",
+        "branch.h",
         "call_tree.cc",
         "call_tree.h",
         "frontend.cc",

@@ -1,11 +1,16 @@
 #include "plugins/pt2/interpreter.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "plugins/pt2/branch.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -80,10 +85,12 @@ bool LacksInput(const Scope& scope, const FxNode& node) {
 }
 
 // Gives false, with no complaint, if the node depends on a refused value that has no stand-in.
-bool TranslateOperator(Tracer& tracer, Scope& scope, const FxNode& node) {
+bool TranslateOperator(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autocast) {
   const Operator op = FindOperator(node.target);
   if (LacksInput(scope, node)) return false;
-  Call call(tracer, scope, node, op.name);
+  const std::optional<Scope> casts =
+      autocast ? CastArguments(tracer, scope, node, *autocast) : std::nullopt;
+  Call call(tracer, casts ? *casts : scope, node, op.name);
   // A result that the IR cannot hold is the likeliest cause of any other complaint.
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].kind == Argument::kTensor) call.ResultType(i);
@@ -107,44 +114,114 @@ bool TranslateOperator(Tracer& tracer, Scope& scope, const FxNode& node) {
   return true;
 }
 
-// A region's arguments are its settings, its graph, and then the graph's inputs.
-void InlineRegion(Tracer& tracer, Scope& scope, const FxNode& node, size_t setting_count) {
-  const Argument& body = node.inputs.at(setting_count).value;
-  RefuseUnless(body.kind == Argument::kGraph &&
-                   body.graph->inputs.size() == node.inputs.size() - setting_count - 1,
+using Bindings = std::vector<Binding>;
+
+Bindings TranslateBody(Tracer& tracer, const Argument& body, const Bindings& inputs,
+                       Autocast autocast) {
+  RefuseUnless(body.kind == Argument::kGraph && body.graph->inputs.size() == inputs.size(),
                "the region does not match its arguments");
   Scope inner(*body.graph);
-  for (size_t i = 0; i < body.graph->inputs.size(); ++i) {
-    inner.Bind(body.graph->inputs[i], scope.Resolve(node.inputs[setting_count + 1 + i].value));
-  }
-  TranslateNodes(tracer, inner);
+  for (size_t i = 0; i < inputs.size(); ++i) inner.Bind(body.graph->inputs[i], inputs[i]);
+  TranslateNodes(tracer, inner, autocast);
+  Bindings results;
+  for (const Argument& output : body.graph->outputs) results.push_back(inner.Resolve(output));
+  return results;
+}
+
+void BindResults(Scope& scope, const FxNode& node, const Bindings& results) {
   for (size_t i = 0; i < node.outputs.size(); ++i) {
-    if (node.outputs[i].kind == Argument::kNone) continue;
-    scope.Bind(node.outputs[i], inner.Resolve(body.graph->outputs.at(i)));
+    if (node.outputs[i].kind != Argument::kNone) scope.Bind(node.outputs[i], results.at(i));
   }
 }
 
-bool Translate(Tracer& tracer, Scope& scope, const FxNode& node) {
+// A region's arguments are its settings, its graph, and then the graph's inputs.
+void InlineRegion(Tracer& tracer, Scope& scope, const FxNode& node, size_t setting_count,
+                  Autocast autocast) {
+  Bindings inputs;
+  for (size_t i = setting_count + 1; i < node.inputs.size(); ++i) {
+    inputs.push_back(scope.Resolve(node.inputs[i].value));
+  }
+  BindResults(scope, node,
+              TranslateBody(tracer, node.inputs.at(setting_count).value, inputs, autocast));
+}
+
+// For a branch that runs whether or not it is taken, and so must leave no mark.
+Bindings TranslateBranch(Tracer& tracer, const Argument& body, const Bindings& inputs, Tensor taken,
+                         Autocast autocast) {
+  const sdk::Source source = taken.emitter().source();
+  // Views catch up with earlier writes now, or the nodes that do so would count as the branch's.
+  std::vector<std::pair<const Alias*, int64_t>> writes;
+  for (const Binding& input : inputs) {
+    if (input.alias == nullptr) continue;
+    input.alias->Read();
+    writes.emplace_back(input.alias, input.alias->write_count());
+  }
+  const sdk::Node start = tracer.emitter().Op("size", {}, {{"value", 0}}).node();
+  Bindings results = TranslateBody(tracer, body, inputs, autocast);
+  tracer.emitter().set_source(source);
+  for (const auto& [alias, count] : writes) {
+    RefuseUnless(alias->write_count() == count,
+                 "both branches are computed, so neither may change an operand or buffer");
+  }
+  for (const Binding& result : results) {
+    if (result.alias != nullptr) result.alias->Read();
+  }
+  Disarm(start, taken);
+  return results;
+}
+
+// The arguments are the predicate, the two branches, and a list of their inputs.
+bool TranslateCond(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autocast) {
+  if (LacksInput(scope, node)) return false;
+  const Binding predicate = scope.Resolve(node.inputs.at(0).value);
+  RefuseUnless(!predicate.empty(), "the predicate is neither a tensor nor a number");
+  const Argument& if_true = node.inputs.at(1).value;
+  const Argument& if_false = node.inputs.at(2).value;
+  Bindings inputs;
+  for (const Argument& item : node.inputs.at(3).value.items) inputs.push_back(scope.Resolve(item));
+  if (predicate.scalar && predicate.scalar->fixed()) {
+    const Argument& chosen = predicate.scalar->ToDouble() != 0 ? if_true : if_false;
+    BindResults(scope, node, TranslateBody(tracer, chosen, inputs, autocast));
+    return true;
+  }
+
+  const Tensor holds = predicate.scalar ? predicate.scalar->ToTensor(tracer.emitter(), GT_BOOL)
+                                        : predicate.alias->Read().To(GT_BOOL).Reshape({});
+  const Bindings first = TranslateBranch(tracer, if_true, inputs, holds, autocast);
+  const Bindings second = TranslateBranch(tracer, if_false, inputs, ~holds, autocast);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i].kind == Argument::kNone) continue;
+    RefuseUnless(first.at(i).alias != nullptr && second.at(i).alias != nullptr,
+                 "only tensors of a known shape are supported as the results of branches");
+    const Tensor a = first[i].alias->Read();
+    const Tensor b = second[i].alias->Read();
+    RefuseUnless(a.shape() == b.shape(), "branches that give different shapes are not supported");
+    scope.Bind(node.outputs[i],
+               {tracer.NewRoot(Where(holds, a, b), &scope.MetaOf(node.outputs[i]))});
+  }
+  return true;
+}
+
+bool Translate(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autocast) {
   if (node.target == "higher_order.wrap_with_set_grad_enabled") {
-    InlineRegion(tracer, scope, node, 1);
+    InlineRegion(tracer, scope, node, 1, autocast);
     return true;
   }
   if (node.target == "higher_order.wrap_with_autocast") {
-    // The settings are a device, a dtype, whether autocast is on, and whether it caches.
-    RefuseUnless(node.inputs.at(2).value.integer == 0, "an enabled autocast is not supported");
-    InlineRegion(tracer, scope, node, 4);
+    InlineRegion(tracer, scope, node, 4, EnterAutocast(node, autocast));
     return true;
   }
-  return TranslateOperator(tracer, scope, node);
+  if (node.target == "higher_order.cond") return TranslateCond(tracer, scope, node, autocast);
+  return TranslateOperator(tracer, scope, node, autocast);
 }
 
 }  // namespace
 
-void TranslateNodes(Tracer& tracer, Scope& scope) {
+void TranslateNodes(Tracer& tracer, Scope& scope, Autocast autocast) {
   for (const FxNode& node : scope.graph().nodes) {
     bool translated = false;
     tracer.Attempt(node.target, SourceOf(node, tracer.emitter().graph()),
-                   [&] { translated = Translate(tracer, scope, node); });
+                   [&] { translated = Translate(tracer, scope, node, autocast); });
     if (translated) continue;
     for (const Argument& output : node.outputs) scope.Bind(output, tracer.StandIn(scope, output));
   }

@@ -2,12 +2,13 @@
 #ifndef PLUGINS_PT2_INTERPRETER_H_
 #define PLUGINS_PT2_INTERPRETER_H_
 
+#include "plugins/pt2/autocast.h"
 #include "plugins/pt2/trace/tracer.h"
 
 namespace geartrain::pt2 {
 
 // The scope's inputs are already bound. Every node's results are bound afterwards, refused or not.
-void TranslateNodes(Tracer& tracer, Scope& scope);
+void TranslateNodes(Tracer& tracer, Scope& scope, Autocast autocast = {});
 
 }  // namespace geartrain::pt2
 

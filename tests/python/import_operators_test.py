@@ -5,34 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import Function, assert_same, export_to_file
+from import_checks import INF, NAN, awkward, check, each, rand, seed  # noqa: F401
 from torch import nn
-from torch.utils._pytree import tree_leaves
-
-NAN, INF = float("nan"), float("inf")
-rand = torch.randn
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
-def check(function, *args):
-    module = Function(lambda *xs: tree_leaves(function(*xs)))
-    got = geartrain.load(export_to_file(module, args))(*args)
-    for index, (mine, theirs) in enumerate(zip(got, module(*args), strict=True)):
-        try:
-            assert_same(mine, theirs)
-        except AssertionError as error:
-            raise AssertionError(f"result {index}: {error}") from None
-
-
-def each(names, *args, source=torch):
-    return [getattr(source, name)(*args) for name in names.split()]
-
-
-def awkward():
-    return torch.tensor([-INF, -30, -2.5, -1, -0.5, -1e-4, 0, 0.3, 0.5, 1, 1.5, 8, 89, INF, NAN])
 
 
 def test_functions_of_one_number():

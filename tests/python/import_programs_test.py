@@ -212,13 +212,12 @@ def test_check_lists_each_cause_once():
         return [
             (spectrum * 2).abs() + 1,
             x.nonzero().float().sum() + 1,
-            torch.lgamma(x).relu(),
+            torch.rand_like(x).relu(),
             F.dropout(x, training=True),
-            torch.linalg.norm(x, 2),
         ]
 
     found = unsupported(export_to_file(Function(function), (rand(3, 3),)))
-    names = ["fft_fft", "nonzero", "lgamma", "dropout", "linalg_norm"]
+    names = ["fft_fft", "nonzero", "rand_like", "dropout"]
     assert [item["what"] for item in found] == [f"aten.{name}.default" for name in names]
     assert all("helpers.py:" in item["line"] for item in found)
     assert "depends on data" in found[1]["reason"]

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <cstdlib>
@@ -19,6 +20,9 @@ namespace {
 
 constexpr uint64_t kLocalHeaderBytes = 30;
 constexpr uint64_t kLargestDeflateRatio = 1032;
+// Weights hardly compress. The fixed part leaves room for caches of zeros, which do.
+constexpr uint64_t kFreeInflatedGibibytes = 8;
+constexpr uint64_t kLargestInflation = 16;
 
 absl::Status Damaged(std::string_view name, std::string_view fault) {
   return absl::DataLossError(absl::StrCat("the archive is damaged: ", name, ": ", fault));
@@ -101,12 +105,21 @@ absl::StatusOr<Archive> Archive::Open(Bytes file) {
                                             "); copy or export it again"));
   }
   std::map<std::string, unsigned> entries;
+  uint64_t room = (kFreeInflatedGibibytes << 30) + kLargestInflation * reader.file.view.size();
   for (unsigned index = 0; index < mz_zip_reader_get_num_files(&reader.zip); ++index) {
     mz_zip_archive_file_stat entry;
     if (!mz_zip_reader_file_stat(&reader.zip, index, &entry)) {
       return Damaged("its index", reader.error());
     }
-    entries[entry.m_filename] = index;
+    if (entry.m_uncomp_size > room) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "the archive inflates to more than ", kFreeInflatedGibibytes, " GiB plus ",
+          kLargestInflation, " times its size; if that is right, zip it without compression"));
+    }
+    room -= entry.m_uncomp_size;
+    std::string name = entry.m_filename;
+    std::ranges::replace(name, '\\', '/');  // As some Windows tools write them.
+    entries[name] = index;
   }
   const std::string folder = TopFolder(entries);
   for (const auto& [name, index] : entries) {
@@ -120,7 +133,7 @@ bool Archive::HasPrefix(std::string_view prefix) const {
   return entry != entries_.end() && entry->first.starts_with(prefix);
 }
 
-absl::StatusOr<Bytes> Archive::Read(std::string_view name) const {
+absl::StatusOr<Bytes> Archive::Read(std::string_view name, uint64_t max_bytes) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) return Damaged(name, "it is missing");
   mz_zip_archive_file_stat entry;
@@ -130,6 +143,10 @@ absl::StatusOr<Bytes> Archive::Read(std::string_view name) const {
   if (!entry.m_is_supported) {
     return absl::UnimplementedError(
         absl::StrCat(name, " is encrypted, or compressed by a method other than deflate"));
+  }
+  if (entry.m_uncomp_size > max_bytes) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(name, " has ", entry.m_uncomp_size, " bytes, and the limit is ", max_bytes));
   }
   const absl::StatusOr<std::string_view> raw = Locate(reader_->file.view, entry);
   if (!raw.ok()) return raw.status();

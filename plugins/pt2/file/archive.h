@@ -2,6 +2,7 @@
 #ifndef PLUGINS_PT2_FILE_ARCHIVE_H_
 #define PLUGINS_PT2_FILE_ARCHIVE_H_
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -32,7 +33,7 @@ class Archive {
   bool Has(std::string_view name) const { return entries_.contains(name); }
   bool HasPrefix(std::string_view prefix) const;
   // A stored entry is a view of the mapping, and a compressed one is inflated.
-  absl::StatusOr<Bytes> Read(std::string_view name) const;
+  absl::StatusOr<Bytes> Read(std::string_view name, uint64_t max_bytes = UINT64_MAX) const;
 
  private:
   struct Reader;

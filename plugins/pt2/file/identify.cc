@@ -59,7 +59,8 @@ absl::Status IdentifyOtherArchive(const Archive& archive) {
 
 absl::Status ExpectEntry(const Archive& archive, std::string_view name, std::string_view text) {
   if (!archive.Has(name)) return absl::OkStatus();
-  GT_ASSIGN_OR_RETURN(const Bytes entry, archive.Read(name));
+  constexpr uint64_t kMaxBytes = 1024;
+  GT_ASSIGN_OR_RETURN(const Bytes entry, archive.Read(name, kMaxBytes));
   if (entry.view == text) return absl::OkStatus();
   return absl::UnimplementedError(absl::StrCat("the archive's ", name, " is not \"", text,
                                                "\", the only one that geartrain reads"));

@@ -24,6 +24,7 @@ using simdjson::dom::object;
 
 constexpr int64_t kSchemaMajor = 8;
 constexpr int64_t kStridedLayout = 7;
+constexpr uint64_t kMaxJsonBytes = uint64_t{2} << 30;
 
 std::optional<Json> Find(Json parent, std::string_view key) {
   Json found;
@@ -309,7 +310,7 @@ void ReadPayloads(Json json, std::string_view folder, Program& program) {
 
 absl::Status ReadJson(const Archive& archive, std::string_view entry,
                       absl::FunctionRef<absl::Status(Json)> read) {
-  GT_ASSIGN_OR_RETURN(const Bytes text, archive.Read(entry));
+  GT_ASSIGN_OR_RETURN(const Bytes text, archive.Read(entry, kMaxJsonBytes));
   const auto malformed = [entry](const std::exception& error) {
     return absl::DataLossError(absl::StrCat(entry, " is malformed: ", error.what()));
   };
@@ -319,6 +320,10 @@ absl::Status ReadJson(const Archive& archive, std::string_view entry,
     text.Evict(text.view);
     return read(json);
   } catch (const simdjson::simdjson_error& error) {
+    if (error.error() == simdjson::DEPTH_ERROR) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat(entry, " is nested more than ", simdjson::DEFAULT_MAX_DEPTH, " deep"));
+    }
     return malformed(error);
   } catch (const std::runtime_error& error) {
     return malformed(error);

@@ -70,11 +70,36 @@ Tensor Softmax(Call& call) {
   return Where(Ne(x, -INFINITY).Reduce("max", {axis}), y, 0);
 }
 
-Alias* Dropout(Call& call) {
+void RefuseRandomDropout(Call& call) {
   const bool drops = call.Float("p", 0) != 0;
-  RefuseUnless(!(call.Flag("train") && drops),
+  RefuseUnless(!(call.Flag("train", true) && drops),
                "dropout in training mode is random; call model.eval() before exporting");
+}
+
+Alias* Dropout(Call& call) {
+  RefuseRandomDropout(call);
   return call.GetAlias(0);
+}
+
+Results DropoutWithMask(Call& call) {
+  RefuseRandomDropout(call);
+  const Tensor x = call.Input();
+  return {x, call.emitter().Integer(GT_BOOL, 1).Broadcast(x.shape())};
+}
+
+Tensor RandomizedRelu(Call& call, Tensor x) {
+  RefuseUnless(!call.Flag("training"),
+               "rrelu in training mode is random; call model.eval() before exporting");
+  return Where(x > 0, x, x * ((call.Float("lower", 1.0 / 8) + call.Float("upper", 1.0 / 3)) / 2));
+}
+
+Tensor SoftmaxGradient(Call& call, Tensor gradient, Tensor y) {
+  RefuseUnless(call.Dtype("input_dtype", 0) == call.Input().dtype(),
+               "a gradient of another dtype is not supported");
+  const int64_t axis = call.Axis("dim", y.WithRank(1).rank());
+  const Ints axes = y.rank() == 0 ? Ints() : Ints{axis};
+  if (call.op().starts_with("_log")) return gradient - Exp(y) * gradient.Reduce("sum", axes);
+  return y * (gradient - (gradient * y).Reduce("sum", axes));
 }
 
 }  // namespace
@@ -102,8 +127,15 @@ Rows ActivationOps() {
       {"softshrink", kFormula, Softshrink},
       {"threshold", kCommon, Threshold},
       {"glu", kFormula, Glu},
-      {"softmax _softmax _safe_softmax log_softmax _log_softmax", Softmax},
+      {"softmax _softmax _safe_softmax log_softmax _log_softmax special_softmax "
+       "special_log_softmax",
+       Softmax},
       {"dropout feature_dropout alpha_dropout feature_alpha_dropout", Dropout},
+      {"native_dropout", DropoutWithMask},
+      {"rrelu", kFormula, RandomizedRelu},
+      {"_softmax_backward_data _log_softmax_backward_data", kFormula, SoftmaxGradient},
+      {"native_dropout_backward", kFormula,
+       [](Call& c, Tensor gradient, Tensor mask) { return c.Scaled(gradient * mask, "scale"); }},
   };
 }
 

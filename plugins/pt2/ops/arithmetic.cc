@@ -1,30 +1,11 @@
 // Elementwise arithmetic, comparison, logic and selection.
+#include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
 namespace {
 
 using enum Promotion;
-
-// Where a truncating division lies one above the floor.
-Tensor RoundedUp(Tensor remainder, Tensor divisor) {
-  return Ne(remainder, 0) & Ne(remainder < 0, divisor < 0);
-}
-
-Tensor FloorDivide(Tensor a, Tensor b) {
-  const Tensor remainder = Binary("rem", a, b);
-  const Tensor correction = RoundedUp(remainder, b).To(a.dtype());
-  if (!IsFloat(a.dtype())) return a / b - correction;
-  // floor(a / b) is wrong where the quotient rounds up to an integer.
-  const Tensor quotient = (a - remainder) / b - correction;
-  const Tensor floor = quotient.Op("floor");
-  return Where(Eq(b, 0), a / b, Where(quotient - floor > 0.5, floor + 1, floor));
-}
-
-Tensor Remainder(Call&, Tensor a, Tensor b) {
-  const Tensor remainder = Binary("rem", a, b);
-  return Where(RoundedUp(remainder, b), remainder + b, remainder);
-}
 
 Tensor Divide(Call& call) {
   const std::string_view mode = call.Text("rounding_mode");
@@ -57,11 +38,6 @@ Tensor ClampToArguments(Call& call) {
   return has_max ? Minimum(raised, x.back()) : raised;
 }
 
-Tensor Lerp(Call&, Tensor start, Tensor end, Tensor weight) {
-  const Tensor gap = end - start;
-  return Where(Abs(weight) < 0.5, start + weight * gap, end - gap * (1 - weight));
-}
-
 Tensor IsClose(Call& call, Tensor a, Tensor b) {
   Tensor close = Eq(a, b);
   if (call.Flag("equal_nan")) close = close | (IsNan(a) & IsNan(b));
@@ -81,6 +57,28 @@ Tensor MaskedFill(Call& call) {
   return Where(call.Get("mask"), call.Operand("value", x.dtype()), x);
 }
 
+// Euclid's algorithm takes fewer than three steps for every two bits.
+Tensor GreatestCommonDivisor(Call&, Tensor a, Tensor b) {
+  RefuseUnless(!IsFloat(a.dtype()), "only integers have divisors");
+  for (size_t step = 0; step < 12 * gt_dtype_size(a.dtype()) + 2; ++step) {
+    const Tensor done = Eq(b, 0);
+    const Tensor remainder = Binary("rem", a, Where(done, 1, b));
+    a = Where(done, a, b);
+    b = remainder;
+  }
+  return Abs(a);
+}
+
+Tensor LeastCommonMultiple(Call& call, Tensor a, Tensor b) {
+  const Tensor divisor = GreatestCommonDivisor(call, a, b);
+  return Abs(a / Where(Eq(divisor, 0), 1, divisor) * b);
+}
+
+Tensor FloatPower(Call& call) {
+  const Tensor base = call.Operand(0, GT_F64);
+  return Power(call, base, call.Operand(1, GT_F64));
+}
+
 }  // namespace
 
 Rows ArithmeticOps() {
@@ -92,9 +90,16 @@ Rows ArithmeticOps() {
       {"mul multiply", kArithmetic, [](Call&, Tensor a, Tensor b) { return a * b; }},
       {"div divide true_divide", Divide},
       {"floor_divide", kFormula, [](Call&, Tensor a, Tensor b) { return FloorDivide(a, b); }},
-      {"remainder", kCommon, Remainder},
+      {"remainder", kCommon, [](Call&, Tensor a, Tensor b) { return FloorRemainder(a, b); }},
       {"fmod", kCommon, [](Call&, Tensor a, Tensor b) { return Binary("rem", a, b); }},
       {"pow", kCommon, Power},
+      {"float_power", FloatPower},
+      {"gcd", kCommon, GreatestCommonDivisor},
+      {"lcm", kCommon, LeastCommonMultiple},
+      {"heaviside", kCommon,
+       [](Call&, Tensor x, Tensor at_zero) {
+         return Where(Eq(x, 0), at_zero, (x > 0).To(x.dtype()));
+       }},
       {"square", kCommon, [](Call&, Tensor x) { return x * x; }},
       {"neg negative", kCommon, [](Call&, Tensor x) { return -x; }},
       {"abs absolute", kCommon, [](Call&, Tensor x) { return Abs(x); }},
@@ -104,7 +109,8 @@ Rows ArithmeticOps() {
        [](Call& c, Tensor x, Tensor a, Tensor b) { return x + c.Scaled(a, "value") * b; }},
       {"addcdiv", kFormula,
        [](Call& c, Tensor x, Tensor a, Tensor b) { return x + c.Scaled(a, "value") / b; }},
-      {"lerp", kFormula, Lerp},
+      {"lerp", kFormula,
+       [](Call&, Tensor a, Tensor b, Tensor weight) { return Lerp(a, b, weight); }},
       {"maximum", kCommon, [](Call&, Tensor a, Tensor b) { return Maximum(a, b); }},
       {"minimum", kCommon, [](Call&, Tensor a, Tensor b) { return Minimum(a, b); }},
       {"fmax", kCommon, [](Call&, Tensor a, Tensor b) { return Where(IsNan(a) | (a < b), b, a); }},
@@ -118,6 +124,7 @@ Rows ArithmeticOps() {
       {"ge greater_equal", kCommon, [](Call&, Tensor a, Tensor b) { return a >= b; }},
       {"isclose", kCommon, IsClose},
       {"isnan", kCommon, [](Call&, Tensor x) { return IsNan(x); }},
+      {"isreal", kBool, [](Call&, Tensor x) { return x.Real(1).Broadcast(x.shape()); }},
       {"isinf", kCommon, [](Call&, Tensor x) { return IsInfinite(x); }},
       {"isposinf", kCommon, [](Call&, Tensor x) { return IsInfinite(x) & (x > 0); }},
       {"isneginf", kCommon, [](Call&, Tensor x) { return IsInfinite(x) & (x < 0); }},

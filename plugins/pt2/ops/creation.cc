@@ -1,4 +1,5 @@
 // New tensors, copies and conversions.
+#include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -36,18 +37,19 @@ Tensor Arange(Call& call) {
   return (call.Has("start") ? scaled + call.Operand("start", exact) : scaled).To(dtype);
 }
 
-Tensor Linspace(Call& call) {
+// Serves linspace and logspace.
+Tensor Spaced(Call& call) {
   const gt_dtype dtype = NewDtype(call);
-  RefuseUnless(IsFloat(dtype), "linspace is only supported for floats");
+  const bool logarithmic = call.op() == "logspace";
   const Dim steps = call.Size("steps");
-  const Tensor start = call.Operand("start", dtype).Widen();
-  const Tensor end = call.Operand("end", dtype).Widen();
-  const Tensor step = (end - start) / start.Size(Max(steps - 1, 1));
-  const Tensor i = call.emitter().Iota(steps);
-  // Each half counts from its own end, so that both ends are exact.
-  const Tensor rising = start + step * i.To(step.dtype());
-  const Tensor falling = end - step * (i.Size(steps - 1) - i).To(step.dtype());
-  return Where(i < i.Size(Max(FloorDiv(steps, 2), 1)), rising, falling).To(dtype);
+  // PyTorch rounds the ends to the dtype first, except the exponent of a single power.
+  const auto end = [&](Key key) {
+    const Tensor x = call.Operand(key, logarithmic && steps == 1 ? GT_F64 : dtype);
+    return IsFloat(dtype) && !logarithmic ? x.Widen() : x.To(GT_F64);
+  };
+  const Tensor start = end("start");
+  const Tensor y = EvenlySpaced(start, end("end"), steps);
+  return (logarithmic ? Binary("pow", call.Float("base", 10), y) : y).To(dtype);
 }
 
 Tensor Eye(Call& call) {
@@ -96,7 +98,7 @@ Rows CreationOps() {
        Filled},
       {"scalar_tensor", [](Call& c) { return c.Operand("s", NewDtype(c)); }},
       {"arange", Arange},
-      {"linspace", Linspace},
+      {"linspace logspace", Spaced},
       {"eye", Eye},
       {"one_hot", OneHot},
       {"clone _to_copy lift_fresh lift_fresh_copy alias_copy detach_copy", Copy},
@@ -104,7 +106,7 @@ Rows CreationOps() {
       {"copy", [](Call& c) { return Assign(c, "src"); }},
       {"fill zero", [](Call& c) { return Assign(c, "value"); }},
       {"rand rand_like randn randn_like randint randint_like randperm bernoulli multinomial normal "
-       "uniform exponential poisson random native_dropout rrelu_with_noise",
+       "uniform exponential poisson random rrelu_with_noise",
        "random numbers are not supported; call model.eval() before exporting, or pass them in"},
   };
 }

@@ -1,6 +1,7 @@
 // Reads and writes at places that tensors give.
 #include <algorithm>
 
+#include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/table.h"
 
@@ -31,6 +32,19 @@ struct AdvancedIndex {
                   SizesOf(arranged, Span(axis + std::ssize(axes), x.rank())));
   }
 
+  Tensor Read() const {
+    return arranged.emitter().Op("gather", Join({arranged}, indices),
+                                 {{"axis", axis}, {"wrap", true}});
+  }
+
+  Tensor Write(Tensor values, bool accumulate) const {
+    const char* sum = arranged.dtype() == GT_BOOL ? "max" : "sum";
+    return arranged.emitter()
+        .Op("scatter", Join({arranged, values.Broadcast(picked)}, indices),
+            {{"axis", axis}, {"wrap", true}, {"kind", accumulate ? sum : "replace"}})
+        .Permute(InversePermutation(permutation));
+  }
+
   Ints permutation;
   Tensor arranged;
   int64_t axis;
@@ -38,11 +52,7 @@ struct AdvancedIndex {
   Shape picked;  // The shape of what is read or written.
 };
 
-Tensor Index(Call& call) {
-  const AdvancedIndex index(call.Input(), call.GetTensors("indices"));
-  return call.emitter().Op("gather", Join({index.arranged}, index.indices),
-                           {{"axis", index.axis}, {"wrap", true}});
-}
+Tensor Index(Call& call) { return AdvancedIndex(call.Input(), call.GetTensors("indices")).Read(); }
 
 // Assigned values may have extra leading axes of size 1.
 Tensor WithoutLeadingOnes(Tensor x) {
@@ -69,17 +79,33 @@ Tensor IndexPut(Call& call) {
   if (std::ranges::count_if(list, given) == 1 && IsMask(*first)) {
     return PutUnderMask(x, *first, first - list.begin(), values, accumulate);
   }
-  const AdvancedIndex index(x, list);
-  const char* sum = x.dtype() == GT_BOOL ? "max" : "sum";
-  return call.emitter()
-      .Op("scatter", Join({index.arranged, values.Broadcast(index.picked)}, index.indices),
-          {{"axis", index.axis}, {"wrap", true}, {"kind", accumulate ? sum : "replace"}})
-      .Permute(InversePermutation(index.permutation));
+  return AdvancedIndex(x, list).Write(values, accumulate);
 }
 
-Tensor Embedding(Call& call) {
-  call.Ignore({"padding_idx", "scale_grad_by_freq", "sparse"});  // These concern gradients only.
-  return call.Get("weight").Take(0, call.Get("indices"));
+// These two read and write only where a mask is true. Elsewhere an index may be out of range.
+Tensors ClampedIndices(Call& call) {
+  Tensors list = call.GetTensors("indices");
+  for (int64_t axis = 0; axis < std::ssize(list); ++axis) {
+    const Dim size = call.Input().dim(axis);
+    if (Tensor& index = list[axis])
+      index = Clamp(index, index.Size(0 - size), index.Size(size - 1));
+  }
+  return list;
+}
+
+Tensor MaskedIndex(Call& call) {
+  const Tensor x = call.Input();
+  const AdvancedIndex index(x, ClampedIndices(call));
+  const Tensor fill = call.Operand("fill", x.dtype());
+  const bool empty = sdk::ElementCount(x.shape()) == 0;
+  return Where(call.Get("mask"), empty ? fill.Broadcast(index.picked) : index.Read(), fill);
+}
+
+Tensor MaskedIndexAdd(Call& call) {
+  const Tensor x = call.Input();
+  const AdvancedIndex index(x, ClampedIndices(call));
+  const Tensor values = Where(call.Get("mask"), call.Get("values"), 0);
+  return sdk::ElementCount(x.shape()) == 0 ? x : index.Write(values, /*accumulate=*/true);
 }
 
 Tensor IndexSelect(Call& call) {
@@ -123,10 +149,20 @@ Tensor Take(Call& call) {
                            {{"axis", 0}, {"wrap", true}});
 }
 
-Tensor ScatterAlong(Tensor x, int64_t axis, Tensor index, Tensor values, const char* kind) {
-  Tensors operands = {x, values.Broadcast(index.shape())};
-  for (int64_t i = 0; i < x.rank(); ++i) operands.push_back(i == axis ? index : index.Iota(i));
-  return x.emitter().Op("scatter", operands, {{"axis", 0}, {"kind", kind}});
+Tensor Put(Call& call) {
+  const Tensor x = call.Input();
+  const AdvancedIndex index(x.Flatten(), {call.Get("index").Flatten()});
+  return index.Write(call.Get("source").Flatten(), call.Flag("accumulate")).Reshape(x.shape());
+}
+
+Tensor MaskedScatter(Call& call) {
+  const Tensor x = call.Input();
+  const Shape shape = BroadcastShapes(x.shape(), call.Get("mask").shape());
+  const Tensor mask = call.Get("mask").To(GT_BOOL).Broadcast(shape);
+  // The counts start at 1, and a place outside the mask may read the filler before the source.
+  const Tensor count = mask.Flatten().To(GT_I64).Op("scan", {{"kind", "sum"}, {"axis", 0}});
+  const Tensor source = Concat({x.Real(0).Unsqueeze(0), call.Get("source").Flatten()}, 0);
+  return Where(mask, source.Take(0, count.Reshape(shape)), x);
 }
 
 const char* ScatterKind(std::string_view reduction) {
@@ -137,12 +173,9 @@ const char* ScatterKind(std::string_view reduction) {
   return reduction == "amax" ? "max" : "min";
 }
 
-Tensor Scatter(Call& call) {
-  Tensor x = call.InputWithAxis();
-  const int64_t axis = call.Axis("dim", x.rank());
-  const Tensor index = call.Get("index").WithRank(1).To(GT_I64);
-  Tensor values = call.Operand(call.Has("src") ? "src" : "value", x.dtype());
-  for (int64_t i = 0; i < values.rank(); ++i) values = values.Narrow(i, 0, index.dim(i));
+// Combines `values` into `x` as the arguments reduce and include_self ask.
+Tensor ScatterAndReduce(Call& call, Tensor x, int64_t axis, Tensor index, Tensor values,
+                        decltype(ScatterAlong)* scatter) {
   const std::string_view reduction = call.Text("reduce", call.op() == "scatter_add" ? "sum" : "");
   const std::string_view kind = ScatterKind(reduction);
   const bool include_self = call.Flag("include_self", true);
@@ -150,18 +183,31 @@ Tensor Scatter(Call& call) {
   if (!include_self) {
     // Starts each written place from something that leaves the outcome to the values alone.
     const Tensor neutral = kind == "sum" ? x.Real(0) : kind == "product" ? x.Real(1) : values;
-    x = ScatterAlong(x, axis, index, neutral, "replace");
+    x = scatter(x, axis, index, neutral, "replace");
   }
-  const Tensor y = ScatterAlong(x, axis, index, values, ScatterKind(reduction));
+  const Tensor y = scatter(x, axis, index, values, ScatterKind(reduction));
   if (reduction != "mean") return y;
-  RefuseUnless(IsFloat(x.dtype()), "the mean is only supported for floats");
   const Tensor start = x.Real(include_self ? 1 : 0).Broadcast(x.shape());
-  return y / Maximum(ScatterAlong(start, axis, index, x.Real(1), "sum"), 1);
+  const Tensor count = Maximum(scatter(start, axis, index, x.Real(1), "sum"), 1);
+  return IsFloat(x.dtype()) ? y / count : FloorDivide(y, count);
+}
+
+Tensor Scatter(Call& call) {
+  const Tensor x = call.InputWithAxis();
+  const Tensor index = call.Get("index").WithRank(1);
+  Tensor values = call.Operand(call.Has("src") ? "src" : "value", x.dtype());
+  for (int64_t i = 0; i < values.rank(); ++i) values = values.Narrow(i, 0, index.dim(i));
+  return ScatterAndReduce(call, x, call.Axis("dim", x.rank()), index, values, ScatterAlong);
+}
+
+Tensor IndexReduce(Call& call) {
+  const Tensor x = call.InputWithAxis();
+  return ScatterAndReduce(call, x, call.Axis("dim", x.rank()), call.Get("index").Flatten(),
+                          call.Get("source"), ScatterSlices);
 }
 
 Tensor WriteThrough(Call& call, const View& view) {
-  const Tensor x = call.Input();
-  return view.write(x, call.Operand("src", x.dtype()).Broadcast(view.read(x).shape()));
+  return Overwritten(call, call.Input(), view, call.Get("src"));
 }
 
 }  // namespace
@@ -170,13 +216,18 @@ Rows IndexingOps() {
   return {
       {"index _unsafe_index", Index},
       {"index_put _unsafe_index_put", IndexPut},
-      {"embedding", Embedding},
+      {"_unsafe_masked_index", MaskedIndex},
+      {"_unsafe_masked_index_put_accumulate", MaskedIndexAdd},
       {"index_select", IndexSelect},
       {"index_copy index_add index_fill", WriteSlices},
       {"gather", Gather},
       {"take", Take},
       {"take_along_dim", TakeAlongDim},
       {"scatter scatter_add scatter_reduce", Scatter},
+      {"index_reduce", IndexReduce},
+      {"put", Put},
+      {"masked_scatter", MaskedScatter},
+      {"diagonal_scatter", [](Call& c) { return WriteThrough(c, DiagonalView(c)); }},
       {"slice_scatter", [](Call& c) { return WriteThrough(c, SliceView(c)); }},
       {"select_scatter", [](Call& c) { return WriteThrough(c, SelectView(c)); }},
       {"nonzero nonzero_numpy argwhere masked_select bincount unique_consecutive unique_dim "

@@ -1,4 +1,8 @@
 // Losses.
+#include <cmath>
+#include <numbers>
+
+#include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/table.h"
 
@@ -61,6 +65,80 @@ Tensor KlDivergence(Call& call, Tensor x, Tensor target) {
                  logarithmic ? Exp(target) * (target - x) : XLogY(target, target) - target * x);
 }
 
+Tensor PoissonLoss(Call& call, Tensor x, Tensor target) {
+  const double epsilon = call.Float("eps", 0);
+  Tensor losses = call.Flag("log_input") ? Exp(x) - target * x : x - target * Log(x + epsilon);
+  if (call.Flag("full")) {
+    const Tensor stirling =
+        target * Log(target) - target + 0.5 * Log(2 * std::numbers::pi * target);
+    losses = losses + Where(target <= 1, 0, stirling);
+  }
+  return Reduced(call, losses);
+}
+
+Tensor HingeEmbedding(Call& call, Tensor x, Tensor target) {
+  const Tensor apart = Where(Ne(target, 1), Maximum(call.Float("margin", 1) - x, 0), 0);
+  return Reduced(call, apart + Where(Ne(target, -1), x, 0));
+}
+
+Tensor MarginRanking(Call& call, Tensor a, Tensor b, Tensor target) {
+  return Reduced(call, Maximum(call.Float("margin", 0) - target * (a - b), 0));
+}
+
+Tensor CosineEmbedding(Call& call, Tensor a, Tensor b) {
+  const Tensor target = call.Get("target");
+  const Ints axes = {target.rank()};
+  const auto dot = [&](Tensor u, Tensor v) { return (u * v).Reduce("sum", axes).Squeeze(axes); };
+  constexpr double kEpsilon = 1e-12;
+  const Tensor cosine = dot(a, b) / Sqrt((dot(a, a) + kEpsilon) * (dot(b, b) + kEpsilon));
+  const Tensor label = target.To(a.dtype());
+  const Tensor apart = Where(Eq(label, -1), Maximum(cosine - call.Float("margin", 0), 0), 0);
+  return Reduced(call, Where(Eq(label, 1), 1 - cosine, apart));
+}
+
+Tensor TripletMargin(Call& call, Tensor anchor, Tensor positive, Tensor negative) {
+  const auto distance = [&](Tensor a, Tensor b) {
+    return RowNorms(a - b + call.Float("eps", 1e-6), call.Float("p", 2));
+  };
+  Tensor far = distance(anchor, negative);
+  if (call.Flag("swap")) far = Minimum(far, distance(positive, negative));
+  return Reduced(call, Maximum(call.Float("margin", 1) + distance(anchor, positive) - far, 0));
+}
+
+// One loss for each row of `terms`, which is [batch, ..., classes].
+Tensor ReducedPerClass(Call& call, Tensor terms, bool batched) {
+  const Tensor sums = terms.Reduce("sum", Span(1, terms.rank()));
+  return Reduced(call, (batched ? sums.Flatten() : sums.Reshape({})) / terms.Size(terms.dim(-1)));
+}
+
+Tensor MultiMargin(Call& call, Tensor input) {
+  const Tensor x = input.WithRank(2);
+  const Tensor target = call.Get("target").Along(0, 2);
+  const Tensor gap = call.Float("margin", 1) - TakeAlong(x, 1, target) + x;
+  Tensor terms = call.Float("p", 1) == 1 ? gap : gap * gap;
+  if (call.Has("weight"))
+    terms = terms * call.Operand("weight", x.dtype()).Flatten().Take(0, target);
+  return ReducedPerClass(call, Where((gap > 0) & Ne(x.Iota(1), target), terms, 0),
+                         call.Get("target").rank() > 0);
+}
+
+// A row's targets end at its first negative one.
+Results MultilabelMargin(Call& call) {
+  const Tensor input = call.Input();
+  const Tensor x = input.Widen().WithRank(2);
+  const Tensor target = call.Get("target").WithRank(2);
+  const Tensor listed = (target >= 0).Op("scan", {{"kind", "min"}, {"axis", 1}});
+  const Tensor classes = Where(listed, target, 0);
+  const Tensor is_target =
+      ScatterAlong(listed.Real(0).Broadcast(x.shape()), 1, classes, listed, "max");
+  const Tensor gap = 1 - TakeAlong(x, 1, classes).Unsqueeze(2) + x.Unsqueeze(1);
+  const Tensor counts = listed.Unsqueeze(2) & ~is_target.Unsqueeze(1) & (gap > 0);
+  const Tensor loss =
+      ReducedPerClass(call, Where(counts, gap, 0), input.rank() == 2).To(input.dtype());
+  if (!call.op().ends_with("forward")) return {loss};
+  return {loss, is_target.Reshape(call.Get("target").shape()).To(input.dtype())};
+}
+
 int64_t ClassAxis(Tensor x) { return x.rank() > 1 ? 1 : 0; }
 
 Tensor ClassWeights(Call& call, Tensor x) {
@@ -99,6 +177,58 @@ Tensor CrossEntropy(Call& call, Tensor logits) {
   return Reduced(call, -terms.Reduce("sum", {axis}).Squeeze({axis}));
 }
 
+// [batch, 1], from a tensor or a list of numbers.
+Tensor Lengths(Call& call, Key key) {
+  if (call.IsTensor(key)) return call.Get(key).To(GT_I64).Along(0, 2);
+  Tensors lengths;
+  for (const Dim size : call.Sizes(key)) {
+    lengths.push_back(call.emitter().Size(GT_I64, size).WithRank(2));
+  }
+  return Concat(lengths, 0);
+}
+
+// [batch, state]: the targets, with a blank around each. They come padded, or one after another.
+Tensor StateLabels(Call& call, Tensor lengths) {
+  const Tensor targets = call.Get("targets").To(GT_I64);
+  const Tensor state = call.emitter().Iota(targets.dim(-1) * 2 + 1, 1, 2);
+  const Tensor first = targets.rank() == 2
+                           ? lengths.Iota(0) * state.Size(targets.dim(1))
+                           : lengths.Op("scan", {{"kind", "sum"}, {"axis", 0}}) - lengths;
+  const Tensor labels =
+      Concat({call.Operand("blank", GT_I64, 0).WithRank(1), targets.Flatten()}, 0);
+  const Tensor is_target = Eq(state & 1, 1) & (state < lengths * 2);
+  return labels.Take(0, Where(is_target, first + state / 2 + 1, 0));
+}
+
+// Moves [batch, state] on by `count` states.
+Tensor Advanced(Tensor x, int64_t count, double fill) {
+  const Tensor start = x.Real(fill).Broadcast({x.dim(0), count});
+  return Concat({start, x}, 1).Narrow(1, 0, x.dim(1));
+}
+
+// Connectionist temporal classification: the forward algorithm, unrolled over time.
+Tensor AlignmentLoss(Call& call, Tensor input) {
+  const Tensor x = input.rank() == 2 ? input.Unsqueeze(1) : input;
+  const int64_t steps = Fixed(x.dim(0));
+  RefuseUnless(steps <= kMostUnrolledSteps, "the sequence is too long to unroll");
+  const Tensor durations = Lengths(call, "input_lengths");
+  const Tensor lengths = Lengths(call, "target_lengths");
+  const Tensor labels = StateLabels(call, lengths);
+  const Tensor may_skip = Eq(labels.Iota(1) & 1, 1) & Ne(labels, Advanced(labels, 2, -1));
+  const Tensor emitted = call.emitter().Op("gather", {x, labels.Iota(0), labels}, {{"axis", 1}});
+  Tensor paths = Where(Eq(labels.Iota(1), 0), x.Real(0), -INFINITY).Broadcast(labels.shape());
+  for (int64_t time = 0; time < steps; ++time) {
+    const Tensor near = LogAddExp(paths, Advanced(paths, 1, -INFINITY));
+    const Tensor all = LogAddExp(near, Where(may_skip, Advanced(paths, 2, -INFINITY), -INFINITY));
+    paths = Where(durations > durations.Size(time), all + emitted.Narrow(0, time, 1).Squeeze({0}),
+                  paths);
+  }
+  Tensor losses = -TakeAlong(LogAddExp(paths, Advanced(paths, 1, -INFINITY)), 1, lengths * 2);
+  if (call.Flag("zero_infinity")) losses = Where(Eq(losses, INFINITY), 0, losses);
+  if (ReadReduction(call) == kMean) losses = losses / Maximum(lengths, 1).To(x.dtype());
+  return Reduced(call, input.rank() == 2 ? losses.Reshape({}) : losses.Flatten());
+}
+
 }  // namespace
 
 Rows LossOps() {
@@ -113,6 +243,16 @@ Rows LossOps() {
       {"kl_div", kFloat, KlDivergence},
       {"nll_loss nll_loss_nd nll_loss2d", kFloat, NegativeLogLikelihood},
       {"cross_entropy_loss", kFloat, CrossEntropy},
+      {"poisson_nll_loss", kFloat, PoissonLoss},
+      {"soft_margin_loss", kFloat,
+       [](Call& c, Tensor x, Tensor y) { return Reduced(c, Exp(-x * y).Op("log1p")); }},
+      {"hinge_embedding_loss", kFloat, HingeEmbedding},
+      {"margin_ranking_loss", kFloat, MarginRanking},
+      {"cosine_embedding_loss", kFloat, CosineEmbedding},
+      {"triplet_margin_loss", kFloat, TripletMargin},
+      {"multi_margin_loss", kFloat, MultiMargin},
+      {"multilabel_margin_loss multilabel_margin_loss_forward", MultilabelMargin},
+      {"ctc_loss", kFloat, AlignmentLoss},
   };
 }
 

@@ -3,6 +3,7 @@
 #include <numbers>
 #include <string>
 
+#include "absl/strings/strip.h"
 #include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/table.h"
 
@@ -15,7 +16,9 @@ using std::numbers::ln2;
 using std::numbers::pi;
 
 // For operators that have the name of their IR op.
-Tensor SameName(Call& call, Tensor x) { return x.Op(std::string(call.op()).c_str()); }
+Tensor SameName(Call& call, Tensor x) {
+  return x.Op(std::string(absl::StripPrefix(call.op(), "special_")).c_str());
+}
 
 Tensor Rounded(Tensor x, const char* op) { return IsFloat(x.dtype()) ? x.Op(op) : x; }
 
@@ -52,8 +55,16 @@ Tensor Acosh(Call&, Tensor x) {
 
 Tensor Cosine(Tensor sine) { return Sqrt((1 - sine) * (1 + sine)); }
 
-Tensor LogAddExp(Call&, Tensor a, Tensor b) {
-  return Where(IsInfinite(a) & Eq(a, b), a, Maximum(a, b) + Exp(-Abs(a - b)).Op("log1p"));
+Tensor LogAddExp2(Call&, Tensor a, Tensor b) {
+  const Tensor excess = Binary("pow", 2, -Abs(a - b)).Op("log1p") / ln2;
+  return Where(IsInfinite(a) & Eq(a, b), a, Maximum(a, b) + excess);
+}
+
+// The squares themselves may overflow.
+Tensor Hypotenuse(Call&, Tensor a, Tensor b) {
+  const Tensor longer = Maximum(Abs(a), Abs(b));
+  const Tensor ratio = Where(Eq(longer, 0), 0, Minimum(Abs(a), Abs(b)) / longer);
+  return Where(IsInfinite(a) | IsInfinite(b), INFINITY, longer * Sqrt(1 + ratio * ratio));
 }
 
 Tensor Logit(Call& call, Tensor x) {
@@ -75,17 +86,19 @@ Tensor NanToNum(Call& call, Tensor x) {
 
 Rows MathOps() {
   return {
-      {"exp expm1 log log1p sqrt rsqrt sin cos tan tanh erf sigmoid", kFloat, SameName},
+      {"exp expm1 log log1p sqrt rsqrt sin cos tan tanh erf sigmoid special_expm1 special_log1p "
+       "special_erf",
+       kFloat, SameName},
       {"special_expit", kFloat, [](Call&, Tensor x) { return x.Op("sigmoid"); }},
       {"reciprocal", kFloat, [](Call&, Tensor x) { return 1 / x; }},
-      {"exp2", kFloat, [](Call&, Tensor x) { return Binary("pow", 2, x); }},
+      {"exp2 special_exp2", kFloat, [](Call&, Tensor x) { return Binary("pow", 2, x); }},
       // In float64, so that exact powers of the base round to their exact exponents.
       {"log2", kFloat, [](Call&, Tensor x) { return Log(x.To(GT_F64)) / ln2; }},
       {"log10", kFloat, [](Call&, Tensor x) { return Log(x.To(GT_F64)) / ln10; }},
       {"floor", kCommon, [](Call&, Tensor x) { return Rounded(x, "floor"); }},
       {"ceil", kCommon, [](Call&, Tensor x) { return Rounded(x, "ceil"); }},
       {"trunc fix", kCommon, [](Call&, Tensor x) { return Rounded(x, "trunc"); }},
-      {"round", kFormula, Round},
+      {"round special_round", kFormula, Round},
       {"frac", kCommon, [](Call&, Tensor x) { return x - x.Op("trunc"); }},
       {"atan2 arctan2", kFloat, [](Call&, Tensor a, Tensor b) { return Binary("atan2", a, b); }},
       {"atan arctan", kFloat, [](Call&, Tensor x) { return Binary("atan2", x, 1); }},
@@ -99,9 +112,13 @@ Rows MathOps() {
        [](Call&, Tensor x) { return (x.Op("log1p") - (-x).Op("log1p")) * 0.5; }},
       {"deg2rad", kFloat, [](Call&, Tensor x) { return x * (pi / 180); }},
       {"rad2deg", kFloat, [](Call&, Tensor x) { return x * (180 / pi); }},
-      {"xlogy", kFloat, [](Call&, Tensor a, Tensor b) { return XLogY(a, b); }},
-      {"logaddexp", kFloat, LogAddExp},
-      {"logit", kFloat, Logit},
+      {"xlogy special_xlogy", kFloat, [](Call&, Tensor a, Tensor b) { return XLogY(a, b); }},
+      {"logaddexp", kFloat, [](Call&, Tensor a, Tensor b) { return LogAddExp(a, b); }},
+      {"logaddexp2", kFloat, LogAddExp2},
+      {"hypot", kFloat, Hypotenuse},
+      {"angle", kFloat,
+       [](Call&, Tensor x) { return Where(IsNan(x), x, Where(x < 0, x.Real(pi), 0)); }},
+      {"logit special_logit", kFloat, Logit},
       {"nan_to_num", kCommon, NanToNum},
   };
 }

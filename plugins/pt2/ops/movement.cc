@@ -1,16 +1,10 @@
 // Operators that copy elements into a new arrangement.
+#include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
 namespace {
-
-Tensors InCommonDtype(Tensors parts) {
-  gt_dtype dtype = GT_BOOL;
-  for (const Tensor part : parts) dtype = PromoteTypes(dtype, part.dtype());
-  for (Tensor& part : parts) part = part.To(dtype);
-  return parts;
-}
 
 Tensor Cat(Call& call) {
   Tensors parts = InCommonDtype(call.GetTensors("tensors"));
@@ -28,11 +22,33 @@ Tensor Stack(Call& call) {
   return Concat(parts, axis);
 }
 
+// hstack and its kin, which first add axes to parts that have too few.
 Tensor StackSideways(Call& call) {
-  const bool vertical = call.op() == "vstack";
+  const bool vertical = call.op() == "vstack" || call.op() == "row_stack";
   Tensors parts = InCommonDtype(call.GetTensors("tensors"));
-  for (Tensor& part : parts) part = part.WithRank(vertical ? 2 : 1);
-  return Concat(parts, vertical || parts.at(0).rank() == 1 ? 0 : 1);
+  for (Tensor& part : parts) {
+    part = part.WithRank(vertical || call.op() == "dstack" ? 2 : 1);
+    if (call.op() == "column_stack" && part.rank() == 1) part = part.Unsqueeze(1);
+    if (call.op() == "dstack" && part.rank() == 2) part = part.Unsqueeze(2);
+  }
+  return Concat(parts, call.op() == "dstack" ? 2 : vertical || parts.at(0).rank() == 1 ? 0 : 1);
+}
+
+// Cuts each part into chunks, which zeros fill up, and joins the corresponding ones.
+Tensor ChunkAndCat(Call& call) {
+  Tensors parts = call.GetTensors("tensors");
+  const int64_t axis = call.Axis("dim", parts.at(0).rank());
+  const Dim count = call.Size("num_chunks");
+  for (Tensor& part : parts) {
+    const Dim length = CeilDiv(part.dim(axis), count);
+    const Dim inner = sdk::ElementCount(SizesOf(part, Span(axis + 1, part.rank())));
+    Shape high(part.rank(), 0);
+    high.at(axis) = length * count - part.dim(axis);
+    part = call.emitter()
+               .Op("pad", {part, part.Real(0)}, {{"low", Shape(part.rank(), 0)}, {"high", high}})
+               .Reshape(Join(SizesOf(part, Span(0, axis)), {count, length * inner}));
+  }
+  return Concat(parts, axis + 1);
 }
 
 Tensor Repeat(Call& call) {
@@ -54,10 +70,22 @@ Tensor Repeat(Call& call) {
   return x.Reshape(opened).Broadcast(spread).Reshape(merged);
 }
 
+// Each place below `length`, as often as the argument `repeats` says.
+Tensor RepeatedPlaces(Call& call, Dim length) {
+  const Tensor repeats = call.Get("repeats").To(GT_I64).Broadcast({length});
+  const Tensor place = call.emitter().Iota(call.Size("output_size"));
+  const Tensor fits = Eq(repeats.Reduce("sum", {0}), place.Size(place.dim(0))) & (repeats >= 0);
+  call.emitter().Create("assert", {fits}, {{"message", "the repeats must add up to output_size"}});
+  return SearchSorted(repeats.Op("scan", {{"kind", "sum"}, {"axis", 0}}), place, /*right=*/true);
+}
+
 Tensor RepeatEach(Call& call) {
+  if (!call.Has("self")) return RepeatedPlaces(call, call.Input().dim(0)).To(call.Input().dtype());
   const Tensor x = call.Has("dim") ? call.Input().WithRank(1) : call.Input().Flatten();
+  const int64_t axis = call.Axis("dim", x.rank());
+  if (call.IsTensor("repeats")) return x.Take(axis, RepeatedPlaces(call, x.dim(axis)));
   call.Ignore({"output_size"});  // It follows from the other arguments.
-  return RepeatInterleave(x, call.Axis("dim", x.rank()), call.Size("repeats"));
+  return RepeatInterleave(x, axis, call.Size("repeats"));
 }
 
 Tensor Roll(Call& call) {
@@ -66,19 +94,28 @@ Tensor Roll(Call& call) {
   Ints axes = call.Axes("dims", input.rank());
   Tensor x = axes.empty() ? input.Flatten() : input;
   if (axes.empty()) axes.push_back(0);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const Dim size = x.dim(axes[i]);
-    const Dim shift = Mod(shifts.at(i), Max(size, 1));
-    x = Concat({x.Narrow(axes[i], size - shift, shift), x.Narrow(axes[i], 0, size - shift)},
-               axes[i]);
-  }
+  for (size_t i = 0; i < axes.size(); ++i) x = RollAxis(x, axes[i], shifts.at(i));
   return x.Reshape(input.shape());
+}
+
+Tensor Flipped(Tensor x, const Ints& axes) {
+  const Ints ascending = OtherAxes(OtherAxes(axes, x.rank()), x.rank());
+  return ascending.empty() ? x : x.Op("reverse", {{"axes", ascending}});
 }
 
 Tensor Flip(Call& call) {
   const Tensor x = call.InputWithAxis();
-  const Ints ascending = OtherAxes(OtherAxes(call.Axes("dims", x.rank()), x.rank()), x.rank());
-  return ascending.empty() ? x : x.Op("reverse", {{"axes", ascending}});
+  return Flipped(x, call.Axes("dims", x.rank()));
+}
+
+Tensor QuarterTurns(Call& call) {
+  const Tensor x = call.Input();
+  const Ints plane = call.Has("dims") ? call.Axes("dims", x.rank()) : Ints{0, 1};
+  const int64_t turns = call.Int("k", 1) & 3;
+  if (turns % 2 == 0) return turns == 0 ? x : Flipped(x, plane);
+  Ints permutation = Span(0, x.rank());
+  std::swap(permutation.at(plane.at(0)), permutation.at(plane.at(1)));
+  return Flipped(x, {plane[turns == 1 ? 1 : 0]}).Permute(permutation);
 }
 
 Tensor Triangle(Call& call) {
@@ -95,8 +132,11 @@ Tensor PaddedPlaces(Emitter& emitter, std::string_view mode, Dim size, Dim low, 
   if (mode.starts_with("replicat")) return Clamp(place, 0, last);
   if (mode.starts_with("reflect")) return last - Abs(last - Abs(place));
   RefuseUnless(mode == "circular", "this padding mode is not supported");
-  emitter.Require(AtMost(0, Min(low, high)), "circular padding must not be negative");
-  return Binary("rem", place + place.Size(size), place.Size(size));
+  // Negative amounts cut first, and what is left wraps around.
+  const Dim kept = size + Min(low, 0) + Min(high, 0);
+  emitter.Require(AtMost(Max(low, high), kept), "circular padding must not wrap more than once");
+  const Tensor first = place.Size(Max(0 - low, 0));
+  return first + FloorRemainder(place - first, place.Size(kept));
 }
 
 Tensor Pad(Call& call) {
@@ -158,17 +198,21 @@ Rows MovementOps() {
   return {
       {"cat concat concatenate", Cat},
       {"stack", Stack},
-      {"hstack vstack", StackSideways},
+      {"hstack vstack row_stack dstack column_stack", StackSideways},
+      {"_chunk_cat", ChunkAndCat},
       {"repeat tile", Repeat},
       {"repeat_interleave", RepeatEach},
       {"roll", Roll},
       {"flip", Flip},
+      {"flipud", [](Call& c) { return Flipped(c.Input(), {0}); }},
+      {"fliplr", [](Call& c) { return Flipped(c.Input(), {1}); }},
+      {"rot90", QuarterTurns},
       {"tril triu", Triangle},
       {"pad constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d "
        "replication_pad2d replication_pad3d",
        Pad},
       {"pixel_shuffle pixel_unshuffle", PixelShuffle},
-      {"channel_shuffle", ChannelShuffle},
+      {"channel_shuffle native_channel_shuffle", ChannelShuffle},
   };
 }
 

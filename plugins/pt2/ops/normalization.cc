@@ -1,4 +1,4 @@
-// Layer, RMS, batch, instance, group and weight norm.
+// Layer, RMS, batch, instance, group and weight norm, and the gradients of two of them.
 #include <limits>
 
 #include "plugins/pt2/ops/shared.h"
@@ -95,35 +95,60 @@ Tensor Affine(Call& call, Tensor x) {
   return call.Has("bias") ? x + PerChannel(call, "bias", x) : x;
 }
 
-void UpdateRunning(Call& call, Key key, Tensor statistic) {
+Tensor UpdatedRunning(Call& call, Key key, Tensor statistic) {
   const double momentum = call.Float("momentum", 0);
-  if (!call.Has(key)) return;
   const Tensor current = statistic.Reduce("mean", {0}).Flatten();
-  call.GetAlias(key)->Write(call.Operand(key, current.dtype()) * (1 - momentum) +
-                            current * momentum);
+  return (call.Operand(key, current.dtype()) * (1 - momentum) + current * momentum)
+      .To(call.Get(key).dtype());
+}
+
+// Some forms also return a reserve for cuDNN, which is empty.
+Results WithReserve(Call& call, Results results) {
+  if (call.op().find("_update") != std::string_view::npos) {
+    results.emplace_back(call.emitter().Integer(GT_U8, 0).Broadcast(Shape(1, 0)));
+  }
+  return results;
 }
 
 // Batch norm and instance norm differ in whether the statistics span the batch.
 Results ChannelNorm(Call& call) {
-  call.Ignore({"cudnn_enabled"});
+  call.Ignore({"cudnn_enabled", "momentum"});  // Momentum only matters to running statistics.
   const gt_dtype dtype = call.Input().dtype();
   const Tensor x = call.Input().Widen();
   const double epsilon = call.Float("eps", kDefaultEpsilon);
+  if (call.op() == "batch_norm" && sdk::ElementCount(x.shape()) == 0) {
+    call.Ignore({"weight", "bias", "running_mean", "running_var", "training"});
+    return {call.Input()};
+  }
   const bool per_instance = call.op() == "instance_norm";
-  if (!call.Flag(per_instance ? "use_input_stats" : "training")) {
-    call.Ignore({"momentum"});
+  const bool functional = call.op().ends_with("_functional");
+  const bool always_trains = call.op().starts_with("_batch_norm_with_update");
+  if (!call.Flag(per_instance ? "use_input_stats" : "training", always_trains)) {
     const Tensor mean = PerChannel(call, "running_mean", x);
     const Tensor scale = (PerChannel(call, "running_var", x) + epsilon).Op("rsqrt");
-    return WithStatistics(call, ScaleAndShift(call, x, mean, scale).To(dtype), mean, scale);
+    const Tensor y = ScaleAndShift(call, x, mean, scale).To(dtype);
+    const Results results = WithReserve(call, WithStatistics(call, y, mean, scale));
+    return functional ? Join(results, {call.Get("running_mean"), call.Get("running_var")})
+                      : results;
   }
   const Ints axes = per_instance ? Span(2, x.rank()) : OtherAxes({1}, x.rank());
   const Moments moments(x, axes);
-  const Tensor count = x.Size(sdk::ElementCount(SizesOf(x, axes)));
-  UpdateRunning(call, "running_mean", moments.mean);
-  UpdateRunning(call, "running_var", moments.variance * count / (count - 1));
   const Tensor scale = moments.InverseDeviation(epsilon);
-  return WithStatistics(call, Affine(call, moments.centered * scale).To(dtype), moments.mean,
-                        scale);
+  const Tensor y = Affine(call, moments.centered * scale).To(dtype);
+  Results results = WithReserve(call, WithStatistics(call, y, moments.mean, scale));
+  const auto update = [&](Key key, Tensor statistic) {
+    if (!call.Has(key)) return;
+    const Tensor updated = UpdatedRunning(call, key, statistic);
+    if (functional) {
+      results.emplace_back(updated);
+    } else {
+      call.GetAlias(key)->Write(updated);
+    }
+  };
+  const Tensor count = x.Size(sdk::ElementCount(SizesOf(x, axes)));
+  update("running_mean", moments.mean);
+  update("running_var", moments.variance * count / (count - 1));
+  return results;
 }
 
 Results GroupNorm(Call& call) {
@@ -137,10 +162,59 @@ Results GroupNorm(Call& call) {
   return WithStatistics(call, y.To(call.Input().dtype()), moments.mean, scale);
 }
 
-Tensor WeightNorm(Call& call, Tensor v, Tensor g) {
+// The gradients of the input, the weight and the bias. The input is normalized along the last axis
+// of `rows`, and the weight lies along `weight_axes`.
+Results NormGradients(Call& call, const Shape& rows, const Ints& weight_axes) {
+  call.Ignore({"output_mask"});  // A result that it leaves out is not used.
+  const Tensor gradient = call.Input().Widen();
+  const Ints last = {std::ssize(rows) - 1};
+  const auto statistic = [&](Key key) {
+    return call.Operand(key, gradient.dtype())
+        .Reshape(Join(Shape(rows.begin(), rows.end() - 1), {1}));
+  };
+  const Tensor scale = statistic("rstd");
+  const Tensor normalized = (call.Get("input").Widen().Reshape(rows) - statistic("mean")) * scale;
+  const Ints shared_axes = OtherAxes(weight_axes, gradient.rank());
+  const Tensor of_bias = gradient.Reduce("sum", shared_axes);
+  const Tensor of_weight =
+      (gradient * normalized.Reshape(gradient.shape())).Reduce("sum", shared_axes);
+  const Tensor weight = call.Operand("weight", gradient.dtype(), 1);
+  const Tensor weighted =
+      (call.Has("weight") ? gradient * weight.Reshape(of_bias.shape()) : gradient).Reshape(rows);
+  const Tensor centered = weighted - weighted.Reduce("mean", last);
+  const Tensor of_input =
+      (centered - normalized * (weighted * normalized).Reduce("mean", last)) * scale;
+  const gt_dtype dtype = call.Input().dtype();
+  return {of_input.Reshape(gradient.shape()).To(dtype), of_weight.Squeeze(shared_axes).To(dtype),
+          of_bias.Squeeze(shared_axes).To(dtype)};
+}
+
+Results LayerNormGradients(Call& call) {
+  call.Ignore({"bias"});  // Its value has no part in any gradient.
+  const int64_t rank = call.Input().rank();
+  const Shape rows = AsRows(call).shape();
+  return NormGradients(call, rows, Span(std::ssize(rows) - 1, rank));
+}
+
+Results GroupNormGradients(Call& call) {
+  const Dim groups = call.Size("group");
+  const Dim members = FloorDiv(call.Size("C"), groups) * call.Size("HxW");
+  return NormGradients(call, {call.Size("N"), groups, members}, {1});
+}
+
+// The axes stay, unless -1 asks for the norm of the whole.
+Tensor NormExceptAxis(Call& call, Tensor v) {
   const int64_t axis = call.Int("dim", 0);
-  const Ints kept = axis == -1 ? Ints{} : Ints{WrapAxis(axis, v.rank())};
-  return v * (g / VectorNorm(v, 2, OtherAxes(kept, v.rank())));
+  const double order = call.Float("pow", 2);
+  if (axis == -1) return RowNorms(v.Flatten(), order);
+  return VectorNorm(v, order, OtherAxes({WrapAxis(axis, v.rank())}, v.rank()));
+}
+
+Results WeightNorm(Call& call) {
+  const Promoted x = Promote(call, {0, 1}, Promotion::kFormula);
+  const Tensor norm = NormExceptAxis(call, x.operands[0]);
+  const Tensor y = x.Round(x.operands[0] * (x.operands[1] / norm));
+  return call.op() == "_weight_norm" ? Results{y} : Results{y, norm.To(call.ResultType(1).dtype)};
 }
 
 }  // namespace
@@ -150,10 +224,14 @@ Rows NormalizationOps() {
       {"layer_norm native_layer_norm", LayerNorm},
       {"rms_norm", RmsNorm},
       {"batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training "
-       "instance_norm",
+       "_native_batch_norm_legit_functional _batch_norm_no_update _batch_norm_with_update "
+       "_batch_norm_with_update_functional instance_norm",
        ChannelNorm},
       {"group_norm native_group_norm", GroupNorm},
-      {"_weight_norm", Promotion::kFormula, WeightNorm},
+      {"native_layer_norm_backward", LayerNormGradients},
+      {"native_group_norm_backward", GroupNormGradients},
+      {"_weight_norm _weight_norm_interface", WeightNorm},
+      {"norm_except_dim", Promotion::kFormula, NormExceptAxis},
   };
 }
 

@@ -1,4 +1,5 @@
-// Max, average and adaptive pooling over the last one to three axes.
+// Max, average and adaptive pooling over the last one to three axes, and their reverses.
+#include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/table.h"
 
@@ -72,12 +73,22 @@ Tensor WindowPlaces(Emitter& emitter, const Windows& windows, Dim length) {
   return Where(inside, place, Where(inside, place, last).Reduce("min", {1}));
 }
 
-// The maximum of each window, and its place among the flattened spatial axes: the last NaN's, or
-// else the first maximum's. `places` has a [window, element] table for each spatial axis.
+// The maximum over the axes `elements`, and the entry of `flat` that goes with the last NaN, or
+// else with the first maximum.
+Results Winners(Tensor x, Tensor flat, const Ints& elements) {
+  const Tensor largest = x.Reduce("max", elements);
+  const Tensor last_nan = Where(IsNan(x), flat, 0).Reduce("max", elements);
+  const Tensor past_end = x.emitter().Integer(GT_I64, INT64_MAX);
+  const Tensor first_largest = Where(Eq(x, largest), flat, past_end).Reduce("min", elements);
+  return {largest.Squeeze(elements),
+          Where(IsNan(largest), last_nan, first_largest).Squeeze(elements)};
+}
+
+// The maximum of each window, and its place among the flattened spatial axes. `places` has a
+// [window, element] table for each spatial axis.
 Results MaxWithPlaces(Tensor x, const Tensors& places) {
   const int64_t leading = x.rank() - std::ssize(places);
   const Shape spatial = SizesOf(x, Span(leading, x.rank()));
-  const Tensor past_end = x.emitter().Size(GT_I64, sdk::ElementCount(spatial));
   Tensor flat = x.emitter().Iota(sdk::ElementCount(spatial)).Reshape(spatial).WithRank(x.rank());
   Ints elements;
   for (int64_t i = 0; i < std::ssize(places); ++i) {
@@ -85,11 +96,37 @@ Results MaxWithPlaces(Tensor x, const Tensors& places) {
     flat = flat.Take(leading + 2 * i, places[i]);
     elements.push_back(leading + 2 * i + 1);
   }
-  const Tensor largest = x.Reduce("max", elements);
-  const Tensor last_nan = Where(IsNan(x), flat, 0).Reduce("max", elements);
-  const Tensor first_largest = Where(Eq(x, largest), flat, past_end).Reduce("min", elements);
-  return {largest.Squeeze(elements),
-          Where(IsNan(largest), last_nan, first_largest).Squeeze(elements)};
+  return Winners(x, flat, elements);
+}
+
+// Each plane has windows of its own, which its samples from [0, 1) shift.
+Results FractionalMaxPool(Call& call) {
+  const Tensor x = call.Input();
+  const int64_t rank = SpatialRank(call);
+  const Shape sizes = call.PerAxis("kernel_size", rank, Shape());
+  const Shape counts = call.PerAxis("output_size", rank, Shape());
+  const Shape leading = SizesOf(x, Span(0, x.rank() - rank));
+  const Dim planes = sdk::ElementCount(leading);
+  const Tensor samples = call.Get("random_samples").Narrow(0, 0, x.dim(-rank - 2));
+  Tensor flat = call.emitter().Integer(GT_I64, 0);
+  for (int64_t i = 0; i < rank; ++i) {
+    // For images, the sample of the width comes first.
+    const Tensor sample = samples.Narrow(2, rank == 2 ? 1 - i : i, 1).Along(0, 2 * rank + 1);
+    const Tensor window = call.emitter().Iota(counts[i], 1 + i, 2 * rank + 1);
+    const Dim room = x.dim(i - rank) - sizes[i];
+    const Tensor step = sample.Size(room) / sample.Size(Max(counts[i] - 1, 1));
+    const Tensor start =
+        ((window.To(x.dtype()) + sample) * step).To(GT_I64) - (sample * step).To(GT_I64);
+    flat = flat * flat.Size(x.dim(i - rank)) +
+           Where(window < window.Size(counts[i] - 1), start, start.Size(room)) +
+           call.emitter().Iota(sizes[i], 1 + rank + i, 2 * rank + 1);
+  }
+  const Dim area = sdk::ElementCount(SizesOf(x, Span(x.rank() - rank, x.rank())));
+  const Tensor windows =
+      call.emitter().Op("gather", {x.Reshape({planes, area}), flat.Iota(0), flat}, {{"axis", 0}});
+  Results results = Winners(windows, flat, Span(1 + rank, 1 + 2 * rank));
+  for (Result& result : results) result = result.tensor.Reshape(Join(leading, counts));
+  return results;
 }
 
 Results MaxPool(Call& call) {
@@ -105,12 +142,11 @@ Results MaxPool(Call& call) {
   return {largest, MaxWithPlaces(x, places)[1]};
 }
 
-Tensor AveragePool(Call& call, Tensor x) {
-  const std::vector<Windows> all = ReadWindows(call, x);
+// What the sum of each window of `x` is divided by.
+Tensor Divisors(Call& call, Tensor x, const std::vector<Windows>& all) {
   const bool ceil_mode = call.Flag("ceil_mode");
   const bool counts_padding = call.Flag("count_include_pad", true);
-  const Tensor sums = ReduceWindows(x, "sum", all, ceil_mode);
-  if (call.Has("divisor_override")) return sums / call.Operand("divisor_override", x.dtype());
+  if (call.Has("divisor_override")) return call.Operand("divisor_override", GT_I64);
   Tensor divisor = call.emitter().Integer(GT_I64, 1);
   int64_t axis = x.rank() - std::ssize(all);
   for (const Windows& windows : all) {
@@ -124,7 +160,39 @@ Tensor AveragePool(Call& call, Tensor x) {
     divisor = divisor * members;
     ++axis;
   }
-  return sums / divisor.To(x.dtype());
+  return divisor;
+}
+
+Tensor AveragePool(Call& call, Tensor x) {
+  const std::vector<Windows> all = ReadWindows(call, x);
+  const Tensor sums = ReduceWindows(x, "sum", all, call.Flag("ceil_mode"));
+  return sums / Divisors(call, x, all).To(x.dtype());
+}
+
+// A [window, element] table, ready to broadcast against a tensor like x.Take(axis, table).
+Tensor TableAlong(Tensor table, Tensor x, int64_t axis) {
+  return table.Reshape(Join(table.shape(), Shape(x.rank() - axis - 1, 1)));
+}
+
+// Adds each element along `axis` to the places of its window that are `inside` the new length.
+Tensor SpreadOverWindows(Tensor x, int64_t axis, Tensor places, Tensor inside, Dim length) {
+  Shape shape = x.shape();
+  shape.at(axis) = length;
+  const Tensor shares = Where(TableAlong(inside, x, axis), x.Unsqueeze(axis + 1), 0);
+  return ScatterSlices(x.Real(0).Broadcast(shape), axis, Where(inside, places, 0), shares, "sum");
+}
+
+Tensor AveragePoolGradient(Call& call, Tensor gradient, Tensor x) {
+  const std::vector<Windows> all = ReadWindows(call, x);
+  gradient = gradient / Divisors(call, x, all).To(x.dtype());
+  int64_t axis = x.rank() - std::ssize(all);
+  for (const Windows& windows : all) {
+    const Tensor places = WindowStarts(call.emitter(), windows) + call.emitter().Iota(windows.size);
+    const Tensor inside = (places >= 0) & (places < places.Size(x.dim(axis)));
+    gradient = SpreadOverWindows(gradient, axis, places, inside, x.dim(axis));
+    ++axis;
+  }
+  return gradient;
 }
 
 // Adaptive windows differ in size. The tables are as wide as the widest.
@@ -158,8 +226,7 @@ Tensor AdaptiveAveragePool(Call& call, Tensor x) {
       continue;
     }
     const AdaptiveWindows windows(call.emitter(), x.dim(axis), count);
-    const Tensor inside =
-        windows.inside.Reshape(Join(windows.inside.shape(), Shape(x.rank() - axis - 1, 1)));
+    const Tensor inside = TableAlong(windows.inside, x, axis);
     const Tensor sums = Where(inside, x.Take(axis, windows.places), 0).Reduce("sum", {axis + 1});
     x = sums.Squeeze({axis + 1}) / windows.sizes.Along(axis, x.rank()).To(x.dtype());
   }
@@ -177,6 +244,31 @@ Results AdaptiveMaxPool(Call& call) {
   return MaxWithPlaces(x, places);
 }
 
+Tensor AdaptiveAveragePoolGradient(Call& call, Tensor gradient, Tensor x) {
+  for (int64_t axis = x.rank() - SpatialRank(call); axis < x.rank(); ++axis) {
+    const AdaptiveWindows windows(call.emitter(), x.dim(axis), gradient.dim(axis));
+    gradient = SpreadOverWindows(gradient / windows.sizes.Along(axis, x.rank()).To(x.dtype()), axis,
+                                 windows.places, windows.inside, x.dim(axis));
+  }
+  return gradient;
+}
+
+// Puts each element where the argument `indices` says, in planes of zeros of this size.
+Tensor Unpooled(Call& call, Tensor x, const Shape& plane, const char* kind) {
+  // The indices already reflect these.
+  call.Ignore({"kernel_size", "stride", "padding", "dilation", "ceil_mode"});
+  const int64_t axis = x.rank() - std::ssize(plane);
+  const Shape leading = SizesOf(x, Span(0, axis));
+  const Shape flat = Join(leading, {sdk::ElementCount(SizesOf(x, Span(axis, x.rank())))});
+  const Tensor zeros = x.Real(0).Broadcast(Join(leading, {sdk::ElementCount(plane)}));
+  return ScatterAlong(zeros, axis, call.Get("indices").Reshape(flat), x.Reshape(flat), kind)
+      .Reshape(Join(leading, plane));
+}
+
+Tensor MaxPoolGradient(Call& call, Tensor gradient, Tensor x) {
+  return Unpooled(call, gradient, SizesOf(x, Span(x.rank() - SpatialRank(call), x.rank())), "sum");
+}
+
 }  // namespace
 
 Rows PoolingOps() {
@@ -189,6 +281,12 @@ Rows PoolingOps() {
        "_adaptive_avg_pool3d",
        Promotion::kFormula, AdaptiveAveragePool},
       {"adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d", AdaptiveMaxPool},
+      {"fractional_max_pool2d fractional_max_pool3d", FractionalMaxPool},
+      {"max_unpool2d max_unpool3d",
+       [](Call& c) { return Unpooled(c, c.Input(), c.Sizes("output_size"), "replace"); }},
+      {"max_pool2d_with_indices_backward", Promotion::kFormula, MaxPoolGradient},
+      {"avg_pool2d_backward", Promotion::kFormula, AveragePoolGradient},
+      {"_adaptive_avg_pool2d_backward", Promotion::kFormula, AdaptiveAveragePoolGradient},
   };
 }
 

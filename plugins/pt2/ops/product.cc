@@ -1,4 +1,6 @@
 // Matrix products and other contractions.
+#include "plugins/pt2/ops/product.h"
+
 #include <algorithm>
 #include <cctype>
 #include <map>
@@ -9,23 +11,52 @@
 namespace geartrain::pt2 {
 namespace {
 
-// As torch.matmul, in which a vector is a matrix whose extra axis is dropped afterwards.
-Tensor Matmul(Tensor a, Tensor b, bool transpose_b = false) {
-  const Tensor right = b.rank() == 1 ? b.Unsqueeze(transpose_b ? 0 : 1) : b;
-  const Tensor y = a.emitter().Op("matmul", {a.WithRank(2), right}, {{"transpose_b", transpose_b}});
-  Ints added;
-  if (a.rank() == 1) added.push_back(y.rank() - 2);
-  if (b.rank() == 1) added.push_back(y.rank() - 1);
-  return y.Squeeze(added);
-}
-
-Tensor PlusBias(Call& call, Tensor y) { return call.Has("bias") ? y + call.Get("bias") : y; }
-
 // beta * self + alpha * product. With a beta of 0, not even a NaN in self counts.
 Tensor Accumulate(Call& call, Tensor product) {
   const Tensor x = call.Input();
   const Tensor y = call.Scaled(product, "alpha");
-  return call.Float("beta", 1) == 0 ? y : y + call.Scaled(x, "beta");
+  const Tensor sum = call.Float("beta", 1) == 0 ? y : y + call.Scaled(x.To(y.dtype()), "beta");
+  return sum.To(call.ResultType().dtype);
+}
+
+Tensor AddProduct(Call& call) {
+  const Tensor a = call.Get(1).Widen();
+  const Tensor product = Matmul(a, call.Get(2).Widen());
+  return Accumulate(call,
+                    call.op() == "addbmm" ? product.Reduce("sum", {0}).Squeeze({0}) : product);
+}
+
+Tensor AddOuterProduct(Call& call) {
+  const Tensors x = Promote(call, {0, 1, 2}, Promotion::kFormula).operands;
+  return Accumulate(call, x[1].Unsqueeze(1) * x[2]);
+}
+
+Tensor Inner(Call&, Tensor a, Tensor b) {
+  if (a.rank() == 0 || b.rank() == 0) return a * b;
+  const Shape others = SizesOf(b, Span(0, b.rank() - 1));
+  return Matmul(a, b.Reshape({sdk::ElementCount(others), b.dim(-1)}), /*transpose_b=*/true)
+      .Reshape(Join(SizesOf(a, Span(0, a.rank() - 1)), others));
+}
+
+Tensor VectorDot(Call& call, Tensor a, Tensor b) {
+  const Tensor terms = a * b;
+  const Ints axes = {call.Axis("dim", terms.rank(), -1)};
+  return terms.Reduce("sum", axes).Squeeze(axes);
+}
+
+Tensor Chain(Call& call) {
+  Tensor product;
+  for (const Tensor x : call.GetTensors(0)) product = product ? Matmul(product, x) : x;
+  return product;
+}
+
+Tensor Cross(Call& call, Tensor a, Tensor b) {
+  // Without an axis, torch.cross takes the first of size 3.
+  const Shape shape = a.shape();
+  const int64_t fallback = call.op() == "cross" ? std::ranges::find(shape, 3) - shape.begin() : -1;
+  const int64_t axis = call.Axis("dim", a.rank(), fallback);
+  const Tensor forward = RollAxis(a, axis, -1) * RollAxis(b, axis, 1);
+  return forward - RollAxis(a, axis, 1) * RollAxis(b, axis, -1);
 }
 
 // A tensor whose axes have distinct labels.
@@ -163,35 +194,46 @@ Tensor TensorDot(Call& call) {
 }
 
 Tensor Bilinear(Call& call) {
-  const Tensors operands = {call.Get("input1"), call.Get("weight"), call.Get("input2")};
-  return PlusBias(call, Equation("...i,oij,...j->...o", operands).Apply(operands));
-}
-
-Tensor CosineSimilarity(Call& call, Tensor a, Tensor b) {
-  const Shape shape = BroadcastShapes(a.shape(), b.shape());
-  const Ints axes = {call.Axis("dim", std::ssize(shape), 1)};
-  const auto unit = [&](Tensor x) {
-    return x / Maximum(VectorNorm(x.Broadcast(shape), 2, axes), call.Float("eps", 1e-8));
-  };
-  const Tensor first = unit(a);
-  return (first * unit(b)).Reduce("sum", axes).Squeeze(axes);
+  const Tensors operands = {call.Get("input1").Widen(), call.Get("weight").Widen(),
+                            call.Get("input2").Widen()};
+  const Tensor y = Equation("...i,oij,...j->...o", operands).Apply(operands);
+  return (call.Has("bias") ? y + call.Get("bias").Widen() : y).To(call.Input().dtype());
 }
 
 }  // namespace
 
+Tensor Matmul(Tensor a, Tensor b, bool transpose_b) {
+  const Tensor right = b.rank() == 1 ? b.Unsqueeze(transpose_b ? 0 : 1) : b;
+  const Tensor y = a.emitter().Op("matmul", {a.WithRank(2), right}, {{"transpose_b", transpose_b}});
+  Ints added;
+  if (a.rank() == 1) added.push_back(y.rank() - 2);
+  if (b.rank() == 1) added.push_back(y.rank() - 1);
+  return y.Squeeze(added);
+}
+
+Tensor Linear(Tensor x, Tensor weight, Tensor bias) {
+  if (!bias) return Matmul(x, weight, /*transpose_b=*/true);
+  const Tensor wide = x.Widen();
+  const Tensor product = Matmul(wide, weight.Widen(), /*transpose_b=*/true);
+  return (product + bias.Widen()).To(x.dtype());
+}
+
 Rows ProductOps() {
   return {
-      {"linear",
-       [](Call& c) {
-         return PlusBias(c, Matmul(c.Input(), c.Get("weight"), /*transpose_b=*/true));
-       }},
-      {"matmul mm bmm mv dot", [](Call& c) { return Matmul(c.Get(0), c.Get(1)); }},
-      {"addmm baddbmm addmv", [](Call& c) { return Accumulate(c, Matmul(c.Get(1), c.Get(2))); }},
-      {"outer", Promotion::kCommon, [](Call&, Tensor a, Tensor b) { return a.Unsqueeze(1) * b; }},
+      {"linear", [](Call& c) { return Linear(c.Input(), c.Get("weight"), c.Optional("bias")); }},
+      {"matmul linalg_matmul mm bmm mv dot vdot",
+       [](Call& c) { return Matmul(c.Get(0), c.Get(1)); }},
+      {"addmm baddbmm addbmm addmv", AddProduct},
+      {"addr", AddOuterProduct},
+      {"outer ger", Promotion::kCommon,
+       [](Call&, Tensor a, Tensor b) { return a.Unsqueeze(1) * b; }},
+      {"inner", Promotion::kCommon, Inner},
+      {"linalg_vecdot", Promotion::kFormula, VectorDot},
+      {"linalg_multi_dot chain_matmul", Chain},
+      {"cross linalg_cross", Promotion::kFormula, Cross},
       {"einsum", Einsum},
       {"tensordot", TensorDot},
       {"bilinear", Bilinear},
-      {"cosine_similarity", Promotion::kFloat, CosineSimilarity},
   };
 }
 

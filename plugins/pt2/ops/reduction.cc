@@ -1,4 +1,5 @@
-// Reductions, scans and sorts.
+// Reductions and scans.
+#include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/table.h"
 
@@ -37,6 +38,13 @@ Tensor AsFloat(Call& call) {
 Tensor NanSum(Call& call) {
   const Tensor x = Accumulated(call);
   return Reduce(call, Where(IsNan(x), 0, x), "sum");
+}
+
+Tensor NanMean(Call& call) {
+  const Tensor input = Accumulated(call);
+  const Tensor x = input.Widen();
+  const Tensor count = Reduce(call, Eq(x, x).To(GT_I64), "sum").To(x.dtype());
+  return (Reduce(call, Where(IsNan(x), 0, x), "sum") / count).To(input.dtype());
 }
 
 Tensor AnyOrAll(Call& call) {
@@ -99,9 +107,6 @@ Tensor Norm(Call& call) {
   const Tensor x = AsFloat(call);
   const Reduction reduction(call, x);
   const double order = call.Float(call.op() == "norm" ? "p" : "ord", 2);
-  // With an order, linalg_norm takes two axes to be a matrix.
-  RefuseUnless(call.op() != "linalg_norm" || !call.Has("ord") || reduction.axes().size() == 1,
-               "matrix norms are not supported");
   return reduction.Finish(VectorNorm(x.Widen(), order, reduction.axes())).To(x.dtype());
 }
 
@@ -127,33 +132,19 @@ Results RunningExtreme(Call& call) {
   return {values, Scan(call, Where(Eq(x, values) | IsNan(x), place, 0), "max")};
 }
 
-Tensor Difference(Call& call) {
-  const Tensor input = call.Input();
-  const int64_t axis = call.Axis("dim", input.rank(), -1);
-  const int64_t order = call.Int("n", 1);
-  RefuseUnless(order <= 1024, "the order is too high");
-  Tensors parts = {call.Optional("prepend"), input, call.Optional("append")};
-  std::erase(parts, Tensor());
-  Tensor x = order == 0 ? input : Concat(parts, axis);
-  for (int64_t i = 0; i < order; ++i) {
-    const Dim length = Max(x.dim(axis) - 1, 0);
-    const Tensor later = x.Narrow(axis, x.dim(axis) - length, length);
-    x = Binary(x.dtype() == GT_BOOL ? "ne" : "sub", later, x.Narrow(axis, 0, length));
+// Each round joins what lies twice as far back. One shift for the whole axis would underflow.
+Tensor RunningLogSumExp(Call& call) {
+  const Tensor input = AsFloat(call);
+  const int64_t axis = call.Axis("dim", input.rank());
+  const Dim length = input.dim(axis);
+  Tensor x = input.Widen();
+  for (int64_t round = 0; round < HalvingCount(Max(length - 1, 0)); ++round) {
+    const Dim distance = Min(length, int64_t{1} << round);
+    const Tensor earlier = x.Narrow(axis, 0, length - distance);
+    x = x.Overwrite(axis, distance,
+                    LogAddExp(earlier, x.Narrow(axis, distance, length - distance)));
   }
-  return x;
-}
-
-Results Sort(Call& call) {
-  call.Ignore({"stable", "sorted"});  // A stable, sorted result suits either value of each.
-  const Tensor x = call.InputWithAxis();
-  const int64_t axis = call.Axis("dim", x.rank(), -1);
-  const bool descending =
-      call.op() == "topk" ? call.Flag("largest", true) : call.Flag("descending");
-  const Tensors sorted =
-      call.emitter().Create("sort", {x}, {{"axis", axis}, {"descending", descending}});
-  if (call.op() == "argsort") return {sorted[1]};
-  const Dim count = call.Size("k", x.dim(axis));
-  return {sorted[0].Narrow(axis, 0, count), sorted[1].Narrow(axis, 0, count)};
+  return x.To(input.dtype());
 }
 
 }  // namespace
@@ -162,6 +153,7 @@ Rows ReductionOps() {
   return {
       {"sum", [](Call& c) { return Reduce(c, Accumulated(c), "sum"); }},
       {"nansum", NanSum},
+      {"nanmean", NanMean},
       {"prod", [](Call& c) { return Reduce(c, Accumulated(c), "product"); }},
       {"mean", [](Call& c) { return Reduce(c, Accumulated(c), "mean"); }},
       {"count_nonzero",
@@ -172,13 +164,12 @@ Rows ReductionOps() {
       {"aminmax", MinAndMax},
       {"argmax argmin", ArgReduce},
       {"var std var_mean std_mean", Spread},
-      {"norm linalg_norm linalg_vector_norm", Norm},
-      {"logsumexp", LogSumExp},
+      {"norm linalg_vector_norm", Norm},
+      {"logsumexp special_logsumexp", LogSumExp},
       {"cumsum", [](Call& c) { return Scan(c, Accumulated(c), "sum"); }},
       {"cumprod", [](Call& c) { return Scan(c, Accumulated(c), "product"); }},
       {"cummax cummin", RunningExtreme},
-      {"diff", Difference},
-      {"sort argsort topk", Sort},
+      {"logcumsumexp _logcumsumexp", RunningLogSumExp},
   };
 }
 

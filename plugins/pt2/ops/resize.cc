@@ -1,5 +1,7 @@
 // Interpolation, one axis at a time. Places are computed in floats, as PyTorch computes them.
+#include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/table.h"
@@ -18,7 +20,8 @@ struct Resizing {
 // How far the source advances for each element of the result.
 Tensor Step(Emitter& emitter, const Resizing& resizing, gt_dtype real) {
   if (resizing.align_corners) {
-    return emitter.Size(real, resizing.from - 1) / emitter.Size(real, Max(resizing.to - 1, 1));
+    return emitter.Size(real, (resizing.from - 1) * Less(1, resizing.to)) /
+           emitter.Size(real, Max(resizing.to - 1, 1));
   }
   if (resizing.factor > 0) return emitter.Real(real, 1 / resizing.factor);
   return emitter.Size(real, resizing.from) / emitter.Size(real, resizing.to);
@@ -62,14 +65,6 @@ Tensor Linear(Tensor x, const Resizing& resizing) {
   return from_left + Clamped(x, resizing, left + 1) * weight;
 }
 
-// Keys' cubic convolution kernel.
-Tensor CubicWeight(Tensor distance) {
-  constexpr double kA = -0.75;
-  const Tensor near = ((kA + 2) * distance - (kA + 3)) * distance * distance + 1;
-  const Tensor far = ((kA * distance - 5 * kA) * distance + 8 * kA) * distance - 4 * kA;
-  return Where(distance <= 1, near, far);
-}
-
 Tensor Cubic(Tensor x, const Resizing& resizing) {
   const Tensor place = SourcePlaces(x, resizing);
   Tensor sum;
@@ -80,6 +75,52 @@ Tensor Cubic(Tensor x, const Resizing& resizing) {
     sum = sum ? sum + term : term;
   }
   return sum;
+}
+
+// A filter that is 0 from `radius` on.
+struct Filter {
+  int64_t radius;
+  Tensor (*weight)(Tensor distance);
+};
+
+Tensor LanczosWeight(Tensor distance) {
+  const Tensor angle = distance * std::numbers::pi;
+  return Where(Eq(angle, 0), 1, angle.Op("sin") / angle * ((angle / 3).Op("sin") / (angle / 3)));
+}
+
+constexpr Filter kTriangle = {1, [](Tensor distance) { return 1 - distance; }};
+constexpr Filter kCubic = {2, [](Tensor distance) { return CubicWeight(distance, -0.5); }};
+constexpr Filter kLanczos = {3, LanczosWeight};
+
+// No fewer than the source elements that one step passes.
+Dim LongestStep(const Resizing& resizing) {
+  if (resizing.align_corners) return CeilDiv(resizing.from, Max(resizing.to - 1, 1));
+  if (resizing.factor <= 0) return CeilDiv(resizing.from, Max(resizing.to, 1));
+  return static_cast<int64_t>(std::min(std::ceil(1 / resizing.factor), 0x1p56));
+}
+
+// When shrinking, the filter is stretched by the step. Its weights within the source add up to 1.
+Tensor Antialiased(Tensor x, const Resizing& resizing, const Filter& filter) {
+  Emitter& emitter = x.emitter();
+  RequireUnambiguous(emitter, resizing, 1);
+  if (resizing.to == resizing.from) return x;
+  const Tensor step = Step(emitter, resizing, x.dtype());
+  const Tensor stretch = Maximum(step, 1);
+  const Tensor radius = x.Size(filter.radius);
+  const Tensor center = (emitter.Iota(resizing.to, 0, 2).To(x.dtype()) + 0.5) * step;
+  const Tensor first = Maximum(center - radius * stretch + 0.5, 0).To(GT_I64);
+  const Tensor end = Minimum(center + radius * stretch + 0.5, x.Size(resizing.from)).To(GT_I64);
+  const Dim taps = Min(LongestStep(resizing) * (2 * filter.radius) + 1, resizing.from);
+  const Tensor places = first + emitter.Iota(taps);
+  const Tensor distance = Abs(places.To(x.dtype()) - center + 0.5) / stretch;
+  const Tensor weights = Where((places < end) & (distance < radius), filter.weight(distance), 0);
+  const Tensor total = weights.Reduce("sum", {1});
+  const Shape table = Join(places.shape(), Shape(x.rank() - resizing.axis - 1, 1));
+  const Tensor shares = Where(Eq(total, 0), weights, weights / total).Reshape(table);
+  const Ints tap_axis = {resizing.axis + 1};
+  return Where((places < end).Reshape(table), Clamped(x, resizing, places) * shares, 0)
+      .Reduce("sum", tap_axis)
+      .Squeeze(tap_axis);
 }
 
 // The .vec overloads take a list of factors, and the others one argument for each axis.
@@ -104,6 +145,11 @@ Tensor Resize(Call& call) {
                                call.Flag("align_corners")};
     if (mode_is("nearest")) {
       x = Nearest(x, resizing, mode_is("exact"));
+    } else if (mode_is("_aa")) {
+      x = Antialiased(x, resizing,
+                      mode_is("linear")  ? kTriangle
+                      : mode_is("cubic") ? kCubic
+                                         : kLanczos);
     } else {
       x = mode_is("cubic") ? Cubic(x, resizing) : Linear(x, resizing);
     }
@@ -117,7 +163,8 @@ Rows ResizeOps() {
   return {
       {"upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d "
        "_upsample_nearest_exact2d _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d "
-       "upsample_trilinear3d upsample_bicubic2d",
+       "upsample_trilinear3d upsample_bicubic2d _upsample_bilinear2d_aa _upsample_bicubic2d_aa "
+       "_upsample_lanczos2d_aa",
        Resize}};
 }
 

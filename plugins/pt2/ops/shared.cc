@@ -7,8 +7,12 @@
 namespace geartrain::pt2 {
 namespace {
 
-// Counts a negative place from the end.
-Dim FromEnd(Dim place, Dim size) { return place + Less(place, 0) * size; }
+// Where a truncating division lies one above the floor.
+Tensor RoundedUp(Tensor remainder, Tensor divisor) {
+  return Ne(remainder, 0) & Ne(remainder < 0, divisor < 0);
+}
+
+}  // namespace
 
 Dim SliceBound(Dim place, Dim size) {
   // No tensor is this long. PyTorch writes "to the end" as the largest integer.
@@ -17,8 +21,6 @@ Dim SliceBound(Dim place, Dim size) {
   if (place.upper_bound() <= -kBeyond) return 0;
   return Min(Max(FromEnd(place, size), 0), size);
 }
-
-}  // namespace
 
 int64_t SpatialRank(const Call& call) { return call.op().at(call.op().find_first_of("123")) - '0'; }
 
@@ -52,6 +54,17 @@ Tensor Diagonal(Tensor x, int64_t offset, int64_t first, int64_t second) {
                         {{"axis", x.rank() - 2}});
 }
 
+View DiagonalView(int64_t offset, int64_t first, int64_t second) {
+  return {[=](Tensor base) { return Diagonal(base, offset, first, second); }};
+}
+
+View DiagonalView(Call& call) {
+  const int64_t rank = call.Input().rank();
+  const int64_t last_two = call.op() == "linalg_diagonal" ? -2 : 0;
+  return DiagonalView(call.Int("offset", 0), call.Axis("dim1", rank, last_two),
+                      call.Axis("dim2", rank, last_two + 1));
+}
+
 Tensor Unfold(Tensor x, int64_t axis, Dim size, Dim step, int64_t dilation) {
   const Dim count = FloorDiv(x.dim(axis) - (size - 1) * dilation - 1, step) + 1;
   const Tensor window = x.emitter().Iota(count, 0, 2);
@@ -69,6 +82,28 @@ Tensor RepeatInterleave(Tensor x, int64_t axis, Dim repeats) {
   return repeats == 1 ? x : opened.Broadcast(spread).Reshape(merged);
 }
 
+Tensor RollAxis(Tensor x, int64_t axis, Dim shift) {
+  const Dim size = x.dim(axis);
+  shift = Mod(shift, Max(size, 1));
+  return Concat({x.Narrow(axis, size - shift, shift), x.Narrow(axis, 0, size - shift)}, axis);
+}
+
+Tensors InCommonDtype(Tensors parts) {
+  gt_dtype dtype = GT_BOOL;
+  for (const Tensor part : parts) dtype = PromoteTypes(dtype, part.dtype());
+  for (Tensor& part : parts) part = part.To(dtype);
+  return parts;
+}
+
+Tensor EvenlySpaced(Tensor start, Tensor end, Dim count) {
+  const Tensor step = (end - start) / start.Size(Max(count - 1, 1));
+  const Tensor i = start.emitter().Iota(count);
+  // Each half counts from its own end, so that both ends are exact.
+  const Tensor rising = start + step * i.To(step.dtype());
+  const Tensor falling = end - step * (i.Size(count - 1) - i).To(step.dtype());
+  return Where(i < i.Size(Max(FloorDiv(count, 2), 1)), rising, falling);
+}
+
 Tensor TakeAlong(Tensor x, int64_t axis, Tensor index) {
   Tensors operands = {x};
   for (int64_t i = 0; i < x.rank(); ++i) {
@@ -83,6 +118,47 @@ Tensor VectorNorm(Tensor x, double order, const Ints& axes) {
   if (order == 0) return Ne(x, 0).To(x.dtype()).Reduce("sum", axes);
   if (std::isinf(order)) return Abs(x).Reduce(order > 0 ? "max" : "min", axes);
   return Binary("pow", Binary("pow", Abs(x), order).Reduce("sum", axes), 1 / order);
+}
+
+Tensor RowNorms(Tensor x, double order) {
+  x = x.WithRank(1);
+  const Ints last = {x.rank() - 1};
+  return VectorNorm(x, x.dim(-1) == 0 ? 1 : order, last).Squeeze(last);
+}
+
+Tensor LimitNorm(Tensor x, double order, const Ints& axes, double limit) {
+  const Tensor norm = VectorNorm(x, order, axes);
+  return Where(norm > limit, x * (limit / (norm + 1e-7)), x);
+}
+
+Tensor FloorDivide(Tensor a, Tensor b) {
+  const Tensor remainder = Binary("rem", a, b);
+  const Tensor correction = RoundedUp(remainder, b).To(a.dtype());
+  if (!IsFloat(a.dtype())) return a / b - correction;
+  // floor(a / b) is wrong where the quotient rounds up to an integer.
+  const Tensor quotient = (a - remainder) / b - correction;
+  const Tensor floor = quotient.Op("floor");
+  return Where(Eq(b, 0), a / b, Where(quotient - floor > 0.5, floor + 1, floor));
+}
+
+Tensor FloorRemainder(Tensor a, Tensor b) {
+  const Tensor remainder = Binary("rem", a, b);
+  return Where(RoundedUp(remainder, b), remainder + b, remainder);
+}
+
+Tensor Lerp(Tensor start, Tensor end, Tensor weight) {
+  const Tensor gap = end - start;
+  return Where(Abs(weight) < 0.5, start + weight * gap, end - gap * (1 - weight));
+}
+
+Tensor CubicWeight(Tensor distance, double slope) {
+  const Tensor near = ((slope + 2) * distance - (slope + 3)) * distance * distance + 1;
+  const Tensor far = ((slope * distance - 5 * slope) * distance + 8 * slope) * distance - 4 * slope;
+  return Where(distance <= 1, near, far);
+}
+
+Tensor LogAddExp(Tensor a, Tensor b) {
+  return Where(IsInfinite(a) & Eq(a, b), a, Maximum(a, b) + Exp(-Abs(a - b)).Op("log1p"));
 }
 
 Tensor XLogY(Tensor x, Tensor y) { return Where(Eq(x, 0) & ~IsNan(y), 0, x * Log(y)); }

@@ -8,22 +8,48 @@
 
 namespace geartrain::pt2 {
 
+// A step of a recurrence takes some tens of nodes.
+constexpr int64_t kMostUnrolledSteps = 1 << 16;
+
 // The 2 of max_pool2d.
 int64_t SpatialRank(const Call& call);
+// Counts a negative place from the end.
+inline Dim FromEnd(Dim place, Dim size) { return place + Less(place, 0) * size; }
+// The place that one end of a Python slice stands for.
+Dim SliceBound(Dim place, Dim size);
 // Reads dim, start, end and step, which follow Python's rules for slices.
 View SliceView(Call& call);
 // Reads dim and index.
 View SelectView(Call& call);
 // Puts the diagonal on a last axis, in place of the two given ones.
 Tensor Diagonal(Tensor x, int64_t offset, int64_t first, int64_t second);
+View DiagonalView(int64_t offset, int64_t first, int64_t second);
+// Reads offset, dim1 and dim2.
+View DiagonalView(Call& call);
 // Windows along `axis` take its place, and their elements go on a new last axis.
 Tensor Unfold(Tensor x, int64_t axis, Dim size, Dim step, int64_t dilation = 1);
 // Repeats each element along `axis`.
 Tensor RepeatInterleave(Tensor x, int64_t axis, Dim repeats);
+// As torch.roll.
+Tensor RollAxis(Tensor x, int64_t axis, Dim shift);
+Tensors InCommonDtype(Tensors parts);
+// As torch.linspace, between tensors of rank 0.
+Tensor EvenlySpaced(Tensor start, Tensor end, Dim count);
 // As torch.gather.
 Tensor TakeAlong(Tensor x, int64_t axis, Tensor index);
 // The axes stay, with size 1.
 Tensor VectorNorm(Tensor x, double order, const Ints& axes);
+// The norms along the last axis, which is dropped.
+Tensor RowNorms(Tensor x, double order);
+// Scales down the parts whose norm over `axes` is above `limit`.
+Tensor LimitNorm(Tensor x, double order, const Ints& axes, double limit);
+Tensor FloorDivide(Tensor a, Tensor b);
+// Has the sign of `b`.
+Tensor FloorRemainder(Tensor a, Tensor b);
+Tensor Lerp(Tensor start, Tensor end, Tensor weight);
+// Keys' cubic convolution kernel, for distances up to 2. `slope` is its slope at 1.
+Tensor CubicWeight(Tensor distance, double slope = -0.75);
+Tensor LogAddExp(Tensor a, Tensor b);
 // x * log(y), which is 0 where x is.
 Tensor XLogY(Tensor x, Tensor y);
 Tensor LogSigmoid(Tensor x);

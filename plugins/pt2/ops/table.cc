@@ -14,10 +14,8 @@ using Table = std::map<std::string_view, Translation>;
 
 Table BuildTable() {
   Table table;
-  for (const auto family : {ActivationOps, ArithmeticOps, AttentionOps, ConvolutionOps, CreationOps,
-                            IndexingOps, LossOps, MathOps, MovementOps, NormalizationOps,
-                            PoolingOps, ProductOps, ReductionOps, ResizeOps, SizeOps, ViewOps}) {
-    for (const Row& row : family()) {
+  for (const Family& family : Families()) {
+    for (const Row& row : family.rows) {
       for (const std::string_view name : absl::StrSplit(row.names, ' ')) {
         if (!table.emplace(name, row.translation).second) {
           throw std::runtime_error("two rows translate " + std::string(name));
@@ -57,7 +55,53 @@ Row::Row(const char* names, Promotion rule, Tensor (*formula)(Call&, Tensor, Ten
       }) {}
 
 Row::Row(const char* names, const char* refusal)
-    : names(names), translation([refusal](Call&) -> Results { Refuse(refusal); }) {}
+    : names(names),
+      refusal(refusal),
+      translation([refusal](Call&) -> Results { Refuse(refusal); }) {}
+
+Row Copying(Row row) {
+  row.translation = [views = row.translation](Call& call) {
+    Results results = views(call);
+    for (Result& result : results) result = result.alias->Read();
+    return results;
+  };
+  return row;
+}
+
+std::vector<Family> Families() {
+  return {
+      {"Activations", ActivationOps()},
+      {"Arithmetic, comparison and logic", ArithmeticOps()},
+      {"Attention", AttentionOps()},
+      {"Convolution", ConvolutionOps()},
+      {"Diagonals and structured matrices", MatrixOps()},
+      {"Differences and integrals", CalculusOps()},
+      {"Distances", DistanceOps()},
+      {"Elementary functions", MathOps()},
+      {"Embeddings and segments", EmbeddingOps()},
+      {"Fourier transforms and windows", FourierOps()},
+      {"Fused transformer layers", TransformerOps()},
+      {"Grid sampling", SamplingOps()},
+      {"Histograms", HistogramOps()},
+      {"Indexing", IndexingOps()},
+      {"Interpolation", ResizeOps()},
+      {"Joining, repeating and padding", MovementOps()},
+      {"Linear algebra", LinalgOps()},
+      {"Losses", LossOps()},
+      {"New tensors and conversions", CreationOps()},
+      {"Normalization", NormalizationOps()},
+      {"Pooling", PoolingOps()},
+      {"Products", ProductOps()},
+      {"Recurrent layers", RecurrentOps()},
+      {"Reductions and scans", ReductionOps()},
+      {"Signs and exponents", RepresentationOps()},
+      {"Sizes and assertions", SizeOps()},
+      {"Sorting and searching", OrderOps()},
+      {"Special functions", SpecialOps()},
+      {"Strides and storage", StorageOps()},
+      {"Views", ViewOps()},
+  };
+}
 
 Operator FindOperator(std::string_view target) {
   static const Table* const kTable = new Table(BuildTable());

@@ -40,26 +40,52 @@ struct Row {
   Row(const char* names, const char* refusal);
 
   const char* names;
+  const char* refusal = nullptr;
   Translation translation;
 };
 using Rows = std::vector<Row>;
 
+// Gives new tensors where `row` gives views.
+Row Copying(Row row);
+
 Rows ActivationOps();
 Rows ArithmeticOps();
 Rows AttentionOps();
+Rows CalculusOps();
 Rows ConvolutionOps();
 Rows CreationOps();
+Rows DistanceOps();
+Rows EmbeddingOps();
+Rows FourierOps();
+Rows HistogramOps();
 Rows IndexingOps();
+Rows LinalgOps();
 Rows LossOps();
 Rows MathOps();
+Rows MatrixOps();
 Rows MovementOps();
 Rows NormalizationOps();
+Rows OrderOps();
 Rows PoolingOps();
 Rows ProductOps();
+Rows RecurrentOps();
 Rows ReductionOps();
+Rows RepresentationOps();
 Rows ResizeOps();
+Rows SamplingOps();
 Rows SizeOps();
+Rows SpecialOps();
+Rows StorageOps();
+Rows TransformerOps();
 Rows ViewOps();
+
+struct Family {
+  const char* title;
+  Rows rows;
+};
+
+// In the order of their titles.
+std::vector<Family> Families();
 
 struct Operator {
   std::string_view name;

@@ -175,32 +175,45 @@ Alias* Narrow(Call& call) {
 // The lengths of the pieces. Their number is that of the node's results.
 Shape PieceLengths(Call& call, Dim total) {
   const auto count = std::ssize(call.node().outputs);
-  if (call.op() == "unbind") return Shape(count, 1);
-  if (call.op() == "split_with_sizes" || call.node().target.ends_with(".sizes"))
-    return call.Sizes(1);
+  if (call.op().starts_with("unbind")) return Shape(count, 1);
+  if (call.Has("split_sizes") || call.node().target.ends_with(".sizes")) return call.Sizes(1);
   Shape lengths;
-  if (call.op() == "tensor_split") {
+  if (call.Has("sections")) {
     const Dim sections = call.Size("sections");
     for (int64_t i = 0; i < count; ++i) {
       lengths.push_back(FloorDiv(total, sections) + Less(i, Mod(total, sections)));
     }
     return lengths;
   }
-  const Dim size = call.op() == "chunk" ? CeilDiv(total, call.Size(1)) : call.Size(1);
+  const Dim size = call.Has("chunks") ? CeilDiv(total, call.Size(1)) : call.Size(1);
   const Dim last = total - size * (count - 1);
   call.emitter().Require(Max(Min(Less(0, last), AtMost(last, size)), Equal(total, 0)),
                          call.node().name + " must give as many pieces as it did at export");
   return Join(Shape(count - 1, size), {last});
 }
 
-Results Split(Call& call) {
+// The pieces are slices between the indices, so they may overlap.
+Results SplitAtIndices(Call& call, int64_t axis) {
+  const Dim total = call.Input().dim(axis);
+  Results pieces;
+  Dim start = 0;
+  for (const Dim index : Join(call.Sizes("indices"), {total})) {
+    const Dim end = SliceBound(index, total);
+    pieces.emplace_back(Narrowed(call, axis, start, Max(end - start, 0)));
+    start = end;
+  }
+  return pieces;
+}
+
+Results SplitAlong(Call& call, int64_t wanted_axis) {
   const Tensor x = call.Input();
-  const int64_t axis = call.Axis("dim", x.rank());
+  const int64_t axis = WrapAxis(wanted_axis, x.rank());
+  if (call.Has("indices")) return SplitAtIndices(call, axis);
   Results pieces;
   Dim start = 0;
   for (const Dim length : PieceLengths(call, x.dim(axis))) {
     Alias* piece = Narrowed(call, axis, start, length);
-    if (call.op() == "unbind") {
+    if (call.op().starts_with("unbind")) {
       piece = call.tracer().NewView(piece, ReshapeView(SizesOf(x, OtherAxes({axis}, x.rank()))));
     }
     pieces.emplace_back(piece);
@@ -211,12 +224,28 @@ Results Split(Call& call) {
   return pieces;
 }
 
-Alias* DiagonalView(Call& call) {
-  const int64_t rank = call.Input().rank();
-  const int64_t offset = call.Int("offset", 0);
-  const int64_t first = call.Axis("dim1", rank, 0);
-  const int64_t second = call.Axis("dim2", rank, 1);
-  return call.ViewOfInput({[=](Tensor base) { return Diagonal(base, offset, first, second); }});
+Results Split(Call& call) { return SplitAlong(call, call.Int("dim", 0)); }
+
+Results AtLeast(Call& call) {
+  const int64_t rank = SpatialRank(call);
+  Results results;
+  for (Alias* alias : call.GetAliases(0)) {
+    Shape shape = alias->Read().shape();
+    while (std::ssize(shape) < rank)
+      shape.insert(shape.size() == 2 ? shape.end() : shape.begin(), 1);
+    results.emplace_back(call.tracer().NewView(alias, ReshapeView(shape)));
+  }
+  return results;
+}
+
+Results SumToSize(Call& call) {
+  const Tensor x = call.Input();
+  const Shape shape = call.Sizes("size");
+  if (shape == x.shape()) return {call.GetAlias(0)};
+  const Shape padded = Join(Shape(x.rank() - shape.size(), 1), shape);
+  Ints axes = Span(0, x.rank());
+  std::erase_if(axes, [&](int64_t axis) { return padded[axis] != 1; });
+  return {x.To(IsFloat(x.dtype()) ? x.dtype() : GT_I64).Reduce("sum", axes).Reshape(shape)};
 }
 
 Alias* UnfoldView(Call& call) {
@@ -226,54 +255,18 @@ Alias* UnfoldView(Call& call) {
   return call.ViewOfInput({[=](Tensor base) { return Unfold(base, axis, size, step); }});
 }
 
-// The axes of a tensor from the slowest in memory to the fastest. Refuses one with gaps or
-// overlaps.
-Ints StorageOrder(const TensorMeta& meta) {
-  Ints order = Span(0, std::ssize(meta.sizes));
-  std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
-    return meta.strides.at(a).example > meta.strides.at(b).example;
-  });
-  Dim expected = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    const int64_t size = meta.sizes[*axis].example;
-    RefuseUnless(size == 1 || expected == meta.strides.at(*axis).example,
-                 "the storage has gaps or overlaps, which is not supported");
-    expected = expected * size;
-  }
-  return order;
-}
-
-// Addresses the storage itself, so it is a view of the root.
-Alias* AsStrided(Call& call) {
-  Alias* root = call.GetAlias(0)->root();
-  Symbols& symbols = call.tracer().symbols();
-  const Ints order = StorageOrder(*root->root_meta());
-  const Shape sizes = call.Sizes("size");
-  const Shape strides = call.Sizes("stride");
-  const Dim first = call.Size("storage_offset", symbols.Evaluate(call.InputMeta().offset)) -
-                    symbols.Evaluate(root->root_meta()->offset);
-  Dim last = first;
-  for (size_t axis = 0; axis < sizes.size(); ++axis)
-    last = last + (sizes[axis] - 1) * strides.at(axis);
-  const Dim inside = Min(AtMost(0, first), Less(last, sdk::ElementCount(root->Read().shape())));
-  call.emitter().Require(Max(inside, Equal(sdk::ElementCount(sizes), 0)),
-                         "as_strided reaches beyond the tensor that it is given");
-  return call.tracer().NewView(root, {[=](Tensor base) {
-                                 Tensor places = base.emitter().Size(GT_I64, first);
-                                 for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
-                                   const Tensor i =
-                                       base.emitter().Iota(sizes[axis], axis, std::ssize(sizes));
-                                   places = places + i * i.Size(strides[axis]);
-                                 }
-                                 return base.Permute(order).Flatten().Take(0, places);
-                               }});
-}
+Alias* Permute(Call& call) { return Permuted(call, call.Axes("dims", call.Input().rank())); }
+Alias* Transpose(Call& call) { return Swapped(call, call.Int(1), call.Int(2)); }
+Alias* Slice(Call& call) { return call.ViewOfInput(SliceView(call)); }
+Alias* Select(Call& call) { return call.ViewOfInput(SelectView(call)); }
+Alias* DiagonalOf(Call& call) { return call.ViewOfInput(DiagonalView(call)); }
 
 }  // namespace
 
 Rows ViewOps() {
   return {
-      {"alias detach positive resolve_conj resolve_neg", [](Call& c) { return c.GetAlias(0); }},
+      {"alias detach positive resolve_conj resolve_neg real conj conj_physical",
+       [](Call& c) { return c.GetAlias(0); }},
       {"view view_as _unsafe_view", ViewAs},
       {"reshape reshape_as",
        [](Call& c) { return ViewOrCopy(c, WithInferredSize(c, ShapeArgument(c))); }},
@@ -282,21 +275,40 @@ Rows ViewOps() {
       {"unflatten", Unflatten},
       {"squeeze", Squeeze},
       {"unsqueeze", Unsqueeze},
-      {"permute", [](Call& c) { return Permuted(c, c.Axes("dims", c.Input().rank())); }},
-      {"transpose swapaxes swapdims", [](Call& c) { return Swapped(c, c.Int(1), c.Int(2)); }},
+      {"permute", Permute},
+      {"transpose swapaxes swapdims", Transpose},
       {"mT mH adjoint", [](Call& c) { return Swapped(c, -2, -1); }},
       {"t numpy_T matrix_H", Reversed},
       {"movedim moveaxis", MoveAxes},
       {"expand expand_as broadcast_to", Expand},
       {"broadcast_tensors", [](Call& c) { return BroadcastTogether(c, c.GetAliases("tensors")); }},
       {"meshgrid", MeshGrid},
-      {"slice", [](Call& c) { return c.ViewOfInput(SliceView(c)); }},
-      {"select", [](Call& c) { return c.ViewOfInput(SelectView(c)); }},
+      {"slice", Slice},
+      {"select", Select},
       {"narrow", Narrow},
-      {"split split_with_sizes tensor_split chunk unbind", Split},
-      {"diagonal", DiagonalView},
+      {"split split_with_sizes tensor_split chunk unbind unsafe_split unsafe_split_with_sizes "
+       "unsafe_chunk",
+       Split},
+      {"vsplit", [](Call& c) { return SplitAlong(c, 0); }},
+      {"hsplit", [](Call& c) { return SplitAlong(c, c.Input().rank() == 1 ? 0 : 1); }},
+      {"dsplit", [](Call& c) { return SplitAlong(c, 2); }},
+      {"atleast_1d atleast_2d atleast_3d", AtLeast},
+      {"sum_to_size", SumToSize},
+      {"diagonal linalg_diagonal", DiagonalOf},
       {"unfold", UnfoldView},
-      {"as_strided", AsStrided},
+      Copying({"view_copy _reshape_copy", ViewAs}),
+      Copying({"squeeze_copy", Squeeze}),
+      Copying({"unsqueeze_copy", Unsqueeze}),
+      Copying({"permute_copy", Permute}),
+      Copying({"transpose_copy", Transpose}),
+      Copying({"t_copy", Reversed}),
+      Copying({"expand_copy", Expand}),
+      Copying({"slice_copy", Slice}),
+      Copying({"select_copy", Select}),
+      Copying({"narrow_copy", Narrow}),
+      Copying({"split_copy split_with_sizes_copy unbind_copy", Split}),
+      Copying({"diagonal_copy", DiagonalOf}),
+      Copying({"unfold_copy", UnfoldView}),
   };
 }
 

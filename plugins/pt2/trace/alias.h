@@ -35,7 +35,9 @@ class Alias {
   void Write(Tensor value);
 
   Alias* root() const { return root_; }
-  bool written() const { return root_->version_ > 0; }
+  // Through any view of the root.
+  int64_t write_count() const { return root_->version_; }
+  bool written() const { return write_count() > 0; }
   // How PyTorch laid the root out in memory.
   const TensorMeta* root_meta() const { return root_->meta_; }
   // Whether this very tensor is an input or a weight.

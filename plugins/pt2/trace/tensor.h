@@ -27,6 +27,7 @@ class Emitter {
   explicit Emitter(sdk::Graph graph) : graph_(graph) {}
 
   sdk::Graph graph() const { return graph_; }
+  sdk::Source source() const { return source_; }
   void set_source(sdk::Source source) { source_ = source; }
 
   Tensors Create(const char* op, const Tensors& operands, const Attrs& attrs = {});

@@ -71,7 +71,10 @@ Dim Symbols::Evaluate(const SymInt& size) {
 
 TensorType Symbols::TypeOf(const TensorMeta& meta) {
   RefuseUnless(meta.strided, "sparse tensors are not supported");
-  RefuseUnless(meta.sizes.size() <= GT_MAX_RANK, "a tensor has too many axes");
+  if (meta.sizes.size() > GT_MAX_RANK) {
+    Refuse("a tensor has " + std::to_string(meta.sizes.size()) + " axes, and the limit is " +
+           std::to_string(GT_MAX_RANK));
+  }
   TensorType type = {ToDtype(meta.scalar_type)};
   for (const SymInt& size : meta.sizes) type.shape.push_back(Evaluate(size));
   return type;

@@ -1,0 +1,4 @@
+exports_files(
+    ["operators.md"],
+    visibility = ["//plugins/pt2/ops/listing:__pkg__"],
+)

@@ -1,0 +1,137 @@
+// Sorting, order statistics and searching.
+#include <cmath>
+#include <string_view>
+
+#include "plugins/pt2/ops/places.h"
+#include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/table.h"
+
+namespace geartrain::pt2 {
+namespace {
+
+Results Sort(Call& call) {
+  call.Ignore({"stable", "sorted"});  // A stable, sorted result suits either value of each.
+  const Tensor x = call.InputWithAxis();
+  const int64_t axis = call.Axis("dim", x.rank(), -1);
+  const bool descending =
+      call.op() == "topk" ? call.Flag("largest", true) : call.Flag("descending");
+  const Tensors sorted =
+      call.emitter().Create("sort", {x}, {{"axis", axis}, {"descending", descending}});
+  if (call.op() == "argsort") return {sorted[1]};
+  const Dim count = call.Size("k", x.dim(axis));
+  return {sorted[0].Narrow(axis, 0, count), sorted[1].Narrow(axis, 0, count)};
+}
+
+// Picks one element from each line along `dim`. `choose` gives its place in the sorted line.
+Results Pick(Call& call, Tensor x, Tensor (*choose)(Call&, Tensor sorted, int64_t axis)) {
+  const int64_t axis = call.Axis("dim", x.rank(), -1);
+  const Tensors sorted = SortAlong(x, axis);
+  Shape shape = x.shape();
+  shape[axis] = 1;
+  const Tensor place = choose(call, sorted[0], axis).Broadcast(shape);
+  Results results;
+  for (const Tensor line : sorted) {
+    const Tensor picked = TakeAlong(line, axis, place);
+    results.emplace_back(call.Flag("keepdim") ? picked : picked.Squeeze({axis}));
+  }
+  return results;
+}
+
+Tensor CountNumbers(Tensor x, int64_t axis) { return Eq(x, x).To(GT_I64).Reduce("sum", {axis}); }
+
+Tensor KthPlace(Call& call, Tensor, int64_t) {
+  return call.emitter().Size(GT_I64, call.Size("k") - 1);
+}
+
+// The lower of two middles. Unless NaN is skipped, the first one is the median.
+Tensor MedianPlace(Call& call, Tensor sorted, int64_t axis) {
+  const Tensor numbers = CountNumbers(sorted, axis);
+  const Tensor middle = Maximum(numbers - 1, 0) / 2;
+  if (call.op() == "nanmedian") return middle;
+  return Where(numbers < numbers.Size(sorted.dim(axis)), numbers, middle);
+}
+
+// The end of the first of the longest runs of equal values.
+Tensor ModePlace(Call&, Tensor sorted, int64_t axis) {
+  const Tensor place = sorted.Iota(axis);
+  const Tensor previous = sorted.Take(axis, Maximum(place.Flatten() - 1, 0));
+  const Tensor start =
+      Where(Ne(sorted, previous), place, 0).Op("scan", {{"kind", "max"}, {"axis", axis}});
+  return (place - start).Op("arg_reduce", {{"kind", "max"}, {"axis", axis}});
+}
+
+Results Median(Call& call) {
+  if (call.Has("dim")) return Pick(call, call.InputWithAxis(), MedianPlace);
+  const Tensor x = call.Input().Flatten();
+  if (x.dim(0) == 0) return {call.emitter().Real(GT_F32, NAN).To(x.dtype())};
+  return {Pick(call, x, MedianPlace)[0]};
+}
+
+Tensor Quantile(Call& call, Tensor input) {
+  const bool whole = !call.Has("dim") || input.rank() == 0;
+  const int64_t axis = call.Axis("dim", input.WithRank(1).rank());
+  const Ints reduced = whole ? Span(0, input.rank()) : Ints{axis};
+  const Ints kept = OtherAxes(reduced, input.rank());
+  const Tensor lines = input.Permute(Join(reduced, kept))
+                           .Reshape({sdk::ElementCount(SizesOf(input, reduced)),
+                                     sdk::ElementCount(SizesOf(input, kept))});
+  const Tensor sorted = SortAlong(lines, 0)[0];
+  const Tensor given = call.Operand("q", input.dtype());
+  const Tensor q = given.Along(0, 2);
+  const Tensor last = Maximum(CountNumbers(lines, 0) - 1, 0);
+  Tensor rank = q * last.To(q.dtype());
+  if (call.op() == "quantile") {
+    rank = Where(IsNan(lines).Reduce("max", {0}), q.Size(lines.dim(0) - 1), rank);
+  }
+  rank = Where((q >= 0) & (q <= 1), rank, -1);  // That place is an error.
+  const auto at = [&](const char* rounding) { return TakeAlong(sorted, 0, rank.Op(rounding)); };
+
+  const std::string_view mode = call.Text("interpolation", "linear");
+  Tensor y;
+  if (mode == "linear" || mode == "midpoint") {
+    const Tensor weight = mode == "linear" ? rank - rank.Op("floor") : q.Real(0.5);
+    const Tensor below = at("floor");
+    y = Lerp(below, at("ceil"), weight);
+  } else {
+    RefuseUnless(mode == "lower" || mode == "higher" || mode == "nearest",
+                 "this interpolation is not supported");
+    y = at(mode == "lower" ? "floor" : mode == "higher" ? "ceil" : "round");
+  }
+  Shape shape = input.shape();
+  for (const int64_t i : reduced) shape[i] = 1;
+  return y.Reshape(Join(given.shape(), call.Flag("keepdim") ? shape : SizesOf(input, kept)));
+}
+
+Tensor Search(Call& call) {
+  const char* sequence = call.op() == "bucketize" ? "boundaries" : "sorted_sequence";
+  Tensors x = Promote(call, {sequence, "self"}, Promotion::kCommon).operands;
+  if (call.Has("sorter")) x[0] = TakeAlong(x[0], x[0].rank() - 1, call.Get("sorter"));
+  const bool right = call.Text("side", call.Flag("right") ? "right" : "left") == "right";
+  return SearchSorted(x[0], x[1], right).To(call.Flag("out_int32") ? GT_I32 : GT_I64);
+}
+
+Tensor IsIn(Call& call, Tensor x, Tensor candidates) {
+  call.Ignore({"assume_unique"});  // It only permits a faster method.
+  const Tensor matches = Eq(x.Unsqueeze(-1), candidates.Flatten());
+  const Tensor found = matches.dim(-1).lower_bound() > 0
+                           ? matches.Reduce("max", {x.rank()})
+                           : Ne(matches.To(GT_I64).Reduce("sum", {x.rank()}), 0);
+  return (call.Flag("invert") ? ~found : found).Squeeze({x.rank()});
+}
+
+}  // namespace
+
+Rows OrderOps() {
+  return {
+      {"sort argsort topk", Sort},
+      {"msort", [](Call& c) { return SortAlong(c.InputWithAxis(), 0)[0]; }},
+      {"kthvalue", [](Call& c) { return Pick(c, c.InputWithAxis(), KthPlace); }},
+      {"mode", [](Call& c) { return Pick(c, c.InputWithAxis(), ModePlace); }},
+      {"median nanmedian", Median},
+      {"quantile nanquantile", Promotion::kFloat, Quantile},
+      {"searchsorted bucketize", Search},
+      {"isin", Promotion::kCommon, IsIn},
+  };
+}
+
+}  // namespace geartrain::pt2

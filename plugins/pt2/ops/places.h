@@ -1,0 +1,28 @@
+// Finding places along an axis, and writing to them.
+#ifndef PLUGINS_PT2_OPS_PLACES_H_
+#define PLUGINS_PT2_OPS_PLACES_H_
+
+#include <cstdint>
+
+#include "plugins/pt2/trace/call.h"
+
+namespace geartrain::pt2 {
+
+// As torch.scatter. `values` broadcasts to the shape of `index`.
+Tensor ScatterAlong(Tensor x, int64_t axis, Tensor index, Tensor values, const char* kind);
+// Writes whole slices. `values` broadcasts to the shape of x.Take(axis, index).
+Tensor ScatterSlices(Tensor x, int64_t axis, Tensor index, Tensor values, const char* kind);
+// `x`, with `part` in place of what `view` reads.
+Tensor Overwritten(Call& call, Tensor x, const View& view, Tensor part);
+// The values in ascending order, and their places. Stable; NaN is the largest.
+Tensors SortAlong(Tensor x, int64_t axis);
+// The flat places of the true elements of `mask` in order, and then those of the others.
+Tensor TruePlacesFirst(Tensor mask);
+// As torch.searchsorted, along the last axis.
+Tensor SearchSorted(Tensor sorted, Tensor values, bool right);
+// How often the largest value that `size` may take can be halved before nothing is left.
+int64_t HalvingCount(Dim size);
+
+}  // namespace geartrain::pt2
+
+#endif  // PLUGINS_PT2_OPS_PLACES_H_
