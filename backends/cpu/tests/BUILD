@@ -10,6 +10,7 @@ cc_test(
         "//plugins/decompose",
         "//plugins/fusion",
         "//plugins/layout",
+        "//plugins/simplify",
         "//plugins/specialize",
     ],
     deps = [
