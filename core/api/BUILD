@@ -14,6 +14,7 @@ cc_library(
         "//core/model",
         "//core/plugin",
         "//core/runtime",
+        "//core/verify",
         "@libs//:json",
     ],
     alwayslink = True,
@@ -25,6 +26,8 @@ cc_test(
     srcs = [
         "model_test.cc",
         "plugins_test.cc",
+        "session_test.cc",
+        "verify_test.cc",
     ],
     linkopts = ["-pthread"],
     deps = [

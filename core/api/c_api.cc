@@ -1,69 +1,26 @@
-// geartrain.h: checks what C hands over, and keeps exceptions on this side.
+// geartrain.h: models, sessions and their reports.
 #include <cstdlib>
-#include <cstring>
 #include <memory>
 #include <string>
 
+#include "core/api/boundary.h"
 #include "core/api/reports.h"
-#include "core/base/sized_table.h"
 #include "core/base/status.h"
 #include "core/model/analysis.h"
 #include "core/model/model.h"
 #include "core/plugin/host.h"
 #include "core/runtime/tensor.h"
+#include "core/verify/verify.h"
 #include "geartrain/geartrain.h"
-
-struct gt_model {
-  std::unique_ptr<geartrain::Model> model;
-};
 
 namespace geartrain {
 namespace {
 
-using Text = absl::StatusOr<std::string>;
-
-absl::StatusOr<Options> ReadOptions(const gt_options* given) {
-  Options options;
-  if (given == nullptr) return options;
-  GT_REQUIRE(given->struct_size >= sizeof(size_t), "gt_options.struct_size is not set");
-  const gt_options table = ReadSizedTable(given);
-  if (table.device != nullptr) options.device = table.device;
-  if (table.config != nullptr) options.config = table.config;
-  options.threads = table.threads;
-  for (size_t i = 0; i < table.plugin_dir_count; ++i) {
-    GT_REQUIRE(table.plugin_dirs != nullptr && table.plugin_dirs[i] != nullptr,
-               "gt_options.plugin_dirs has a null entry");
-    options.plugin_dirs.emplace_back(table.plugin_dirs[i]);
-  }
-  return options;
-}
-
-gt_status* GiveText(char** out, absl::FunctionRef<Text()> produce) {
-  return Guarded([&]() -> absl::Status {
-    GT_REQUIRE(out != nullptr, "the pointer that receives the text is null");
-    GT_ASSIGN_OR_RETURN(const std::string text, produce());
-    char* copy = strdup(text.c_str());
-    if (copy == nullptr) return OutOfMemoryError(text.size());
-    *out = copy;
-    return absl::OkStatus();
-  });
-}
-
-gt_status* ReportOnModel(const gt_model* model, char** out,
-                         absl::FunctionRef<Text(Model&)> report) {
-  return GiveText(out, [&]() -> Text {
-    GT_REQUIRE(model != nullptr, "the model is null");
-    return report(*model->model);
-  });
-}
-
-gt_status* ReportOnFile(const char* path, const gt_options* given, char** out,
-                        absl::FunctionRef<Text(const Options&)> report) {
-  return GiveText(out, [&]() -> Text {
-    GT_REQUIRE(path != nullptr, "the path is null");
-    GT_ASSIGN_OR_RETURN(const Options options, ReadOptions(given));
-    return report(options);
-  });
+absl::Status RunWithState(Model& model, State& state, const gt_tensor* inputs, size_t input_count,
+                          gt_tensor* outputs, size_t output_count) {
+  GT_REQUIRE((inputs != nullptr || input_count == 0) && (outputs != nullptr || output_count == 0),
+             "the inputs or the outputs are null");
+  return model.Run(state, {inputs, input_count}, {outputs, output_count});
 }
 
 gt_status* ReportOnCatalog(const gt_options* given, char** out,
@@ -122,10 +79,48 @@ GT_EXPORT size_t gt_model_output_count(const gt_model* model) {
 GT_EXPORT gt_status* gt_model_run(gt_model* model, const gt_tensor* inputs, size_t input_count,
                                   gt_tensor* outputs, size_t output_count) {
   return Guarded([&] {
-    GT_REQUIRE(model != nullptr && (inputs != nullptr || input_count == 0) &&
-                   (outputs != nullptr || output_count == 0),
-               "the model, the inputs or the outputs are null");
-    return model->model->Run({inputs, input_count}, {outputs, output_count});
+    GT_REQUIRE(model != nullptr, "the model is null");
+    return RunWithState(*model->model, model->model->state(), inputs, input_count, outputs,
+                        output_count);
+  });
+}
+
+GT_EXPORT gt_status* gt_model_reset(gt_model* model) {
+  return Guarded([&] {
+    GT_REQUIRE(model != nullptr, "the model is null");
+    model->model->initial_state().Reset(model->model->state());
+    return absl::OkStatus();
+  });
+}
+
+GT_EXPORT gt_status* gt_session_create(gt_model* model, gt_session** session) {
+  return Guarded([&]() -> absl::Status {
+    GT_REQUIRE(model != nullptr && session != nullptr,
+               "the model or the pointer that receives the session is null");
+    auto created = std::make_unique<gt_session>();
+    created->model = model->model;
+    GT_RETURN_IF_ERROR(model->model->initial_state().Create(created->state));
+    *session = created.release();
+    return absl::OkStatus();
+  });
+}
+
+GT_EXPORT void gt_session_free(gt_session* session) { delete session; }
+
+GT_EXPORT gt_status* gt_session_run(gt_session* session, const gt_tensor* inputs,
+                                    size_t input_count, gt_tensor* outputs, size_t output_count) {
+  return Guarded([&] {
+    GT_REQUIRE(session != nullptr, "the session is null");
+    return RunWithState(*session->model, session->state, inputs, input_count, outputs,
+                        output_count);
+  });
+}
+
+GT_EXPORT gt_status* gt_session_reset(gt_session* session) {
+  return Guarded([&] {
+    GT_REQUIRE(session != nullptr, "the session is null");
+    session->model->initial_state().Reset(session->state);
+    return absl::OkStatus();
   });
 }
 
@@ -163,6 +158,16 @@ GT_EXPORT gt_status* gt_inspect(const char* path, const gt_options* options, cha
     GT_ASSIGN_OR_RETURN(const Program program, ImportOnly(path, read));
     const Text report = InspectReport(program);
     return report.ok() ? report : Annotate(report.status(), path);
+  });
+}
+
+GT_EXPORT gt_status* gt_verify(const char* path, const gt_options* options, const gt_tensor* inputs,
+                               size_t input_count, double tolerance, char** json) {
+  return ReportOnFile(path, options, json, [&](const Options& read) -> Text {
+    GT_REQUIRE(inputs != nullptr || input_count == 0, "the inputs are null");
+    GT_ASSIGN_OR_RETURN(const Verdict verdict,
+                        VerifyCall(path, read, {inputs, input_count}, tolerance));
+    return VerifyReport(verdict);
   });
 }
 

@@ -300,6 +300,21 @@ TEST_F(Models, AOneWayPackingKeepsTheOriginalOnlyForLaterPlans) {
   EXPECT_THAT(testing::Report(gt_model_memory, dynamic), HasSubstr(R"("weights_bytes":16,)"));
 }
 
+TEST_F(Models, NoStageMayPassTheLimitOnNodes) {
+  const std::string ir = "%x = input : f32[1] %n = neg(%x) output(%n)";
+  const TemporaryFile file(Floats(2, 2));
+  const auto too_many = [](int limit) {
+    return HasSubstr(absl::StrCat("more than ", limit, " nodes"));
+  };
+  options().config = "max_nodes: 2";
+  EXPECT_THAT(Outcome(Load(ir)), too_many(2));
+  EXPECT_THAT(Outcome(LoadModel(file.path(), options())), too_many(2));
+  options().config = "max_nodes: 3";
+  EXPECT_THAT(Outcome(Load(ir)), AllOf(HasSubstr("pass 'bind'"), too_many(3)));
+  options().config = "max_nodes: 3 disabled_passes: 'bind'";
+  EXPECT_EQ(Outcome(Load(ir)), "OK");
+}
+
 TEST_F(Models, EveryRefusalIsListed) {
   const TemporaryFile file(Floats(3, 2));
   EXPECT_THAT(Outcome(LoadModel(file.path(), options())),

@@ -1,37 +1,16 @@
 #include "core/api/reports.h"
 
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "core/api/json.h"
 #include "core/base/status.h"
 #include "core/plugin/library.h"
-#include "nlohmann/json.hpp"
 
 namespace geartrain {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-// Names come from files, and need not be UTF-8.
-std::string Dump(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-Json ShapeJson(const Shape& shape) {
-  Json sizes = Json::array();
-  for (const Dim size : shape) sizes.push_back(size.fixed() ? Json(size.raw()) : Json(size.text()));
-  return sizes;
-}
-
-Json TensorJson(const std::string& name, const Type& type) {
-  return {{"name", name}, {"dtype", gt_dtype_name(type.dtype)}, {"shape", ShapeJson(type.shape)}};
-}
-
-Json WithSource(Json object, const Source* source) {
-  for (const char* key : {"name", "module", "line"}) object[key] = SourceValue(source, key);
-  return object;
-}
 
 absl::StatusOr<Json> CallJson(const std::string& text) {
   if (text.empty()) return Json();
@@ -190,6 +169,22 @@ absl::StatusOr<std::string> InspectReport(const Program& program) {
   AddOpCounts(program, report);
   report["unsupported"] = RefusalsJson(program.refusals);
   return Dump(report);
+}
+
+std::string VerifyReport(const Verdict& verdict) {
+  Json divergence;
+  if (const std::optional<Divergence>& found = verdict.divergence) {
+    divergence = WithSource({{"symptom", found->symptom},
+                             {"pass", found->pass},
+                             {"backend", found->backend},
+                             {"kernel", found->kernel},
+                             {"detail", found->detail},
+                             {"op", found->op}},
+                            found->source);
+  }
+  return Dump({{"ok", !verdict.divergence},
+               {"tolerance", verdict.tolerance},
+               {"divergence", std::move(divergence)}});
 }
 
 std::string PluginsReport(const Catalog& catalog) {

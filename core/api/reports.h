@@ -8,6 +8,7 @@
 #include "core/model/analysis.h"
 #include "core/model/model.h"
 #include "core/plugin/catalog.h"
+#include "core/verify/verify.h"
 
 namespace geartrain {
 
@@ -17,6 +18,7 @@ std::string StatsReport(const ModelStats& stats);
 std::string ProfileReport(const Profile& profile);
 std::string CheckReport(const Support& support);
 absl::StatusOr<std::string> InspectReport(const Program& program);
+std::string VerifyReport(const Verdict& verdict);
 // These two load libraries, to tell which of them work.
 std::string PluginsReport(const Catalog& catalog);
 std::string DevicesReport(const Catalog& catalog);

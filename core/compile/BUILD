@@ -23,9 +23,13 @@ cc_library(
 cc_test(
     name = "compile_test",
     size = "small",
-    srcs = ["memory_planner_test.cc"],
+    srcs = [
+        "memory_planner_test.cc",
+        "traffic_test.cc",
+    ],
     deps = [
         ":compile",
+        "//core/text",
         "@libs//:gtest_main",
     ],
 )

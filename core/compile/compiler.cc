@@ -3,7 +3,6 @@
 #include "core/base/status.h"
 
 namespace geartrain {
-namespace {
 
 absl::Status CheckFixed(const Graph& graph) {
   for (const Node& node : graph) {
@@ -14,8 +13,6 @@ absl::Status CheckFixed(const Graph& graph) {
   }
   return absl::OkStatus();
 }
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Compiler>> Compiler::Create(const Options& options) {
   GT_REQUIRE(options.threads >= 0, "the number of threads cannot be negative");

@@ -23,6 +23,9 @@ struct Options {
   std::vector<std::string> plugin_dirs;
 };
 
+// Fails, saying which stage was to fix it, if a size is symbolic.
+absl::Status CheckFixed(const Graph& graph);
+
 // Loads no plugin until a method needs it. Not thread-safe, and must outlive the plans made with
 // it.
 class Compiler {

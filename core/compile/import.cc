@@ -31,9 +31,9 @@ class ImportContext : public Context {
   Program& program_;
 };
 
-absl::StatusOr<Program> ParseFile(const std::string& path) {
+absl::StatusOr<Program> ParseFile(const std::string& path, const Config& config) {
   GT_ASSIGN_OR_RETURN(const std::string text, ReadRegularFile(path, SIZE_MAX));
-  GT_ASSIGN_OR_RETURN(GraphRef graph, ParseGraph(text));
+  GT_ASSIGN_OR_RETURN(GraphRef graph, ParseGraph(text, config.max_nodes));
   return Program{std::move(graph)};
 }
 
@@ -46,10 +46,13 @@ absl::StatusOr<Program> RunFrontend(const std::string& path, const Catalog& cata
                      absl::StrJoin(catalog.search_path(), ":")));
   }
   GT_ASSIGN_OR_RETURN(const gt_frontend frontend, LoadFrontend(*frontends[0]));
-  Program program = {Graph::Create()};
+  Program program = {Graph::Create(config.max_nodes)};
   ImportContext context(config, backend, program);
-  GT_RETURN_IF_ERROR(CallPlugin(
-      context, [&] { return frontend.read(path.c_str(), program.graph.get(), &context); }));
+  const absl::Status status = CallPlugin(
+      context, [&] { return frontend.read(path.c_str(), program.graph.get(), &context); });
+  // A full graph makes everything after it fail, and is the one thing worth saying.
+  if (!status.ok() || !program.refusals.empty()) GT_RETURN_IF_ERROR(program.graph->CheckRoom());
+  GT_RETURN_IF_ERROR(status);
   return program;
 }
 
@@ -60,7 +63,7 @@ absl::StatusOr<Program> Import(const std::string& path, const Catalog& catalog,
   const Stopwatch stopwatch;
   GT_ASSIGN_OR_RETURN(const std::string start, ReadRegularFile(path, kSniffBytes));
   GT_ASSIGN_OR_RETURN(Program program, LooksLikeIrText(start)
-                                           ? ParseFile(path)
+                                           ? ParseFile(path, config)
                                            : RunFrontend(path, catalog, config, backend));
   GT_RETURN_IF_ERROR(Annotate(Verify(*program.graph), "the graph is invalid"));
   GT_LOG(INFO, "read ", path, " in ", stopwatch.milliseconds(), " ms: ", program.graph->size(),

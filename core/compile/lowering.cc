@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "core/base/status.h"
 #include "core/compile/memory_planner.h"
+#include "core/compile/traffic.h"
 
 namespace geartrain {
 namespace {
@@ -93,8 +94,8 @@ class Lowering {
   absl::Status AddStep(const Node& node) {
     GT_ASSIGN_OR_RETURN(const Device* device, target_.Place(node));
     GT_ASSIGN_OR_RETURN(PreparedNode prepared, target_.Prepare(*device, node, allocator_));
-    StepInfo info = {node.def->name, device, device != &target_.device(), node.source,
-                     node.result_type()};
+    StepInfo info = {node.def->name,     device,          device != &target_.device(), node.source,
+                     node.result_type(), BytesMoved(node)};
     for (size_t i = 0; i < node.operands.size(); ++i) {
       Location location;
       if (prepared.packed[i].empty()) {
@@ -102,11 +103,9 @@ class Lowering {
       }
       for (const Block& block : prepared.packed[i]) Hold(block);
       plan_->locations.push_back(location);
-      info.bytes += node.operand_type(i).bytes();
     }
     for (const Value* result : node.results) {
       GT_ASSIGN_OR_RETURN(plan_->locations.emplace_back(), Locate(result));
-      info.bytes += result->type.bytes();
     }
     plan_->locations.push_back(Reserve(prepared.kernel.workspace_bytes()));
     plan_->max_step_locations =

@@ -51,6 +51,12 @@ const Value* StorageOf(const Value* value) {
   return value;
 }
 
+absl::Status PreparedNode::RunOnce(const std::vector<const void*>& operands,
+                                   const std::vector<void*>& results) const {
+  GT_ASSIGN_OR_RETURN(const Block workspace, AllocateBlock(kernel.workspace_bytes()));
+  return AdoptStatus(kernel.Run(operands.data(), results.data(), workspace.data()));
+}
+
 absl::StatusOr<const Device*> Target::FallbackFor(const Node& node) {
   const Device* fallback = device_.get();
   if (!device_->is_fallback()) {
@@ -86,9 +92,8 @@ absl::Status Target::RunOnFallback(const Node& node, const std::vector<void*>& r
     GT_ASSIGN_OR_RETURN(Buffer * buffer, ConstantOperand(node, i));
     GT_ASSIGN_OR_RETURN(operands[i], buffer->Read());
   }
-  GT_ASSIGN_OR_RETURN(const Block workspace, AllocateBlock(prepared.kernel.workspace_bytes()));
-  gt_status* failure = prepared.kernel.Run(operands.data(), results.data(), workspace.data());
-  return failure != nullptr ? Annotate(AdoptStatus(failure), node.Describe()) : absl::OkStatus();
+  const absl::Status status = prepared.RunOnce(operands, results);
+  return status.ok() ? status : Annotate(status, node.Describe());
 }
 
 absl::StatusOr<std::vector<BufferRef>> Target::Evaluate(const Node& node) {

@@ -23,6 +23,10 @@ bool NeedsKernel(const Node& node);
 const Value* StorageOf(const Value* value);
 
 struct PreparedNode {
+  // Outside a plan, with a workspace of its own.
+  absl::Status RunOnce(const std::vector<const void*>& operands,
+                       const std::vector<void*>& results) const;
+
   Kernel kernel;
   // For each operand, the packed forms that the kernel reads in its place.
   std::vector<std::vector<Block>> packed;
@@ -40,14 +44,14 @@ class Target {
 
   // The chosen device if it takes the node, or else the fallback. The error says why neither does.
   absl::StatusOr<const Device*> Place(const Node& node);
+  // Opened on first need. Fails if it declines the node.
+  absl::StatusOr<const Device*> FallbackFor(const Node& node);
   absl::StatusOr<PreparedNode> Prepare(const Device& device, const Node& node,
                                        WeightAllocator& allocator) const;
   // Computes a node whose operands are constants.
   absl::StatusOr<std::vector<BufferRef>> Evaluate(const Node& node);
 
  private:
-  // Opened on first need. Fails if it declines the node.
-  absl::StatusOr<const Device*> FallbackFor(const Node& node);
   absl::Status RunOnFallback(const Node& node, const std::vector<void*>& results);
 
   const Catalog& catalog_;

@@ -15,6 +15,7 @@ namespace json = google::protobuf::json;
 
 constexpr uint32_t kFormatVersion = 1;
 constexpr uint32_t kDefaultMaxPlans = 32;
+constexpr uint32_t kDefaultMaxNodes = 2'000'000;
 
 absl::Status ParseJson(std::string_view text, proto::Config& message) {
   google::protobuf::Struct object;
@@ -52,13 +53,15 @@ absl::StatusOr<Config> ParseConfig(std::string_view text) {
   GT_RETURN_IF_ERROR(is_json ? ParseJson(text, message) : ParseProtoText(text, message));
   if (!message.has_format_version()) message.set_format_version(kFormatVersion);
   if (!message.has_max_plans()) message.set_max_plans(kDefaultMaxPlans);
+  if (!message.has_max_nodes()) message.set_max_nodes(kDefaultMaxNodes);
   GT_REQUIRE(message.format_version() == kFormatVersion, "format_version is ",
              message.format_version(), ", but this geartrain reads version ", kFormatVersion);
   GT_REQUIRE(message.max_plans() > 0, "max_plans must be at least 1");
 
   Config config = {
       .disabled_passes = {message.disabled_passes().begin(), message.disabled_passes().end()},
-      .max_plans = message.max_plans()};
+      .max_plans = message.max_plans(),
+      .max_nodes = message.max_nodes()};
   GT_RETURN_IF_ERROR(SplitIntoKeys(message, config));
   return config;
 }

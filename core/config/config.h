@@ -15,6 +15,7 @@ namespace geartrain {
 struct Config {
   std::vector<std::string> disabled_passes;
   uint32_t max_plans = 0;
+  uint32_t max_nodes = 0;
   // The JSON text of every key, defaults included.
   std::map<std::string, std::string, std::less<>> json;
 };

@@ -114,9 +114,9 @@ const Attribute& gt_node::Get(std::string_view name) const {
   throw std::logic_error(absl::StrCat(def->name, " has no attribute ", name));
 }
 
-GraphRef gt_graph::Create() {
+GraphRef gt_graph::Create(size_t max_nodes) {
   return GraphRef::Adopt(
-      new gt_graph(std::make_shared<geartrain::SourceTable>(), /*is_body=*/false));
+      new gt_graph(std::make_shared<geartrain::SourceTable>(), max_nodes, /*is_body=*/false));
 }
 
 gt_graph::~gt_graph() {
@@ -124,11 +124,11 @@ gt_graph::~gt_graph() {
 }
 
 GraphRef gt_graph::CreateBody() const {
-  return GraphRef::Adopt(new gt_graph(sources_, /*is_body=*/true));
+  return GraphRef::Adopt(new gt_graph(sources_, max_nodes_, /*is_body=*/true));
 }
 
 GraphRef gt_graph::Clone() const {
-  GraphRef clone = GraphRef::Adopt(new gt_graph(sources_, is_body_));
+  GraphRef clone = GraphRef::Adopt(new gt_graph(sources_, max_nodes_, is_body_));
   clone->metadata_ = metadata_;
   absl::flat_hash_map<const gt_value*, gt_value*> copies;
   copies.reserve(size_);
@@ -216,6 +216,12 @@ absl::Status gt_graph::ReplaceUses(gt_value* value, gt_value* replacement) {
 absl::Status gt_graph::CheckEditable() const {
   GT_REQUIRE(!frozen_, "a body cannot change once a node has it");
   return absl::OkStatus();
+}
+
+absl::Status gt_graph::CheckRoom() const {
+  if (size_ < max_nodes_) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("the graph has more than ", max_nodes_,
+                                                   " nodes; raise max_nodes in the configuration"));
 }
 
 absl::Status gt_graph::CheckReplacement(const gt_value& value, const gt_value* replacement) const {

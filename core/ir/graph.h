@@ -99,7 +99,8 @@ struct gt_graph : geartrain::RefCounted<gt_graph> {
  public:
   using Metadata = std::map<std::string, std::string, std::less<>>;
 
-  static geartrain::GraphRef Create();
+  // The limit passes on to bodies and clones.
+  static geartrain::GraphRef Create(size_t max_nodes = SIZE_MAX);
   ~gt_graph();
 
   geartrain::GraphRef CreateBody() const;
@@ -129,10 +130,12 @@ struct gt_graph : geartrain::RefCounted<gt_graph> {
   absl::Status SetOperand(gt_node* node, size_t index, gt_value* operand);
   absl::Status ReplaceUses(gt_value* value, gt_value* replacement);
   absl::Status CheckEditable() const;
+  // Fails if one more node would be too many.
+  absl::Status CheckRoom() const;
 
  private:
-  gt_graph(std::shared_ptr<geartrain::SourceTable> sources, bool is_body)
-      : sources_(std::move(sources)), is_body_(is_body) {}
+  gt_graph(std::shared_ptr<geartrain::SourceTable> sources, size_t max_nodes, bool is_body)
+      : sources_(std::move(sources)), max_nodes_(max_nodes), is_body_(is_body) {}
 
   absl::Status CheckReplacement(const gt_value& value, const gt_value* replacement) const;
 
@@ -142,6 +145,7 @@ struct gt_graph : geartrain::RefCounted<gt_graph> {
   gt_node* last_ = nullptr;
   size_t size_ = 0;
   uint64_t revision_ = 0;
+  size_t max_nodes_;
   bool is_body_;
   bool frozen_ = false;
 };

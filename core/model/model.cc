@@ -1,7 +1,6 @@
 #include "core/model/model.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -48,7 +47,8 @@ absl::Status Model::Initialize(Program program) {
   GT_RETURN_IF_ERROR(RefusalError(program.refusals));
   GT_RETURN_IF_ERROR(compiler_->Prepare(*program.graph));
   GT_ASSIGN_OR_RETURN(signature_, Signature::Of(*program.graph));
-  GT_RETURN_IF_ERROR(CopyStates(*program.graph));
+  GT_ASSIGN_OR_RETURN(initial_state_, InitialState::Of(*program.graph));
+  GT_RETURN_IF_ERROR(initial_state_.Create(state_));
   const std::vector<Shape> shapes = signature_.ExampleShapes();
   const absl::StatusOr<Bindings> bindings = signature_.Bind(shapes);
   GT_RETURN_IF_ERROR(Annotate(bindings.status(), "the example sizes"));
@@ -57,18 +57,6 @@ absl::Status Model::Initialize(Program program) {
     buffers_ = BuffersOf(*graph_);
   }
   return Compile(std::move(program.graph), shapes, *bindings).status();
-}
-
-absl::Status Model::CopyStates(const Graph& graph) {
-  WeightAllocator allocator;
-  for (const Node& node : graph) {
-    if (node.role() != OpRole::kState) continue;
-    GT_ASSIGN_OR_RETURN(const std::byte* initial, node.data().Read());
-    GT_ASSIGN_OR_RETURN(const Block state, allocator.Allocate(node.data().size()));
-    std::memcpy(state.data(), initial, state.size);
-    states_.push_back(state);
-  }
-  return absl::OkStatus();
 }
 
 // The executor trusts that a plan takes the caller's tensors and the model's states as they are.
@@ -85,7 +73,7 @@ absl::Status Model::CheckInterface(const Graph& graph, const std::vector<Shape>&
   if (std::ranges::equal(inputs, shapes, {}, &Type::shape) &&
       std::ranges::equal(inputs, signature_.inputs(), {}, &Type::dtype, dtype_of) &&
       std::ranges::equal(outputs, signature_.outputs(), {}, &Type::dtype, &Type::dtype) &&
-      std::ranges::equal(state_sizes, states_, {}, {}, &Block::size)) {
+      state_sizes == initial_state_.sizes()) {
     return absl::OkStatus();
   }
   return absl::InternalError("a pass changed the model's inputs, outputs or state");
@@ -119,9 +107,7 @@ absl::StatusOr<PlanCache::Entry> Model::PlanFor(absl::Span<const gt_tensor> inpu
   GT_RETURN_IF_ERROR(signature_.CheckTypes(inputs));
   if (PlanCache::Entry plan = cache_.Find(inputs)) return plan;
 
-  std::vector<Shape> shapes;
-  for (const gt_tensor& input : inputs)
-    shapes.emplace_back(ShapeOf(input).begin(), ShapeOf(input).end());
+  const std::vector<Shape> shapes = ShapesOf(inputs);
   // Where shapes are fixed, only those of the one cached plan bind.
   GT_ASSIGN_OR_RETURN(const Bindings bindings, signature_.Bind(shapes));
   const std::scoped_lock lock(compile_mutex_);
@@ -131,9 +117,9 @@ absl::StatusOr<PlanCache::Entry> Model::PlanFor(absl::Span<const gt_tensor> inpu
   return plan;
 }
 
-absl::Status Model::WithExecutor(absl::FunctionRef<absl::Status(Executor&)> work) {
-  std::unique_lock turn(state_mutex_, std::defer_lock);
-  if (!states_.empty()) turn.lock();
+absl::Status Model::WithExecutor(State& state, absl::FunctionRef<absl::Status(Executor&)> work) {
+  std::unique_lock turn(state.mutex, std::defer_lock);
+  if (!state.blocks.empty()) turn.lock();
   // Splicing between lists allocates nothing, and reuses the executor whose memory is warmest.
   std::list<Executor> lent;
   {
@@ -148,13 +134,15 @@ absl::Status Model::WithExecutor(absl::FunctionRef<absl::Status(Executor&)> work
   return work(lent.front());
 }
 
-absl::Status Model::Run(absl::Span<const gt_tensor> inputs, absl::Span<gt_tensor> outputs) {
+absl::Status Model::Run(State& state, absl::Span<const gt_tensor> inputs,
+                        absl::Span<gt_tensor> outputs) {
   GT_REQUIRE(outputs.size() == signature_.outputs().size(), "the model has ",
              signature_.outputs().size(), " outputs, but there is room for ", outputs.size());
   GT_ASSIGN_OR_RETURN(const PlanCache::Entry plan, PlanFor(inputs));
   calls_.fetch_add(1, std::memory_order_relaxed);
-  return WithExecutor(
-      [&](Executor& executor) { return executor.Run(*plan, inputs, states_, outputs.data()); });
+  return WithExecutor(state, [&](Executor& executor) {
+    return executor.Run(*plan, inputs, state.blocks, outputs.data());
+  });
 }
 
 absl::StatusOr<Profile> Model::Measure(absl::Span<const gt_tensor> inputs, int32_t repeats) {
@@ -162,10 +150,10 @@ absl::StatusOr<Profile> Model::Measure(absl::Span<const gt_tensor> inputs, int32
   Profile profile;
   GT_ASSIGN_OR_RETURN(profile.plan, PlanFor(inputs));
   std::vector<std::vector<double>> samples(profile.plan->steps.size());
-  GT_RETURN_IF_ERROR(WithExecutor([&](Executor& executor) {
+  GT_RETURN_IF_ERROR(WithExecutor(state_, [&](Executor& executor) {
     std::vector<double> seconds;
     for (int32_t repeat = 0; repeat < repeats; ++repeat) {
-      GT_RETURN_IF_ERROR(executor.Profile(*profile.plan, inputs, states_, seconds));
+      GT_RETURN_IF_ERROR(executor.Profile(*profile.plan, inputs, state_.blocks, seconds));
       for (size_t step = 0; step < seconds.size(); ++step) samples[step].push_back(seconds[step]);
     }
     return absl::OkStatus();
@@ -192,7 +180,8 @@ ModelStats Model::Stats() const {
       if (counted.insert(block.data()).second) stats.weights_bytes += block.size;
     }
   };
-  count(states_);
+  count(state_.blocks);
+  count(initial_state_.contents());
   for (const PlanCache::Entry& plan : plans) count(plan->weights);
   for (const BufferRef& buffer : buffers_) count(buffer->HeldBlocks());
   return stats;

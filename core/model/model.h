@@ -17,6 +17,7 @@
 #include "core/compile/compiler.h"
 #include "core/compile/signature.h"
 #include "core/model/plan_cache.h"
+#include "core/model/state.h"
 #include "core/runtime/executor.h"
 
 namespace geartrain {
@@ -46,7 +47,12 @@ class Model {
   const Signature& signature() const { return signature_; }
   ModelStats Stats() const;
 
-  absl::Status Run(absl::Span<const gt_tensor> inputs, absl::Span<gt_tensor> outputs);
+  const InitialState& initial_state() const { return initial_state_; }
+  // The state of the callers that bring none of their own.
+  State& state() { return state_; }
+
+  // Calls with the same state take turns.
+  absl::Status Run(State& state, absl::Span<const gt_tensor> inputs, absl::Span<gt_tensor> outputs);
   // Changes neither the state nor the inputs.
   absl::StatusOr<Profile> Measure(absl::Span<const gt_tensor> inputs, int32_t repeats);
 
@@ -55,13 +61,12 @@ class Model {
       : compiler_(std::move(compiler)), cache_(compiler_->config().max_plans) {}
 
   absl::Status Initialize(Program program);
-  absl::Status CopyStates(const Graph& graph);
   absl::StatusOr<PlanCache::Entry> PlanFor(absl::Span<const gt_tensor> inputs);
   absl::StatusOr<PlanCache::Entry> Compile(GraphRef graph, const std::vector<Shape>& shapes,
                                            const Bindings& bindings);
   absl::Status CheckInterface(const Graph& graph, const std::vector<Shape>& shapes) const;
   // Lends out an idle executor, and takes the caller's turn if there is state.
-  absl::Status WithExecutor(absl::FunctionRef<absl::Status(Executor&)> work);
+  absl::Status WithExecutor(State& state, absl::FunctionRef<absl::Status(Executor&)> work);
 
   // First, because its devices must outlive every step and packed weight.
   const std::unique_ptr<Compiler> compiler_;
@@ -74,8 +79,8 @@ class Model {
   PlanCache cache_;
   std::atomic<uint64_t> plans_compiled_ = 0;
 
-  std::mutex state_mutex_;
-  std::vector<Block> states_;
+  InitialState initial_state_;
+  State state_;
 
   std::mutex executor_mutex_;
   std::list<Executor> idle_executors_;

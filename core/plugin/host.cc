@@ -148,6 +148,7 @@ void AddEditingServices(gt_host& host) {
                      (operands != nullptr || operand_count == 0) &&
                      (attrs != nullptr || attr_count == 0),
                  "node_create received a null pointer");
+      GT_RETURN_IF_ERROR(graph->CheckRoom());
       GT_ASSIGN_OR_RETURN(*node, CreateNode(*graph, before, OrEmpty(op), {operands, operand_count},
                                             {attrs, attr_count}, source));
       return absl::OkStatus();

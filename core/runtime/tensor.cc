@@ -114,6 +114,14 @@ std::byte* AlignPointer(std::byte* pointer, size_t alignment) {
 
 }  // namespace
 
+std::vector<Shape> ShapesOf(absl::Span<const gt_tensor> tensors) {
+  std::vector<Shape> shapes;
+  for (const gt_tensor& tensor : tensors) {
+    shapes.emplace_back(ShapeOf(tensor).begin(), ShapeOf(tensor).end());
+  }
+  return shapes;
+}
+
 bool AllocateResult(const Type& type, gt_tensor& result) {
   const size_t shape_bytes = type.shape.size() * sizeof(int64_t);
   const size_t bytes = type.bytes();

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "absl/types/span.h"
 #include "core/ir/type.h"
@@ -14,6 +15,8 @@ namespace geartrain {
 inline absl::Span<const int64_t> ShapeOf(const gt_tensor& tensor) {
   return {tensor.shape, static_cast<size_t>(tensor.rank)};
 }
+
+std::vector<Shape> ShapesOf(absl::Span<const gt_tensor> tensors);
 
 // One allocation holds the shape and the aligned data. False if memory ran out.
 bool AllocateResult(const Type& type, gt_tensor& result);

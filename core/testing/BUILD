@@ -13,7 +13,12 @@ cc_binary(
         "-std=c++17",
         "-pedantic",
     ],
+    linkopts = ["-pthread"],
     linkshared = True,
+    visibility = [
+        "//core:__subpackages__",
+        "//tests/verify:__pkg__",
+    ],
     deps = ["//core:sdk"],
 )
 

@@ -5,9 +5,12 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cmath>
+#include <condition_variable>
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -44,8 +47,8 @@ enum OpIndex { kAdd, kSub, kMul, kNeg, kSqrt };
 // that a workspace which overlaps a live value shows.
 class ToyStep : public Step {
  public:
-  ToyStep(Node node, const void* packed)
-      : op_(std::find(kOps.begin(), kOps.end(), node.op()) - kOps.begin()),
+  ToyStep(Node node, std::string_view op, const void* packed)
+      : op_(std::find(kOps.begin(), kOps.end(), op) - kOps.begin()),
         count_(node.result().element_count()),
         period_(node.operands().back().element_count()),
         packed_(static_cast<const float*>(packed)) {}
@@ -105,7 +108,7 @@ class Toy : public Backend {
           context.Pack(1, std::make_unique<Reversal>(last.element_count(), reversible), &packed);
       if (!status.ok()) return status;
     }
-    *step = std::make_unique<ToyStep>(node, packed);
+    *step = std::make_unique<ToyStep>(node, node.op(), packed);
     return {};
   }
 };
@@ -120,6 +123,47 @@ class Absent : public Toy {
  public:
   static constexpr char kName[] = "absent";
   static int32_t DeviceCount() { return 0; }
+};
+
+// Subtracts where it should add.
+class Sloppy : public Toy {
+ public:
+  static constexpr char kName[] = "sloppy";
+  bool Supports(Node node) const override { return node.Is("add") && Toy::Supports(node); }
+  Status Prepare(Node node, Context /*context*/, std::unique_ptr<Step>* step) const override {
+    *step = std::make_unique<ToyStep>(node, "sub", nullptr);
+    return {};
+  }
+};
+
+// Fails unless two calls are in it at once.
+class MeetingStep : public ToyStep {
+ public:
+  using ToyStep::ToyStep;
+
+  Status Run(const void* const* operands, void* const* results, void* workspace) const override {
+    std::unique_lock lock(mutex_);
+    ++arrivals_;
+    arrived_.notify_all();
+    if (!arrived_.wait_for(lock, std::chrono::seconds(20), [this] { return arrivals_ >= 2; })) {
+      return {GT_INTERNAL, "nobody came"};
+    }
+    return ToyStep::Run(operands, results, workspace);
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::condition_variable arrived_;
+  mutable int arrivals_ = 0;
+};
+
+class Meeting : public Toy {
+ public:
+  static constexpr char kName[] = "meeting";
+  Status Prepare(Node node, Context /*context*/, std::unique_ptr<Step>* step) const override {
+    *step = std::make_unique<MeetingStep>(node, node.op(), nullptr);
+    return {};
+  }
 };
 
 // Rebuilds every node with the sizes of the plan.
@@ -193,6 +237,27 @@ class Faulty : public Pass {
   }
 };
 
+// Leaves a valid graph that is wrong: add becomes sub, and neg and update go.
+class Careless : public Pass {
+ public:
+  static constexpr char kName[] = "careless";
+  Status Run(Graph graph, Context /*context*/) override {
+    for (const Node node : graph.nodes()) {
+      Builder builder(graph, node);
+      if (node.Is("add")) {
+        builder.Fail(builder.Replace(node.result(), builder.Op("sub", node.operands())));
+      } else if (node.Is("neg")) {
+        builder.Fail(node.result().ReplaceUsesWith(node.operand(0)));
+      } else if (!node.Is("update")) {
+        continue;
+      }
+      builder.Fail(node.Erase());
+      if (!builder.status().ok()) return builder.status();
+    }
+    return {};
+  }
+};
+
 // Maps a file of floats as `w`, and gives x * w for x of the shape [rows, size of w]. The file's
 // first float picks a variant: 1 makes the rows dynamic, 2 adds instead, and 3 refuses.
 class Floats : public Frontend {
@@ -240,12 +305,15 @@ class Floats : public Frontend {
 GEARTRAIN_REGISTER_BACKEND(Toy);
 GEARTRAIN_REGISTER_BACKEND(Picky);
 GEARTRAIN_REGISTER_BACKEND(Absent);
+GEARTRAIN_REGISTER_BACKEND(Sloppy);
+GEARTRAIN_REGISTER_BACKEND(Meeting);
 GEARTRAIN_REGISTER_PASS(Bind);
 GEARTRAIN_REGISTER_PASS(Fold);
 GEARTRAIN_REGISTER_PASS(TraceA);
 GEARTRAIN_REGISTER_PASS(TraceB);
 GEARTRAIN_REGISTER_PASS(TraceC);
 GEARTRAIN_REGISTER_PASS(Faulty);
+GEARTRAIN_REGISTER_PASS(Careless);
 GEARTRAIN_REGISTER_FRONTEND(Floats);
 
 }  // namespace

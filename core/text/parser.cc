@@ -211,6 +211,7 @@ class GraphParser {
   }
 
   absl::Status Build(Statement& statement) {
+    GT_RETURN_IF_ERROR(graph_.CheckRoom());
     GT_RETURN_IF_ERROR(ApplyDeclaredType(statement));
     std::vector<gt_attr> attrs;
     attrs.reserve(statement.attributes.size());
@@ -242,7 +243,7 @@ class GraphParser {
 
 bool LooksLikeIrText(std::string_view start) { return Scanner(start).Peek(kIrMagic); }
 
-absl::StatusOr<GraphRef> ParseGraph(std::string_view text) {
+absl::StatusOr<GraphRef> ParseGraph(std::string_view text, size_t max_nodes) {
   Scanner scanner(text);
   GT_RETURN_IF_ERROR(scanner.Expect(kIrMagic));
   if (!scanner.Accept(absl::StrCat(kIrVersion))) {
@@ -250,7 +251,7 @@ absl::StatusOr<GraphRef> ParseGraph(std::string_view text) {
         absl::StrCat("format version ", kIrVersion, ", which this geartrain reads"));
   }
   TypeParser types(scanner);
-  GraphRef graph = Graph::Create();
+  GraphRef graph = Graph::Create(max_nodes);
   GT_RETURN_IF_ERROR(GraphParser(scanner, types, *graph).Parse());
   return graph;
 }

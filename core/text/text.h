@@ -22,7 +22,7 @@ absl::StatusOr<std::string> PrintGraph(const Graph& graph, size_t max_elements =
 bool LooksLikeIrText(std::string_view start);
 
 // An error's message starts with "line:column: ".
-absl::StatusOr<GraphRef> ParseGraph(std::string_view text);
+absl::StatusOr<GraphRef> ParseGraph(std::string_view text, size_t max_nodes = SIZE_MAX);
 
 }  // namespace geartrain
 

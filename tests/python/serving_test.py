@@ -53,19 +53,76 @@ def test_many_threads_share_one_model(dynamic_file):
     assert model.stats()["calls"] == len(inputs)
 
 
-def test_threads_take_turns_with_state():
-    class Counter(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+class Recurrent(nn.Module):
+    """One buffer starts as zeros, and the other does not."""
 
-        def forward(self, step):
-            return self.count.add_(step).clone()
+    def __init__(self):
+        super().__init__()
+        self.layers = network(0).requires_grad_(False)
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("memory", torch.randn(8))
 
-    one = torch.tensor(1)
-    model = geartrain.load(export_to_file(Counter(), (one,)))
+    def forward(self, x, *, gain):
+        self.memory.copy_((self.memory * gain + self.layers(x).mean((0, 1))).tanh())
+        return {"count": self.count.add_(1).clone(), "memory": self.memory.clone()}
+
+
+GAIN = torch.tensor(0.9)
+
+
+@pytest.fixture(scope="module")
+def stateful_file():
+    args, sizes = (torch.randn(2, 5, 48),), (*SIZES, None)
+    return export_to_file(Recurrent(), args, kwargs={"gain": GAIN}, dynamic_shapes=sizes)
+
+
+def converse(model, inputs):
+    return [model(x, gain=GAIN) for x in inputs]
+
+
+def test_threads_take_turns_with_state(stateful_file):
+    model, x = geartrain.load(stateful_file), torch.randn(2, 5, 48)
+    for user in (model, model.session()):
+        with concurrent.futures.ThreadPoolExecutor(8) as pool:
+            calls = [pool.submit(user, x, gain=GAIN) for _ in range(400)]
+        assert sorted(int(call.result()["count"]) for call in calls) == list(range(1, 401))
+
+
+def test_each_thread_has_a_session_of_its_own(stateful_file):
+    model = geartrain.load(stateful_file, threads=2)
+    scripts = [[torch.randn(2, 5 + i % 2, 48) for i in range(30)] for _ in range(8)]
+    weights = model.memory()["weights_bytes"]
+    sessions = [model.session() for _ in scripts]
+    assert model.memory()["weights_bytes"] == weights
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        assert sorted(map(int, pool.map(model, [one] * 400))) == list(range(1, 401))
+        got = list(pool.map(converse, sessions, scripts))
+    assert_same(got, [converse(Recurrent(), script) for script in scripts])
+    assert (model.stats()["plans_compiled"], model.stats()["calls"]) == (2, 240)
+
+
+def test_reset_touches_one_state_only(stateful_file):
+    model, script = geartrain.load(stateful_file), list(torch.randn(4, 2, 5, 48))
+    want = converse(Recurrent(), script)
+    assert_same(converse(model, script[:2]), want[:2])
+    first, second = model.session(), model.session()
+    assert_same(converse(first, script[:1]) + converse(second, script[:1]), want[:1] * 2)
+    first.reset()
+    assert_same(converse(first, script), want)
+    assert_same(converse(model, script[2:]), want[2:])
+    model.reset()
+    assert_same(converse(model, script), want)
+
+    assert isinstance(second, geartrain.Session) and second.inputs == model.inputs
+    with pytest.raises(geartrain.Error, match="'x'"):
+        second(torch.zeros(2, 5, 47), gain=GAIN)
+    del model, first
+    assert_same(converse(second, script[1:]), want[1:])
+
+
+def test_a_model_without_state_has_sessions_too(dynamic_file):
+    session, x = geartrain.load(dynamic_file).session(), torch.randn(2, 5, 48)
+    session.reset()
+    assert_same(session(x.numpy()), network(0)(x))
 
 
 def test_a_call_lets_other_threads_run():

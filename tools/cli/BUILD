@@ -39,6 +39,8 @@ cc_binary(
         "run_commands.cc",
         "text.cc",
         "text.h",
+        "verification.cc",
+        "verification.h",
     ],
     copts = ["-O1"],
     linkopts = ["-ldl"],

@@ -24,6 +24,8 @@ struct Flags {
   uint64_t seed = 0;
   std::map<std::string, std::vector<int64_t>> shapes;
   std::string output_file;
+  bool verify = false;
+  double tolerance = 0;
 
   int warmup = 3;
   int runs = 0;

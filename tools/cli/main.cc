@@ -107,6 +107,14 @@ void AddRunOptions(CLI::App& command, Flags& flags) {
                   "by extension, otherwise safetensors")
       ->type_name("FILE")
       ->check(NotEmpty());
+  CLI::Option* verify = command.add_flag(
+      "--verify", flags.verify,
+      "First compare with the unoptimized model on the reference back end. If they differ, name "
+      "the pass or kernel at fault and exit with 1");
+  command.add_option("--tolerance", flags.tolerance, "The relative error that --verify allows")
+      ->type_name("X")
+      ->check(CLI::Range(1e-300, 1e300).description(""))
+      ->needs(verify);
   command.footer("Example: geartrain run model.pt2 --inputs in.npz --outputs out.npz");
 }
 

@@ -17,6 +17,7 @@
 #include "tools/cli/inputs.h"
 #include "tools/cli/tensor_files.h"
 #include "tools/cli/text.h"
+#include "tools/cli/verification.h"
 
 namespace geartrain::cli {
 namespace {
@@ -87,7 +88,7 @@ Json OutputsReport(const Tensors& outputs, bool with_values) {
       values.push_back(ElementJson(tensor, i));
     }
   }
-  return {{"outputs", std::move(list)}};
+  return list;
 }
 
 double SecondsSince(Clock::time_point start) {
@@ -220,13 +221,24 @@ void PrintBench(const Flags& flags, const Json& report) {
 absl::Status Run(const Flags& flags) {
   GT_ASSIGN_OR_RETURN(const Model model, Model::Load(flags));
   GT_ASSIGN_OR_RETURN(const Tensors inputs, GatherInputs(flags, model));
-  GT_ASSIGN_OR_RETURN(const Tensors outputs, model.Run(InputViews(inputs)));
+  const InputViews views(inputs);
+  Json report = Json::object();
+  if (flags.verify) {
+    GT_ASSIGN_OR_RETURN(report["verification"], Verify(flags, views));
+    if (absl::Status wrong = DivergenceError(report["verification"]); !wrong.ok()) {
+      if (flags.json) PrintJson(report);
+      return wrong;
+    }
+  }
+  GT_ASSIGN_OR_RETURN(const Tensors outputs, model.Run(views));
   const bool to_file = !flags.output_file.empty();
   if (to_file) GT_RETURN_IF_ERROR(WriteTensors(flags.output_file, outputs));
   if (flags.json) {
-    PrintJson(OutputsReport(outputs, /*with_values=*/!to_file));
+    report["outputs"] = OutputsReport(outputs, /*with_values=*/!to_file);
+    PrintJson(report);
   } else if (!to_file) {
     std::ranges::for_each(outputs, PrintSummary);
+    if (flags.verify) PrintLine(AgreementText(report["verification"]));
   }
   return absl::OkStatus();
 }

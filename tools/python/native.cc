@@ -37,6 +37,38 @@ void CallApi(Function function) {
   throw nb::python_error();
 }
 
+struct Arity {
+  size_t inputs;
+  size_t outputs;
+};
+
+// Calls gt_model_run or gt_session_run.
+template <typename Handle>
+nb::object RunCall(gt_status* (*run)(Handle*, const gt_tensor*, size_t, gt_tensor*, size_t),
+                   Handle* handle, Arity arity, const nb::tuple& inputs, bool as_torch) {
+  if (inputs.size() != arity.inputs) return nb::none();
+  std::vector<BorrowedTensor> borrowed(inputs.size());
+  std::vector<gt_tensor> views(inputs.size());
+  for (size_t i = 0; i < views.size(); ++i) {
+    if (!borrowed[i].Borrow(inputs[i])) return nb::none();
+    views[i] = borrowed[i].view();
+    as_torch = as_torch || borrowed[i].is_torch();
+  }
+  if (as_torch && !TorchIsImported()) throw std::logic_error("torch is not imported");
+
+  std::vector<gt_tensor> outputs(arity.outputs);
+  CallApi([&] { return run(handle, views.data(), views.size(), outputs.data(), outputs.size()); });
+  // All get an owner before any conversion can fail.
+  std::vector<std::unique_ptr<Result>> results;
+  results.reserve(outputs.size());
+  for (const gt_tensor& output : outputs) results.push_back(std::make_unique<Result>(output));
+  nb::list converted;
+  for (auto& result : results) {
+    converted.append(as_torch ? ToTorch(std::move(result)) : ToNumpy(std::move(result)));
+  }
+  return converted;
+}
+
 class Model {
  public:
   Model(const nb::bytes& path, const nb::bytes& device, int threads, const nb::bytes& config,
@@ -56,30 +88,14 @@ class Model {
   Model& operator=(const Model&) = delete;
   ~Model() { gt_model_free(model_); }
 
-  nb::object Run(const nb::tuple& inputs, bool as_torch) {
-    if (inputs.size() != gt_model_input_count(model_)) return nb::none();
-    std::vector<BorrowedTensor> borrowed(inputs.size());
-    std::vector<gt_tensor> views(inputs.size());
-    for (size_t i = 0; i < views.size(); ++i) {
-      if (!borrowed[i].Borrow(inputs[i])) return nb::none();
-      views[i] = borrowed[i].view();
-      as_torch = as_torch || borrowed[i].is_torch();
-    }
-    if (as_torch && !TorchIsImported()) throw std::logic_error("torch is not imported");
+  gt_model* get() const { return model_; }
+  Arity arity() const { return {gt_model_input_count(model_), gt_model_output_count(model_)}; }
 
-    std::vector<gt_tensor> outputs(gt_model_output_count(model_));
-    CallApi([&] {
-      return gt_model_run(model_, views.data(), views.size(), outputs.data(), outputs.size());
-    });
-    // All get an owner before any conversion can fail.
-    std::vector<std::unique_ptr<Result>> results;
-    results.reserve(outputs.size());
-    for (const gt_tensor& output : outputs) results.push_back(std::make_unique<Result>(output));
-    nb::list converted;
-    for (auto& result : results) {
-      converted.append(as_torch ? ToTorch(std::move(result)) : ToNumpy(std::move(result)));
-    }
-    return converted;
+  nb::object Run(const nb::tuple& inputs, bool as_torch) {
+    return RunCall(gt_model_run, model_, arity(), inputs, as_torch);
+  }
+  void Reset() {
+    CallApi([&] { return gt_model_reset(model_); });
   }
 
   template <gt_status* (*kReport)(const gt_model*, char**)>
@@ -94,6 +110,27 @@ class Model {
   gt_model* model_ = nullptr;
 };
 
+class Session {
+ public:
+  explicit Session(const Model& model) : arity_(model.arity()) {
+    CallApi([&] { return gt_session_create(model.get(), &session_); });
+  }
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() { gt_session_free(session_); }
+
+  nb::object Run(const nb::tuple& inputs, bool as_torch) {
+    return RunCall(gt_session_run, session_, arity_, inputs, as_torch);
+  }
+  void Reset() {
+    CallApi([&] { return gt_session_reset(session_); });
+  }
+
+ private:
+  Arity arity_;
+  gt_session* session_ = nullptr;
+};
+
 }  // namespace
 }  // namespace geartrain::python
 
@@ -101,6 +138,7 @@ NB_MODULE(_native, module) {
   namespace nb = nanobind;
   using geartrain::python::BorrowedTensor;
   using geartrain::python::Model;
+  using geartrain::python::Session;
 
   // A model that is still referenced at exit is no fault.
   nb::set_leak_warnings(false);
@@ -111,7 +149,12 @@ NB_MODULE(_native, module) {
   nb::class_<Model>(module, "Model")
       .def(nb::init<const nb::bytes&, const nb::bytes&, int, const nb::bytes&, const nb::tuple&>())
       .def("run", &Model::Run)
+      .def("reset", &Model::Reset)
       .def("signature", &Model::Report<gt_model_signature>)
       .def("memory", &Model::Report<gt_model_memory>)
       .def("stats", &Model::Report<gt_model_stats>);
+  nb::class_<Session>(module, "Session")
+      .def(nb::init<const Model&>())
+      .def("run", &Session::Run)
+      .def("reset", &Session::Reset);
 }

@@ -49,7 +49,7 @@ typedef struct gt_model gt_model;
 /* Loads a .pt2 file or IR text, and compiles it for the sizes it was exported with. The file is not
  * used after this returns. */
 GT_EXPORT gt_status* gt_model_load(const char* path, const gt_options* options, gt_model** model);
-/* No call on the model may be in flight. Results outlive their model. */
+/* No call on the model may be in flight. Results and sessions outlive their model. */
 GT_EXPORT void gt_model_free(gt_model* model);
 
 GT_EXPORT size_t gt_model_input_count(const gt_model* model);
@@ -60,6 +60,22 @@ GT_EXPORT size_t gt_model_output_count(const gt_model* model);
  * turns. */
 GT_EXPORT gt_status* gt_model_run(gt_model* model, const gt_tensor* inputs, size_t input_count,
                                   gt_tensor* outputs, size_t output_count);
+
+/* Puts the model's own state back to what the file holds, once a call in flight has ended. */
+GT_EXPORT gt_status* gt_model_reset(gt_model* model);
+
+/* A user of a model with state of its own. It shares the model's weights, plans and arenas. */
+typedef struct gt_session gt_session;
+
+/* The state starts as the file holds it, whatever calls the model has had. */
+GT_EXPORT gt_status* gt_session_create(gt_model* model, gt_session** session);
+/* No call on the session may be in flight. */
+GT_EXPORT void gt_session_free(gt_session* session);
+/* As gt_model_run. Calls on one session take turns, and those on different ones overlap. */
+GT_EXPORT gt_status* gt_session_run(gt_session* session, const gt_tensor* inputs,
+                                    size_t input_count, gt_tensor* outputs, size_t output_count);
+/* As gt_model_reset. */
+GT_EXPORT gt_status* gt_session_reset(gt_session* session);
 
 /* Reports, each a JSON object. */
 
@@ -77,6 +93,11 @@ GT_EXPORT gt_status* gt_model_profile(gt_model* model, const gt_tensor* inputs, 
 GT_EXPORT gt_status* gt_check(const char* path, const gt_options* options, char** json);
 /* The signature, weights and operator counts of a file, without compiling it. */
 GT_EXPORT gt_status* gt_inspect(const char* path, const gt_options* options, char** json);
+/* Compares the first call of a newly loaded model with its unoptimized graph on the reference back
+ * end, and names the pass or kernel that makes them differ. A divergence is a successful report.
+ * The inputs are not changed. A tolerance of 0 chooses one that suits the model's types. */
+GT_EXPORT gt_status* gt_verify(const char* path, const gt_options* options, const gt_tensor* inputs,
+                               size_t input_count, double tolerance, char** json);
 GT_EXPORT gt_status* gt_plugins(const gt_options* options, char** json);
 GT_EXPORT gt_status* gt_devices(const gt_options* options, char** json);
 

@@ -7,7 +7,7 @@
 from geartrain import _native
 from geartrain._error import Error
 from geartrain._load import load
-from geartrain._model import Model, TensorSpec
+from geartrain._model import Model, Session, TensorSpec
 
-__all__ = ["Error", "Model", "TensorSpec", "load"]
+__all__ = ["Error", "Model", "Session", "TensorSpec", "load"]
 __version__ = _native.version

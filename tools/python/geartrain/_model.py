@@ -1,4 +1,4 @@
-"""A loaded model."""
+"""A loaded model, and its sessions."""
 
 import json
 import sys
@@ -17,17 +17,16 @@ class TensorSpec(NamedTuple):
     shape: tuple[int | str, ...]
 
 
-class Model:
-    """A compiled model, from `geartrain.load`. Many threads may call it at once.
+class _Callable:
+    """What a model and its sessions have in common.
 
     Attributes:
         inputs: the tensors that a call takes, flattened.
         outputs: the tensors that a call gives, flattened.
     """
 
-    def __init__(self, native: _native.Model) -> None:
+    def __init__(self, native: _native.Model | _native.Session, signature: dict[str, Any]) -> None:
         self._native = native
-        signature = json.loads(native.signature())
         self.inputs, self.outputs = _specs(signature["inputs"]), _specs(signature["outputs"])
         self._call = signature["call"] or _plain_call(self.inputs, len(self.outputs))
         self._mutated = [i for i, spec in enumerate(signature["inputs"]) if spec["mutated"]]
@@ -86,19 +85,44 @@ class Model:
             _tensors.mark_changed(inputs[index])
         return outputs
 
-    def memory(self) -> dict[str, Any]:
-        """`weights_bytes`, and the last plan's `arena_bytes` and `lower_bound_bytes`."""
-        return dict(json.loads(self._native.memory()))
-
-    def stats(self) -> dict[str, Any]:
-        """`calls`, `plans_compiled`, `plans_cached`, `device` and `threads`."""
-        return dict(json.loads(self._native.stats()))
+    def reset(self) -> None:
+        """Puts the buffers that calls have changed back to what the file holds."""
+        self._native.reset()
 
     def __reduce__(self) -> NoReturn:
         raise Error("a model cannot be copied or pickled; share it, or load its file again")
 
     def __repr__(self) -> str:
-        return f"<geartrain.Model ({_describe(self.inputs)}) -> ({_describe(self.outputs)})>"
+        signature = f"({_describe(self.inputs)}) -> ({_describe(self.outputs)})"
+        return f"<geartrain.{type(self).__name__} {signature}>"
+
+
+class Session(_Callable):
+    """One user's state of a model, from `Model.session`. It is called as the model is."""
+
+
+class Model(_Callable):
+    """A compiled model, from `geartrain.load`. Many threads may call it at once."""
+
+    def __init__(self, native: _native.Model) -> None:
+        self._model = native
+        self._signature = json.loads(native.signature())
+        super().__init__(native, self._signature)
+
+    def session(self) -> Session:
+        """A new state, as the file holds it, over this model's weights and plans.
+
+        Calls on different sessions run at the same time, and never see each other's changes.
+        """
+        return Session(_native.Session(self._model), self._signature)
+
+    def memory(self) -> dict[str, Any]:
+        """`weights_bytes`, and the last plan's `arena_bytes` and `lower_bound_bytes`."""
+        return dict(json.loads(self._model.memory()))
+
+    def stats(self) -> dict[str, Any]:
+        """`calls`, `plans_compiled`, `plans_cached`, `device` and `threads`."""
+        return dict(json.loads(self._model.stats()))
 
 
 def _specs(tensors: list[dict[str, Any]]) -> tuple[TensorSpec, ...]:

@@ -1,0 +1,36 @@
+// What every function of the C API needs: checks what C hands over, and keeps exceptions inside.
+#ifndef CORE_API_BOUNDARY_H_
+#define CORE_API_BOUNDARY_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "core/model/model.h"
+#include "geartrain/geartrain.h"
+
+struct gt_model {
+  std::shared_ptr<geartrain::Model> model;
+};
+
+struct gt_session {
+  std::shared_ptr<geartrain::Model> model;
+  geartrain::State state;
+};
+
+namespace geartrain {
+
+using Text = absl::StatusOr<std::string>;
+
+absl::StatusOr<Options> ReadOptions(const gt_options* given);
+
+// Each stores a copy of the text in `*out`, for the caller to free with gt_text_free.
+gt_status* GiveText(char** out, absl::FunctionRef<Text()> produce);
+gt_status* ReportOnModel(const gt_model* model, char** out, absl::FunctionRef<Text(Model&)> report);
+gt_status* ReportOnFile(const char* path, const gt_options* given, char** out,
+                        absl::FunctionRef<Text(const Options&)> report);
+
+}  // namespace geartrain
+
+#endif  // CORE_API_BOUNDARY_H_

@@ -1,0 +1,17 @@
+// How much memory a step touches, for reports.
+#ifndef CORE_COMPILE_TRAFFIC_H_
+#define CORE_COMPILE_TRAFFIC_H_
+
+#include <cstddef>
+
+#include "core/ir/graph.h"
+
+namespace geartrain {
+
+// The bytes that a node of fixed shapes reads and writes, each counted once. Of an operand that it
+// only picks from, as a gather does from its table, just the picked part counts.
+size_t BytesMoved(const Node& node);
+
+}  // namespace geartrain
+
+#endif  // CORE_COMPILE_TRAFFIC_H_

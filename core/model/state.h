@@ -1,0 +1,42 @@
+// The buffers that last from one call of a model to the next.
+#ifndef CORE_MODEL_STATE_H_
+#define CORE_MODEL_STATE_H_
+
+#include <cstddef>
+#include <mutex>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/base/memory.h"
+#include "core/ir/graph.h"
+
+namespace geartrain {
+
+// One user's buffers, in the order of the graph's `state` nodes.
+struct State {
+  std::mutex mutex;  // Held for the length of a call or a reset.
+  std::vector<Block> blocks;
+};
+
+// What every State of a model starts as. Immutable.
+class InitialState {
+ public:
+  static absl::StatusOr<InitialState> Of(const Graph& graph);
+
+  const std::vector<size_t>& sizes() const { return sizes_; }
+  // Null for a buffer of zeros, as a cache usually is, which is not worth keeping.
+  const std::vector<Block>& contents() const { return contents_; }
+
+  // Gives a new state its buffers.
+  absl::Status Create(State& state) const;
+  // Waits for the call that is using the state.
+  void Reset(State& state) const;
+
+ private:
+  std::vector<size_t> sizes_;
+  std::vector<Block> contents_;
+};
+
+}  // namespace geartrain
+
+#endif  // CORE_MODEL_STATE_H_

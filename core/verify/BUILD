@@ -1,0 +1,19 @@
+# Compares a compiled model with its graph as imported, and finds what made them differ.
+
+cc_library(
+    name = "verify",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    visibility = ["//core:__subpackages__"],
+    deps = [
+        "//core/base",
+        "//core/compile",
+        "//core/ir",
+        "//core/model",
+        "//core/runtime",
+        "//support:elements",
+    ],
+)
