@@ -40,8 +40,8 @@ Tensor Inner(Call&, Tensor a, Tensor b) {
 
 Tensor VectorDot(Call& call, Tensor a, Tensor b) {
   const Tensor terms = a * b;
-  const Ints axes = {call.Axis("dim", terms.rank(), -1)};
-  return terms.Reduce("sum", axes).Squeeze(axes);
+  const int64_t axis = call.Axis("dim", terms.rank(), -1);
+  return terms.Reduce("sum", {axis}).Squeeze({axis});
 }
 
 Tensor Chain(Call& call) {
