@@ -9,6 +9,8 @@ INSTALLATION = {
     "//core:libgeartrain.so": "lib",
     "//core:public_headers": "include",
     "//tools/cli:geartrain": "bin",
+    "//tools/sdk:bazel": "include",
+    "//tools/sdk:cmake": "lib/cmake/geartrain",
 } | {
     "//" + folder: "lib/geartrain/plugins/" + folder.split("/")[1]
     for folder in subpackages(include = [

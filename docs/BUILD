@@ -1,4 +1,10 @@
 exports_files(
-    ["operators.md"],
-    visibility = ["//plugins/pt2/ops/listing:__pkg__"],
+    [
+        "ir.md",
+        "operators.md",
+    ],
+    visibility = [
+        "//plugins/pt2/ops/listing:__pkg__",
+        "//tests/python:__pkg__",
+    ],
 )

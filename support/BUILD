@@ -21,3 +21,12 @@ cc_library(
     hdrs = ["elements.h"],
     deps = ["//core:types"],
 )
+
+cc_library(
+    name = "index_map",
+    hdrs = ["index_map.h"],
+    deps = [
+        "//core:sdk",
+        "@libs//:absl",
+    ],
+)

@@ -86,8 +86,13 @@ class CpuBackend : public sdk::Backend {
     GT_ASSIGN_OR_RETURN(const NamedIsa isa, ChooseIsa());
     device_ = std::make_unique<Device>(
         isa.isa, threads > 0 ? threads : std::min(UsableCores(), kMaxThreads));
+    TraceWorkers(sdk::Host().trace_begin, sdk::Host().trace_end);
     GEARTRAIN_LOG(INFO, absl::StrCat("cpu: ", isa.name, " kernels, threads: ", device_->threads));
     return {};
+  }
+
+  void DescribeMemory(gt_device_memory* memory) const noexcept override {
+    memory->capacity = InstalledMemoryBytes();
   }
 
   bool Supports(sdk::Node node) const override { return PlanStep(node, *device_) != nullptr; }

@@ -63,6 +63,7 @@ double AboveZero(double x) {
 }
 
 double Zeta(double x, double q) {
+  if (x == kInfinity && q > 1) return kNan;
   if (q > 0 || std::isnan(q) || x <= 1) return eigen::zeta(x, q);
   if (q == std::floor(q)) return kInfinity;
   if (x != std::floor(x)) return kNan;

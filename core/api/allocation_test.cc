@@ -57,5 +57,24 @@ TEST(Allocation, AWarmCallAllocatesOnlyItsResults) {
   for (const int64_t rows : {2, 4, 4, 2}) EXPECT_EQ(count_for_call(rows), 0);
 }
 
+TEST(Allocation, NorDoesAWarmCallThatIsPaddedAndSplit) {
+  ToyInstallation installation;
+  installation.options().plugin_dirs.insert(installation.options().plugin_dirs.end(),
+                                            {"plugins/gears", "plugins/rows"});
+  installation.options().config = "shape_handling {type: BATCHSIZE gears: 4} strict_gears: true";
+  const ModelPtr model =
+      installation.Load("symbol b in [1, 9] %x = input : f32[b] %y = neg(%x) output(%y)").value();
+  float x[7] = {};
+  const int64_t rows = 7;
+  const gt_tensor input = {x, &rows, nullptr, GT_F32, 1};
+  for (const bool warm : {false, true}) {
+    gt_tensor output = {};
+    const int before = allocations;
+    EXPECT_EQ(gt_model_run(model.get(), &input, 1, &output, 1), nullptr);
+    gt_tensor_free(&output);
+    EXPECT_EQ(allocations == before, warm);
+  }
+}
+
 }  // namespace
 }  // namespace geartrain::testing

@@ -1,5 +1,6 @@
 #include "core/api/boundary.h"
 
+#include <cstdlib>
 #include <cstring>
 
 #include "core/base/sized_table.h"
@@ -14,6 +15,12 @@ absl::StatusOr<Options> ReadOptions(const gt_options* given) {
   const gt_options table = ReadSizedTable(given);
   if (table.device != nullptr) options.device = table.device;
   if (table.config != nullptr) options.config = table.config;
+  if (table.config_overrides != nullptr) options.config_overrides = table.config_overrides;
+  if (table.progress != nullptr) {
+    options.progress = [table](size_t done, size_t total) {
+      table.progress(table.progress_user, done, total);
+    };
+  }
   options.threads = table.threads;
   for (size_t i = 0; i < table.plugin_dir_count; ++i) {
     GT_REQUIRE(table.plugin_dirs != nullptr && table.plugin_dirs[i] != nullptr,
@@ -23,12 +30,14 @@ absl::StatusOr<Options> ReadOptions(const gt_options* given) {
   return options;
 }
 
-gt_status* GiveText(char** out, absl::FunctionRef<Text()> produce) {
+gt_status* GiveText(char** out, absl::FunctionRef<Text()> produce, size_t* size) {
   return Guarded([&]() -> absl::Status {
     GT_REQUIRE(out != nullptr, "the pointer that receives the text is null");
     GT_ASSIGN_OR_RETURN(const std::string text, produce());
-    char* copy = strdup(text.c_str());
+    auto* copy = static_cast<char*>(std::malloc(text.size() + 1));
     if (copy == nullptr) return OutOfMemoryError(text.size());
+    std::memcpy(copy, text.c_str(), text.size() + 1);
+    if (size != nullptr) *size = text.size();
     *out = copy;
     return absl::OkStatus();
   });

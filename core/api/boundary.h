@@ -26,7 +26,7 @@ using Text = absl::StatusOr<std::string>;
 absl::StatusOr<Options> ReadOptions(const gt_options* given);
 
 // Each stores a copy of the text in `*out`, for the caller to free with gt_text_free.
-gt_status* GiveText(char** out, absl::FunctionRef<Text()> produce);
+gt_status* GiveText(char** out, absl::FunctionRef<Text()> produce, size_t* size = nullptr);
 gt_status* ReportOnModel(const gt_model* model, char** out, absl::FunctionRef<Text(Model&)> report);
 gt_status* ReportOnFile(const char* path, const gt_options* given, char** out,
                         absl::FunctionRef<Text(const Options&)> report);

@@ -146,6 +146,16 @@ GT_EXPORT gt_status* gt_model_profile(gt_model* model, const gt_tensor* inputs, 
   });
 }
 
+GT_EXPORT gt_status* gt_model_trace(gt_model* model, const gt_tensor* inputs, size_t input_count,
+                                    int32_t repeats, char** json) {
+  return ReportOnModel(model, json, [&](Model& loaded) -> Text {
+    GT_REQUIRE(inputs != nullptr || input_count == 0, "the inputs are null");
+    GT_ASSIGN_OR_RETURN(const Profile profile,
+                        loaded.Measure({inputs, input_count}, repeats, /*trace_helpers=*/true));
+    return TraceReport(profile);
+  });
+}
+
 GT_EXPORT gt_status* gt_check(const char* path, const gt_options* options, char** json) {
   return ReportOnFile(path, options, json, [&](const Options& read) -> Text {
     GT_ASSIGN_OR_RETURN(const Support support, CheckSupport(path, read));
@@ -177,12 +187,6 @@ GT_EXPORT gt_status* gt_plugins(const gt_options* options, char** json) {
 
 GT_EXPORT gt_status* gt_devices(const gt_options* options, char** json) {
   return ReportOnCatalog(options, json, DevicesReport);
-}
-
-GT_EXPORT gt_status* gt_optimize(const char* path, const gt_options* options, const char* passes,
-                                 char** text) {
-  return ReportOnFile(path, options, text,
-                      [&](const Options& read) { return OptimizedText(path, read, passes); });
 }
 
 }  // extern "C"

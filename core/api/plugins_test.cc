@@ -192,6 +192,79 @@ TEST_F(Plugins, ReceiveTheConfiguration) {
   }
 }
 
+TEST_F(Plugins, PassesKnowTheirStageAndShareNotes) {
+  Add("a", "kind: PASS stages: [PREPARE, FUSE]");
+  Add("b", "kind: PASS stages: INSPECT");
+  EXPECT_THAT(Result(), HasSubstr("stages = \"50 100 900 \""));
+}
+
+TEST_F(Plugins, SomePassesRunOnlyWhenAskedFor) {
+  Add("a", "kind: PASS stages: FUSE opt_in: true");
+  Add("b", "kind: PASS stages: FUSE needs_key: 'tp_size'");
+  EXPECT_THAT(Result(), Not(HasSubstr("trace")));
+  options().config = "enabled_passes: 'a' tp_size: 1";
+  EXPECT_THAT(Result(), HasSubstr("trace = \"ab\""));
+}
+
+TEST_F(Plugins, OptionsAndOperatorsInAManifestAreChecked) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"options {name: 'n' type: INT default: 'many'}", "the default 'many' is no int"},
+      {"options {name: 'n' type: INT}", "needs one 'default'"},
+      {"options {name: 'n' defalt: '1'}", "did you mean 'default'"},
+      {"operators: 'nodot'", "must be named like"},
+      {"operators: 'a.missing'", "registers no operator named 'a.missing'"}};
+  for (const auto& [fields, want] : cases) {
+    Add("a", absl::StrCat("kind: PASS stages: FUSE ", fields));
+    EXPECT_THAT(Report(gt_plugins), HasSubstr(want));
+  }
+  EXPECT_THAT(Result("", "%y = a.missing output(%y)"), HasSubstr("/a/manifest.textproto"));
+  Add("b", "kind: OPERATOR operators: 'a.missing'");
+  EXPECT_THAT(Report(gt_plugins), HasSubstr("the operator 'a.missing' is already taken"));
+}
+
+TEST_F(Plugins, PatternsMatchEitherWayRoundAndOnlyWhatTheyShould) {
+  Add("rewriting", "kind: PASS stages: FUSE");
+  const std::string start =
+      "%x = input : f32[2] %y = input : f32[2] %n = neg(%x) %m = mul(%y, %n) %s = add(%y, %m) "
+      "output(%s)";
+  EXPECT_THAT(Result("rewriting", start),
+              AllOf(HasSubstr("%2 = mul(%0, %1)"), HasSubstr("sub(%1, %2)")));
+  EXPECT_THAT(Result("rewriting", start + " output(%m)"), Not(HasSubstr("sub(")));
+}
+
+TEST_F(Plugins, APartitionIsReplacedWholeUnlessItLeadsBackToItself) {
+  Add("rewriting", "kind: PASS stages: FUSE");
+  const auto with = [&](const char* operand) {
+    constexpr char kSource[] = R"( @{torch_fn = "twice_1;function.twice"} )";
+    return Result("rewriting", absl::StrCat("%x = input : f32[2] %a = neg(%x)", kSource,
+                                            "%between = mul(%a, %a) output(%between) %b = neg(",
+                                            operand, ")", kSource, "output(%b)"));
+  };
+  EXPECT_THAT(with("%a"), AllOf(Not(HasSubstr("neg(")),
+                                HasSubstr("%2 = mul(%1, %1) : f32[2]\noutput(%2)\noutput(%1)")));
+  EXPECT_THAT(with("%between"), HasSubstr("depends on its own partition"));
+}
+
+TEST_F(Plugins, MemoryIsPlannedForADeviceThatIsNotThere) {
+  Add("absent", "kind: BACKEND");
+  options().device = "absent";
+  for (const auto& [floats, bytes] : {std::pair(120, 512), {121, 1024}}) {
+    const TemporaryFile file(
+        absl::StrCat("geartrain-ir 1 %x = input : f32[", floats, "] %y = neg(%x) output(%y)"));
+    gt_memory_profile* profile = nullptr;
+    ASSERT_EQ(Outcome(TakeStatus(
+                  gt_memory_plan(file.path(), RawOptions(options()).get(), nullptr, &profile))),
+              "OK");
+    size_t size = 0;
+    EXPECT_THAT(TakeText([&](char** json) {
+                  return gt_memory_write(profile, GT_MEMORY_JSON, json, &size);
+                }).value(),
+                AllOf(HasSubstr("\"capacity_bytes\":4096"),
+                      HasSubstr(absl::StrCat("\"arena_bytes\":", bytes, ","))));
+    gt_memory_free(profile);
+  }
+}
+
 TEST_F(Plugins, InfoLogsTimesWithFileAndLine) {
   setenv("GEARTRAIN_LOG", "info", 1);
   ::testing::internal::CaptureStderr();

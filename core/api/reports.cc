@@ -91,6 +91,17 @@ void AddOpCounts(const Program& program, Json& report) {
   report["source_ops"] = source_ops;
 }
 
+Json OptionJson(const OptionDef& option) {
+  Json defaults = Json::array();
+  for (const SettingElement& element : option.defaults) {
+    std::visit([&](const auto& value) { defaults.push_back(value); }, element);
+  }
+  return {{"name", option.name},
+          {"type", OptionTypeName(option.type)},
+          {"default", option.repeated ? defaults : defaults[0]},
+          {"description", option.description}};
+}
+
 void AddDevices(const Plugin& plugin, Json& report) {
   const std::string& backend = plugin.manifest.name;
   const absl::StatusOr<gt_backend> table = LoadBackend(plugin);
@@ -124,30 +135,25 @@ std::string MemoryReport(const ModelStats& stats) {
 }
 
 std::string StatsReport(const ModelStats& stats) {
-  return Dump({{"plans_compiled", stats.plans_compiled},
-               {"plans_cached", stats.plans_cached},
-               {"calls", stats.calls},
-               {"device", stats.device},
-               {"threads", stats.threads}});
-}
-
-std::string ProfileReport(const Profile& profile) {
-  Json steps = Json::array();
-  for (size_t i = 0; i < profile.plan->steps.size(); ++i) {
-    const Kernel& kernel = profile.plan->steps[i].kernel;
-    const StepInfo& info = profile.plan->step_infos[i];
-    steps.push_back(WithSource({{"index", i},
-                                {"op", info.op},
-                                {"kernel", kernel.name()},
-                                {"backend", info.device->backend()},
-                                {"fallback", info.fallback},
-                                {"shape", info.result.text(",")},
-                                {"flops", kernel.flops()},
-                                {"bytes", info.bytes},
-                                {"seconds", profile.median_seconds[i]}},
-                               info.source));
+  Json report = {{"plans_compiled", stats.plans_compiled},
+                 {"plans_cached", stats.plans_cached},
+                 {"calls", stats.calls},
+                 {"device", stats.device},
+                 {"threads", stats.threads}};
+  if (!stats.gears) return Dump(report);
+  report["exact_calls"] = stats.gears->exact_calls;
+  report["gears"] = Json::array();
+  for (const auto& [sizes, use] : stats.gears->gears) {
+    if (use.hits == 0) continue;
+    const auto padding = static_cast<double>(use.padded_elements - use.real_elements);
+    report["gears"].push_back(
+        {{"sizes", sizes},
+         {"hits", use.hits},
+         {"real_elements", use.real_elements},
+         {"padded_elements", use.padded_elements},
+         {"waste", padding > 0 ? padding / static_cast<double>(use.padded_elements) : 0.0}});
   }
-  return Dump({{"steps", std::move(steps)}});
+  return Dump(report);
 }
 
 std::string CheckReport(const Support& support) {
@@ -193,12 +199,17 @@ std::string PluginsReport(const Catalog& catalog) {
     const Manifest& manifest = plugin.manifest;
     Json stages = Json::array();
     for (const Stage stage : manifest.stages) stages.push_back(StageName(stage));
+    Json options = Json::array();
+    for (const OptionDef& option : manifest.options) options.push_back(OptionJson(option));
     const absl::Status status = CheckLoads(plugin);
     plugins.push_back({{"name", manifest.name},
                        {"version", manifest.version},
                        {"kind", KindName(manifest.kind)},
                        {"description", manifest.description},
                        {"stages", std::move(stages)},
+                       {"opt_in", manifest.opt_in},
+                       {"operators", manifest.operators},
+                       {"options", std::move(options)},
                        {"manifest", plugin.manifest_path},
                        {"library", plugin.library_path},
                        {"error", status.ok() ? Json() : Json(status.message())}});

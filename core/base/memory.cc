@@ -51,6 +51,12 @@ absl::StatusOr<Block> AllocateBlock(size_t bytes) {
   return Block{{static_cast<std::byte*>(data), [](std::byte* start) { std::free(start); }}, bytes};
 }
 
+void EvictMappedPages(const std::byte* data, size_t bytes) {
+  const size_t into_page = reinterpret_cast<uintptr_t>(data) % sysconf(_SC_PAGESIZE);
+  if (bytes > 0)
+    madvise(const_cast<std::byte*>(data) - into_page, bytes + into_page, MADV_DONTNEED);
+}
+
 absl::StatusOr<Block> WeightAllocator::Allocate(size_t bytes) {
   if (bytes < kMinMappedBytes || bytes > kMaxCarvedBytes) return AllocateBlock(bytes);
   const size_t padded = AlignUp(bytes + kSlackBytes);

@@ -34,6 +34,9 @@ absl::Status OutOfMemoryError(size_t bytes);
 // Aligned and not cleared. From kHugePageBytes up, the block lies on huge pages.
 absl::StatusOr<Block> AllocateBlock(size_t bytes);
 
+// Drops the pages of a read-only file mapping from this process. They return when they are read.
+void EvictMappedPages(const std::byte* data, size_t bytes);
+
 // Allocates weights that will be freed at about the same time. Streaming weights through small
 // pages is bound by TLB misses, so all but the smallest and largest share slabs of huge pages.
 class WeightAllocator {

@@ -10,10 +10,12 @@ cc_binary(
         "//plugins/decompose",
         "//plugins/fusion",
         "//plugins/layout",
+        "//plugins/schedule",
         "//plugins/simplify",
         "//plugins/specialize",
     ],
     deps = [
+        "//core/memory",
         "//core/testing:toy_installation",
         "//tests/support:ir_model",
         "@libs//:benchmark",

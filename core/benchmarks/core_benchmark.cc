@@ -1,9 +1,12 @@
 // What the core itself costs: per call and per step, to load plugins, and to compile.
 #include <cstdint>
+#include <random>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "benchmark/benchmark.h"
+#include "core/memory/planner.h"
 #include "core/testing/toy_installation.h"
 #include "tests/support/ir_model.h"
 
@@ -56,6 +59,22 @@ BENCHMARK(LoadBesidePlugins)->Arg(0)->Arg(50)->Unit(benchmark::kMicrosecond);
 // Parsing this many nodes, running the real passes, and planning for the real CPU back end.
 void Compile(benchmark::State& state) { TimeLoading(state, state.range(0), {}); }
 BENCHMARK(Compile)->Arg(1000)->Arg(10000)->Arg(100000)->Unit(benchmark::kMillisecond);
+
+// Lifetimes like those of a deep network: most are short, and a few span hundreds of steps.
+void PlanBuffers(benchmark::State& state) {
+  std::mt19937 random(1);
+  std::vector<Lifetime> buffers;
+  for (size_t step = 0; std::ssize(buffers) < state.range(0); ++step) {
+    buffers.push_back(
+        {size_t{64} << random() % 14, step, step + 1 + random() % (random() % 16 == 0 ? 500 : 4)});
+  }
+  while (state.KeepRunning()) {
+    const ArenaLayout layout = PlanArena(buffers).value();
+    state.counters["over_bound"] =
+        static_cast<double>(layout.bytes) / static_cast<double>(layout.lower_bound_bytes);
+  }
+}
+BENCHMARK(PlanBuffers)->Arg(100000)->Unit(benchmark::kMillisecond);
 
 }  // namespace
 }  // namespace geartrain::testing

@@ -1,4 +1,4 @@
-# From a file to a plan: import, passes, lowering and the memory plan.
+# From a file to a plan: import, passes and lowering.
 
 cc_library(
     name = "compile",
@@ -10,9 +10,11 @@ cc_library(
     visibility = ["//core:__subpackages__"],
     deps = [
         "//core:api_header",
+        "//core:sdk",
         "//core/base",
         "//core/config",
         "//core/ir",
+        "//core/memory",
         "//core/ops",
         "//core/plugin",
         "//core/runtime",
@@ -23,10 +25,7 @@ cc_library(
 cc_test(
     name = "compile_test",
     size = "small",
-    srcs = [
-        "memory_planner_test.cc",
-        "traffic_test.cc",
-    ],
+    srcs = ["traffic_test.cc"],
     deps = [
         ":compile",
         "//core/text",

@@ -1,14 +1,41 @@
 #include "core/compile/compiler.h"
 
+#include <algorithm>
+
 #include "core/base/status.h"
+#include "core/base/text.h"
 
 namespace geartrain {
+namespace {
+
+absl::Status ResolveAllOptions(const Catalog& catalog, Environment& environment) {
+  const auto& given = environment.config.plugin_options;
+  std::vector<std::string> names;
+  for (const Plugin& plugin : catalog.plugins()) {
+    const std::string& name = names.emplace_back(plugin.manifest.name);
+    const auto chosen = given.find(name);
+    if (chosen != given.end()) GT_RETURN_IF_ERROR(plugin.error);
+    if (!plugin.error.ok()) continue;
+    absl::StatusOr<Settings> options =
+        ResolveOptions(plugin.manifest, chosen != given.end() ? chosen->second : Settings());
+    GT_RETURN_IF_ERROR(Annotate(options.status(), name));
+    environment.options[name] = *std::move(options);
+  }
+  for (const auto& [name, options] : given) {
+    GT_REQUIRE(std::ranges::count(names, name) > 0, "there is no plugin named '", name, "'",
+               SuggestNearest(name, names));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::Status CheckFixed(const Graph& graph) {
   for (const Node& node : graph) {
+    if (node.role() == OpRole::kLoop) GT_RETURN_IF_ERROR(CheckFixed(node.body()));
     if (node.fixed()) continue;
     return absl::FailedPreconditionError(absl::StrCat(
-        "the model has dynamic shapes, but no pass of the stage ", StageName(kSpecializeStage),
+        "the model has dynamic shapes, but no pass of the stage ", StageName(GT_STAGE_SPECIALIZE),
         " fixed the sizes of ", node.Describe(), "; install or enable one"));
   }
   return absl::OkStatus();
@@ -16,36 +43,50 @@ absl::Status CheckFixed(const Graph& graph) {
 
 absl::StatusOr<std::unique_ptr<Compiler>> Compiler::Create(const Options& options) {
   GT_REQUIRE(options.threads >= 0, "the number of threads cannot be negative");
-  absl::StatusOr<Config> config = ParseConfig(options.config);
+  absl::StatusOr<Config> config = ParseConfig(options.config, options.config_overrides);
   if (!config.ok()) return Annotate(config.status(), "configuration");
   GT_ASSIGN_OR_RETURN(Catalog catalog, Catalog::Discover(options.plugin_dirs));
-  return std::unique_ptr<Compiler>(new Compiler(options, *std::move(config), std::move(catalog)));
+  Environment environment = {*std::move(config)};
+  GT_RETURN_IF_ERROR(
+      Annotate(ResolveAllOptions(catalog, environment), "configuration: plugin_options"));
+  return std::unique_ptr<Compiler>(
+      new Compiler(options, std::move(environment), std::move(catalog)));
 }
 
-absl::Status Compiler::OpenDevice() {
+absl::Status Compiler::OpenDevice(IfAbsent if_absent) {
   GT_ASSIGN_OR_RETURN(std::unique_ptr<Device> device,
-                      Device::Open(catalog_, options_.device, options_.threads));
-  target_ = std::make_unique<Target>(catalog_, config_, std::move(device), options_.threads);
+                      Device::Open(catalog_, options_.device, options_.threads, if_absent));
+  absl::StatusOr<std::unique_ptr<Device>> delegate = nullptr;
+  if (!device->delegate().empty())
+    delegate = Device::Open(catalog_, device->delegate(), options_.threads);
+  GT_RETURN_IF_ERROR(Annotate(delegate.status(), "the delegate of '" + device->backend() + "'"));
+  environment_.backend = device->backend();
+  environment_.device = device->name();
+  target_ = std::make_unique<Target>(catalog_, environment_, std::move(device),
+                                     *std::move(delegate), options_.threads);
   return absl::OkStatus();
 }
 
 absl::StatusOr<Program> Compiler::Import(const std::string& path) const {
-  absl::StatusOr<Program> program = geartrain::Import(
-      path, catalog_, config_, target_ != nullptr ? target_->device().backend() : "");
+  absl::StatusOr<Program> program = geartrain::Import(path, catalog_, environment_);
   // A front end may have named the file already.
   if (program.ok() || program.status().message().starts_with(path + ":")) return program;
   return Annotate(program.status(), path);
 }
 
 absl::Status Compiler::Prepare(Graph& graph) {
-  GT_ASSIGN_OR_RETURN(pipeline_, BuildPipeline(catalog_, config_, target_->device().backend()));
-  return RunPasses(pipeline_.once, graph, *target_, {});
+  GT_ASSIGN_OR_RETURN(pipeline_, BuildPipeline(catalog_, config(), target_->backends()));
+  return RunPasses(pipeline_.once, graph, *target_, {}, observer_);
+}
+
+absl::Status Compiler::RunGearPasses(Graph& graph) {
+  return RunPasses(pipeline_.gears, graph, *target_, {}, observer_);
 }
 
 absl::Status Compiler::Optimize(Graph& graph, const Bindings& bindings) {
-  GT_RETURN_IF_ERROR(RunPasses(pipeline_.specialize, graph, *target_, bindings));
+  GT_RETURN_IF_ERROR(RunPasses(pipeline_.specialize, graph, *target_, bindings, observer_));
   GT_RETURN_IF_ERROR(CheckFixed(graph));
-  GT_RETURN_IF_ERROR(RunPasses(pipeline_.per_plan, graph, *target_, bindings));
+  GT_RETURN_IF_ERROR(RunPasses(pipeline_.per_plan, graph, *target_, bindings, observer_));
   return CheckFixed(graph);
 }
 

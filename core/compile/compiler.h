@@ -3,6 +3,7 @@
 #define CORE_COMPILE_COMPILER_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -20,7 +21,9 @@ struct Options {
   std::string device = "auto";
   int32_t threads = 0;
   std::string config;
+  std::string config_overrides;
   std::vector<std::string> plugin_dirs;
+  std::function<void(size_t done, size_t total)> progress;
 };
 
 // Fails, saying which stage was to fix it, if a size is symbolic.
@@ -33,28 +36,33 @@ class Compiler {
   static absl::StatusOr<std::unique_ptr<Compiler>> Create(const Options& options);
 
   const Options& options() const { return options_; }
-  const Config& config() const { return config_; }
+  const Config& config() const { return environment_.config; }
   const Catalog& catalog() const { return catalog_; }
 
   // Front ends learn the back end's name if this comes first. The methods below Import need it.
-  absl::Status OpenDevice();
+  absl::Status OpenDevice(IfAbsent if_absent = IfAbsent::kFail);
   absl::StatusOr<Program> Import(const std::string& path) const;
 
   Target& target() const { return *target_; }
-  // Runs the stages that see symbolic sizes.
+  void set_observer(PassObserver observer) { observer_ = std::move(observer); }
+  // Runs the stages that see symbolic sizes, up to that of the gears.
   absl::Status Prepare(Graph& graph);
+  absl::Status RunGearPasses(Graph& graph);
   // Runs the other stages on a prepared graph, which then has fixed shapes.
   absl::Status Optimize(Graph& graph, const Bindings& bindings);
 
  private:
-  Compiler(Options options, Config config, Catalog catalog)
-      : options_(std::move(options)), config_(std::move(config)), catalog_(std::move(catalog)) {}
+  Compiler(Options options, Environment environment, Catalog catalog)
+      : options_(std::move(options)),
+        environment_(std::move(environment)),
+        catalog_(std::move(catalog)) {}
 
   Options options_;
-  Config config_;
+  Environment environment_;
   Catalog catalog_;
   std::unique_ptr<Target> target_;
   Pipeline pipeline_;
+  PassObserver observer_;
 };
 
 }  // namespace geartrain

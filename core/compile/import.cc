@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
 #include "core/base/logging.h"
 #include "core/base/status.h"
@@ -10,6 +11,7 @@
 #include "core/ops/ops.h"
 #include "core/plugin/host.h"
 #include "core/plugin/library.h"
+#include "core/plugin/plugin_ops.h"
 #include "core/text/text.h"
 
 namespace geartrain {
@@ -20,25 +22,38 @@ constexpr size_t kSniffBytes = size_t{64} << 10;
 
 class ImportContext : public Context {
  public:
-  ImportContext(const Config& config, const std::string& backend, Program& program)
-      : Context(config, backend), program_(program) {}
+  ImportContext(const Environment& environment, const std::string& plugin, Program& program)
+      : Context(environment, plugin), program_(program) {}
 
   void Refuse(const char* what, const char* reason, const Source* source) override {
     program_.refusals.push_back({what, reason, source});
   }
 
+  void Outline(gt_outline_kind kind, const Source* source,
+               absl::Span<const char* const> operands) override {
+    geartrain::Outline::Entry entry = {kind, SourceValue(source, "name"), source};
+    for (const char* name : operands) {
+      const auto found = places_.find(name != nullptr ? name : "");
+      if (found != places_.end()) entry.operands.push_back(found->second);
+    }
+    places_[entry.name] = program_.outline.entries.size();
+    program_.outline.entries.push_back(std::move(entry));
+  }
+
  private:
   Program& program_;
+  absl::flat_hash_map<std::string, size_t> places_;
 };
 
-absl::StatusOr<Program> ParseFile(const std::string& path, const Config& config) {
+absl::StatusOr<Program> ParseFile(const std::string& path, const GraphSettings& settings) {
   GT_ASSIGN_OR_RETURN(const std::string text, ReadRegularFile(path, SIZE_MAX));
-  GT_ASSIGN_OR_RETURN(GraphRef graph, ParseGraph(text, config.max_nodes));
-  return Program{std::move(graph)};
+  GT_ASSIGN_OR_RETURN(GraphRef graph, ParseGraph(text, settings));
+  Outline outline = Outline::Of(*graph);
+  return Program{std::move(graph), {}, std::move(outline)};
 }
 
 absl::StatusOr<Program> RunFrontend(const std::string& path, const Catalog& catalog,
-                                    const Config& config, const std::string& backend) {
+                                    const Environment& environment, const GraphSettings& settings) {
   const std::vector<const Plugin*> frontends = catalog.OfKind(PluginKind::kFrontend);
   if (frontends.empty()) {
     return absl::NotFoundError(
@@ -46,8 +61,9 @@ absl::StatusOr<Program> RunFrontend(const std::string& path, const Catalog& cata
                      absl::StrJoin(catalog.search_path(), ":")));
   }
   GT_ASSIGN_OR_RETURN(const gt_frontend frontend, LoadFrontend(*frontends[0]));
-  Program program = {Graph::Create(config.max_nodes)};
-  ImportContext context(config, backend, program);
+  Program program = {Graph::Create(settings)};
+  program.outline.sources = program.graph->sources();
+  ImportContext context(environment, frontends[0]->manifest.name, program);
   const absl::Status status = CallPlugin(
       context, [&] { return frontend.read(path.c_str(), program.graph.get(), &context); });
   // A full graph makes everything after it fail, and is the one thing worth saying.
@@ -59,12 +75,13 @@ absl::StatusOr<Program> RunFrontend(const std::string& path, const Catalog& cata
 }  // namespace
 
 absl::StatusOr<Program> Import(const std::string& path, const Catalog& catalog,
-                               const Config& config, const std::string& backend) {
+                               const Environment& environment) {
   const Stopwatch stopwatch;
+  const GraphSettings settings = {environment.config.max_nodes, PluginOpsOf(catalog)};
   GT_ASSIGN_OR_RETURN(const std::string start, ReadRegularFile(path, kSniffBytes));
   GT_ASSIGN_OR_RETURN(Program program, LooksLikeIrText(start)
-                                           ? ParseFile(path, config)
-                                           : RunFrontend(path, catalog, config, backend));
+                                           ? ParseFile(path, settings)
+                                           : RunFrontend(path, catalog, environment, settings));
   GT_RETURN_IF_ERROR(Annotate(Verify(*program.graph), "the graph is invalid"));
   GT_LOG(INFO, "read ", path, " in ", stopwatch.milliseconds(), " ms: ", program.graph->size(),
          " nodes");

@@ -6,9 +6,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/config/config.h"
+#include "core/compile/outline.h"
 #include "core/ir/graph.h"
 #include "core/plugin/catalog.h"
+#include "core/plugin/context.h"
 
 namespace geartrain {
 
@@ -23,11 +24,12 @@ struct Program {
   GraphRef graph;
   // If there are any, the graph is incomplete and must not run.
   std::vector<Refusal> refusals;
+  Outline outline;
 };
 
 // IR text is parsed here, and every other file goes to a front end. Errors do not name the path.
 absl::StatusOr<Program> Import(const std::string& path, const Catalog& catalog,
-                               const Config& config, const std::string& backend);
+                               const Environment& environment);
 
 // Lists the refusals, grouped by what was refused. OK if there are none.
 absl::Status RefusalError(const std::vector<Refusal>& refusals);

@@ -6,132 +6,193 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "core/base/status.h"
-#include "core/compile/memory_planner.h"
+#include "core/compile/kernels.h"
+#include "core/compile/signature.h"
 #include "core/compile/traffic.h"
+#include "core/memory/arena.h"
+#include "core/memory/overlap_check.h"
+#include "core/runtime/loop_kernel.h"
 
 namespace geartrain {
 namespace {
 
-// Until the arena is planned, a location in it holds the index of a lifetime as its offset.
 class Lowering {
  public:
-  Lowering(const Graph& graph, Target& target, WeightAllocator& allocator)
-      : graph_(graph), target_(target), allocator_(allocator) {}
+  Lowering(const Graph& graph, Target& target, WeightStore& weights)
+      : graph_(graph), target_(target), weights_(weights) {}
 
   absl::StatusOr<std::unique_ptr<Plan>> Run() {
     plan_->sources = graph_.sources();
+    GT_ASSIGN_OR_RETURN(kernels_, PrepareKernels(graph_, target_, weights_));
     ReadInterface();
     for (const Node& node : graph_) {
       if (NeedsKernel(node)) GT_RETURN_IF_ERROR(AddStep(node));
     }
     GT_RETURN_IF_ERROR(CopyOutputs());
     for (const Node* update : updates_) GT_RETURN_IF_ERROR(AddUpdate(*update));
-    GT_RETURN_IF_ERROR(AssignOffsets());
+    GT_RETURN_IF_ERROR(LayOutArena(*plan_, target_.config().poison_memory));
+    GT_RETURN_IF_ERROR(CheckOverlaps(*plan_));
     return std::move(plan_);
   }
 
  private:
-  const Value* Storage(const Value* value) const {
+  struct Storage {
+    Location location;
+    bool placed = false;
+    size_t uses_left = 0;
+  };
+
+  const Value* Root(const Value* value) const {
     const auto found = aliases_.find(value);
     return found != aliases_.end() ? found->second : value;
   }
 
-  // Places the values that live outside the arena.
+  void Place(const Value* value, Location location) {
+    Storage& storage = storages_[value];
+    if (!std::exchange(storage.placed, true)) storage.location = location;
+  }
+
+  // Counts uses, and places the values that live outside the arena.
   void ReadInterface() {
+    storages_.reserve(graph_.size());
     std::vector<const Value*> states;
     for (const Node& node : graph_) {
+      if (node.role() == OpRole::kReshape) {
+        const Value* root = Root(node.operands[0]);
+        aliases_[node.results[0]] = root;
+        continue;
+      }
+      for (const Value* operand : node.operands) ++storages_[Root(operand)].uses_left;
       if (node.role() == OpRole::kInput) {
-        locations_[node.results[0]] = {Plan::InputBase(plan_->inputs.size())};
-        plan_->inputs.push_back({node.result_type()});
+        const size_t index = plan_->inputs.size();
+        Place(node.results[0], {Plan::InputBase(index)});
+        plan_->inputs.push_back({node.result_type(), InputName(node, index)});
       } else if (node.role() == OpRole::kState) {
         states.push_back(node.results[0]);
-      } else if (node.role() == OpRole::kReshape) {
-        const Value* storage = Storage(node.operands[0]);
-        aliases_[node.results[0]] = storage;
       } else if (node.role() == OpRole::kOutput) {
-        outputs_.push_back(Storage(node.operands[0]));
+        outputs_.push_back(Root(node.operands[0]));
         plan_->outputs.push_back(node.operand_type(0));
       } else if (node.role() == OpRole::kUpdate) {
         updates_.push_back(&node);
         updated_.insert(node.operands[0]);
       }
     }
-    for (const Value* state : states) locations_[state] = {plan_->StateBase(plan_->state_count++)};
+    for (const Value* state : states) Place(state, {plan_->StateBase(plan_->state_count++)});
     for (size_t i = 0; i < outputs_.size(); ++i) {
-      if (NeedsKernel(*outputs_[i]->node))
-        locations_.try_emplace(outputs_[i], Location{plan_->OutputBase(i)});
+      if (NeedsKernel(*outputs_[i]->node)) Place(outputs_[i], {plan_->OutputBase(i)});
     }
   }
 
   size_t Now() const { return plan_->steps.size(); }
 
-  Location Reserve(size_t bytes) {
-    lifetimes_.push_back({bytes, Now(), Now()});
-    return {kArenaBase, lifetimes_.size() - 1};
+  int32_t AddTensor(PlanTensor::Kind kind, const Type& type, const Source* source) {
+    plan_->tensors.push_back({.kind = kind,
+                              .type = type,
+                              .source = source,
+                              .footprint = target_.device().Footprint(type.bytes()),
+                              .first = Now(),
+                              .last = Now()});
+    return static_cast<int32_t>(plan_->tensors.size() - 1);
   }
 
-  void Hold(const Block& block) {
-    if (held_.insert(block.data()).second) plan_->weights.push_back(block);
+  Location Scratch(size_t bytes, const Source* source) {
+    if (bytes == 0) return {kArenaBase};
+    return {kArenaBase,
+            AddTensor(PlanTensor::kWorkspace, {GT_U8, {static_cast<int64_t>(bytes)}}, source)};
   }
 
   // Where a value is, which keeps it alive until now. A new value gets room in the arena.
-  absl::StatusOr<Location> Locate(const Value* value) {
-    value = Storage(value);
-    const auto [entry, is_new] = locations_.try_emplace(value);
-    Location& location = entry->second;
-    if (is_new && value->node->role() == OpRole::kConstant) {
-      GT_ASSIGN_OR_RETURN(const Block block, value->node->data().Keep(allocator_));
-      Hold(block);
+  absl::StatusOr<Location> Locate(const Value* value, const Source* user) {
+    value = Root(value);
+    Storage& storage = storages_[value];
+    Location& location = storage.location;
+    if (std::exchange(storage.placed, true)) {
+      if (location.tensor != kNoTensor) plan_->tensors[location.tensor].last = Now();
+    } else if (value->node->role() == OpRole::kConstant) {
+      GT_ASSIGN_OR_RETURN(const Block block, weights_.Keep(*value->node, user));
       location.address = block.data();
-    } else if (is_new) {
-      location = Reserve(value->type.bytes());
-    } else if (location.base == kArenaBase) {
-      lifetimes_[location.offset].last = Now();
+    } else {
+      location.base = kArenaBase;
+      if (value->type.bytes() > 0)
+        location.tensor = AddTensor(PlanTensor::kValue, value->type, value->node->source);
     }
     return location;
   }
 
-  absl::Status AddStep(const Node& node) {
-    GT_ASSIGN_OR_RETURN(const Device* device, target_.Place(node));
-    GT_ASSIGN_OR_RETURN(PreparedNode prepared, target_.Prepare(*device, node, allocator_));
-    StepInfo info = {node.def->name,     device,          device != &target_.device(), node.source,
-                     node.result_type(), BytesMoved(node)};
+  absl::StatusOr<PlacedKernel> KernelFor(const Node& node) {
+    if (node.role() != OpRole::kLoop) return std::move(kernels_.at(&node));
+    GT_ASSIGN_OR_RETURN(std::unique_ptr<Plan> body, Lowering(node.body(), target_, weights_).Run());
+    Kernel kernel = MakeLoopKernel(std::move(body), target_.config().max_loop_iterations);
+    if (kernel.workspace_bytes() > kMaxBytes) return OutOfMemoryError(kernel.workspace_bytes());
+    return PlacedKernel{&target_.device(),
+                        {std::move(kernel), std::vector<bool>(node.operands.size())}};
+  }
+
+  // Lets the first result overwrite an operand that dies here, if the kernel allows it.
+  void ReuseOperand(const Node& node, const Kernel& kernel) {
+    const Location result = storages_[node.results[0]].location;
+    if (result.base != kArenaBase || result.tensor == kNoTensor) return;
+    absl::InlinedVector<const Value*, 4> kept;
     for (size_t i = 0; i < node.operands.size(); ++i) {
-      Location location;
-      if (prepared.packed[i].empty()) {
-        GT_ASSIGN_OR_RETURN(location, Locate(node.operands[i]));
+      if (!kernel.MayOverwrite(i)) kept.push_back(Root(node.operands[i]));
+    }
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      const Value* root = Root(node.operands[i]);
+      const Storage& storage = storages_[root];
+      if (!kernel.MayOverwrite(i) || storage.location.base != kArenaBase || storage.uses_left > 0 ||
+          root->type.bytes() != node.result_type().bytes() || std::ranges::count(kept, root) > 0) {
+        continue;
       }
-      for (const Block& block : prepared.packed[i]) Hold(block);
-      plan_->locations.push_back(location);
+      plan_->tensors[result.tensor].predecessor = storage.location.tensor;
+      plan_->tensors[storage.location.tensor].successor = result.tensor;
+      return;
+    }
+  }
+
+  absl::Status AddStep(const Node& node) {
+    GT_ASSIGN_OR_RETURN(PlacedKernel placed, KernelFor(node));
+    Kernel& kernel = placed.prepared.kernel;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      Location& location = plan_->locations.emplace_back();
+      --storages_[Root(node.operands[i])].uses_left;
+      if (placed.prepared.packed[i]) continue;
+      GT_ASSIGN_OR_RETURN(location, Locate(node.operands[i], node.source));
     }
     for (const Value* result : node.results) {
-      GT_ASSIGN_OR_RETURN(plan_->locations.emplace_back(), Locate(result));
+      Location& output = storages_[result].location;
+      if (output.base > kArenaBase)
+        output.tensor = AddTensor(PlanTensor::kResult, result->type, node.source);
+      GT_ASSIGN_OR_RETURN(plan_->locations.emplace_back(), Locate(result, node.source));
     }
-    plan_->locations.push_back(Reserve(prepared.kernel.workspace_bytes()));
+    ReuseOperand(node, kernel);
+    plan_->locations.push_back(Scratch(kernel.workspace_bytes(), node.source));
     plan_->max_step_locations =
         std::max(plan_->max_step_locations, node.operands.size() + node.results.size() + 1);
-    plan_->steps.push_back({std::move(prepared.kernel), static_cast<uint32_t>(node.operands.size()),
+    plan_->steps.push_back({std::move(kernel), static_cast<uint32_t>(node.operands.size()),
                             static_cast<uint32_t>(node.results.size())});
-    plan_->step_infos.push_back(std::move(info));
+    plan_->step_infos.push_back({node.def->name, placed.device, target_.IsFallback(*placed.device),
+                                 node.source, node.result_type(), BytesMoved(node)});
     return absl::OkStatus();
   }
 
   absl::Status CopyOutputs() {
     for (size_t i = 0; i < outputs_.size(); ++i) {
-      GT_ASSIGN_OR_RETURN(const Location from, Locate(outputs_[i]));
-      const Location to = {plan_->OutputBase(i)};
-      if (from.base != to.base)
-        plan_->result_copies.push_back({from, to, plan_->outputs[i].bytes()});
+      const Source* source = outputs_[i]->node->source;
+      GT_ASSIGN_OR_RETURN(const Location from, Locate(outputs_[i], source));
+      if (from.base == plan_->OutputBase(i)) continue;
+      const Location to = {plan_->OutputBase(i),
+                           AddTensor(PlanTensor::kResult, plan_->outputs[i], source)};
+      plan_->result_copies.push_back({from, to, plan_->outputs[i].bytes()});
     }
     return absl::OkStatus();
   }
 
   absl::Status AddUpdate(const Node& update) {
     const size_t bytes = update.operand_type(0).bytes();
-    GT_ASSIGN_OR_RETURN(const Location to, Locate(update.operands[0]));
-    GT_ASSIGN_OR_RETURN(Location from, Locate(update.operands[1]));
-    if (updated_.contains(Storage(update.operands[1]))) {
-      from = plan_->result_copies.emplace_back(Copy{from, Reserve(bytes), bytes}).to;
+    GT_ASSIGN_OR_RETURN(const Location to, Locate(update.operands[0], update.source));
+    GT_ASSIGN_OR_RETURN(Location from, Locate(update.operands[1], update.source));
+    if (updated_.contains(Root(update.operands[1]))) {
+      from = plan_->result_copies.emplace_back(Copy{from, Scratch(bytes, update.source), bytes}).to;
     }
     if (update.operands[0]->node->role() == OpRole::kState) {
       plan_->state_updates.push_back({from, to, bytes});
@@ -143,43 +204,46 @@ class Lowering {
     return absl::OkStatus();
   }
 
-  absl::Status AssignOffsets() {
-    GT_ASSIGN_OR_RETURN(const ArenaLayout layout, PlanArena(lifetimes_));
-    plan_->arena_bytes = layout.bytes;
-    plan_->lower_bound_bytes = layout.lower_bound_bytes;
-    const auto assign = [&](Location& location) {
-      if (location.base == kArenaBase) location.offset = layout.offsets[location.offset];
-    };
-    std::ranges::for_each(plan_->locations, assign);
-    for (PlanInput& input : plan_->inputs) assign(input.new_value);
-    for (std::vector<Copy>* copies : {&plan_->result_copies, &plan_->state_updates}) {
-      for (Copy& copy : *copies) {
-        assign(copy.from);
-        assign(copy.to);
-      }
-    }
-    return absl::OkStatus();
-  }
-
   const Graph& graph_;
   Target& target_;
-  WeightAllocator& allocator_;
+  WeightStore& weights_;
   std::unique_ptr<Plan> plan_ = std::make_unique<Plan>();
 
+  Kernels kernels_;
   absl::flat_hash_map<const Value*, const Value*> aliases_;
-  absl::flat_hash_map<const Value*, Location> locations_;
-  std::vector<Lifetime> lifetimes_;
+  absl::flat_hash_map<const Value*, Storage> storages_;
   std::vector<const Value*> outputs_;
   std::vector<const Node*> updates_;
   absl::flat_hash_set<const Value*> updated_;
-  absl::flat_hash_set<const std::byte*> held_;
 };
+
+absl::Status ListWeights(const Graph& graph, const Device& device, const WeightStore& weights,
+                         Plan& plan) {
+  plan.weight_infos = weights.infos();
+  for (const Node& node : graph) {
+    if (node.role() != OpRole::kState) continue;
+    const std::string& name = node.String("name");
+    plan.weight_infos.push_back({name, node.source, node.data().size(), /*is_state=*/true});
+    GT_ASSIGN_OR_RETURN(const bool zero, node.data().IsAllZero());
+    if (!zero)
+      plan.weight_infos.push_back({name + " (for resets)", node.source, node.data().size()});
+  }
+  for (PlanWeight& weight : plan.weight_infos)
+    weight.footprint = device.Footprint(weight.footprint);
+  return absl::OkStatus();
+}
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Plan>> Lower(const Graph& graph, Target& target,
-                                            WeightAllocator& allocator) {
-  return Lowering(graph, target, allocator).Run();
+                                            WeightStore& weights) {
+  GT_ASSIGN_OR_RETURN(std::unique_ptr<Plan> plan, Lowering(graph, target, weights).Run());
+  if (weights.mode() == WeightStore::kPlace) {
+    plan->weights = weights.blocks();
+  } else {
+    GT_RETURN_IF_ERROR(ListWeights(graph, target.device(), weights, *plan));
+  }
+  return plan;
 }
 
 }  // namespace geartrain

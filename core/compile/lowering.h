@@ -5,16 +5,17 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "core/base/memory.h"
 #include "core/compile/target.h"
+#include "core/compile/weight_store.h"
 #include "core/ir/graph.h"
 #include "core/runtime/plan.h"
 
 namespace geartrain {
 
-// The plan needs nothing of the graph, and holds no borrowed bytes. Its inputs have no names yet.
+// The plan needs nothing of the graph, and holds no borrowed bytes. If the weights are only
+// counted, it must not be run.
 absl::StatusOr<std::unique_ptr<Plan>> Lower(const Graph& graph, Target& target,
-                                            WeightAllocator& allocator);
+                                            WeightStore& weights);
 
 }  // namespace geartrain
 

@@ -58,58 +58,100 @@ absl::Status AppendInOrder(Candidates waiting, Stage stage, std::vector<Pass>& p
       return FindPredecessor(waiting, *entry.second.plugin) == nullptr;
     });
     if (ready == waiting.end()) return CycleError(waiting, stage);
-    passes.push_back({ready->first, ready->second.table});
+    passes.push_back({ready->first, stage, ready->second.table});
     waiting.erase(ready);
   }
   return absl::OkStatus();
 }
 
-// A plugin whose kind is unknown may have been meant as a pass.
-bool IsWanted(const Manifest& manifest, const Config& config, std::string_view backend) {
-  return (manifest.kind == PluginKind::kPass || manifest.kind == PluginKind::kUnknown) &&
-         !Contains(config.disabled_passes, manifest.name) &&
-         (manifest.backends.empty() || Contains(manifest.backends, backend));
+bool IsAskedFor(const Manifest& manifest, const Config& config) {
+  return Contains(config.enabled_passes, manifest.name) ||
+         config.plugin_options.contains(manifest.name);
 }
 
-absl::Status CheckDisabled(const Catalog& catalog, const Config& config) {
-  for (const std::string& name : config.disabled_passes) {
+// A plugin whose kind is unknown may have been meant as a pass.
+bool IsWanted(const Manifest& manifest, const Config& config,
+              const std::vector<std::string>& backends) {
+  const bool suits_target =
+      manifest.backends.empty() ||
+      std::ranges::find_first_of(manifest.backends, backends) != manifest.backends.end();
+  return (manifest.kind == PluginKind::kPass || manifest.kind == PluginKind::kUnknown) &&
+         suits_target && !Contains(config.disabled_passes, manifest.name) &&
+         (!manifest.opt_in || IsAskedFor(manifest, config)) &&
+         (manifest.needs_key.empty() || config.given_keys.contains(manifest.needs_key));
+}
+
+absl::Status CheckNames(const Catalog& catalog, const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
     const bool known = std::ranges::any_of(catalog.plugins(), [&](const Plugin& plugin) {
       return plugin.manifest.name == name &&
              (plugin.manifest.kind == PluginKind::kPass || !plugin.error.ok());
     });
-    if (!known) return Annotate(catalog.NotFoundError(PluginKind::kPass, name), "disabled_passes");
+    if (!known) return catalog.NotFoundError(PluginKind::kPass, name);
   }
   return absl::OkStatus();
 }
 
+std::vector<Pass>& PartFor(Stage stage, Pipeline& pipeline) {
+  if (stage < GT_STAGE_GEARS) return pipeline.once;
+  if (stage < GT_STAGE_SPECIALIZE) return pipeline.gears;
+  return stage == GT_STAGE_SPECIALIZE ? pipeline.specialize : pipeline.per_plan;
+}
+
 class PassContext : public Context {
  public:
-  PassContext(Target& target, const Bindings& bindings)
-      : Context(target.config(), target.device().backend()), target_(target), bindings_(bindings) {}
+  PassContext(const Pass& pass, Graph& root, Target& target, const Bindings& bindings)
+      : Context(target.environment(), pass.name),
+        stage_(pass.stage),
+        root_(root),
+        target_(target),
+        bindings_(bindings) {}
 
+  gt_stage stage() const override { return stage_; }
+  Graph* noted_graph() const override { return &root_; }
   Dim Bind(Dim size) const override { return size.Substitute(bindings_); }
   bool Supports(const Node& node) override {
-    return node.fixed() && (!NeedsKernel(node) || target_.device().Supports(node));
+    return node.fixed() && (!NeedsKernel(node) || target_.Taker(node) != nullptr);
   }
   absl::StatusOr<std::vector<BufferRef>> Evaluate(const Node& node) override {
     return target_.Evaluate(node);
   }
 
  private:
+  Stage stage_;
+  Graph& root_;
   Target& target_;
   const Bindings& bindings_;
 };
 
+absl::Status RunPass(const Pass& pass, Graph& graph, PassContext& context) {
+  const uint64_t revision = graph.revision();
+  const std::string subject = absl::StrCat("pass '", pass.name, "'");
+  GT_RETURN_IF_ERROR(
+      Annotate(CallPlugin(context, [&] { return pass.table.run(&graph, &context); }), subject));
+  for (Node& node : graph) {
+    if (node.role() != OpRole::kLoop || pass.stage < GT_STAGE_SPECIALIZE) continue;
+    GraphRef body = node.body().Clone();
+    const uint64_t unchanged = body->revision();
+    GT_RETURN_IF_ERROR(RunPass(pass, *body, context));
+    if (body->revision() != unchanged) graph.SetBody(node, std::move(body));
+  }
+  if (graph.revision() == revision) return absl::OkStatus();
+  return Annotate(Verify(graph), subject + " left an invalid graph");
+}
+
 }  // namespace
 
 absl::StatusOr<Pipeline> BuildPipeline(const Catalog& catalog, const Config& config,
-                                       std::string_view backend) {
-  GT_RETURN_IF_ERROR(CheckDisabled(catalog, config));
+                                       const std::vector<std::string>& backends) {
+  GT_RETURN_IF_ERROR(Annotate(CheckNames(catalog, config.disabled_passes), "disabled_passes"));
+  GT_RETURN_IF_ERROR(Annotate(CheckNames(catalog, config.enabled_passes), "enabled_passes"));
   std::map<Stage, Candidates> stages;
   for (const Plugin& plugin : catalog.plugins()) {
-    if (!IsWanted(plugin.manifest, config, backend)) continue;
+    if (!IsWanted(plugin.manifest, config, backends)) continue;
     const absl::StatusOr<gt_pass> table = LoadPass(plugin);
     if (!table.ok()) {
+      if (IsAskedFor(plugin.manifest, config)) return table.status();
       GT_LOG(WARNING, "skipping the plugin '", plugin.manifest.name,
              "': ", table.status().message());
       continue;
@@ -119,10 +161,7 @@ absl::StatusOr<Pipeline> BuildPipeline(const Catalog& catalog, const Config& con
   }
   Pipeline pipeline;
   for (const auto& [stage, candidates] : stages) {
-    std::vector<Pass>* passes = &pipeline.specialize;
-    if (stage != kSpecializeStage)
-      passes = stage < kSpecializeStage ? &pipeline.once : &pipeline.per_plan;
-    GT_RETURN_IF_ERROR(AppendInOrder(candidates, stage, *passes));
+    GT_RETURN_IF_ERROR(AppendInOrder(candidates, stage, PartFor(stage, pipeline)));
   }
   return pipeline;
 }
@@ -133,25 +172,23 @@ absl::StatusOr<std::vector<Pass>> FindPasses(const Catalog& catalog, std::string
     GT_ASSIGN_OR_RETURN(const Plugin* plugin,
                         catalog.Find(PluginKind::kPass, absl::StripAsciiWhitespace(name)));
     GT_ASSIGN_OR_RETURN(const gt_pass table, LoadPass(*plugin));
-    passes.push_back({plugin->manifest.name, table});
+    passes.push_back({plugin->manifest.name, std::ranges::max(plugin->manifest.stages), table});
   }
   return passes;
 }
 
 absl::Status RunPasses(const std::vector<Pass>& passes, Graph& graph, Target& target,
-                       const Bindings& bindings) {
+                       const Bindings& bindings, const PassObserver& observer) {
   for (const Pass& pass : passes) {
     const Stopwatch stopwatch;
     const uint64_t revision = graph.revision();
     const size_t size = graph.size();
-    const std::string subject = absl::StrCat("pass '", pass.name, "'");
-    PassContext context(target, bindings);
-    GT_RETURN_IF_ERROR(
-        Annotate(CallPlugin(context, [&] { return pass.table.run(&graph, &context); }), subject));
-    if (graph.revision() != revision)
-      GT_RETURN_IF_ERROR(Annotate(Verify(graph), subject + " left an invalid graph"));
-    GT_LOG(INFO, subject, " took ", stopwatch.milliseconds(), " ms: ", size, " nodes to ",
+    PassContext context(pass, graph, target, bindings);
+    GT_RETURN_IF_ERROR(RunPass(pass, graph, context));
+    const PassRun run = {pass, graph, graph.revision() != revision, size, stopwatch.seconds()};
+    GT_LOG(INFO, "pass '", pass.name, "' took ", run.seconds * 1e3, " ms: ", size, " nodes to ",
            graph.size());
+    if (observer) GT_RETURN_IF_ERROR(observer(run));
   }
   return absl::OkStatus();
 }

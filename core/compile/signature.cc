@@ -26,6 +26,10 @@ absl::Status DtypeError(const InputSpec& input, gt_dtype given) {
 
 }  // namespace
 
+std::string InputName(const Node& input, size_t index) {
+  return input.String("name").empty() ? absl::StrCat("input_", index) : input.String("name");
+}
+
 absl::StatusOr<Signature> Signature::Of(const Graph& graph) {
   Signature signature;
   signature.symbols_ = SymbolsOf(graph);
@@ -35,8 +39,7 @@ absl::StatusOr<Signature> Signature::Of(const Graph& graph) {
   for (const Node& node : graph) {
     if (node.role() == OpRole::kInput) {
       const size_t index = indices[node.results[0]] = signature.inputs_.size();
-      const std::string name =
-          node.String("name").empty() ? absl::StrCat("input_", index) : node.String("name");
+      const std::string name = InputName(node, index);
       GT_REQUIRE(names.insert(name).second, "two inputs are named '", name, "'");
       signature.inputs_.push_back({name, node.result_type(), node.Ints("example")});
     } else if (node.role() == OpRole::kOutput) {

@@ -20,6 +20,9 @@ struct InputSpec {
   bool mutated = false;
 };
 
+// The name of the `input` node that has this place among the inputs.
+std::string InputName(const Node& input, size_t index);
+
 class Signature {
  public:
   // Fails if a symbol does not follow from the inputs' shapes.

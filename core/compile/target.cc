@@ -8,33 +8,34 @@
 namespace geartrain {
 namespace {
 
-absl::StatusOr<Buffer*> ConstantOperand(const Node& node, size_t index) {
+absl::StatusOr<const Node*> ConstantOperand(const Node& node, size_t index) {
   GT_REQUIRE(index < node.operands.size(), "there is no operand ", index);
-  const Node& producer = *StorageOf(node.operands[index])->node;
-  GT_REQUIRE(producer.role() == OpRole::kConstant, "operand ", index, " of ", node.def->name,
+  const Node* producer = StorageOf(node.operands[index])->node;
+  GT_REQUIRE(producer->role() == OpRole::kConstant, "operand ", index, " of ", node.def->name,
              " is not a constant");
-  return &producer.data();
+  return producer;
 }
 
 class PrepareContext : public Context {
  public:
-  PrepareContext(const Target& target, const Node& node, WeightAllocator& allocator,
+  PrepareContext(const Target& target, std::string plugin, const Node& node, WeightStore& weights,
                  PreparedNode& prepared)
-      : Context(target.config(), target.device().backend()),
+      : Context(target.environment(), std::move(plugin)),
         node_(node),
-        allocator_(allocator),
+        weights_(weights),
         prepared_(prepared) {}
 
   absl::StatusOr<const void*> Pack(size_t operand, std::unique_ptr<Packing> packing) override {
-    GT_ASSIGN_OR_RETURN(Buffer * buffer, ConstantOperand(node_, operand));
-    GT_ASSIGN_OR_RETURN(const Block packed, buffer->Pack(std::move(packing), allocator_));
-    prepared_.packed[operand].push_back(packed);
+    GT_ASSIGN_OR_RETURN(const Node* constant, ConstantOperand(node_, operand));
+    GT_ASSIGN_OR_RETURN(const Block packed,
+                        weights_.Pack(*constant, std::move(packing), node_.source));
+    prepared_.packed[operand] = true;
     return packed.data();
   }
 
  private:
   const Node& node_;
-  WeightAllocator& allocator_;
+  WeightStore& weights_;
   PreparedNode& prepared_;
 };
 
@@ -58,6 +59,7 @@ absl::Status PreparedNode::RunOnce(const std::vector<const void*>& operands,
 }
 
 absl::StatusOr<const Device*> Target::FallbackFor(const Node& node) {
+  if (Device::ForPluginOps().Supports(node)) return &Device::ForPluginOps();
   const Device* fallback = device_.get();
   if (!device_->is_fallback()) {
     if (!fallback_) fallback_ = Device::OpenFallback(catalog_, threads_);
@@ -69,28 +71,50 @@ absl::StatusOr<const Device*> Target::FallbackFor(const Node& node) {
   return absl::UnimplementedError("no back end can run " + node.Describe());
 }
 
+std::vector<std::string> Target::backends() const {
+  std::vector<std::string> names = {device_->backend()};
+  if (delegate_ != nullptr) names.push_back(delegate_->backend());
+  return names;
+}
+
+const Device* Target::Taker(const Node& node) const {
+  if (node.role() == OpRole::kLoop) return nullptr;
+  if (device_->Supports(node)) return device_.get();
+  if (delegate_ == nullptr) return nullptr;
+  if (node.role() == OpRole::kFusion) {
+    // The delegate must not fuse away what the chosen device would run.
+    for (const Node& inner : node.body()) {
+      if (NeedsKernel(inner) && device_->Supports(inner)) return nullptr;
+    }
+  }
+  return delegate_->Supports(node) ? delegate_.get() : nullptr;
+}
+
 absl::StatusOr<const Device*> Target::Place(const Node& node) {
-  return device_->Supports(node) ? device_.get() : FallbackFor(node);
+  const Device* taker = Taker(node);
+  return taker != nullptr ? taker : FallbackFor(node);
 }
 
 absl::StatusOr<PreparedNode> Target::Prepare(const Device& device, const Node& node,
-                                             WeightAllocator& allocator) const {
+                                             WeightStore& weights) const {
   PreparedNode prepared;
   prepared.packed.resize(node.operands.size());
-  PrepareContext context(*this, node, allocator, prepared);
+  const bool own_kernel = &device == &Device::ForPluginOps();
+  PrepareContext context(*this, own_kernel ? node.def->plugin : device.backend(), node, weights,
+                         prepared);
   GT_ASSIGN_OR_RETURN(prepared.kernel, device.Prepare(node, context));
   return prepared;
 }
 
 absl::Status Target::RunOnFallback(const Node& node, const std::vector<void*>& results) {
   GT_ASSIGN_OR_RETURN(const Device* device, FallbackFor(node));
-  WeightAllocator allocator;
-  GT_ASSIGN_OR_RETURN(const PreparedNode prepared, Prepare(*device, node, allocator));
+  WeightStore weights;
+  GT_ASSIGN_OR_RETURN(const PreparedNode prepared, Prepare(*device, node, weights));
   std::vector<const void*> operands(node.operands.size());
   for (size_t i = 0; i < operands.size(); ++i) {
-    if (!prepared.packed[i].empty()) continue;
-    GT_ASSIGN_OR_RETURN(Buffer * buffer, ConstantOperand(node, i));
-    GT_ASSIGN_OR_RETURN(operands[i], buffer->Read());
+    if (prepared.packed[i]) continue;
+    GT_ASSIGN_OR_RETURN(const Node* constant, ConstantOperand(node, i));
+    GT_ASSIGN_OR_RETURN(operands[i], constant->data().Read());
   }
   const absl::Status status = prepared.RunOnce(operands, results);
   return status.ok() ? status : Annotate(status, node.Describe());

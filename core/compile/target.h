@@ -1,15 +1,16 @@
-// The devices that a model is compiled for: the chosen one, and the fallback behind it.
+// The devices that a model is compiled for: the chosen one, and those behind it.
 #ifndef CORE_COMPILE_TARGET_H_
 #define CORE_COMPILE_TARGET_H_
 
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/base/memory.h"
-#include "core/config/config.h"
+#include "core/compile/weight_store.h"
 #include "core/ir/graph.h"
 #include "core/plugin/catalog.h"
 #include "core/plugin/device.h"
@@ -28,26 +29,40 @@ struct PreparedNode {
                        const std::vector<void*>& results) const;
 
   Kernel kernel;
-  // For each operand, the packed forms that the kernel reads in its place.
-  std::vector<std::vector<Block>> packed;
+  // For each operand, whether the kernel reads a packed form in its place.
+  std::vector<bool> packed;
 };
 
-// Not thread-safe, except for device(). The catalog and configuration must outlive it.
+// Not thread-safe, except for device(). The catalog and environment must outlive it.
 class Target {
  public:
-  Target(const Catalog& catalog, const Config& config, std::unique_ptr<Device> device,
-         int32_t threads)
-      : catalog_(catalog), config_(config), device_(std::move(device)), threads_(threads) {}
+  // `delegate` may be null.
+  Target(const Catalog& catalog, const Environment& environment, std::unique_ptr<Device> device,
+         std::unique_ptr<Device> delegate, int32_t threads)
+      : catalog_(catalog),
+        environment_(environment),
+        device_(std::move(device)),
+        delegate_(std::move(delegate)),
+        threads_(threads) {}
 
-  const Config& config() const { return config_; }
+  const Environment& environment() const { return environment_; }
+  const Config& config() const { return environment_.config; }
   const Device& device() const { return *device_; }
+  // The chosen back end, and its delegate if it has one.
+  std::vector<std::string> backends() const;
 
-  // The chosen device if it takes the node, or else the fallback. The error says why neither does.
+  // The chosen device or its delegate, if one takes the node.
+  const Device* Taker(const Node& node) const;
+  // The taker, or else the fallback. The error says why neither can run the node.
   absl::StatusOr<const Device*> Place(const Node& node);
-  // Opened on first need. Fails if it declines the node.
+  // Whether the device only runs a node because the chosen one cannot.
+  bool IsFallback(const Device& device) const {
+    return device.is_fallback() && &device != device_.get();
+  }
+  // Opened on first need. Fails if it declines the node. A plugin's op has a kernel of its own.
   absl::StatusOr<const Device*> FallbackFor(const Node& node);
   absl::StatusOr<PreparedNode> Prepare(const Device& device, const Node& node,
-                                       WeightAllocator& allocator) const;
+                                       WeightStore& weights) const;
   // Computes a node whose operands are constants.
   absl::StatusOr<std::vector<BufferRef>> Evaluate(const Node& node);
 
@@ -55,8 +70,9 @@ class Target {
   absl::Status RunOnFallback(const Node& node, const std::vector<void*>& results);
 
   const Catalog& catalog_;
-  const Config& config_;
+  const Environment& environment_;
   std::unique_ptr<Device> device_;
+  std::unique_ptr<Device> delegate_;
   int32_t threads_;
   std::optional<absl::StatusOr<std::unique_ptr<Device>>> fallback_;
 };

@@ -1,14 +1,19 @@
-# Reads configurations and manifests. Protobuf goes no further than this package.
+# Reads configurations and manifests. Their Protobuf messages go no further than this package.
 
 cc_library(
     name = "config",
     srcs = glob(
         ["*.cc"],
         exclude = ["*_test.cc"],
-    ) + ["proto_text.h"],
+    ) + [
+        "gear_rule_reader.h",
+        "proto_text.h",
+    ],
     hdrs = [
         "config.h",
+        "gear_rule.h",
         "manifest.h",
+        "setting.h",
     ],
     # Sanitizers would give messages a layout that the prebuilt library does not have.
     copts = ["-fno-sanitize=all"],

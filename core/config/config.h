@@ -4,24 +4,41 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/config/gear_rule.h"
+#include "core/config/setting.h"
 
 namespace geartrain {
 
 struct Config {
   std::vector<std::string> disabled_passes;
+  std::vector<std::string> enabled_passes;
   uint32_t max_plans = 0;
   uint32_t max_nodes = 0;
-  // The JSON text of every key, defaults included.
+  uint64_t max_loop_iterations = 0;
+  std::vector<GearRule> gear_rules;  // Empty if gears are off.
+  bool compile_gears_ahead = false;
+  bool strict_gears = false;
+  uint64_t memory_budget = 0;
+  bool poison_memory = false;
+
+  // The keys that the user set.
+  std::set<std::string, std::less<>> given_keys;
+  // The JSON text of every key, and the value of those that hold no message. Defaults are included.
   std::map<std::string, std::string, std::less<>> json;
+  Settings settings;
+  // By plugin, as the user gave them: every number is a double. ResolveOptions checks them.
+  std::map<std::string, Settings, std::less<>> plugin_options;
 };
 
-// Takes JSON or Protobuf text, which may be empty.
-absl::StatusOr<Config> ParseConfig(std::string_view text);
+// Each takes JSON or Protobuf text, and may be empty. `overrides` adds to the lists of `text` and
+// replaces its other keys.
+absl::StatusOr<Config> ParseConfig(std::string_view text, std::string_view overrides = "");
 
 }  // namespace geartrain
 

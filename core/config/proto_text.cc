@@ -3,24 +3,33 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_split.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "google/protobuf/io/tokenizer.h"
-#include "google/protobuf/text_format.h"
 
 namespace geartrain {
 namespace {
 
+absl::Status UnknownKeyError(const google::protobuf::Descriptor& descriptor, std::string_view key) {
+  std::vector<std::string> keys;
+  keys.reserve(descriptor.field_count());
+  for (int i = 0; i < descriptor.field_count(); ++i) keys.emplace_back(descriptor.field(i)->name());
+  return absl::InvalidArgumentError(
+      absl::StrCat("unknown key '", key, "'", SuggestNearest(key, keys)));
+}
+
 class FirstError : public google::protobuf::io::ErrorCollector {
  public:
-  explicit FirstError(const google::protobuf::Message& message) : message_(message) {}
-
   void RecordError(int line, int column, absl::string_view text) override {
-    constexpr std::string_view kUnknownField = "has no field named \"";
     absl::Status error = absl::InvalidArgumentError(text);
-    if (const size_t found = text.find(kUnknownField); found != std::string_view::npos) {
-      text.remove_prefix(found + kUnknownField.size());
-      error = UnknownKeyError(message_, text.substr(0, text.find('"')));
+    // As in: Message type "geartrain.proto.Config" has no field named "x".
+    const std::vector<std::string_view> parts = absl::StrSplit(text, '"');
+    if (parts.size() == 5 && parts[2] == " has no field named ") {
+      const auto* pool = google::protobuf::DescriptorPool::generated_pool();
+      if (const auto* type = pool->FindMessageTypeByName(parts[1])) {
+        error = UnknownKeyError(*type, parts[3]);
+      }
     }
     status_.Update(Annotate(error, absl::StrCat("line ", line + 1, ", column ", column + 1)));
   }
@@ -28,29 +37,30 @@ class FirstError : public google::protobuf::io::ErrorCollector {
   const absl::Status& status() const { return status_; }
 
  private:
-  const google::protobuf::Message& message_;
   absl::Status status_;
 };
 
 }  // namespace
 
-absl::Status ParseProtoText(std::string_view text, google::protobuf::Message& message) {
-  FirstError errors(message);
+absl::Status ParseProtoText(std::string_view text, google::protobuf::Message& message,
+                            google::protobuf::TextFormat::ParseInfoTree* places) {
+  FirstError errors;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&errors);
+  parser.WriteLocationsTo(places);
+  constexpr int kMaxNesting = 64;
+  parser.SetRecursionLimit(kMaxNesting);
   const bool parsed = parser.ParseFromString(StripByteOrderMark(text), &message);
   if (!errors.status().ok()) return errors.status();
   GT_REQUIRE(parsed, "the text is not Protobuf text");
   return absl::OkStatus();
 }
 
-absl::Status UnknownKeyError(const google::protobuf::Message& message, std::string_view key) {
-  const google::protobuf::Descriptor& descriptor = *message.GetDescriptor();
-  std::vector<std::string> keys;
-  keys.reserve(descriptor.field_count());
-  for (int i = 0; i < descriptor.field_count(); ++i) keys.emplace_back(descriptor.field(i)->name());
-  return absl::InvalidArgumentError(
-      absl::StrCat("unknown key '", key, "'", SuggestNearest(key, keys)));
+absl::StatusOr<const google::protobuf::FieldDescriptor*> FindKey(
+    const google::protobuf::Descriptor& descriptor, std::string_view key) {
+  if (const auto* field = descriptor.FindFieldByName(key)) return field;
+  if (const auto* field = descriptor.FindFieldByCamelcaseName(key)) return field;
+  return UnknownKeyError(descriptor, key);
 }
 
 }  // namespace geartrain

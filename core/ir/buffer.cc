@@ -1,5 +1,6 @@
 #include "core/ir/buffer.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -17,6 +18,12 @@ BufferRef gt_buffer::Borrow(Block block) {
   return BufferRef::Adopt(new gt_buffer(std::move(block), /*borrowed=*/true));
 }
 
+BufferRef gt_buffer::Map(Block block) {
+  BufferRef buffer = Borrow(std::move(block));
+  buffer->mapped_ = true;
+  return buffer;
+}
+
 absl::StatusOr<Block> gt_buffer::FindOriginal() const {
   if (original_) return original_;
   if (Block held = {original_in_plans_.lock(), size_}) return held;
@@ -29,7 +36,13 @@ absl::Status gt_buffer::OwnOriginal(WeightAllocator& allocator) {
   GT_ASSIGN_OR_RETURN(original_, FindOriginal());
   if (!borrowed_) return absl::OkStatus();
   GT_ASSIGN_OR_RETURN(Block copy, allocator.Allocate(size_));
-  std::memcpy(copy.data(), original_.data(), size_);
+  // In pieces, so that a large weight is never resident twice.
+  constexpr size_t kPieceBytes = size_t{8} << 20;
+  for (size_t offset = 0; offset < size_; offset += kPieceBytes) {
+    const size_t bytes = std::min(kPieceBytes, size_ - offset);
+    std::memcpy(copy.data() + offset, original_.data() + offset, bytes);
+    if (mapped_) geartrain::EvictMappedPages(original_.data() + offset, bytes);
+  }
   original_ = std::move(copy);
   borrowed_ = false;
   return absl::OkStatus();
@@ -43,6 +56,11 @@ absl::StatusOr<const std::byte*> gt_buffer::Read() {
   return original_.data();
 }
 
+absl::StatusOr<bool> gt_buffer::IsAllZero() {
+  GT_ASSIGN_OR_RETURN(const std::byte* bytes, Read());
+  return std::all_of(bytes, bytes + size_, [](std::byte x) { return x == std::byte{0}; });
+}
+
 absl::StatusOr<Block> gt_buffer::Keep(WeightAllocator& allocator) {
   const std::scoped_lock lock(mutex_);
   GT_RETURN_IF_ERROR(OwnOriginal(allocator));
@@ -53,7 +71,6 @@ absl::StatusOr<Block> gt_buffer::Keep(WeightAllocator& allocator) {
 absl::StatusOr<Block> gt_buffer::Pack(std::unique_ptr<geartrain::Packing> packing,
                                       WeightAllocator& allocator) {
   const gt_packing& table = packing->table();
-  GT_REQUIRE(table.key != nullptr && table.pack != nullptr, "a packing needs a key and a function");
   const std::scoped_lock lock(mutex_);
   auto& [cached, cached_bytes] = packed_[table.key];
   if (Block found = {cached.lock(), cached_bytes}) {
@@ -64,6 +81,7 @@ absl::StatusOr<Block> gt_buffer::Pack(std::unique_ptr<geartrain::Packing> packin
   GT_ASSIGN_OR_RETURN(const Block original, FindOriginal());
   GT_ASSIGN_OR_RETURN(Block packed, allocator.Allocate(table.packed_bytes));
   table.pack(table.state, original.data(), packed.data());
+  if (borrowed_ && mapped_) geartrain::EvictMappedPages(original.data(), size_);
   cached = packed.bytes;
   cached_bytes = packed.size;
   if (table.unpack != nullptr && !reversible_) {
@@ -73,12 +91,17 @@ absl::StatusOr<Block> gt_buffer::Pack(std::unique_ptr<geartrain::Packing> packin
   return packed;
 }
 
-absl::Status gt_buffer::Settle(WeightAllocator& allocator) {
+void gt_buffer::DropIfPacked() {
   const std::scoped_lock lock(mutex_);
-  if (!reversible_) return OwnOriginal(allocator);
+  if (!reversible_) return;
   original_ = {};
   borrowed_ = false;
-  return absl::OkStatus();
+}
+
+absl::Status gt_buffer::Settle(WeightAllocator& allocator) {
+  DropIfPacked();
+  const std::scoped_lock lock(mutex_);
+  return reversible_ ? absl::OkStatus() : OwnOriginal(allocator);
 }
 
 std::vector<Block> gt_buffer::HeldBlocks() const {

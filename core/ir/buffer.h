@@ -46,16 +46,21 @@ struct gt_buffer : geartrain::RefCounted<gt_buffer> {
   static geartrain::BufferRef Own(Block block);
   // The block may change once loading has ended.
   static geartrain::BufferRef Borrow(Block block);
+  // Borrows part of a read-only file mapping, whose pages go once they are packed or copied.
+  static geartrain::BufferRef Map(Block block);
 
   size_t size() const { return size_; }
 
-  // The original bytes, rebuilt if they were dropped. Valid until the next Keep or Settle.
+  // The original bytes, rebuilt if they were dropped. Valid until the next Keep, Settle or drop.
   absl::StatusOr<const std::byte*> Read();
+  absl::StatusOr<bool> IsAllZero();
   // The original bytes for a plan to hold: never borrowed ones.
   absl::StatusOr<Block> Keep(geartrain::WeightAllocator& allocator);
-  // Finds or makes the packed form.
+  // Finds or makes the packed form. The packing has a key and a function.
   absl::StatusOr<Block> Pack(std::unique_ptr<geartrain::Packing> packing,
                              geartrain::WeightAllocator& allocator);
+  // Lets go of the original bytes if a packed form can rebuild them.
+  void DropIfPacked();
   // Ends a compilation: lets go of the original bytes if a packed form can rebuild them, and
   // otherwise makes sure that they are not borrowed.
   absl::Status Settle(geartrain::WeightAllocator& allocator);
@@ -74,6 +79,7 @@ struct gt_buffer : geartrain::RefCounted<gt_buffer> {
   mutable std::mutex mutex_;
   Block original_;
   bool borrowed_;
+  bool mapped_ = false;  // Matters only while the bytes are borrowed.
   std::weak_ptr<std::byte> original_in_plans_;
   std::map<std::string, std::pair<std::weak_ptr<std::byte>, size_t>> packed_;
   // The first packed form that can be unpacked.

@@ -33,6 +33,22 @@ std::string TypesText(absl::Span<Value* const> values) {
                       values.size() > kMaxShown ? ", ..." : "");
 }
 
+void CollectSymbols(const Graph& graph, absl::flat_hash_set<gt_dim>& seen,
+                    std::vector<Dim>& symbols) {
+  const auto visit = [&](const Shape& sizes) {
+    for (const Dim size : sizes) {
+      if (!size.fixed() && seen.insert(size.raw()).second) size.CollectSymbols(symbols);
+    }
+  };
+  for (const Node& node : graph) {
+    for (const Attribute& attribute : node.attributes) {
+      if (const auto* sizes = std::get_if<Shape>(&attribute)) visit(*sizes);
+    }
+    for (const Value* result : node.results) visit(result->type.shape);
+    if (node.role() == OpRole::kLoop) CollectSymbols(node.body(), seen, symbols);
+  }
+}
+
 void CollectBuffers(const Graph& graph, absl::flat_hash_set<const Buffer*>& seen,
                     std::vector<BufferRef>& buffers) {
   for (const Node& node : graph) {
@@ -62,19 +78,9 @@ gt_attr ViewAttribute(const char* name, const Attribute& attribute) {
 }
 
 std::vector<Dim> SymbolsOf(const Graph& graph) {
-  std::vector<Dim> symbols;
   absl::flat_hash_set<gt_dim> seen;
-  const auto visit = [&](const Shape& sizes) {
-    for (const Dim size : sizes) {
-      if (!size.fixed() && seen.insert(size.raw()).second) size.CollectSymbols(symbols);
-    }
-  };
-  for (const Node& node : graph) {
-    for (const Attribute& attribute : node.attributes) {
-      if (const auto* sizes = std::get_if<Shape>(&attribute)) visit(*sizes);
-    }
-    for (const Value* result : node.results) visit(result->type.shape);
-  }
+  std::vector<Dim> symbols;
+  CollectSymbols(graph, seen, symbols);
   return symbols;
 }
 
@@ -114,9 +120,16 @@ const Attribute& gt_node::Get(std::string_view name) const {
   throw std::logic_error(absl::StrCat(def->name, " has no attribute ", name));
 }
 
-GraphRef gt_graph::Create(size_t max_nodes) {
+void gt_node::UpdateViews() {
+  attribute_views.resize(attributes.size());
+  for (size_t i = 0; i < attributes.size(); ++i) {
+    attribute_views[i] = geartrain::ViewAttribute(def->attrs[i].name, attributes[i]);
+  }
+}
+
+GraphRef gt_graph::Create(geartrain::GraphSettings settings) {
   return GraphRef::Adopt(
-      new gt_graph(std::make_shared<geartrain::SourceTable>(), max_nodes, /*is_body=*/false));
+      new gt_graph(std::make_shared<geartrain::SourceTable>(), std::move(settings), /*depth=*/0));
 }
 
 gt_graph::~gt_graph() {
@@ -124,11 +137,11 @@ gt_graph::~gt_graph() {
 }
 
 GraphRef gt_graph::CreateBody() const {
-  return GraphRef::Adopt(new gt_graph(sources_, max_nodes_, /*is_body=*/true));
+  return GraphRef::Adopt(new gt_graph(sources_, settings_, depth_ + 1));
 }
 
 GraphRef gt_graph::Clone() const {
-  GraphRef clone = GraphRef::Adopt(new gt_graph(sources_, max_nodes_, is_body_));
+  GraphRef clone = GraphRef::Adopt(new gt_graph(sources_, settings_, depth_));
   clone->metadata_ = metadata_;
   absl::flat_hash_map<const gt_value*, gt_value*> copies;
   copies.reserve(size_);
@@ -151,6 +164,17 @@ const char* gt_graph::MetadataValue(std::string_view key) const {
   return found != metadata_.end() ? found->second.c_str() : "";
 }
 
+void gt_graph::Link(gt_node* node, gt_node* before) {
+  node->next = before;
+  node->previous = std::exchange(before != nullptr ? before->previous : last_, node);
+  (node->previous != nullptr ? node->previous->next : first_) = node;
+}
+
+void gt_graph::Unlink(const gt_node* node) {
+  (node->previous != nullptr ? node->previous->next : first_) = node->next;
+  (node->next != nullptr ? node->next->previous : last_) = node->previous;
+}
+
 gt_node* gt_graph::Insert(std::unique_ptr<gt_node> node, geartrain::Types results,
                           gt_node* before) {
   node->result_storage.reserve(results.size());
@@ -158,18 +182,12 @@ gt_node* gt_graph::Insert(std::unique_ptr<gt_node> node, geartrain::Types result
     node->results.push_back(
         &node->result_storage.emplace_back(gt_value{std::move(type), node.get()}));
   }
-  node->attribute_views.reserve(node->attributes.size());
-  for (size_t i = 0; i < node->attributes.size(); ++i) {
-    node->attribute_views.push_back(
-        geartrain::ViewAttribute(node->def->attrs[i].name, node->attributes[i]));
-  }
+  node->UpdateViews();
   node->use_slots.resize(node->operands.size());
 
   gt_node* added = node.release();
   added->graph = this;
-  added->next = before;
-  added->previous = std::exchange(before != nullptr ? before->previous : last_, added);
-  (added->previous != nullptr ? added->previous->next : first_) = added;
+  Link(added, before);
   for (size_t i = 0; i < added->operands.size(); ++i) geartrain::AddUse(added, i);
   ++size_;
   ++revision_;
@@ -183,12 +201,29 @@ absl::Status gt_graph::Erase(gt_node* node) {
                result->uses[0].node->def->name, " still uses");
   }
   for (size_t i = 0; i < node->operands.size(); ++i) geartrain::RemoveUse(node, i);
-  (node->previous != nullptr ? node->previous->next : first_) = node->next;
-  (node->next != nullptr ? node->next->previous : last_) = node->previous;
+  Unlink(node);
   delete node;
   --size_;
   ++revision_;
   return absl::OkStatus();
+}
+
+absl::Status gt_graph::Move(gt_node* node, gt_node* before) {
+  GT_RETURN_IF_ERROR(CheckEditable());
+  GT_REQUIRE(before == nullptr || before->graph == this, "cannot move ", node->Describe(),
+             " into another graph");
+  if (before == node) return absl::OkStatus();
+  Unlink(node);
+  Link(node, before);
+  ++revision_;
+  return absl::OkStatus();
+}
+
+void gt_graph::SetBody(gt_node& node, GraphRef body) {
+  body->Freeze();
+  const_cast<Attribute&>(node.Get("body")) = std::move(body);
+  node.UpdateViews();
+  ++revision_;
 }
 
 absl::Status gt_graph::SetOperand(gt_node* node, size_t index, gt_value* operand) {
@@ -219,8 +254,8 @@ absl::Status gt_graph::CheckEditable() const {
 }
 
 absl::Status gt_graph::CheckRoom() const {
-  if (size_ < max_nodes_) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat("the graph has more than ", max_nodes_,
+  if (size_ < settings_.max_nodes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("the graph has more than ", settings_.max_nodes,
                                                    " nodes; raise max_nodes in the configuration"));
 }
 

@@ -32,6 +32,12 @@ using Attribute = std::variant<Shape, double, std::string, BufferRef, GraphRef>;
 // A view that borrows from `attribute`.
 gt_attr ViewAttribute(const char* name, const Attribute& attribute);
 
+// What a graph shares with its bodies and clones.
+struct GraphSettings {
+  size_t max_nodes = SIZE_MAX;
+  std::shared_ptr<const OpLibrary> plugin_ops;
+};
+
 struct Use {
   Node* node;
   size_t operand;
@@ -80,6 +86,8 @@ struct gt_node {
   const geartrain::Type& result_type(size_t index = 0) const { return results[index]->type; }
   // Whether every size in the operands, results and attributes is an integer.
   bool fixed() const;
+  // Makes attribute_views show the attributes.
+  void UpdateViews();
   // The op, its types and its source, for messages.
   std::string Describe() const;
 
@@ -99,8 +107,10 @@ struct gt_graph : geartrain::RefCounted<gt_graph> {
  public:
   using Metadata = std::map<std::string, std::string, std::less<>>;
 
-  // The limit passes on to bodies and clones.
-  static geartrain::GraphRef Create(size_t max_nodes = SIZE_MAX);
+  // How deep bodies may nest, which bounds every recursion over them.
+  static constexpr int kMaxDepth = 32;
+
+  static geartrain::GraphRef Create(geartrain::GraphSettings settings = {});
   ~gt_graph();
 
   geartrain::GraphRef CreateBody() const;
@@ -114,7 +124,9 @@ struct gt_graph : geartrain::RefCounted<gt_graph> {
   // Grows with every edit.
   uint64_t revision() const { return revision_; }
 
-  bool is_body() const { return is_body_; }
+  const geartrain::GraphSettings& settings() const { return settings_; }
+  int depth() const { return depth_; }
+  bool is_body() const { return depth_ > 0; }
   // A body is frozen once a node has it.
   bool frozen() const { return frozen_; }
   void Freeze() { frozen_ = true; }
@@ -127,6 +139,9 @@ struct gt_graph : geartrain::RefCounted<gt_graph> {
   // Inserts ahead of `before`, or at the end, and checks nothing: see CreateNode.
   gt_node* Insert(std::unique_ptr<gt_node> node, geartrain::Types results, gt_node* before);
   absl::Status Erase(gt_node* node);
+  absl::Status Move(gt_node* node, gt_node* before);
+  // Checks nothing, and freezes the body.
+  void SetBody(gt_node& node, geartrain::GraphRef body);
   absl::Status SetOperand(gt_node* node, size_t index, gt_value* operand);
   absl::Status ReplaceUses(gt_value* value, gt_value* replacement);
   absl::Status CheckEditable() const;
@@ -134,8 +149,12 @@ struct gt_graph : geartrain::RefCounted<gt_graph> {
   absl::Status CheckRoom() const;
 
  private:
-  gt_graph(std::shared_ptr<geartrain::SourceTable> sources, size_t max_nodes, bool is_body)
-      : sources_(std::move(sources)), max_nodes_(max_nodes), is_body_(is_body) {}
+  gt_graph(std::shared_ptr<geartrain::SourceTable> sources, geartrain::GraphSettings settings,
+           int depth)
+      : sources_(std::move(sources)), settings_(std::move(settings)), depth_(depth) {}
+
+  void Link(gt_node* node, gt_node* before);
+  void Unlink(const gt_node* node);
 
   absl::Status CheckReplacement(const gt_value& value, const gt_value* replacement) const;
 
@@ -145,8 +164,8 @@ struct gt_graph : geartrain::RefCounted<gt_graph> {
   gt_node* last_ = nullptr;
   size_t size_ = 0;
   uint64_t revision_ = 0;
-  size_t max_nodes_;
-  bool is_body_;
+  geartrain::GraphSettings settings_;
+  int depth_;
   bool frozen_ = false;
 };
 
@@ -157,7 +176,7 @@ inline NodeIterator& NodeIterator::operator++() {
   return *this;
 }
 
-// Each symbol that the graph mentions, in order of appearance.
+// Each symbol that the graph or its bodies mention, in order of appearance.
 std::vector<Dim> SymbolsOf(const Graph& graph);
 
 // Each buffer of the graph and its bodies, once.

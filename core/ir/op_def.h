@@ -36,6 +36,8 @@ struct AttrDef {
   int64_t default_int = 0;
   // What a string may be, if it is limited. The first is the default.
   std::vector<std::string_view> choices;
+  // The default of a plugin's op, in place of the above.
+  const gt_attr* declared = nullptr;
 };
 
 // The ops that mean something to the core itself.
@@ -48,7 +50,9 @@ enum class OpRole : uint8_t {
   kUpdate,
   kRequire,
   kReshape,
-  kFusion
+  kFusion,
+  kLoop,
+  kLiveSize
 };
 
 // The dtypes that an op's first operand may have.
@@ -76,6 +80,17 @@ struct OpDef {
   absl::StatusOr<Types> (*infer)(const gt_node& node) = nullptr;
   // Marks the related axes of a valid node, in a map that starts as all '*'. May be null.
   void (*relate)(const gt_node& node, IndexMap& map) = nullptr;
+  // For an op that a plugin defines: its table, and the plugin's name.
+  const gt_operator* table = nullptr;
+  const char* plugin = nullptr;
+};
+
+// The ops that plugins define. Definitions last as long as the process. Thread-safe.
+class OpLibrary {
+ public:
+  virtual ~OpLibrary() = default;
+  // Null if no plugin claims the name.
+  virtual absl::StatusOr<const OpDef*> Find(std::string_view name) const = 0;
 };
 
 }  // namespace geartrain

@@ -18,6 +18,12 @@ bool Type::fixed() const {
   return std::ranges::all_of(shape, [](Dim size) { return size.fixed(); });
 }
 
+Type Type::Substitute(const Bindings& bindings) const {
+  Type bound = *this;
+  for (gt_dim& size : bound.shape) size = Dim(size).Substitute(bindings).raw();
+  return bound;
+}
+
 size_t Type::bytes() const {
   size_t total = gt_dtype_size(dtype);
   for (const gt_dim size : shape) total *= size;

@@ -25,6 +25,7 @@ struct Type {
   bool fixed() const;
   // For a fixed type that CheckType accepts.
   size_t bytes() const;
+  Type Substitute(const Bindings& bindings) const;
   // As in "f32[2, s0]".
   std::string text(std::string_view separator = ", ") const;
 

@@ -12,6 +12,8 @@ cc_library(
     deps = [
         "//core/base",
         "//core/compile",
+        "//core/gears",
+        "//core/memory",
         "//core/runtime",
         "//core/text",
     ],

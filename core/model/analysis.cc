@@ -1,31 +1,118 @@
 #include "core/model/analysis.h"
 
+#include <algorithm>
 #include <memory>
+#include <utility>
 
+#include "absl/strings/str_join.h"
+#include "core/base/logging.h"
 #include "core/base/status.h"
-#include "core/compile/signature.h"
-#include "core/text/text.h"
+#include "core/base/text.h"
+#include "core/compile/plan_set.h"
+#include "core/gears/router.h"
 
 namespace geartrain {
 namespace {
 
-constexpr size_t kMaxPrintedElements = 256;
+using NamedShapes = std::map<std::string, Shape>;
 
-absl::StatusOr<Bindings> ExampleBindings(const Graph& graph) {
-  GT_ASSIGN_OR_RETURN(const Signature signature, Signature::Of(graph));
-  return signature.Bind(signature.ExampleShapes());
+absl::StatusOr<Piece> ExactPiece(const Signature& signature, const std::vector<Shape>& shapes) {
+  Piece piece;
+  GT_ASSIGN_OR_RETURN(piece.bindings, signature.Bind(shapes));
+  for (const InputSpec& input : signature.inputs())
+    piece.padded_inputs.push_back(input.type.Substitute(piece.bindings));
+  return piece;
 }
 
-absl::Status RunPipeline(Compiler& compiler, Graph& graph) {
-  GT_RETURN_IF_ERROR(compiler.Prepare(graph));
-  GT_ASSIGN_OR_RETURN(const Bindings bindings, ExampleBindings(graph));
-  return compiler.Optimize(graph, bindings);
+absl::StatusOr<GraphRef> OptimizePiece(Compiler& compiler, const PreparedModel& model,
+                                       const Piece& piece) {
+  GraphRef graph = (piece.geared ? model.gearing->graph : model.graph)->Clone();
+  GT_RETURN_IF_ERROR(OptimizeForPlan(compiler, *graph, piece.bindings));
+  return graph;
 }
 
-absl::Status RunChosen(const std::vector<Pass>& passes, const Compiler& compiler, Graph& graph) {
-  if (passes.empty()) return absl::OkStatus();
-  GT_ASSIGN_OR_RETURN(const Bindings bindings, ExampleBindings(graph));
-  return RunPasses(passes, graph, compiler.target(), bindings);
+absl::StatusOr<GraphRef> RunPipeline(Compiler& compiler, GraphRef graph) {
+  GT_ASSIGN_OR_RETURN(const PreparedModel model, PrepareModel(compiler, std::move(graph)));
+  GT_ASSIGN_OR_RETURN(const Piece piece,
+                      model.gearing ? Router(model.signature, *model.gearing).ExampleGear()
+                                    : ExactPiece(model.signature, model.signature.ExampleShapes()));
+  return OptimizePiece(compiler, model, piece);
+}
+
+absl::StatusOr<GraphRef> RunListed(const std::vector<Pass>& passes, const Compiler& compiler,
+                                   GraphRef graph, const PassObserver& observer) {
+  if (passes.empty()) return graph;
+  GT_ASSIGN_OR_RETURN(const Signature signature, Signature::Of(*graph));
+  GT_ASSIGN_OR_RETURN(const Bindings bindings, signature.Bind(signature.ExampleShapes()));
+  GT_RETURN_IF_ERROR(RunPasses(passes, *graph, compiler.target(), bindings, observer));
+  return graph;
+}
+
+void PlaceNodes(const Graph& graph, Target& target, Support& support) {
+  for (const Node& node : graph) {
+    if (!NeedsKernel(node)) continue;
+    if (node.role() == OpRole::kLoop) {
+      PlaceNodes(node.body(), target, support);
+    } else if (const absl::StatusOr<const Device*> device = target.Place(node); !device.ok()) {
+      support.program.refusals.push_back(
+          {node.def->name, std::string(device.status().message()), node.source});
+    } else if (target.IsFallback(**device)) {
+      support.fallback.push_back(&node);
+    }
+  }
+}
+
+// Inputs that are not named follow those that are, where they share a size.
+absl::StatusOr<std::vector<Shape>> CompleteShapes(const Signature& signature,
+                                                  const NamedShapes& chosen) {
+  const std::vector<InputSpec>& inputs = signature.inputs();
+  std::map<gt_dim, int64_t> sizes;
+  for (const auto& [name, shape] : chosen) {
+    const auto input = std::ranges::find(inputs, name, &InputSpec::name);
+    std::vector<std::string> names(inputs.size());
+    std::ranges::transform(inputs, names.begin(), &InputSpec::name);
+    GT_REQUIRE(input != inputs.end(), "'", name, "' is not an input", SuggestNearest(name, names));
+    GT_REQUIRE(std::ssize(shape) == input->type.rank(), "input '", name, "' has the shape ",
+               ShapeText(input->type.shape));
+    for (size_t axis = 0; axis < shape.size(); ++axis) sizes[input->type.shape[axis]] = shape[axis];
+  }
+  std::vector<Shape> shapes = signature.ExampleShapes();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    for (int axis = 0; axis < inputs[i].type.rank(); ++axis) {
+      const Dim size = inputs[i].type.dim(axis);
+      if (!size.fixed() && sizes.contains(size.raw())) shapes[i][axis] = sizes[size.raw()];
+    }
+    if (chosen.contains(inputs[i].name)) shapes[i] = chosen.at(inputs[i].name);
+  }
+  return shapes;
+}
+
+absl::StatusOr<std::vector<Piece>> PiecesFor(const PreparedModel& model,
+                                             const NamedShapes& chosen) {
+  GT_ASSIGN_OR_RETURN(const std::vector<Shape> shapes, CompleteShapes(model.signature, chosen));
+  if (!model.gearing) {
+    GT_ASSIGN_OR_RETURN(Piece piece, ExactPiece(model.signature, shapes));
+    return std::vector{std::move(piece)};
+  }
+  const Router router(model.signature, *model.gearing);
+  if (chosen.empty()) return router.AllGears();
+  GT_ASSIGN_OR_RETURN(Route route,
+                      router.RouteFor(shapes, [](const Piece&) { return absl::OkStatus(); }));
+  if (route.pieces.size() == 2 && route.pieces[0].bindings == route.pieces[1].bindings)
+    route.pieces.pop_back();
+  return std::move(route.pieces);
+}
+
+absl::StatusOr<PlanProfile> ProfilePiece(Compiler& compiler, const PreparedModel& model,
+                                         const Piece& piece) {
+  GT_ASSIGN_OR_RETURN(const GraphRef graph, OptimizePiece(compiler, model, piece));
+  GT_ASSIGN_OR_RETURN(const std::unique_ptr<Plan> plan, CountPlan(*graph, compiler.target()));
+  PlanProfile profile = ProfileOf(*plan);
+  for (size_t i = 0; i < piece.padded_inputs.size(); ++i) {
+    absl::StrAppend(&profile.label, i == 0 ? "" : ", ", model.signature.inputs()[i].name,
+                    ShapeText(piece.padded_inputs[i].shape));
+  }
+  return profile;
 }
 
 }  // namespace
@@ -36,17 +123,10 @@ absl::StatusOr<Support> CheckSupport(const std::string& path, const Options& opt
   Support support;
   GT_ASSIGN_OR_RETURN(support.program, compiler->Import(path));
   if (!support.program.refusals.empty()) return support;
-  GT_RETURN_IF_ERROR(Annotate(RunPipeline(*compiler, *support.program.graph), path));
-  for (const Node& node : *support.program.graph) {
-    if (!NeedsKernel(node)) continue;
-    const absl::StatusOr<const Device*> device = compiler->target().Place(node);
-    if (!device.ok()) {
-      support.program.refusals.push_back(
-          {node.def->name, std::string(device.status().message()), node.source});
-    } else if (*device != &compiler->target().device()) {
-      support.fallback.push_back(&node);
-    }
-  }
+  absl::StatusOr<GraphRef> graph = RunPipeline(*compiler, support.program.graph);
+  GT_RETURN_IF_ERROR(Annotate(graph.status(), path));
+  support.program.graph = *std::move(graph);
+  PlaceNodes(*support.program.graph, compiler->target(), support);
   return support;
 }
 
@@ -55,19 +135,61 @@ absl::StatusOr<Program> ImportOnly(const std::string& path, const Options& optio
   return compiler->Import(path);
 }
 
-absl::StatusOr<std::string> OptimizedText(const std::string& path, const Options& options,
-                                          const char* passes) {
+absl::StatusOr<GraphRef> RunChosenPasses(const std::string& path, const Options& options,
+                                         const char* passes,
+                                         absl::FunctionRef<absl::Status(const Graph&)> imported,
+                                         const PassObserver& observer) {
   GT_ASSIGN_OR_RETURN(const std::unique_ptr<Compiler> compiler, Compiler::Create(options));
-  GT_ASSIGN_OR_RETURN(const std::vector<Pass> chosen,
+  GT_ASSIGN_OR_RETURN(std::vector<Pass> chosen,
                       FindPasses(compiler->catalog(), passes != nullptr ? passes : ""));
+  std::erase_if(chosen, [&](const Pass& pass) {
+    return std::ranges::count(compiler->config().disabled_passes, pass.name) > 0;
+  });
   if (passes == nullptr || !chosen.empty()) GT_RETURN_IF_ERROR(compiler->OpenDevice());
-  GT_ASSIGN_OR_RETURN(const Program program, compiler->Import(path));
+  GT_ASSIGN_OR_RETURN(Program program, compiler->Import(path));
   GT_RETURN_IF_ERROR(Annotate(RefusalError(program.refusals), path));
-  Graph& graph = *program.graph;
-  GT_RETURN_IF_ERROR(Annotate(
-      passes == nullptr ? RunPipeline(*compiler, graph) : RunChosen(chosen, *compiler, graph),
-      path));
-  return PrintGraph(graph, kMaxPrintedElements);
+  GT_RETURN_IF_ERROR(imported(*program.graph));
+  compiler->set_observer(observer);
+  absl::StatusOr<GraphRef> graph =
+      passes == nullptr ? RunPipeline(*compiler, std::move(program.graph))
+                        : RunListed(chosen, *compiler, std::move(program.graph), observer);
+  return graph.ok() ? graph : Annotate(graph.status(), path);
+}
+
+absl::Status WithPreparedModel(
+    const std::string& path, const Options& options,
+    absl::FunctionRef<absl::Status(Compiler&, const PreparedModel&)> use) {
+  GT_ASSIGN_OR_RETURN(const std::unique_ptr<Compiler> compiler, Compiler::Create(options));
+  GT_RETURN_IF_ERROR(compiler->OpenDevice(IfAbsent::kImagine));
+  GT_ASSIGN_OR_RETURN(Program program, compiler->Import(path));
+  GT_RETURN_IF_ERROR(Annotate(RefusalError(program.refusals), path));
+  const absl::StatusOr<PreparedModel> model = PrepareModel(*compiler, std::move(program.graph));
+  return Annotate(model.ok() ? use(*compiler, *model) : model.status(), path);
+}
+
+absl::StatusOr<MemoryProfile> PlanMemory(const std::string& path, const Options& options,
+                                         const NamedShapes& shapes) {
+  MemoryProfile profile;
+  GT_RETURN_IF_ERROR(WithPreparedModel(
+      path, options, [&](Compiler& compiler, const PreparedModel& model) -> absl::Status {
+        const Target& target = compiler.target();
+        const uint64_t budget = target.config().memory_budget;
+        profile = {target.device().name(), target.environment().rank,
+                   budget > 0 ? budget : target.device().capacity()};
+        GT_ASSIGN_OR_RETURN(const std::vector<Piece> pieces, PiecesFor(model, shapes));
+        absl::Status failure =
+            absl::InvalidArgumentError("no combination of gears suits the model");
+        for (const Piece& piece : pieces) {
+          absl::StatusOr<PlanProfile> plan = ProfilePiece(compiler, model, piece);
+          if (plan.ok()) {
+            profile.plans.push_back(*std::move(plan));
+          } else if (failure = plan.status(); pieces.size() > 1) {
+            GT_LOG(WARNING, "leaving out a gear: ", failure.message());
+          }
+        }
+        return profile.plans.empty() ? failure : absl::OkStatus();
+      }));
+  return profile;
 }
 
 }  // namespace geartrain

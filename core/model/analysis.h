@@ -1,12 +1,16 @@
-// Looks at a model's file without making a plan of it.
+// Looks at a model's file without loading it for calls.
 #ifndef CORE_MODEL_ANALYSIS_H_
 #define CORE_MODEL_ANALYSIS_H_
 
+#include <map>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "core/compile/compiler.h"
+#include "core/gears/prepared_model.h"
+#include "core/memory/profile.h"
 
 namespace geartrain {
 
@@ -22,9 +26,22 @@ absl::StatusOr<Support> CheckSupport(const std::string& path, const Options& opt
 
 absl::StatusOr<Program> ImportOnly(const std::string& path, const Options& options);
 
-// The IR after a comma-separated list of passes, or after the whole pipeline if `passes` is null.
-absl::StatusOr<std::string> OptimizedText(const std::string& path, const Options& options,
-                                          const char* passes);
+// Runs a comma-separated list of passes, or the whole pipeline if `passes` is null, at the sizes of
+// the example or its gear. `imported` sees the graph before any pass.
+absl::StatusOr<GraphRef> RunChosenPasses(const std::string& path, const Options& options,
+                                         const char* passes,
+                                         absl::FunctionRef<absl::Status(const Graph&)> imported,
+                                         const PassObserver& observer);
+
+// Lends out the model as it is after the stages that run while it loads.
+absl::Status WithPreparedModel(
+    const std::string& path, const Options& options,
+    absl::FunctionRef<absl::Status(Compiler&, const PreparedModel&)> use);
+
+// Plans without packing a weight or needing the device. `shapes` replaces the example's, by input
+// name. If it is empty and there are gears, each gets a plan.
+absl::StatusOr<MemoryProfile> PlanMemory(const std::string& path, const Options& options,
+                                         const std::map<std::string, Shape>& shapes);
 
 }  // namespace geartrain
 

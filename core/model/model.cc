@@ -1,135 +1,87 @@
 #include "core/model/model.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/str_join.h"
 #include "core/base/logging.h"
 #include "core/base/status.h"
-#include "core/compile/lowering.h"
 #include "core/runtime/tensor.h"
 
 namespace geartrain {
-namespace {
-
-// Settles the buffers that something besides this list still holds, and frees the others.
-absl::Status SettleSurvivors(std::vector<BufferRef> buffers, WeightAllocator& allocator) {
-  std::ranges::sort(buffers, {}, &BufferRef::get);
-  buffers.erase(std::ranges::unique(buffers, {}, &BufferRef::get).begin(), buffers.end());
-  std::erase_if(buffers, [](const BufferRef& buffer) { return !buffer->shared(); });
-  for (const BufferRef& buffer : buffers) GT_RETURN_IF_ERROR(buffer->Settle(allocator));
-  return absl::OkStatus();
-}
-
-std::string ShapesText(const std::vector<Shape>& shapes) {
-  return absl::StrJoin(shapes, ", ",
-                       [](std::string* text, const Shape& shape) { *text += ShapeText(shape); });
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(const std::string& path,
                                                    const Options& options) {
   const Stopwatch stopwatch;
   GT_ASSIGN_OR_RETURN(std::unique_ptr<Compiler> compiler, Compiler::Create(options));
   GT_RETURN_IF_ERROR(compiler->OpenDevice());
-  std::unique_ptr<Model> model(new Model(std::move(compiler)));
-  GT_ASSIGN_OR_RETURN(Program program, model->compiler_->Import(path));
-  GT_RETURN_IF_ERROR(Annotate(model->Initialize(std::move(program)), path));
-  GT_LOG(INFO, "loaded ", path, " for ", model->compiler_->target().device().name(), " in ",
+  GT_ASSIGN_OR_RETURN(Program program, compiler->Import(path));
+  absl::StatusOr<std::unique_ptr<Model>> model = Create(std::move(compiler), std::move(program));
+  GT_RETURN_IF_ERROR(Annotate(model.status(), path));
+  GT_LOG(INFO, "loaded ", path, " for ", (*model)->compiler_->target().device().name(), " in ",
          stopwatch.milliseconds(), " ms");
+  return model;
+}
+
+absl::StatusOr<std::unique_ptr<Model>> Model::Create(std::unique_ptr<Compiler> compiler,
+                                                     Program program) {
+  std::unique_ptr<Model> model(new Model(std::move(compiler)));
+  GT_RETURN_IF_ERROR(model->Initialize(std::move(program)));
   return model;
 }
 
 absl::Status Model::Initialize(Program program) {
   GT_RETURN_IF_ERROR(RefusalError(program.refusals));
-  GT_RETURN_IF_ERROR(compiler_->Prepare(*program.graph));
-  GT_ASSIGN_OR_RETURN(signature_, Signature::Of(*program.graph));
-  GT_ASSIGN_OR_RETURN(initial_state_, InitialState::Of(*program.graph));
-  GT_RETURN_IF_ERROR(initial_state_.Create(state_));
-  const std::vector<Shape> shapes = signature_.ExampleShapes();
-  const absl::StatusOr<Bindings> bindings = signature_.Bind(shapes);
-  GT_RETURN_IF_ERROR(Annotate(bindings.status(), "the example sizes"));
-  if (!signature_.symbols().empty()) {
-    graph_ = program.graph->Clone();
-    buffers_ = BuffersOf(*graph_);
-  }
-  return Compile(std::move(program.graph), shapes, *bindings).status();
+  outline_ = std::move(program.outline);
+  GT_ASSIGN_OR_RETURN(PreparedModel prepared, PrepareModel(*compiler_, std::move(program.graph)));
+  signature_ = std::move(prepared.signature);
+  GT_ASSIGN_OR_RETURN(initial_state_, InitialState::Of(*prepared.graph));
+  GT_RETURN_IF_ERROR(
+      Annotate(signature_.Bind(signature_.ExampleShapes()).status(), "the example sizes"));
+  exact_ = std::make_unique<PlanSet>(workshop_, std::move(prepared.graph),
+                                     compiler_->config().max_plans);
+  if (prepared.gearing)
+    gearbox_ =
+        std::make_unique<Gearbox>(signature_, *std::move(prepared.gearing), workshop_, *exact_);
+  GT_RETURN_IF_ERROR(gearbox_ ? gearbox_->CompileAtLoad() : CompileExample());
+  return initial_state_.Create(state_);
 }
 
-// The executor trusts that a plan takes the caller's tensors and the model's states as they are.
-absl::Status Model::CheckInterface(const Graph& graph, const std::vector<Shape>& shapes) const {
-  std::vector<Type> inputs;
-  std::vector<Type> outputs;
-  std::vector<size_t> state_sizes;
-  for (const Node& node : graph) {
-    if (node.role() == OpRole::kInput) inputs.push_back(node.result_type());
-    if (node.role() == OpRole::kOutput) outputs.push_back(node.operand_type(0));
-    if (node.role() == OpRole::kState) state_sizes.push_back(node.data().size());
+absl::Status Model::CompileExample() {
+  std::vector<gt_tensor> inputs;
+  for (const InputSpec& input : signature_.inputs()) {
+    inputs.push_back(
+        {.shape = input.example.data(), .dtype = input.type.dtype, .rank = input.type.rank()});
   }
-  const auto dtype_of = [](const InputSpec& input) { return input.type.dtype; };
-  if (std::ranges::equal(inputs, shapes, {}, &Type::shape) &&
-      std::ranges::equal(inputs, signature_.inputs(), {}, &Type::dtype, dtype_of) &&
-      std::ranges::equal(outputs, signature_.outputs(), {}, &Type::dtype, &Type::dtype) &&
-      state_sizes == initial_state_.sizes()) {
-    return absl::OkStatus();
-  }
-  return absl::InternalError("a pass changed the model's inputs, outputs or state");
+  return Prepare(inputs, /*count=*/false).status();
 }
 
-absl::StatusOr<PlanCache::Entry> Model::Compile(GraphRef graph, const std::vector<Shape>& shapes,
-                                                const Bindings& bindings) {
-  const Stopwatch stopwatch;
-  WeightAllocator allocator;
-  absl::Status status = compiler_->Optimize(*graph, bindings);
-  if (status.ok()) status = CheckInterface(*graph, shapes);
-  absl::StatusOr<std::unique_ptr<Plan>> lowered =
-      status.ok() ? Lower(*graph, compiler_->target(), allocator) : status;
-
-  // Even a failed attempt may have rebuilt weights that should go again.
-  std::vector<BufferRef> buffers = BuffersOf(*graph);
-  buffers.insert(buffers.end(), buffers_.begin(), buffers_.end());
-  graph = {};
-  GT_RETURN_IF_ERROR(SettleSurvivors(std::move(buffers), allocator));
-
-  GT_ASSIGN_OR_RETURN(const std::shared_ptr<Plan> plan, std::move(lowered));
-  for (size_t i = 0; i < shapes.size(); ++i) plan->inputs[i].name = signature_.inputs()[i].name;
-  cache_.Add(plan);
-  ++plans_compiled_;
-  GT_LOG(INFO, "compiled a plan for ", ShapesText(shapes), " in ", stopwatch.milliseconds(),
-         " ms: ", plan->steps.size(), " steps, arena of ", plan->arena_bytes, " bytes");
-  return plan;
-}
-
-absl::StatusOr<PlanCache::Entry> Model::PlanFor(absl::Span<const gt_tensor> inputs) {
+absl::StatusOr<Gearbox::Call> Model::Prepare(absl::Span<const gt_tensor> inputs, bool count) {
   GT_RETURN_IF_ERROR(signature_.CheckTypes(inputs));
-  if (PlanCache::Entry plan = cache_.Find(inputs)) return plan;
-
-  const std::vector<Shape> shapes = ShapesOf(inputs);
-  // Where shapes are fixed, only those of the one cached plan bind.
-  GT_ASSIGN_OR_RETURN(const Bindings bindings, signature_.Bind(shapes));
-  const std::scoped_lock lock(compile_mutex_);
-  if (PlanCache::Entry plan = cache_.Find(inputs)) return plan;
-  absl::StatusOr<PlanCache::Entry> plan = Compile(graph_->Clone(), shapes, bindings);
-  if (!plan.ok()) return Annotate(plan.status(), "with the input shapes " + ShapesText(shapes));
-  return plan;
+  if (gearbox_) return gearbox_->Prepare(inputs, count);
+  PlanCache::Entry plan = exact_->Find(inputs);
+  if (plan == nullptr) {
+    GT_ASSIGN_OR_RETURN(const Bindings bindings, signature_.Bind(ShapesOf(inputs)));
+    GT_ASSIGN_OR_RETURN(plan, exact_->Get(inputs, bindings));
+  }
+  Gearbox::Call call;
+  call.plans.push_back(std::move(plan));
+  return call;
 }
 
-absl::Status Model::WithExecutor(State& state, absl::FunctionRef<absl::Status(Executor&)> work) {
+absl::Status Model::WithCaller(State& state, absl::FunctionRef<absl::Status(Caller&)> work) {
   std::unique_lock turn(state.mutex, std::defer_lock);
   if (!state.blocks.empty()) turn.lock();
-  // Splicing between lists allocates nothing, and reuses the executor whose memory is warmest.
-  std::list<Executor> lent;
+  // Splicing between lists allocates nothing, and reuses the caller whose memory is warmest.
+  std::list<Caller> lent;
   {
-    const std::scoped_lock lock(executor_mutex_);
-    if (idle_executors_.empty()) idle_executors_.emplace_back();
-    lent.splice(lent.begin(), idle_executors_, idle_executors_.begin());
+    const std::scoped_lock lock(caller_mutex_);
+    if (idle_callers_.empty()) idle_callers_.emplace_back();
+    lent.splice(lent.begin(), idle_callers_, idle_callers_.begin());
   }
   const absl::Cleanup give_back = [&] {
-    const std::scoped_lock lock(executor_mutex_);
-    idle_executors_.splice(idle_executors_.begin(), lent);
+    const std::scoped_lock lock(caller_mutex_);
+    idle_callers_.splice(idle_callers_.begin(), lent);
   };
   return work(lent.front());
 }
@@ -138,42 +90,60 @@ absl::Status Model::Run(State& state, absl::Span<const gt_tensor> inputs,
                         absl::Span<gt_tensor> outputs) {
   GT_REQUIRE(outputs.size() == signature_.outputs().size(), "the model has ",
              signature_.outputs().size(), " outputs, but there is room for ", outputs.size());
-  GT_ASSIGN_OR_RETURN(const PlanCache::Entry plan, PlanFor(inputs));
+  GT_ASSIGN_OR_RETURN(const Gearbox::Call call, Prepare(inputs, /*count=*/true));
   calls_.fetch_add(1, std::memory_order_relaxed);
-  return WithExecutor(state, [&](Executor& executor) {
-    return executor.Run(*plan, inputs, state.blocks, outputs.data());
+  return WithCaller(state, [&](Caller& caller) {
+    if (call.route == nullptr)
+      return caller.executor.Run(*call.plans[0], inputs, state.blocks, outputs.data());
+    last_was_geared_.store(call.route->pieces[0].geared, std::memory_order_relaxed);
+    absl::InlinedVector<const Plan*, 2> plans;
+    for (const PlanCache::Entry& plan : call.plans) plans.push_back(plan.get());
+    return caller.padder.Run(*call.route, gearbox_->batch(), plans, caller.executor, inputs,
+                             state.blocks, outputs.data());
   });
 }
 
-absl::StatusOr<Profile> Model::Measure(absl::Span<const gt_tensor> inputs, int32_t repeats) {
+absl::StatusOr<Profile> Model::Measure(absl::Span<const gt_tensor> inputs, int32_t repeats,
+                                       bool trace_helpers) {
   GT_REQUIRE(repeats > 0, "the number of repeats must be positive");
-  Profile profile;
-  GT_ASSIGN_OR_RETURN(profile.plan, PlanFor(inputs));
-  std::vector<std::vector<double>> samples(profile.plan->steps.size());
-  GT_RETURN_IF_ERROR(WithExecutor(state_, [&](Executor& executor) {
-    std::vector<double> seconds;
-    for (int32_t repeat = 0; repeat < repeats; ++repeat) {
-      GT_RETURN_IF_ERROR(executor.Profile(*profile.plan, inputs, state_.blocks, seconds));
-      for (size_t step = 0; step < seconds.size(); ++step) samples[step].push_back(seconds[step]);
+  GT_ASSIGN_OR_RETURN(const Gearbox::Call call, Prepare(inputs, /*count=*/false));
+  Profile profile = {call.plans[0]};
+  GT_RETURN_IF_ERROR(WithCaller(state_, [&](Caller& caller) -> absl::Status {
+    if (call.route != nullptr) {
+      GT_ASSIGN_OR_RETURN(
+          inputs, caller.padder.FirstInputs(*call.route, gearbox_->batch(), *profile.plan, inputs));
     }
+    std::optional<TraceRecording> recording;
+    if (trace_helpers) recording.emplace();
+    for (int32_t repeat = 0; repeat < repeats; ++repeat) {
+      GT_RETURN_IF_ERROR(caller.executor.Profile(*profile.plan, inputs, state_.blocks,
+                                                 profile.runs.emplace_back()));
+    }
+    if (recording) profile.helpers = recording->Take();
     return absl::OkStatus();
   }));
-  for (std::vector<double>& seconds : samples) {
-    std::ranges::nth_element(seconds, seconds.begin() + repeats / 2);
-    profile.median_seconds.push_back(seconds[repeats / 2]);
-  }
   return profile;
 }
 
+std::vector<PlanCache::Entry> Model::Plans() const {
+  std::vector<PlanCache::Entry> plans = exact_->Plans();
+  if (gearbox_) {
+    const std::vector<PlanCache::Entry> geared = gearbox_->Plans();
+    plans.insert(last_was_geared_ ? plans.begin() : plans.end(), geared.begin(), geared.end());
+  }
+  return plans;
+}
+
 ModelStats Model::Stats() const {
-  const std::vector<PlanCache::Entry> plans = cache_.Plans();
+  const std::vector<PlanCache::Entry> plans = Plans();
   ModelStats stats = {.device = compiler_->target().device().name(),
                       .threads = compiler_->options().threads,
-                      .plans_compiled = plans_compiled_,
+                      .plans_compiled = workshop_.plans_compiled,
                       .calls = calls_,
                       .plans_cached = plans.size(),
                       .arena_bytes = plans[0]->arena_bytes,
                       .lower_bound_bytes = plans[0]->lower_bound_bytes};
+  if (gearbox_) stats.gears = gearbox_->Stats();
   absl::flat_hash_set<const std::byte*> counted;
   const auto count = [&](const std::vector<Block>& blocks) {
     for (const Block& block : blocks) {
@@ -183,7 +153,7 @@ ModelStats Model::Stats() const {
   count(state_.blocks);
   count(initial_state_.contents());
   for (const PlanCache::Entry& plan : plans) count(plan->weights);
-  for (const BufferRef& buffer : buffers_) count(buffer->HeldBlocks());
+  for (const BufferRef& buffer : workshop_.buffers) count(buffer->HeldBlocks());
   return stats;
 }
 

@@ -8,15 +8,19 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "core/base/trace.h"
 #include "core/compile/compiler.h"
+#include "core/compile/plan_set.h"
 #include "core/compile/signature.h"
-#include "core/model/plan_cache.h"
+#include "core/gears/gearbox.h"
+#include "core/gears/padder.h"
 #include "core/model/state.h"
 #include "core/runtime/executor.h"
 
@@ -32,19 +36,28 @@ struct ModelStats {
   // Of the plan that was used last.
   size_t arena_bytes = 0;
   size_t lower_bound_bytes = 0;
+  std::optional<GearStats> gears;
 };
 
 struct Profile {
   std::shared_ptr<const Plan> plan;
-  std::vector<double> median_seconds;  // For each step.
+  // For each run, the TraceClock at the start of each step and at the end of the last.
+  std::vector<std::vector<int64_t>> runs;
+  std::vector<TraceSpan> helpers;  // Only if they were asked for.
 };
 
 class Model {
  public:
   static absl::StatusOr<std::unique_ptr<Model>> Load(const std::string& path,
                                                      const Options& options);
+  // The compiler's device is open.
+  static absl::StatusOr<std::unique_ptr<Model>> Create(std::unique_ptr<Compiler> compiler,
+                                                       Program program);
 
   const Signature& signature() const { return signature_; }
+  const Outline& outline() const { return outline_; }
+  // Those that are kept. The first was used last.
+  std::vector<PlanCache::Entry> Plans() const;
   ModelStats Stats() const;
 
   const InitialState& initial_state() const { return initial_state_; }
@@ -53,37 +66,41 @@ class Model {
 
   // Calls with the same state take turns.
   absl::Status Run(State& state, absl::Span<const gt_tensor> inputs, absl::Span<gt_tensor> outputs);
-  // Changes neither the state nor the inputs.
-  absl::StatusOr<Profile> Measure(absl::Span<const gt_tensor> inputs, int32_t repeats);
+  // Changes neither the state nor the inputs. Of a batch that is split, it runs the first piece.
+  absl::StatusOr<Profile> Measure(absl::Span<const gt_tensor> inputs, int32_t repeats,
+                                  bool trace_helpers = false);
 
  private:
+  // The memory of one call at a time, which serves every plan.
+  struct Caller {
+    Executor executor;
+    Padder padder;
+  };
+
   explicit Model(std::unique_ptr<Compiler> compiler)
-      : compiler_(std::move(compiler)), cache_(compiler_->config().max_plans) {}
+      : compiler_(std::move(compiler)), workshop_(*compiler_) {}
 
   absl::Status Initialize(Program program);
-  absl::StatusOr<PlanCache::Entry> PlanFor(absl::Span<const gt_tensor> inputs);
-  absl::StatusOr<PlanCache::Entry> Compile(GraphRef graph, const std::vector<Shape>& shapes,
-                                           const Bindings& bindings);
-  absl::Status CheckInterface(const Graph& graph, const std::vector<Shape>& shapes) const;
-  // Lends out an idle executor, and takes the caller's turn if there is state.
-  absl::Status WithExecutor(State& state, absl::FunctionRef<absl::Status(Executor&)> work);
+  absl::Status CompileExample();
+  absl::StatusOr<Gearbox::Call> Prepare(absl::Span<const gt_tensor> inputs, bool count);
+  // Lends out an idle caller's memory, and takes the caller's turn if there is state.
+  absl::Status WithCaller(State& state, absl::FunctionRef<absl::Status(Caller&)> work);
 
   // First, because its devices must outlive every step and packed weight.
   const std::unique_ptr<Compiler> compiler_;
   Signature signature_;
+  Outline outline_;
 
-  std::mutex compile_mutex_;
-  // What later plans are compiled from. A model with fixed shapes keeps neither.
-  GraphRef graph_;
-  std::vector<BufferRef> buffers_;
-  PlanCache cache_;
-  std::atomic<uint64_t> plans_compiled_ = 0;
+  PlanWorkshop workshop_;
+  std::unique_ptr<PlanSet> exact_;
+  std::unique_ptr<Gearbox> gearbox_;  // Null without gears.
+  std::atomic<bool> last_was_geared_ = true;
 
   InitialState initial_state_;
   State state_;
 
-  std::mutex executor_mutex_;
-  std::list<Executor> idle_executors_;
+  std::mutex caller_mutex_;
+  std::list<Caller> idle_callers_;
   std::atomic<uint64_t> calls_ = 0;
 };
 

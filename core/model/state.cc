@@ -1,6 +1,5 @@
 #include "core/model/state.h"
 
-#include <algorithm>
 #include <cstring>
 
 #include "core/base/status.h"
@@ -13,10 +12,10 @@ absl::StatusOr<InitialState> InitialState::Of(const Graph& graph) {
   for (const Node& node : graph) {
     if (node.role() != OpRole::kState) continue;
     Buffer& buffer = node.data();
-    GT_ASSIGN_OR_RETURN(const std::byte* bytes, buffer.Read());
+    GT_ASSIGN_OR_RETURN(const bool zero, buffer.IsAllZero());
     initial.sizes_.push_back(buffer.size());
     Block& kept = initial.contents_.emplace_back();
-    if (std::any_of(bytes, bytes + buffer.size(), [](std::byte x) { return x != std::byte{0}; })) {
+    if (!zero) {
       GT_ASSIGN_OR_RETURN(kept, buffer.Keep(allocator));
     }
   }

@@ -40,7 +40,8 @@ absl::StatusOr<Attribute> ReadString(const AttrDef& def, const gt_attr& attr) {
 absl::StatusOr<Attribute> ReadBody(const Graph& graph, const gt_attr& attr) {
   GT_REQUIRE(attr.kind == GT_ATTR_GRAPH && attr.data != nullptr, "must be a graph");
   auto* body = static_cast<Graph*>(const_cast<void*>(attr.data));
-  GT_REQUIRE(body->is_body() && body->sources() == graph.sources(),
+  GT_REQUIRE(body->depth() <= Graph::kMaxDepth, "is nested more than ", Graph::kMaxDepth, " deep");
+  GT_REQUIRE(body->depth() > graph.depth() && body->sources() == graph.sources(),
              "must be a body made for this graph");
   if (!body->frozen()) GT_RETURN_IF_ERROR(Verify(*body));
   return Attribute(GraphRef::Share(body));
@@ -51,6 +52,11 @@ absl::StatusOr<Attribute> ReadAttribute(const Graph& graph, const AttrDef& def,
   GT_REQUIRE(attr.data != nullptr || attr.count == 0, "is null");
   switch (def.type) {
     case AttrType::kFloat:
+      // PyTorch writes a whole number where a Scalar argument was given one.
+      if (attr.kind == GT_ATTR_INTS && attr.count == 1) {
+        const Dim number = *static_cast<const gt_dim*>(attr.data);
+        if (number.fixed()) return Attribute(static_cast<double>(number.raw()));
+      }
       GT_REQUIRE(attr.kind == GT_ATTR_FLOAT && attr.count == 1, "must be one float");
       return Attribute(*static_cast<const double*>(attr.data));
     case AttrType::kString:
@@ -87,17 +93,24 @@ absl::Status ReadAttributes(const Graph& graph, absl::Span<const gt_attr> attrs,
 
 absl::StatusOr<Types> Complete(const Graph& graph, absl::Span<const gt_attr> attrs, Node& node) {
   const OpRole role = node.role();
-  GT_REQUIRE(!graph.is_body() ||
-                 (role != OpRole::kState && role != OpRole::kUpdate && role != OpRole::kFusion),
+  GT_REQUIRE(!graph.is_body() || (role != OpRole::kState && role != OpRole::kUpdate),
              "a body cannot hold this op");
   GT_RETURN_IF_ERROR(ReadAttributes(graph, attrs, node));
-  GT_REQUIRE(!graph.is_body() || node.fixed(), "a body cannot have symbolic sizes");
+  if (node.def->table != nullptr) node.UpdateViews();  // A plugin's shape rule reads them.
   return InferTypes(node);
 }
 
 }  // namespace
 
 Attribute DefaultAttribute(const AttrDef& def) {
+  if (const gt_attr* given = def.declared) {
+    if (def.type == AttrType::kFloat) return *static_cast<const double*>(given->data);
+    if (def.type == AttrType::kString) {
+      return std::string(static_cast<const char*>(given->data), given->count);
+    }
+    const auto* first = static_cast<const gt_dim*>(given->data);
+    return Shape(first, first + given->count);
+  }
   if (def.type == AttrType::kString) return std::string(def.choices.empty() ? "" : def.choices[0]);
   return def.type == AttrType::kInts || def.type == AttrType::kDims ? Shape{}
                                                                     : Shape{def.default_int};
@@ -110,7 +123,7 @@ absl::StatusOr<Node*> CreateNode(Graph& graph, Node* before, std::string_view op
   GT_REQUIRE(before == nullptr || before->graph == &graph, op,
              ": the place to insert is in another graph");
   auto node = std::make_unique<Node>();
-  GT_ASSIGN_OR_RETURN(node->def, FindOp(op));
+  GT_ASSIGN_OR_RETURN(node->def, FindOp(graph, op));
   for (Value* operand : operands) {
     GT_REQUIRE(operand != nullptr && operand->node->graph == &graph, op, ": operand ",
                node->operands.size(), " is null or in another graph");
@@ -126,7 +139,8 @@ absl::StatusOr<Node*> CreateNode(Graph& graph, Node* before, std::string_view op
     }
     return Annotate(types.status(), node->Describe());
   }
-  if (node->role() == OpRole::kFusion && !node->body().frozen()) node->body().Freeze();
+  const bool has_body = node->role() == OpRole::kFusion || node->role() == OpRole::kLoop;
+  if (has_body && !node->body().frozen()) node->body().Freeze();
   return graph.Insert(std::move(node), *std::move(types), before);
 }
 

@@ -13,7 +13,8 @@
 namespace geartrain {
 
 const std::vector<OpDef>& AllOps();
-absl::StatusOr<const OpDef*> FindOp(std::string_view name);
+// One of the above, or else an op that one of the graph's plugins defines.
+absl::StatusOr<const OpDef*> FindOp(const Graph& graph, std::string_view name);
 // The attribute's place in the op's definition.
 absl::StatusOr<size_t> FindAttr(const OpDef& def, std::string_view name);
 

@@ -45,6 +45,9 @@ absl::StatusOr<Types> InferFusion(const Node& node) {
   Types results;
   size_t inputs = 0;
   for (const Node& inner : node.body()) {
+    GT_REQUIRE(inner.fixed(), "its body cannot have symbolic sizes");
+    GT_REQUIRE(inner.role() != OpRole::kFusion && inner.role() != OpRole::kLoop,
+               "its body cannot hold a body");
     if (inner.role() == OpRole::kOutput) results.push_back(inner.operand_type(0));
     if (inner.role() != OpRole::kInput) continue;
     GT_REQUIRE(inputs >= node.operands.size() || inner.result_type() == node.operand_type(inputs),
@@ -53,6 +56,32 @@ absl::StatusOr<Types> InferFusion(const Node& node) {
   }
   GT_REQUIRE(inputs == node.operands.size(), "the body has ", inputs, " inputs");
   GT_REQUIRE(!results.empty(), "the body has no output");
+  return results;
+}
+
+absl::StatusOr<Types> InferLoop(const Node& node) {
+  Types inputs;
+  Types outputs;
+  for (const Node& inner : node.body()) {
+    if (inner.role() == OpRole::kInput) inputs.push_back(inner.result_type());
+    if (inner.role() == OpRole::kOutput) outputs.push_back(inner.operand_type(0));
+  }
+  const Type condition = {GT_BOOL, {}};
+  GT_REQUIRE(node.operand_type(0) == condition && !outputs.empty() && outputs[0] == condition,
+             "the first operand and the body's first output must be bool[]");
+  GT_REQUIRE(inputs.size() + 1 == node.operands.size(), "the body has ", inputs.size(), " inputs");
+  GT_REQUIRE(outputs.size() > 1 && outputs.size() <= node.operands.size(), "the body carries ",
+             outputs.size() - 1, " of its ", inputs.size(), " inputs");
+  Types results;
+  for (size_t i = 1; i < node.operands.size(); ++i) {
+    const Type& type = node.operand_type(i);
+    GT_REQUIRE(MayEqual(inputs[i - 1], type), "the body's input ", i - 1, " is ",
+               inputs[i - 1].text());
+    if (i >= outputs.size()) continue;
+    GT_REQUIRE(MayEqual(outputs[i], type), "the body turns ", type.text(), " into ",
+               outputs[i].text());
+    results.push_back(type);
+  }
   return results;
 }
 
@@ -131,6 +160,16 @@ std::vector<OpDef> StructureOps() {
        .attrs = {{"body", kGraph}},
        .role = OpRole::kFusion,
        .infer = InferFusion},
+      {.name = "loop",
+       .min_operands = 2,
+       .max_operands = kAnyCount,
+       .attrs = {{"body", kGraph}},
+       .role = OpRole::kLoop,
+       .infer = InferLoop},
+      {.name = "live_size",
+       .attrs = {{"value", kDim}},
+       .role = OpRole::kLiveSize,
+       .infer = InferSize},
       {.name = "iota", .attrs = {{"size", kDim}}, .infer = InferIota},
       {.name = "size", .attrs = {{"value", kDim}}, .infer = InferSize},
   };

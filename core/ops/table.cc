@@ -35,7 +35,7 @@ const std::vector<OpDef>& AllOps() {
   return *all;
 }
 
-absl::StatusOr<const OpDef*> FindOp(std::string_view name) {
+absl::StatusOr<const OpDef*> FindOp(const Graph& graph, std::string_view name) {
   using Index = absl::flat_hash_map<std::string_view, const OpDef*>;
   static const absl::NoDestructor<Index> by_name([] {
     Index index;
@@ -43,6 +43,13 @@ absl::StatusOr<const OpDef*> FindOp(std::string_view name) {
     return index;
   }());
   if (const auto found = by_name->find(name); found != by_name->end()) return found->second;
+  if (const auto& plugin_ops = graph.settings().plugin_ops) {
+    const absl::StatusOr<const OpDef*> def = plugin_ops->Find(name);
+    if (!def.ok() || *def != nullptr) return def;
+  }
+  if (name.find('.') != std::string_view::npos) {
+    return absl::NotFoundError(absl::StrCat("no plugin defines the op '", name, "'"));
+  }
   std::vector<std::string> names;
   for (const OpDef& def : AllOps()) names.emplace_back(def.name);
   return absl::InvalidArgumentError(

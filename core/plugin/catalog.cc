@@ -59,6 +59,15 @@ absl::Status ReadPlugin(const fs::path& folder, Plugin& plugin) {
                   "its library " + plugin.library_path);
 }
 
+absl::Status CheckDistinct(const Manifest& manifest, const Plugin& other) {
+  const auto shared = std::ranges::find_first_of(manifest.operators, other.manifest.operators);
+  const bool same_name = manifest.name == other.manifest.name;
+  if (!same_name && shared == manifest.operators.end()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(same_name ? "the name '" + manifest.name : "the operator '" + *shared,
+                   "' is already taken by ", other.manifest_path));
+}
+
 }  // namespace
 
 absl::StatusOr<Catalog> Catalog::Discover(const std::vector<std::string>& folders) {
@@ -101,12 +110,8 @@ void Catalog::Add(const fs::path& folder) {
   absl::Status status = ReadPlugin(folder, plugin);
   std::string& name = plugin.manifest.name;
   if (name.empty()) name = (folder / "").parent_path().filename();
-  const auto twin = std::ranges::find_if(plugins_, [&](const Plugin& other) {
-    return other.error.ok() && other.manifest.name == name;
-  });
-  if (status.ok() && twin != plugins_.end()) {
-    status = absl::FailedPreconditionError(
-        absl::StrCat("the name '", name, "' is already taken by ", twin->manifest_path));
+  for (const Plugin& other : plugins_) {
+    if (status.ok() && other.error.ok()) status = CheckDistinct(plugin.manifest, other);
   }
   plugin.error = Annotate(status, plugin.manifest_path);
   plugins_.push_back(std::move(plugin));

@@ -2,24 +2,48 @@
 #ifndef CORE_PLUGIN_CONTEXT_H_
 #define CORE_PLUGIN_CONTEXT_H_
 
+#include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "core/config/config.h"
 #include "core/ir/graph.h"
 
+namespace geartrain {
+
+// What every callback may ask about. It outlives its contexts.
+struct Environment {
+  Config config;
+  // By plugin, every option that its manifest declares.
+  std::map<std::string, Settings, std::less<>> options;
+  // Empty until a device is open.
+  std::string backend;
+  std::string device;
+  int32_t rank = 0;
+  int32_t rank_count = 1;
+};
+
+}  // namespace geartrain
+
 struct gt_context {
  public:
-  gt_context(const geartrain::Config& config, std::string backend)
-      : config_(config), backend_(std::move(backend)) {}
+  gt_context(const geartrain::Environment& environment, std::string plugin)
+      : environment_(environment), plugin_(std::move(plugin)) {}
   virtual ~gt_context() = default;
 
-  const geartrain::Config& config() const { return config_; }
-  const std::string& backend() const { return backend_; }
+  const geartrain::Environment& environment() const { return environment_; }
+  const std::string& plugin() const { return plugin_; }
 
   virtual void Refuse(const char* what, const char* reason, const gt_source* source);
+  virtual void Outline(gt_outline_kind /*kind*/, const gt_source* /*source*/,
+                       absl::Span<const char* const> /*operands*/) {}
+  virtual gt_stage stage() const { return 0; }
+  // Whose metadata the notes are. Null outside a pass.
+  virtual gt_graph* noted_graph() const { return nullptr; }
   virtual geartrain::Dim Bind(geartrain::Dim size) const { return size; }
   virtual bool Supports(const gt_node& /*node*/) { return false; }
   virtual absl::StatusOr<std::vector<geartrain::BufferRef>> Evaluate(const gt_node& node);
@@ -31,8 +55,8 @@ struct gt_context {
   const absl::Status& status() const { return status_; }
 
  private:
-  const geartrain::Config& config_;
-  std::string backend_;
+  const geartrain::Environment& environment_;
+  std::string plugin_;
   absl::Status status_;
 };
 

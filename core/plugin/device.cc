@@ -1,5 +1,8 @@
 #include "core/plugin/device.h"
 
+#include <algorithm>
+#include <bit>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "core/base/logging.h"
@@ -37,7 +40,7 @@ std::string DeviceName(std::string_view backend, int32_t index) {
 }
 
 absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Catalog& catalog, std::string_view name,
-                                                     int32_t threads) {
+                                                     int32_t threads, IfAbsent if_absent) {
   const size_t colon = name.find(':');
   int32_t index = 0;
   GT_REQUIRE(colon == std::string_view::npos ||
@@ -47,26 +50,51 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Catalog& catalog, std
       name == "auto" ? FirstWithDevice(catalog, /*fallback_only=*/false)
                      : catalog.Find(PluginKind::kBackend, name.substr(0, colon));
   if (!plugin.ok()) return Annotate(plugin.status(), absl::StrCat("device '", name, "'"));
-  return OpenAt(**plugin, index, threads);
+  return OpenAt(**plugin, index, threads, if_absent);
+}
+
+const Device& Device::ForPluginOps() {
+  static const gt_backend kTable = {
+      .supports = [](void*, const gt_node* node) -> int32_t {
+        return node->def->table != nullptr && node->def->table->prepare != nullptr ? 1 : 0;
+      },
+      .prepare = [](void*, const gt_node* node, gt_context* context,
+                    gt_step* step) { return node->def->table->prepare(node, context, step); }};
+  static const Device* const kDevice = new Device({.name = "plugin"}, kTable, 0, nullptr);
+  return *kDevice;
 }
 
 absl::StatusOr<std::unique_ptr<Device>> Device::OpenFallback(const Catalog& catalog,
                                                              int32_t threads) {
   GT_ASSIGN_OR_RETURN(const Plugin* plugin, FirstWithDevice(catalog, /*fallback_only=*/true));
-  return OpenAt(*plugin, 0, threads);
+  return OpenAt(*plugin, 0, threads, IfAbsent::kFail);
 }
 
 absl::StatusOr<std::unique_ptr<Device>> Device::OpenAt(const Plugin& plugin, int32_t index,
-                                                       int32_t threads) {
+                                                       int32_t threads, IfAbsent if_absent) {
   GT_ASSIGN_OR_RETURN(const gt_backend table, LoadBackend(plugin));
   const std::string subject =
       absl::StrCat("device '", DeviceName(plugin.manifest.name, index), "'");
-  if (const int32_t count = table.device_count(); index >= count) {
+  const int32_t count = table.device_count();
+  const auto imagine = if_absent == IfAbsent::kImagine ? table.device_imagine : nullptr;
+  const auto open = index < count ? table.device_open : imagine;
+  if (open == nullptr) {
     return absl::NotFoundError(absl::StrCat(subject, " does not exist: its back end has ", count));
   }
   void* handle = nullptr;
-  GT_RETURN_IF_ERROR(Annotate(AdoptStatus(table.device_open(index, threads, &handle)), subject));
-  return std::unique_ptr<Device>(new Device(plugin.manifest, table, index, handle));
+  GT_RETURN_IF_ERROR(Annotate(AdoptStatus(open(index, threads, &handle)), subject));
+  std::unique_ptr<Device> device(new Device(plugin.manifest, table, index, handle));
+  if (table.device_memory != nullptr) table.device_memory(handle, &device->memory_);
+  const gt_device_memory& memory = device->memory_;
+  GT_REQUIRE(memory.alignment <= kHugePageBytes && memory.padding <= kHugePageBytes &&
+                 std::popcount(memory.alignment) <= 1,
+             subject, ": its alignment is no power of two, or that or its padding is above 2 MiB");
+  return device;
+}
+
+size_t Device::Footprint(size_t bytes) const {
+  if (bytes == 0) return 0;
+  return AlignUp(bytes + memory_.padding, std::max<size_t>(memory_.alignment, kAlignment));
 }
 
 Device::~Device() {

@@ -35,16 +35,25 @@ class Kernel {
   size_t workspace_bytes() const { return table_.workspace_bytes; }
   const char* name() const { return table_.kernel != nullptr ? table_.kernel : ""; }
   double flops() const { return table_.flops; }
+  bool MayOverwrite(size_t operand) const {
+    return operand < 64 && (table_.in_place_operands >> operand & 1) != 0;
+  }
 
  private:
   gt_step table_ = {};
 };
 
+// What to do about a device that is not there.
+enum class IfAbsent : uint8_t { kFail, kImagine };
+
 class Device {
  public:
   // `name` is "auto", or a back end's name with an optional ":index".
   static absl::StatusOr<std::unique_ptr<Device>> Open(const Catalog& catalog, std::string_view name,
-                                                      int32_t threads);
+                                                      int32_t threads,
+                                                      IfAbsent if_absent = IfAbsent::kFail);
+  // Runs the ops that plugins define, with the kernels that come with them.
+  static const Device& ForPluginOps();
   static absl::StatusOr<std::unique_ptr<Device>> OpenFallback(const Catalog& catalog,
                                                               int32_t threads);
 
@@ -54,7 +63,12 @@ class Device {
 
   const std::string& backend() const { return manifest_.name; }
   bool is_fallback() const { return manifest_.fallback; }
+  const std::string& delegate() const { return manifest_.delegate; }
   std::string name() const;
+  // 0 if it is not known.
+  uint64_t capacity() const { return memory_.capacity; }
+  // What a buffer of this size takes on the device: a multiple of kAlignment.
+  size_t Footprint(size_t bytes) const;
 
   bool Supports(const Node& node) const { return table_.supports(handle_, &node) != 0; }
   absl::StatusOr<Kernel> Prepare(const Node& node, Context& context) const;
@@ -64,12 +78,13 @@ class Device {
       : manifest_(std::move(manifest)), table_(table), index_(index), handle_(handle) {}
 
   static absl::StatusOr<std::unique_ptr<Device>> OpenAt(const Plugin& plugin, int32_t index,
-                                                        int32_t threads);
+                                                        int32_t threads, IfAbsent if_absent);
 
   Manifest manifest_;
   gt_backend table_;
   int32_t index_;
   void* handle_;
+  gt_device_memory memory_ = {.struct_size = sizeof(gt_device_memory)};
 };
 
 // "cpu" for the first device, then "cpu:1" and so on.

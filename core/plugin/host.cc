@@ -4,11 +4,14 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <variant>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "core/base/logging.h"
 #include "core/base/sized_table.h"
 #include "core/base/status.h"
+#include "core/base/trace.h"
 #include "core/ops/ops.h"
 
 namespace geartrain {
@@ -77,8 +80,23 @@ void AddDimServices(gt_host& host) {
     thread_local std::string text;
     return OrElse("", [&] { return (text = Dim(dim).text()).c_str(); });
   };
+  host.dim_symbols = [](gt_dim dim, size_t* count) -> const gt_dim* {
+    thread_local std::vector<gt_dim> raw;
+    raw.clear();
+    Quietly([&] {
+      std::vector<Dim> symbols;
+      Dim(dim).CollectSymbols(symbols);
+      for (const Dim symbol : symbols) raw.push_back(symbol.raw());
+    });
+    return View(raw, count);
+  };
+  host.dim_substitute = [](gt_dim dim, gt_dim symbol, gt_dim replacement) {
+    return OrElse(GT_DIM_INVALID,
+                  [&] { return Dim(dim).Substitute({{symbol, replacement}}).raw(); });
+  };
 }
 
+template <BufferRef (*kWrap)(Block)>
 gt_buffer* BorrowBuffer(const void* data, size_t bytes, void (*release)(void*), void* owner) {
   // An empty buffer still needs an address.
   alignas(kAlignment) static std::byte nothing[kSlackBytes];
@@ -88,7 +106,7 @@ gt_buffer* BorrowBuffer(const void* data, size_t bytes, void (*release)(void*), 
   };
   return OrElse<gt_buffer*>(nullptr, [&] {
     Block block = {{start, give_back}, bytes};
-    return block ? Buffer::Borrow(std::move(block)).Detach() : nullptr;
+    return block ? kWrap(std::move(block)).Detach() : nullptr;
   });
 }
 
@@ -101,7 +119,8 @@ void AddBufferServices(gt_host& host) {
       return absl::OkStatus();
     });
   };
-  host.buffer_borrow = BorrowBuffer;
+  host.buffer_borrow = BorrowBuffer<Buffer::Borrow>;
+  host.buffer_map = BorrowBuffer<Buffer::Map>;
   host.buffer_retain = [](gt_buffer* buffer) {
     if (buffer != nullptr) buffer->Retain();
   };
@@ -160,6 +179,12 @@ void AddEditingServices(gt_host& host) {
       return node->graph->Erase(node);
     });
   };
+  host.node_move = [](gt_node* node, gt_node* before) {
+    return Guarded([&] {
+      GT_REQUIRE(node != nullptr, "cannot move a null node");
+      return node->graph->Move(node, before);
+    });
+  };
   host.node_set_operand = [](gt_node* node, size_t index, gt_value* operand) {
     return Guarded([&] {
       GT_REQUIRE(node != nullptr, "cannot set an operand of a null node");
@@ -202,11 +227,76 @@ void AddReadingServices(gt_host& host) {
   };
 }
 
+gt_attr ViewElement(const char* name, const SettingElement& element) {
+  static constexpr int64_t kFlags[] = {0, 1};
+  if (const auto* flag = std::get_if<bool>(&element))
+    return {name, GT_ATTR_INTS, 1, &kFlags[*flag ? 1 : 0]};
+  if (const auto* integer = std::get_if<int64_t>(&element)) return {name, GT_ATTR_INTS, 1, integer};
+  if (const auto* real = std::get_if<double>(&element)) return {name, GT_ATTR_FLOAT, 1, real};
+  const auto& text = std::get<std::string>(element);
+  return {name, GT_ATTR_STRING, text.size(), text.c_str()};
+}
+
+const gt_attr* ViewSetting(const Settings& settings, const char* key, size_t* count) {
+  *count = 0;
+  const auto found = settings.find(std::string_view(OrEmpty(key)));
+  if (found == settings.end()) return nullptr;
+  thread_local std::vector<gt_attr> views;
+  return OrElse<const gt_attr*>(nullptr, [&] {
+    views.clear();
+    views.reserve(found->second.size() + 1);  // An empty list still needs an address.
+    for (const SettingElement& element : found->second) {
+      views.push_back(ViewElement(found->first.c_str(), element));
+    }
+    return View(views, count);
+  });
+}
+
+void AddSettingServices(gt_host& host) {
+  host.context_backend = [](const gt_context* context) {
+    return context->environment().backend.c_str();
+  };
+  host.context_device = [](const gt_context* context) {
+    return context->environment().device.c_str();
+  };
+  host.context_rank = [](const gt_context* context) { return context->environment().rank; };
+  host.context_rank_count = [](const gt_context* context) {
+    return context->environment().rank_count;
+  };
+  host.context_plugin = [](const gt_context* context) { return context->plugin().c_str(); };
+  host.context_config_json = [](const gt_context* context, const char* key) {
+    const auto& keys = context->environment().config.json;
+    const auto found = keys.find(std::string_view(OrEmpty(key)));
+    return found != keys.end() ? found->second.c_str() : nullptr;
+  };
+  host.context_config = [](const gt_context* context, const char* key, size_t* count) {
+    return ViewSetting(context->environment().config.settings, key, count);
+  };
+  host.context_option = [](const gt_context* context, const char* name, size_t* count) {
+    const auto& options = context->environment().options;
+    const auto found = options.find(context->plugin());
+    *count = 0;
+    return found != options.end() ? ViewSetting(found->second, name, count) : nullptr;
+  };
+}
+
 void AddContextServices(gt_host& host) {
-  host.context_backend = [](const gt_context* context) { return context->backend().c_str(); };
-  host.context_config = [](const gt_context* context, const char* key) {
-    const auto found = context->config().json.find(std::string_view(OrEmpty(key)));
-    return found != context->config().json.end() ? found->second.c_str() : nullptr;
+  host.context_outline = [](gt_context* context, gt_outline_kind kind, const gt_source* source,
+                            const char* const* operands, size_t count) {
+    Quietly([&] { context->Outline(kind, source, {operands, count}); });
+  };
+  host.context_stage = [](const gt_context* context) { return context->stage(); };
+  host.context_note = [](const gt_context* context, const char* key) {
+    const Graph* graph = context->noted_graph();
+    return graph != nullptr ? graph->MetadataValue(OrEmpty(key)) : "";
+  };
+  host.context_set_note = [](gt_context* context, const char* key, const char* value) {
+    Quietly([&] {
+      Graph* graph = context->noted_graph();
+      if (graph == nullptr)
+        return context->Fail(absl::FailedPreconditionError("only a pass can leave notes"));
+      graph->metadata()[OrEmpty(key)] = OrEmpty(value);
+    });
   };
   host.context_refuse = [](gt_context* context, const char* what, const char* reason,
                            const gt_source* source) {
@@ -248,7 +338,10 @@ const gt_host& HostTable() {
     AddGraphServices(host);
     AddEditingServices(host);
     AddReadingServices(host);
+    AddSettingServices(host);
     AddContextServices(host);
+    host.trace_begin = BeginTraceSpan;
+    host.trace_end = [](int64_t begin) { Quietly([&] { EndTraceSpan(begin); }); };
     return host;
   }();
   return table;

@@ -52,8 +52,17 @@ bool IsComplete(const gt_backend& table) {
          table.supports != nullptr && table.prepare != nullptr;
 }
 
+bool IsComplete(const gt_operator& table) { return table.infer != nullptr; }
+
+// The table that a library registers, by its kind and name.
+struct Wanted {
+  PluginKind kind;
+  std::string_view name;
+};
+
 template <typename Table>
-absl::StatusOr<Table> FindTable(const Plugin& plugin, const Table* const* gt_plugin::* tables,
+absl::StatusOr<Table> FindTable(const Plugin& plugin, Wanted wanted,
+                                const Table* const* gt_plugin::* tables,
                                 size_t gt_plugin::* count) {
   const Manifest& manifest = plugin.manifest;
   GT_ASSIGN_OR_RETURN(const gt_plugin library, OpenLibrary(plugin));
@@ -64,22 +73,22 @@ absl::StatusOr<Table> FindTable(const Plugin& plugin, const Table* const* gt_plu
     if ((library.*tables)[i] == nullptr) continue;
     const Table table = ReadSizedTable((library.*tables)[i]);
     if (table.name == nullptr) continue;
-    if (table.name == manifest.name) {
+    if (table.name == wanted.name) {
       GT_REQUIRE(IsComplete(table), "its library leaves out a required function");
       return table;
     }
     others.emplace_back(table.name);
   }
   return absl::FailedPreconditionError(
-      absl::StrCat("its library registers no ", KindName(manifest.kind), " named '", manifest.name,
-                   "'", others.empty() ? "" : ", only ", absl::StrJoin(others, ", ")));
+      absl::StrCat("its library registers no ", KindName(wanted.kind), " named '", wanted.name, "'",
+                   others.empty() ? "" : ", only ", absl::StrJoin(others, ", ")));
 }
 
 template <typename Table>
-absl::StatusOr<Table> Load(const Plugin& plugin, const Table* const* gt_plugin::* tables,
-                           size_t gt_plugin::* count) {
+absl::StatusOr<Table> Load(const Plugin& plugin, Wanted wanted,
+                           const Table* const* gt_plugin::* tables, size_t gt_plugin::* count) {
   GT_RETURN_IF_ERROR(plugin.error);
-  absl::StatusOr<Table> table = FindTable(plugin, tables, count);
+  absl::StatusOr<Table> table = FindTable(plugin, wanted, tables, count);
   if (!table.ok()) return Annotate(table.status(), plugin.manifest_path);
   return table;
 }
@@ -87,18 +96,29 @@ absl::StatusOr<Table> Load(const Plugin& plugin, const Table* const* gt_plugin::
 }  // namespace
 
 absl::StatusOr<gt_frontend> LoadFrontend(const Plugin& plugin) {
-  return Load(plugin, &gt_plugin::frontends, &gt_plugin::frontend_count);
+  return Load(plugin, {PluginKind::kFrontend, plugin.manifest.name}, &gt_plugin::frontends,
+              &gt_plugin::frontend_count);
 }
 
 absl::StatusOr<gt_pass> LoadPass(const Plugin& plugin) {
-  return Load(plugin, &gt_plugin::passes, &gt_plugin::pass_count);
+  return Load(plugin, {PluginKind::kPass, plugin.manifest.name}, &gt_plugin::passes,
+              &gt_plugin::pass_count);
 }
 
 absl::StatusOr<gt_backend> LoadBackend(const Plugin& plugin) {
-  return Load(plugin, &gt_plugin::backends, &gt_plugin::backend_count);
+  return Load(plugin, {PluginKind::kBackend, plugin.manifest.name}, &gt_plugin::backends,
+              &gt_plugin::backend_count);
+}
+
+absl::StatusOr<gt_operator> LoadOperator(const Plugin& plugin, std::string_view name) {
+  return Load(plugin, {PluginKind::kOperator, name}, &gt_plugin::operators,
+              &gt_plugin::operator_count);
 }
 
 absl::Status CheckLoads(const Plugin& plugin) {
+  for (const std::string& name : plugin.manifest.operators) {
+    GT_RETURN_IF_ERROR(LoadOperator(plugin, name).status());
+  }
   switch (plugin.manifest.kind) {
     case PluginKind::kFrontend:
       return LoadFrontend(plugin).status();

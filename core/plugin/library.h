@@ -2,6 +2,8 @@
 #ifndef CORE_PLUGIN_LIBRARY_H_
 #define CORE_PLUGIN_LIBRARY_H_
 
+#include <string_view>
+
 #include "absl/status/statusor.h"
 #include "core/plugin/catalog.h"
 #include "geartrain/plugin_abi.h"
@@ -13,6 +15,8 @@ namespace geartrain {
 absl::StatusOr<gt_frontend> LoadFrontend(const Plugin& plugin);
 absl::StatusOr<gt_pass> LoadPass(const Plugin& plugin);
 absl::StatusOr<gt_backend> LoadBackend(const Plugin& plugin);
+// The same for one of the manifest's `operators`.
+absl::StatusOr<gt_operator> LoadOperator(const Plugin& plugin, std::string_view name);
 
 // Loads a plugin of any kind, to learn whether it is usable.
 absl::Status CheckLoads(const Plugin& plugin);

@@ -1,8 +1,9 @@
-# The schemas of the configuration and of plugins' manifests.
+# The schemas of the configuration, of plugins' manifests and of memory profiles.
 
 SCHEMAS = [
     "config",
     "manifest",
+    "memory_profile",
 ]
 
 genrule(
@@ -25,6 +26,9 @@ cc_library(
         "-fno-sanitize=all",
         "-w",
     ],
-    visibility = ["//core/config:__pkg__"],
+    visibility = [
+        "//core/config:__pkg__",
+        "//core/memory:__pkg__",
+    ],
     deps = ["@libs//:protobuf"],
 )

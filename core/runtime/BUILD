@@ -13,5 +13,6 @@ cc_library(
         "//core/base",
         "//core/ir",
         "//core/plugin",
+        "//support:elements",
     ],
 )

@@ -1,13 +1,15 @@
-// Runs plans.
+// Runs plans on callers' tensors.
 #ifndef CORE_RUNTIME_EXECUTOR_H_
 #define CORE_RUNTIME_EXECUTOR_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "core/base/memory.h"
+#include "core/runtime/frame.h"
 #include "core/runtime/plan.h"
 #include "geartrain/geartrain.h"
 
@@ -20,22 +22,19 @@ class Executor {
   // On failure nothing has changed: not the outputs, the inputs or the states.
   absl::Status Run(const Plan& plan, absl::Span<const gt_tensor> inputs,
                    absl::Span<const Block> states, gt_tensor* outputs);
+  // The same, with outputs that the caller has made room for.
+  absl::Status RunInto(const Plan& plan, absl::Span<const gt_tensor> inputs,
+                       absl::Span<const Block> states, absl::Span<const gt_tensor> outputs);
 
-  // Gives each step's seconds. It drops the results and applies no update.
+  // Gives the TraceClock at the start of each step and at the end of the last. It drops the results
+  // and applies no update.
   absl::Status Profile(const Plan& plan, absl::Span<const gt_tensor> inputs,
-                       absl::Span<const Block> states, std::vector<double>& seconds);
+                       absl::Span<const Block> states, std::vector<int64_t>& times);
 
  private:
   absl::Status Begin(const Plan& plan, absl::Span<const gt_tensor> inputs,
-                     absl::Span<const Block> states);
+                     absl::Span<const Block> states, absl::Span<const gt_tensor> outputs);
   absl::Status BindInputs(const Plan& plan, absl::Span<const gt_tensor> inputs);
-  // Runs a step whose locations start at `next`, and moves that past them.
-  gt_status* RunStep(const Step& step, const Location*& next);
-  void RunCopies(const std::vector<Copy>& copies) const;
-  std::byte* Resolve(const Location& location) const {
-    return location.base == kNoBase ? location.address : bases_[location.base] + location.offset;
-  }
-  void DropResults();
 
   Block arena_;
   Block staging_;  // For the inputs that are not packed.
@@ -43,6 +42,28 @@ class Executor {
   std::vector<void*> arguments_;
   std::vector<gt_tensor> results_;
 };
+
+// The results of a call, which are freed unless they are given away.
+class PendingResults {
+ public:
+  // `storage` is empty, and is lent so that its capacity lasts from call to call.
+  explicit PendingResults(std::vector<gt_tensor>& storage) : results_(storage) {}
+  PendingResults(const PendingResults&) = delete;
+  PendingResults& operator=(const PendingResults&) = delete;
+  ~PendingResults();
+
+  absl::Status Allocate(const std::vector<Type>& types);
+  void GiveTo(gt_tensor* outputs);
+
+ private:
+  std::vector<gt_tensor>& results_;
+};
+
+// Makes a block at least this large. Its contents are not kept.
+absl::Status Grow(Block& block, size_t bytes);
+
+// Refuses inputs that cannot be read, and changed ones that cannot be written.
+absl::Status CheckInputMemory(const Plan& plan, absl::Span<const gt_tensor> inputs);
 
 }  // namespace geartrain
 

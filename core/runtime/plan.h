@@ -18,10 +18,12 @@ namespace geartrain {
 // Each call has a table of base addresses: the arena, then the inputs, outputs and states.
 inline constexpr int32_t kArenaBase = 0;
 inline constexpr int32_t kNoBase = -1;
+inline constexpr int32_t kNoTensor = -1;
 
 // Where a value is: at an offset from a base, or else at a constant address, which may be null.
 struct Location {
   int32_t base = kNoBase;
+  int32_t tensor = kNoTensor;  // In Plan::tensors.
   size_t offset = 0;
   std::byte* address = nullptr;
 };
@@ -41,6 +43,31 @@ struct StepInfo {
   const Source* source = nullptr;
   Type result;
   size_t bytes = 0;  // Read and written.
+};
+
+// A value or workspace that a call needs room for: in the arena, or as one of its results.
+struct PlanTensor {
+  enum Kind : uint8_t { kValue, kWorkspace, kResult };
+
+  Kind kind = kValue;
+  Type type;
+  const Source* source = nullptr;
+  size_t footprint = 0;
+  size_t offset = 0;
+  // The steps at which it is live, both included. The one after the last step makes the copies.
+  size_t first = 0;
+  size_t last = 0;
+  // The tensor that it overwrites in place, and the one that overwrites it.
+  int32_t predecessor = kNoTensor;
+  int32_t successor = kNoTensor;
+};
+
+// Memory that stays between calls.
+struct PlanWeight {
+  std::string name;
+  const Source* user = nullptr;
+  size_t footprint = 0;
+  bool is_state = false;
 };
 
 struct Copy {
@@ -77,6 +104,10 @@ struct Plan {
 
   size_t arena_bytes = 0;
   size_t lower_bound_bytes = 0;
+  std::vector<PlanTensor> tensors;
+  std::vector<PlanWeight> weight_infos;  // Only in a plan whose weights were counted.
+  // For each step, the tensors to overwrite after it. Empty unless memory is poisoned.
+  std::vector<std::vector<int32_t>> poisoned;
 
   static int32_t InputBase(size_t index) { return static_cast<int32_t>(1 + index); }
   int32_t OutputBase(size_t index) const { return InputBase(inputs.size() + index); }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/base/memory.h"
+#include "core/base/status.h"
 
 namespace geartrain {
 namespace {
@@ -120,6 +121,22 @@ std::vector<Shape> ShapesOf(absl::Span<const gt_tensor> tensors) {
     shapes.emplace_back(ShapeOf(tensor).begin(), ShapeOf(tensor).end());
   }
   return shapes;
+}
+
+absl::Status CheckTensorType(const gt_tensor& tensor) {
+  GT_REQUIRE(tensor.rank >= 0 && tensor.rank <= GT_MAX_RANK &&
+                 (tensor.shape != nullptr || tensor.rank == 0),
+             "it has no shape, or a rank outside 0 to ", GT_MAX_RANK);
+  GT_REQUIRE(std::ranges::all_of(ShapeOf(tensor), [](int64_t size) { return size >= 0; }),
+             "it has a negative size");
+  return CheckType(TypeOf(tensor));
+}
+
+absl::Status CheckTensor(const gt_tensor& tensor) {
+  GT_RETURN_IF_ERROR(CheckTensorType(tensor));
+  GT_REQUIRE(IsEmpty(tensor) || (tensor.data != nullptr && HasSaneStrides(tensor)),
+             "it has no data, or impossible strides");
+  return absl::OkStatus();
 }
 
 bool AllocateResult(const Type& type, gt_tensor& result) {

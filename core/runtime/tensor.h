@@ -2,10 +2,12 @@
 #ifndef CORE_RUNTIME_TENSOR_H_
 #define CORE_RUNTIME_TENSOR_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "core/ir/type.h"
 #include "geartrain/geartrain.h"
@@ -14,6 +16,22 @@ namespace geartrain {
 
 inline absl::Span<const int64_t> ShapeOf(const gt_tensor& tensor) {
   return {tensor.shape, static_cast<size_t>(tensor.rank)};
+}
+
+inline bool IsEmpty(const gt_tensor& tensor) { return std::ranges::count(ShapeOf(tensor), 0) > 0; }
+
+inline Type TypeOf(const gt_tensor& tensor) {
+  return {tensor.dtype, Shape(ShapeOf(tensor).begin(), ShapeOf(tensor).end())};
+}
+
+// Refuses a tensor that no model vouches for unless its type is valid, and, in the second function,
+// unless its elements can be read.
+absl::Status CheckTensorType(const gt_tensor& tensor);
+absl::Status CheckTensor(const gt_tensor& tensor);
+
+// A packed tensor that borrows the type's shape.
+inline gt_tensor TensorOf(const Type& type, void* data = nullptr) {
+  return {.data = data, .shape = type.shape.data(), .dtype = type.dtype, .rank = type.rank()};
 }
 
 std::vector<Shape> ShapesOf(absl::Span<const gt_tensor> tensors);

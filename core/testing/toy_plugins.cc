@@ -16,6 +16,8 @@
 #include <utility>
 
 #include "geartrain/sdk/builder.h"
+#include "geartrain/sdk/partitions.h"
+#include "geartrain/sdk/pattern.h"
 #include "geartrain/sdk/plugin.h"
 
 namespace geartrain::sdk {
@@ -123,6 +125,10 @@ class Absent : public Toy {
  public:
   static constexpr char kName[] = "absent";
   static int32_t DeviceCount() { return 0; }
+  Status Imagine(int32_t /*index*/, int32_t /*threads*/) override { return {}; }
+  void DescribeMemory(gt_device_memory* memory) const noexcept override {
+    *memory = {sizeof(*memory), 4096, 512, 32};
+  }
 };
 
 // Subtracts where it should add.
@@ -170,13 +176,13 @@ class Meeting : public Toy {
 class Bind : public Pass {
  public:
   static constexpr char kName[] = "bind";
-  Status Run(Graph graph, Context context) override {
+  Status Run(Graph graph, Config /*config*/) override {
     for (const Node node : graph.nodes()) {
       std::vector<Attr> bound;
       for (const gt_attr& attr : node.attrs()) {
         if (attr.kind != GT_ATTR_INTS) continue;
         Shape sizes = node.GetDims(attr.name);
-        for (Dim& size : sizes) size = context.Bind(size);
+        for (Dim& size : sizes) size = context().Bind(size);
         bound.emplace_back(attr.name, sizes);
       }
       Builder builder(graph, node);
@@ -194,10 +200,10 @@ class Bind : public Pass {
 class Fold : public Pass {
  public:
   static constexpr char kName[] = "fold";
-  Status Run(Graph graph, Context context) override {
+  Status Run(Graph graph, Config /*config*/) override {
     for (const Node node : graph.nodes()) {
       std::vector<Buffer> results;
-      if (!context.Evaluate(node, &results).ok()) continue;
+      if (!context().Evaluate(node, &results).ok()) continue;
       Builder builder(graph, node);
       Status status = builder.Replace(node.result(),
                                       builder.Constant(GT_F32, node.result().shape(), results[0]));
@@ -212,9 +218,11 @@ template <char kLetter>
 class Trace : public Pass {
  public:
   static constexpr char kName[] = {kLetter, '\0'};
-  Status Run(Graph graph, Context context) override {
+  Status Run(Graph graph, Config /*config*/) override {
     graph.SetMetadata("trace", std::string(graph.metadata("trace")) + kName);
-    graph.SetMetadata("max_plans", context.ConfigJson("max_plans"));
+    graph.SetMetadata("max_plans", context().config().Json("max_plans"));
+    context().LeaveNote("stages",
+                        context().Note("stages") + std::to_string(context().stage()) + " ");
     return {};
   }
 };
@@ -222,11 +230,35 @@ using TraceA = Trace<'a'>;
 using TraceB = Trace<'b'>;
 using TraceC = Trace<'c'>;
 
+// Rewrites -a * b + c, and replaces each partition of the function "twice" with its input.
+class Rewriting : public Pass {
+ public:
+  static constexpr char kName[] = "rewriting";
+  Status Run(Graph graph, Config /*config*/) override {
+    using pattern::Any, pattern::Only, pattern::Op;
+    Partitions found = SourcePartitions(graph, {"twice"});
+    for (const Partition& partition : found["twice"]) {
+      const Value input = partition.nodes[0].operand(0);
+      Status status = ReplacePartition(
+          graph, partition, [&](Builder& builder, const std::vector<Value>& outputs) {
+            return std::vector(outputs.size(), builder.Op("sqrt", {input}));
+          });
+      if (!status.ok()) return status;
+    }
+    Value a;
+    Value b;
+    Value c;
+    return RewriteAll(
+        graph, Op("add", Only(Op("mul", Op("neg", Any(&a)), Any(&b))), Any(&c)),
+        [&](Builder& builder) { return builder.Op("sub", {c, builder.Op("mul", {a, b})}); });
+  }
+};
+
 // Goes wrong in the way that the metadata "fault" names.
 class Faulty : public Pass {
  public:
   static constexpr char kName[] = "faulty";
-  Status Run(Graph graph, Context /*context*/) override {
+  Status Run(Graph graph, Config /*config*/) override {
     const std::string_view fault = graph.metadata("fault");
     if (fault == "throw") throw std::runtime_error("thrown on purpose");
     Builder builder(graph);
@@ -241,7 +273,7 @@ class Faulty : public Pass {
 class Careless : public Pass {
  public:
   static constexpr char kName[] = "careless";
-  Status Run(Graph graph, Context /*context*/) override {
+  Status Run(Graph graph, Config /*config*/) override {
     for (const Node node : graph.nodes()) {
       Builder builder(graph, node);
       if (node.Is("add")) {
@@ -312,6 +344,7 @@ GEARTRAIN_REGISTER_PASS(Fold);
 GEARTRAIN_REGISTER_PASS(TraceA);
 GEARTRAIN_REGISTER_PASS(TraceB);
 GEARTRAIN_REGISTER_PASS(TraceC);
+GEARTRAIN_REGISTER_PASS(Rewriting);
 GEARTRAIN_REGISTER_PASS(Faulty);
 GEARTRAIN_REGISTER_PASS(Careless);
 GEARTRAIN_REGISTER_FRONTEND(Floats);

@@ -106,7 +106,7 @@ class GraphParser {
     }
     statement.position = scanner_.position();
     GT_ASSIGN_OR_RETURN(const std::string_view op, scanner_.Word("an op"));
-    const absl::StatusOr<const OpDef*> def = FindOp(op);
+    const absl::StatusOr<const OpDef*> def = FindOp(graph_, op);
     if (!def.ok()) return Locate(statement.position, def.status());
     statement.def = *def;
     if (!scanner_.Peek("(")) return absl::OkStatus();
@@ -203,7 +203,9 @@ class GraphParser {
   }
 
   absl::StatusOr<Attribute> ParseBody() {
-    if (graph_.is_body()) return scanner_.ErrorAt(scanner_.position(), "a body cannot hold a body");
+    if (graph_.depth() == Graph::kMaxDepth) {
+      return scanner_.ErrorAt(scanner_.position(), "bodies are nested too deeply");
+    }
     GT_RETURN_IF_ERROR(scanner_.Expect("{"));
     GraphRef body = graph_.CreateBody();
     GT_RETURN_IF_ERROR(GraphParser(scanner_, types_, *body).Parse());
@@ -243,7 +245,7 @@ class GraphParser {
 
 bool LooksLikeIrText(std::string_view start) { return Scanner(start).Peek(kIrMagic); }
 
-absl::StatusOr<GraphRef> ParseGraph(std::string_view text, size_t max_nodes) {
+absl::StatusOr<GraphRef> ParseGraph(std::string_view text, GraphSettings settings) {
   Scanner scanner(text);
   GT_RETURN_IF_ERROR(scanner.Expect(kIrMagic));
   if (!scanner.Accept(absl::StrCat(kIrVersion))) {
@@ -251,7 +253,7 @@ absl::StatusOr<GraphRef> ParseGraph(std::string_view text, size_t max_nodes) {
         absl::StrCat("format version ", kIrVersion, ", which this geartrain reads"));
   }
   TypeParser types(scanner);
-  GraphRef graph = Graph::Create(max_nodes);
+  GraphRef graph = Graph::Create(std::move(settings));
   GT_RETURN_IF_ERROR(GraphParser(scanner, types, *graph).Parse());
   return graph;
 }

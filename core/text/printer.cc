@@ -19,16 +19,13 @@ std::string Entry(std::string_view key, std::string_view value) {
 }
 
 bool IsDefault(const AttrDef& def, const Attribute& attribute) {
-  if (!def.optional) return false;
-  const Attribute standard = DefaultAttribute(def);
-  if (def.type == AttrType::kString)
-    return std::get<std::string>(attribute) == std::get<std::string>(standard);
-  return std::get<Shape>(attribute) == std::get<Shape>(standard);
+  return def.optional && attribute == DefaultAttribute(def);
 }
 
 // The type after the colon gives these.
 bool IsPartOfType(const Node& node, std::string_view name) {
-  return node.def->max_operands == 0 && (name == "dtype" || name == "shape");
+  return node.def->max_operands == 0 && node.def->table == nullptr &&
+         (name == "dtype" || name == "shape");
 }
 
 class Printer {

@@ -18,11 +18,14 @@ inline constexpr int kIrVersion = 1;
 // A constant with more than `max_elements` is printed as `data = elided`, which does not parse.
 absl::StatusOr<std::string> PrintGraph(const Graph& graph, size_t max_elements = SIZE_MAX);
 
+// The graph in Graphviz's DOT language, with a cluster for each module.
+std::string DrawGraph(const Graph& graph);
+
 // Whether a file that starts like this claims to be IR text.
 bool LooksLikeIrText(std::string_view start);
 
 // An error's message starts with "line:column: ".
-absl::StatusOr<GraphRef> ParseGraph(std::string_view text, size_t max_nodes = SIZE_MAX);
+absl::StatusOr<GraphRef> ParseGraph(std::string_view text, GraphSettings settings = {});
 
 }  // namespace geartrain
 

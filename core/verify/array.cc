@@ -73,19 +73,14 @@ absl::StatusOr<Array> Array::Allocate(const Type& type) {
 }
 
 absl::StatusOr<Array> Array::CopyOf(const gt_tensor& tensor) {
-  const Type type = {tensor.dtype, Shape(ShapeOf(tensor).begin(), ShapeOf(tensor).end())};
-  GT_ASSIGN_OR_RETURN(Array copy, Allocate(type));
-  if (type.bytes() == 0) return copy;
-  GT_REQUIRE(tensor.data != nullptr && HasSaneStrides(tensor),
-             "it has no data, or impossible strides");
+  GT_RETURN_IF_ERROR(CheckTensor(tensor));
+  GT_ASSIGN_OR_RETURN(Array copy, Allocate(TypeOf(tensor)));
+  if (IsEmpty(tensor)) return copy;
   CopyToPacked(tensor, copy.block.data());
   return copy;
 }
 
-gt_tensor Array::View() const {
-  return {
-      .data = block.data(), .shape = type.shape.data(), .dtype = type.dtype, .rank = type.rank()};
-}
+gt_tensor Array::View() const { return TensorOf(type, block.data()); }
 
 std::optional<std::string> Difference(const Array& got, const Array& want, double tolerance) {
   if (got.type != want.type) {

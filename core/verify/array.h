@@ -16,7 +16,6 @@ namespace geartrain {
 // Packed, and of a fixed type. Copies share their bytes.
 struct Array {
   static absl::StatusOr<Array> Allocate(const Type& type);
-  // The tensor's type is valid.
   static absl::StatusOr<Array> CopyOf(const gt_tensor& tensor);
 
   // Valid while this object lives.

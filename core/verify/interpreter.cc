@@ -21,7 +21,7 @@ absl::StatusOr<Arrays> RunPrepared(const Node& node, const PreparedNode& prepare
   GT_ASSIGN_OR_RETURN(Arrays results, AllocateResults(node));
   std::vector<const void*> from;
   for (size_t i = 0; i < operands.size(); ++i) {
-    from.push_back(prepared.packed[i].empty() ? operands[i].block.data() : nullptr);
+    from.push_back(prepared.packed[i] ? nullptr : operands[i].block.data());
   }
   std::vector<void*> to;
   for (const Array& result : results) to.push_back(result.block.data());
@@ -97,6 +97,8 @@ class Interpreter {
         return Arrays{{node.result_type(), operands[0].block}};
       case OpRole::kFusion:
         return RunBody(node, operands);
+      case OpRole::kLoop:
+        return RunLoop(node, operands);
       default:
         if (!NeedsKernel(node)) return AllocateResults(node);
         GT_ASSIGN_OR_RETURN(const Device* reference, target_.FallbackFor(node));
@@ -122,6 +124,22 @@ class Interpreter {
     return results;
   }
 
+  // The observer does not see into a loop, whose nodes have many values each.
+  absl::StatusOr<Arrays> RunLoop(const Node& loop, Arrays values) {
+    const size_t carried = loop.results.size();
+    for (uint64_t iteration = 0; *values[0].block.data() != std::byte{0}; ++iteration) {
+      GT_REQUIRE(iteration < target_.config().max_loop_iterations, "it has not ended after ",
+                 iteration, " iterations");
+      const Outcome outcome =
+          Interpret(loop.body(), target_, Arrays(values.begin() + 1, values.end()));
+      GT_RETURN_IF_ERROR(outcome.status);
+      for (size_t i = 0; i <= carried; ++i) values[i] = outcome.effects[i].array;
+    }
+    values.resize(carried + 1);
+    values.erase(values.begin());
+    return values;
+  }
+
   Target& target_;
   const Arrays& arguments_;
   const Observer& observer_;
@@ -143,8 +161,8 @@ Outcome Interpret(const Graph& graph, Target& target, const Arrays& inputs,
 
 KernelRun RunKernel(const Node& node, const Target& target, const Device& device,
                     const Arrays& operands) {
-  WeightAllocator allocator;
-  const absl::StatusOr<PreparedNode> prepared = target.Prepare(device, node, allocator);
+  WeightStore weights;
+  const absl::StatusOr<PreparedNode> prepared = target.Prepare(device, node, weights);
   if (!prepared.ok()) return {"", prepared.status()};
   return {prepared->kernel.name(), RunPrepared(node, *prepared, operands)};
 }

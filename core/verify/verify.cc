@@ -168,7 +168,8 @@ class Verifier {
   // The kernel gets the reference's operands, so that it answers for its own errors only.
   absl::Status CheckKernel(const Node& node, const Arrays& operands, const Arrays& results,
                            Divergence& divergence) const {
-    if (node.graph->is_body() || !NeedsKernel(node)) return absl::OkStatus();
+    if (node.graph->is_body() || node.role() == OpRole::kLoop || !NeedsKernel(node))
+      return absl::OkStatus();
     GT_ASSIGN_OR_RETURN(const Device* device, target_.Place(node));
     const KernelRun run = RunKernel(node, target_, *device, operands);
     std::optional<std::string> fault;
@@ -200,7 +201,7 @@ absl::StatusOr<Verdict> VerifyProgram(const std::string& path, Compiler& compile
   GT_ASSIGN_OR_RETURN(Bindings bindings, signature.Bind(ShapesOf(inputs)));
   GT_ASSIGN_OR_RETURN(Arrays copies, CopyInputs(signature, inputs));
   GT_ASSIGN_OR_RETURN(Pipeline pipeline, BuildPipeline(compiler.catalog(), compiler.config(),
-                                                       compiler.target().device().backend()));
+                                                       compiler.target().backends()));
   Verifier verifier(compiler, std::move(pipeline), std::move(bindings), std::move(copies));
   GT_RETURN_IF_ERROR(verifier.RunReference(graph, tolerance));
   Verdict verdict = {.tolerance = verifier.tolerance(), .sources = graph.sources()};

@@ -1,5 +1,8 @@
 // Replaces the composites and fusions that the target back end declines.
+#include <algorithm>
 #include <cstddef>
+#include <ranges>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -34,9 +37,31 @@ std::vector<Value> InlineBody(sdk::Builder& builder, Node fusion) {
   return results;
 }
 
+bool IsHalf(Value x) { return x.dtype() == GT_F16 || x.dtype() == GT_BF16; }
+
+// The half types compute in float32 and round once, so a back end's float32 kernel serves them.
+Value InFloat32(sdk::Builder& builder, Node node, sdk::Context context) {
+  std::vector<Value> operands = node.operands();
+  const bool follows_its_dtype = node.Is("special") || node.Is("convert") || node.Is("loop") ||
+                                 node.op().find('.') != std::string_view::npos;
+  if (follows_its_dtype || node.result_count() != 1 || std::ranges::none_of(operands, IsHalf) ||
+      context.Supports(node))
+    return {};
+  std::vector<Node> built;
+  for (Value& operand : operands) {
+    if (IsHalf(operand)) built.push_back((operand = builder.Convert(operand, GT_F32)).node());
+  }
+  const Node wide = built.emplace_back(builder.Clone(node, operands));
+  if (!wide || context.Supports(wide))
+    return builder.Convert(sdk::Builder::First(wide), node.result().dtype());
+  for (const Node unused : std::views::reverse(built)) builder.Fail(unused.Erase());
+  return {};
+}
+
 // Builds the values that stand for the node's results; none if the node stays.
 std::vector<Value> Expand(sdk::Builder& builder, Node node, sdk::Context context) {
   const bool fusion = node.Is("fusion");
+  if (const Value wide = fusion ? Value() : InFloat32(builder, node, context)) return {wide};
   if (!(fusion || node.Has(GT_TRAIT_COMPOSITE)) || context.Supports(node)) return {};
   if (fusion) return InlineBody(builder, node);
   const Value value = BuildDecomposition(builder, node);
@@ -47,12 +72,12 @@ class Decompose : public sdk::Pass {
  public:
   static constexpr char kName[] = "decompose";
 
-  sdk::Status Run(sdk::Graph graph, sdk::Context context) override {
+  sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
     // Going on from the last node that stayed visits new nodes too, which may be composites.
     Node kept;
     while (const Node node = kept ? kept.next() : graph.first_node()) {
       sdk::Builder builder(graph, node);
-      const std::vector<Value> values = Expand(builder, node, context);
+      const std::vector<Value> values = Expand(builder, node, context());
       for (size_t i = 0; i < values.size(); ++i) {
         builder.Fail(builder.Replace(node.result(i), values[i]));
       }

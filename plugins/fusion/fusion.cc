@@ -184,9 +184,9 @@ class Fusion : public sdk::Pass {
  public:
   static constexpr char kName[] = "fusion";
 
-  sdk::Status Run(sdk::Graph graph, sdk::Context context) override {
+  sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
     GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
-    return Fuser(graph, context).Run();
+    return Fuser(graph, context()).Run();
   }
 };
 

@@ -163,7 +163,7 @@ class Layout : public sdk::Pass {
  public:
   static constexpr char kName[] = "layout";
 
-  sdk::Status Run(sdk::Graph graph, sdk::Context /*context*/) override {
+  sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
     const std::vector<Node> nodes = graph.nodes();
     const auto is_conv = [](Node node) { return node.Is("conv"); };
     // Without specialize, sizes may still be symbolic. The core reports that.

@@ -70,6 +70,8 @@ geartrain_plugin(
         "guards.h",
         "interpreter.cc",
         "interpreter.h",
+        "outline.cc",
+        "outline.h",
         "weights.cc",
         "weights.h",
     ],

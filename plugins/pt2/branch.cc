@@ -30,9 +30,9 @@ struct Hazard {
 };
 
 const Hazard* HazardOf(sdk::Node node) {
-  static constexpr Hazard kHazards[] = {{"assert", 0, 1},   {"div", 1, 1},     {"eigh", 0, 0},
-                                        {"rem", 1, 1},      {"special", 1, 1}, {"svd", 0, 0},
-                                        {"swap_rows", 1, 0}};
+  static constexpr Hazard kHazards[] = {{"assert", 0, 1}, {"div", 1, 1},      {"loop", 0, 0},
+                                        {"eigh", 0, 0},   {"rem", 1, 1},      {"special", 1, 1},
+                                        {"svd", 0, 0},    {"swap_rows", 1, 0}};
   if ((node.Is("div") || node.Is("rem")) && IsFloat(node.result().dtype())) return nullptr;
   const Hazard* found = std::ranges::find(kHazards, node.op(), &Hazard::op);
   return found != std::end(kHazards) && found->operand < node.operand_count() ? found : nullptr;

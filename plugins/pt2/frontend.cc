@@ -11,15 +11,13 @@
 #include "plugins/pt2/file/program_reader.h"
 #include "plugins/pt2/guards.h"
 #include "plugins/pt2/interpreter.h"
+#include "plugins/pt2/outline.h"
 #include "plugins/pt2/weights.h"
 #include "support/status_macros.h"
 
 namespace geartrain::pt2 {
 namespace {
 
-bool IsWeight(const Spec& spec) {
-  return spec.kind == "parameter" || spec.kind == "buffer" || spec.kind == "tensor_constant";
-}
 bool IsUserInput(const Spec& spec) {
   return spec.kind == "user_input" || spec.kind == "constant_input";
 }
@@ -58,6 +56,7 @@ class Importer {
 
  private:
   absl::Status BindInput(const Spec& spec, const Argument& name) {
+    if (spec.kind == "token") return absl::OkStatus();
     const std::string what = IsWeight(spec) ? "weight " + spec.target : "input " + name.text;
     if (IsUserInput(spec)) {
       user_inputs_.push_back(&name);
@@ -98,6 +97,7 @@ class Importer {
   }
 
   void EmitOutput(const Spec& spec, const Argument& name) {
+    if (spec.kind == "token") return;
     if (IsUserOutput(spec)) {
       output_leaves_.push_back(Leaf("value", spec.json.empty() ? "null" : spec.json));
       if (!spec.json.empty()) return;
@@ -152,6 +152,7 @@ class Pt2Frontend : public sdk::Frontend {
   sdk::Status Import(const std::string& path, sdk::Graph graph, sdk::Context context) override {
     GT_ASSIGN_OR_RETURN(const Archive archive, OpenPt2(path));
     GT_ASSIGN_OR_RETURN(const Program program, ReadProgram(archive));
+    RecordOutline(program, graph, context);
     return Importer(archive, program, graph, context).Run();
   }
 };

@@ -9,43 +9,12 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "plugins/pt2/branch.h"
 #include "plugins/pt2/ops/table.h"
+#include "plugins/pt2/outline.h"
 
 namespace geartrain::pt2 {
 namespace {
-
-// The stack is "key,path,class" for each module from the outermost in, separated by semicolons.
-std::string InnermostModule(std::string_view stack) {
-  stack.remove_prefix(stack.rfind(';') + 1);
-  stack = stack.substr(0, stack.rfind(','));
-  return std::string(stack.substr(stack.rfind(',') + 1));
-}
-
-// A frame starts with a line such as: File "model.py", line 12, in forward
-std::string InnermostUserLine(std::string_view trace) {
-  std::string found;
-  for (const std::string_view line : absl::StrSplit(trace, '\n')) {
-    const std::vector<std::string_view> parts = absl::StrSplit(line, '"');
-    constexpr std::string_view kLine = ", line ";
-    if (parts.size() != 3 || !parts[0].ends_with("File ") || !parts[2].starts_with(kLine)) continue;
-    if (parts[1].find("/torch/") != std::string_view::npos) continue;
-    const std::string_view number = parts[2].substr(kLine.size());
-    found = absl::StrCat(parts[1], ":", number.substr(0, number.find(',')));
-  }
-  return found;
-}
-
-sdk::Source SourceOf(const FxNode& node, sdk::Graph graph) {
-  return graph.CreateSource({{"name", node.name},
-                             {"target", node.target},
-                             {"module", InnermostModule(node.nn_module_stack)},
-                             {"line", InnermostUserLine(node.stack_trace)},
-                             {"nn_module_stack", node.nn_module_stack},
-                             {"source_fn_stack", node.source_fn_stack},
-                             {"torch_fn", node.torch_fn}});
-}
 
 // Checks a result against its recorded type, and gives it the file's expressions for its sizes.
 // Where they might differ from ours, the rest of the program is only right if they do not.
@@ -202,6 +171,70 @@ bool TranslateCond(Tracer& tracer, Scope& scope, const FxNode& node, Autocast au
   return true;
 }
 
+Tensor ConditionOf(Tracer& tracer, const Argument& test, const Bindings& inputs,
+                   Autocast autocast) {
+  const sdk::Source source = tracer.emitter().source();
+  const Binding result = TranslateBody(tracer, test, inputs, autocast).at(0);
+  tracer.emitter().set_source(source);
+  RefuseUnless(!result.empty(), "the condition is neither a tensor nor a number");
+  return result.scalar ? result.scalar->ToTensor(tracer.emitter(), GT_BOOL)
+                       : result.alias->Read().To(GT_BOOL).Reshape({});
+}
+
+// Fills a loop's body with one iteration, and the test for the next.
+void TranslateIteration(Tracer& inner, const FxNode& node, Bindings inputs, Autocast autocast) {
+  Emitter& emitter = inner.emitter();
+  const sdk::Source source = emitter.source();
+  for (Binding& input : inputs) {
+    if (input.alias == nullptr) continue;
+    const Tensor outside = input.alias->Read();
+    input.alias = inner.NewRoot(
+        emitter.Op("input", {}, {{"dtype", outside.dtype()}, {"shape", outside.shape()}}),
+        input.alias->root_meta());
+  }
+  Bindings next = TranslateBody(inner, node.inputs.at(1).value, inputs, autocast);
+  emitter.set_source(source);
+  const size_t carried = next.size();
+  RefuseUnless(carried == node.outputs.size() && carried <= inputs.size(),
+               "the body does not give what the loop carries");
+  next.insert(next.end(), inputs.begin() + std::ssize(next), inputs.end());
+  emitter.Create("output", {ConditionOf(inner, node.inputs.at(0).value, next, autocast)});
+  for (size_t i = 0; i < carried; ++i) {
+    RefuseUnless(inputs[i].alias != nullptr && next[i].alias != nullptr,
+                 "a loop can carry only tensors");
+    emitter.Create("output", {next[i].alias->Read()});
+  }
+  for (const Binding& input : inputs) {
+    RefuseUnless(input.alias == nullptr || !input.alias->written(),
+                 "a loop may not change its operands in place");
+  }
+}
+
+// The arguments are the test, the body, a list of what is carried, and a list of further inputs.
+bool TranslateWhile(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autocast) {
+  if (LacksInput(scope, node)) return false;
+  Bindings inputs;
+  for (const size_t list : {2, 3}) {
+    for (const Argument& item : node.inputs.at(list).value.items)
+      inputs.push_back(scope.Resolve(item));
+  }
+  Tensors operands = {ConditionOf(tracer, node.inputs.at(0).value, inputs, autocast)};
+  for (const Binding& input : inputs) {
+    if (input.alias != nullptr) operands.push_back(input.alias->Read());
+  }
+  const sdk::Body body(tracer.emitter().graph());
+  Tracer inner(tracer, body);
+  inner.emitter().set_source(tracer.emitter().source());
+  TranslateIteration(inner, node, inputs, autocast);
+  const Tensors results = tracer.emitter().Create("loop", operands, {{"body", sdk::Graph(body)}});
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Argument& name = node.outputs[i];
+    if (name.kind == Argument::kTensor)
+      scope.Bind(name, {tracer.NewRoot(results[i], &scope.MetaOf(name))});
+  }
+  return true;
+}
+
 bool Translate(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autocast) {
   if (node.target == "higher_order.wrap_with_set_grad_enabled") {
     InlineRegion(tracer, scope, node, 1, autocast);
@@ -212,6 +245,8 @@ bool Translate(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autoca
     return true;
   }
   if (node.target == "higher_order.cond") return TranslateCond(tracer, scope, node, autocast);
+  if (node.target == "higher_order.while_loop")
+    return TranslateWhile(tracer, scope, node, autocast);
   return TranslateOperator(tracer, scope, node, autocast);
 }
 

@@ -77,7 +77,7 @@ sdk::Buffer Borrow(const Bytes& payload, std::string_view extent) {
     const std::unique_ptr<Bytes> bytes(static_cast<Bytes*>(owner));
     bytes->Evict(bytes->view);
   };
-  return sdk::Buffer::Adopt(sdk::Host().buffer_borrow(
+  return sdk::Buffer::Adopt((payload.mapped ? sdk::Host().buffer_map : sdk::Host().buffer_borrow)(
       extent.data(), extent.size(), release, new Bytes{extent, payload.owner, payload.mapped}));
 }
 

@@ -4,68 +4,58 @@
 #include <optional>
 #include <string_view>
 
+#include "geartrain/sdk/pattern.h"
 #include "plugins/simplify/match.h"
 #include "plugins/simplify/rules.h"
 
 namespace geartrain::simplify {
 namespace {
 
-// The helpers take and give null for a mismatch, so that a pattern reads as one chain.
+using sdk::pattern::Any;
+using sdk::pattern::Only;
+using sdk::pattern::Op;
+using sdk::pattern::Same;
+using sdk::pattern::Where;
 
-// The node that gives x, if it has this op and x has no other use.
-Node Step(Value x, std::string_view op) {
-  return x.node().Is(op) && x.use_count() == 1 ? x.node() : Node();
+// A node that serves the composite alone.
+template <typename... Patterns>
+auto Step(std::string_view op, Patterns... operands) {
+  return Only(Op(op, operands...));
 }
 
-Value Operand(Node node) { return node ? node.operand(0) : Value(); }
-
-// The operand of a commutative node that is not `known`.
-Value Other(Node node, Value known) {
-  if (!node) return {};
-  if (node.operand(0) == known) return node.operand(1);
-  return node.operand(1) == known ? node.operand(0) : Value();
+auto Number(double number) {
+  return Where(Any(), [number](Value x) {
+    return ScalarValue(x) == (x.dtype() == GT_F32 ? static_cast<float>(number) : number);
+  });
 }
-
-// The a in `a op number`.
-Value Before(Value x, std::string_view op, double number) {
-  const Node node = Step(x, op);
-  const double rounded = x.dtype() == GT_F32 ? static_cast<float>(number) : number;
-  return node && ScalarValue(node.operand(1)) == rounded ? node.operand(0) : Value();
-}
-
-bool IsSquare(Value square, Value x) { return x && Other(Step(square, "mul"), x) == x; }
 
 // 0.5 x * (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3)))
-Node TanhGelu(Builder& builder, Value half, Value gate) {
-  const Value x = Before(half, "mul", 0.5);
-  const Value argument = Operand(Step(Before(gate, "add", 1), "tanh"));
-  const Value sum = Before(argument, "mul", std::sqrt(2 / std::numbers::pi));
-  const Value cube = Before(Other(Step(sum, "add"), x), "mul", 0.044715);
-  if (!IsSquare(Other(Step(cube, "mul"), x), x)) return {};
+Node TanhGelu(Builder& builder, Value product) {
+  Value x;
+  const auto cube = Step("mul", Step("mul", Same(&x), Same(&x)), Same(&x));
+  const auto sum = Step("add", Same(&x), Step("mul", cube, Number(0.044715)));
+  const auto gate = Step(
+      "add", Step("tanh", Step("mul", sum, Number(std::sqrt(2 / std::numbers::pi)))), Number(1));
+  if (!sdk::Matches(product, Op("mul", Step("mul", Any(&x), Number(0.5)), gate))) return {};
   return builder.Create("gelu", {x}, {{"tanh", 1}});
 }
 
-// The epsilon in rsqrt(mean(x^2) + epsilon), where the mean is over the last axis.
-std::optional<double> MatchInverseRms(Value inverse, Value x) {
-  const Node add = Step(Operand(Step(inverse, "rsqrt")), "add");
-  const Node mean = Step(Operand(add), "reduce");
-  if (!IsSquare(Operand(mean), x) || mean.GetString("kind") != "mean" ||
-      mean.GetInts("axes") != Ints{x.rank() - 1}) {
-    return std::nullopt;
-  }
-  return ScalarValue(add.operand(1));
-}
-
-Node RmsNorm(Builder& builder, Value normalized, Value scale) {
-  const Node mul = Step(normalized, "mul");
-  if (!mul) return {};
-  for (const Value x : mul.operands()) {
-    const std::optional<double> epsilon = MatchInverseRms(Other(mul, x), x);
-    if (epsilon && scale.shape() == Shape{x.dim(-1)}) {
-      return builder.Create("rms_norm", {x, scale}, {{"epsilon", *epsilon}});
-    }
-  }
-  return {};
+// x * rsqrt(mean(x^2) + epsilon) * scale, where the mean is over the last axis.
+Node RmsNorm(Builder& builder, Value product) {
+  Value x;
+  Value scale;
+  std::optional<double> epsilon;
+  const auto mean = Where(Step("reduce", Step("mul", Same(&x), Same(&x))), [&](Value reduced) {
+    return reduced.node().GetString("kind") == "mean" &&
+           reduced.node().GetInts("axes") == Ints{x.rank() - 1};
+  });
+  const auto scalar =
+      Where(Any(), [&](Value number) { return (epsilon = ScalarValue(number)).has_value(); });
+  const auto normalized = Step("mul", Any(&x), Step("rsqrt", Step("add", mean, scalar)));
+  const auto per_feature =
+      Where(Any(&scale), [&](Value factor) { return factor.shape() == Shape{x.dim(-1)}; });
+  if (!sdk::Matches(product, Op("mul", normalized, per_feature))) return {};
+  return builder.Create("rms_norm", {x, scale}, {{"epsilon", epsilon.value_or(0)}});
 }
 
 }  // namespace
@@ -75,12 +65,10 @@ Value RecognizeComposite(Builder& builder, Node node, sdk::Context context) {
   const gt_dtype dtype = node.result().dtype();
   if (!node.Is("mul") || (dtype != GT_F32 && dtype != GT_F64)) return {};
   for (const auto match : {TanhGelu, RmsNorm}) {
-    for (const int side : {0, 1}) {
-      const Node composite = match(builder, node.operand(side), node.operand(1 - side));
-      if (!composite) continue;
-      if (context.Supports(composite)) return composite.result();
-      builder.Fail(composite.Erase());
-    }
+    const Node composite = match(builder, node.result());
+    if (!composite) continue;
+    if (context.Supports(composite)) return composite.result();
+    builder.Fail(composite.Erase());
   }
   return {};
 }

@@ -15,7 +15,17 @@ namespace {
 constexpr double kFreeBytes = 4 << 20;
 constexpr double kGrowthFactor = 4;
 
+// A half-precision weight keeps its size, and is widened in each call.
+bool WidensWeight(Node node) {
+  constexpr int64_t kLargestVector = 4096;
+  if (!node.Is("convert") || !node.result().fixed()) return false;
+  const Value x = node.operand(0);
+  return (x.dtype() == GT_F16 || x.dtype() == GT_BF16) && Bytes(node.result()) > Bytes(x) &&
+         (WithoutOnes(x.shape()).size() > 1 || x.element_count() > kLargestVector);
+}
+
 bool IsWorthFolding(Node node) {
+  if (WidensWeight(node)) return false;
   if (node.Is("constant") || node.Is("broadcast") || node.Is("fusion")) return false;
   double held = 0;
   double expanded = 0;

@@ -7,6 +7,8 @@
 #ifndef PLUGINS_SIMPLIFY_RULES_H_
 #define PLUGINS_SIMPLIFY_RULES_H_
 
+#include <vector>
+
 #include "geartrain/sdk/builder.h"
 #include "geartrain/sdk/context.h"
 #include "geartrain/sdk/graph.h"
@@ -22,6 +24,9 @@ sdk::Value SimplifyAlgebra(sdk::Builder& builder, sdk::Node node);
 sdk::Value SimplifyGather(sdk::Builder& builder, sdk::Node node);
 sdk::Value SimplifyProducts(sdk::Builder& builder, sdk::Node node);
 sdk::Value SimplifyAttention(sdk::Builder& builder, sdk::Node node);
+
+// Gives all the results of the new loop, or none.
+std::vector<sdk::Value> SinkConstantsIntoLoop(sdk::Builder& builder, sdk::Node loop);
 
 // Forms only what the back end takes, and so never undoes `decompose`.
 sdk::Value RecognizeComposite(sdk::Builder& builder, sdk::Node node, sdk::Context context);

@@ -79,6 +79,7 @@ class Sweep {
 
   // The values that replace the node's results, or none.
   std::vector<Value> Rewrite(Builder& builder, Node node) const {
+    if (node.Is("loop")) return SinkConstantsIntoLoop(builder, node);
     if (node.result_count() == 1) {
       for (const Rule rule : kRules) {
         if (const Value value = rule(builder, node)) return {value};
@@ -149,8 +150,8 @@ class Simplify : public sdk::Pass {
  public:
   static constexpr char kName[] = "simplify";
 
-  sdk::Status Run(sdk::Graph graph, sdk::Context context) override {
-    return SweepUntilSettled(graph, context);
+  sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
+    return SweepUntilSettled(graph, context());
   }
 };
 

@@ -63,7 +63,9 @@ class Specialize : public sdk::Pass {
  public:
   static constexpr char kName[] = "specialize";
 
-  sdk::Status Run(sdk::Graph graph, Context context) override { return Rewrite(graph, context); }
+  sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
+    return Rewrite(graph, context());
+  }
 
  private:
   absl::Status Rewrite(sdk::Graph graph, Context context) {

@@ -1,3 +1,4 @@
+load("@toolchain//:prefix.bzl", "PREFIX", "TARGET")
 load(":pytest.bzl", "pytest")
 
 # Few targets with many files each, because importing PyTorch takes seconds.
@@ -12,11 +13,33 @@ pytest(
         ["*_test.py"],
         exclude = [
             "architectures_test.py",
+            "gears_*",
             "import_*",
+            "page_test.py",
             "pretrained_test.py",
         ],
     ),
-    data = glob(["releases/*.pt2"]) + glob(["releases/*.npz"]),
+    data = glob(["releases/*.pt2"]) + glob(["releases/*.npz"]) + [
+        "//docs:ir.md",
+        "//examples/plugins:sources",
+    ],
+    env = {"COMPILER_PREFIX": PREFIX + "/bin/" + TARGET + "-"},
+)
+
+pytest(
+    name = "gears_test",
+    srcs = glob(["gears_*test.py"]),
+    env_inherit = ["GEARTRAIN_SEEDS"],
+)
+
+# Needs Chromium on the path, so it runs only when it is named.
+pytest(
+    name = "page_test",
+    srcs = ["page_test.py"],
+    tags = [
+        "manual",
+        "no-sandbox",
+    ],
 )
 
 # Takes minutes, so it runs only when it is named.

@@ -74,7 +74,7 @@ def test_a_bomb_is_refused_before_it_is_inflated(entry, claimed, complaint, tmp_
 
 def test_the_limits_on_nesting_nodes_and_rank(tmp_path):
     with zipfile.ZipFile(tmp_path / "deep.pt2", "w") as archive:
-        archive.writestr(PROGRAM, "[" * 100_000 + "]" * 100_000)
+        archive.writestr("deep/" + PROGRAM, "[" * 100_000 + "]" * 100_000)
     with pytest.raises(geartrain.Error, match="nested more than 1024 deep"):
         geartrain.load(tmp_path / "deep.pt2")
 
@@ -106,7 +106,9 @@ def test_windows_configurations_and_paths_with_spaces_and_accents(config, tmp_pa
     (folder / "réglages 1").write_bytes(config.encode())
     options = "--config", "réglages 1", "--plugin-dir", folder
     # An empty environment has the C locale.
-    run_command("run", model, "--inputs", "entrée 1.npz", "--outputs", "ça va.npz", *options, env={})
+    run_command(
+        "run", model, "--inputs", "entrée 1.npz", "--outputs", "ça va.npz", *options, env={}
+    )
     assert numpy.load("ça va.npz")["output_0"].tolist() == ANSWER
     assert "fusion(" in run_command("inspect", model, "--ir=optimized").stdout
     assert "fusion(" not in run_command("inspect", model, "--ir=optimized", *options).stdout

@@ -1,6 +1,7 @@
 """Exports models, runs the command, and compares results with eager PyTorch's."""
 
 import atexit
+import json
 import shutil
 import subprocess
 import tempfile
@@ -36,6 +37,24 @@ def export_to_file(module: torch.nn.Module, args: tuple[Any, ...], **export_opti
     path = Path(tempfile.mkdtemp(dir=_SCRATCH)) / "model.pt2"
     torch.export.save(torch.export.export(module, args, **export_options), path)
     return path
+
+
+def ir_file(text: str) -> Path:
+    """A file of IR text, which is given without its version line."""
+    path = Path(tempfile.mkdtemp(dir=_SCRATCH)) / "model.ir"
+    path.write_text(f"geartrain-ir 1\n{text}")
+    return path
+
+
+def config_file(config: Any) -> Path:
+    path = Path(tempfile.mkdtemp(dir=_SCRATCH)) / "config.json"
+    path.write_text(json.dumps(config))
+    return path
+
+
+def report(*arguments: Any, **options: Any) -> Any:
+    """What a command prints with --json."""
+    return json.loads(run_command(*arguments, "--json", **options).stdout)
 
 
 def run_command(

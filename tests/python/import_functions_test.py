@@ -96,7 +96,13 @@ def test_rearrangements():
             *each("fliplr flipud", x),
             *each("atleast_1d atleast_2d atleast_3d", v[0], v, x[0]),
             *each("dstack column_stack row_stack", [v, -v]),
-            *(x.hsplit(3), x.vsplit([1]), x.dsplit([3, 1, 9]), x.tensor_split([-1], 1), v.hsplit([])),
+            *(
+                x.hsplit(3),
+                x.vsplit([1]),
+                x.dsplit([3, 1, 9]),
+                x.tensor_split([-1], 1),
+                v.hsplit([]),
+            ),
             *(x.unsafe_chunk(2, 1), x.unsafe_split(3, 2), torch._chunk_cat([x, x[:, :2]], 1, 2)),
             *(x.clone().resize_(2, 5), torch.fft.fftshift(x), torch.fft.ifftshift(x, 1)),
         ]
@@ -128,8 +134,15 @@ def test_scattered_writes():
         return [
             *(x.index_reduce(1, index, -x, how, include_self=False) for how in reductions),
             *(n.index_reduce(0, index, n, "mean"), n.scatter_reduce(0, index, n, "mean")),
-            *(x.put(index - 2, x[0], True), x.masked_scatter(mask, x.T), x.diagonal_scatter(x[1, :2], -1)),
-            *(x.masked_scatter(mask & False, x[:0]), x.as_strided_scatter(x[:2, :2], (2, 2), (1, 5), 2)),
+            *(
+                x.put(index - 2, x[0], True),
+                x.masked_scatter(mask, x.T),
+                x.diagonal_scatter(x[1, :2], -1),
+            ),
+            *(
+                x.masked_scatter(mask & False, x[:0]),
+                x.as_strided_scatter(x[:2, :2], (2, 2), (1, 5), 2),
+            ),
             aten._unsafe_masked_index(x, mask, [None, index * 9 - 9], 7),
             aten._unsafe_masked_index_put_accumulate(x, mask, [None, index * 9 - 9], x),
         ]
@@ -144,7 +157,7 @@ def test_integrals_derivatives_and_real_transforms():
         return [
             *(torch.trapezoid(y, dx=0.5), torch.trapezoid(y, x), torch.trapz(y, y.cos(), dim=0)),
             *(torch.cumulative_trapezoid(y, x), torch.trapezoid((y * 9).long()[:, :1], dim=1)),
-            *(torch.gradient(y), torch.gradient(y, spacing=[2, 0.5], dim=[2, 0], edge_order=2)),
+            *(torch.gradient(y), torch.gradient(y, spacing=[2.0, 0.5], dim=[2, 0], edge_order=2)),
             torch.gradient(y, spacing=[x], dim=[-1], edge_order=2),
             *each(transforms, y, source=torch.fft),
             *(torch.fft.irfft(y, 5, 1, "ortho"), torch.fft.hfftn(y, (2, 11), (2, 0), "forward")),

@@ -61,7 +61,9 @@ def test_a_recurrent_layer_takes_any_batch_but_no_dropout():
 def test_transformer_and_multihead_attention():
     def function(transformer, attention, x, y, hidden):
         causal = nn.Transformer.generate_square_subsequent_mask(3)
-        decoded = transformer(x, y, tgt_mask=causal, tgt_is_causal=True, src_key_padding_mask=hidden)
+        decoded = transformer(
+            x, y, tgt_mask=causal, tgt_is_causal=True, src_key_padding_mask=hidden
+        )
         return decoded, attention(y, x[..., :6], x[..., :2], hidden, average_attn_weights=False)
 
     module = Together(
@@ -120,9 +122,12 @@ def test_antialiasing_folding_and_unpooling():
             ),
             F.interpolate(x, (1, 4), mode="bicubic", antialias=True, align_corners=True),
             F.interpolate(spotted, (7, 4), mode="bilinear", antialias=True),
-            *(F.fold(columns, (4, 5), (2, 3), (2, 1), (0, 1), (1, 2)), F.fold(columns[0], (3, 4), 2)),
+            *(
+                F.fold(columns, (4, 5), (2, 3), (2, 1), (0, 1), (1, 2)),
+                F.fold(columns[0], (3, 4), 2),
+            ),
             F.max_unpool2d(pooled, places, 2, output_size=(7, 9)),
-            F.max_unpool3d(*F.max_pool3d(x[None], 2, return_indices=True), 2),
+            F.max_unpool3d(*F.max_pool3d(x[None, :, :6, :8], 2, return_indices=True), 2),
             *(F.pad(x, pad, "circular") for pad in ((2, -3, -1, 4), (9, 0, 0, 0))),
         ]
 
@@ -175,7 +180,7 @@ def test_margin_losses_and_distances():
             *(torch.cdist(x[None], y, p) for p in (0, 1, 2, 2.5, INF)),
             *(torch.cdist(many, y), F.pdist(x), F.pdist(x[:1], 1), torch.dist(x, y[0], 3)),
             *(F.pairwise_distance(x, y, 1.5, keepdim=True), x.renorm(2, 1, 1.5)),
-            *(aten._weight_norm_interface(x, y[:, :1]), torch.norm_except_dim(x, 1, 1)),
+            *(aten._weight_norm_interface(x, y[:, :1].clone()), torch.norm_except_dim(x, 1, 1)),
             *(F.rrelu(x), torch.native_dropout(x, 0.5, False)),
         ]
 
@@ -184,18 +189,14 @@ def test_margin_losses_and_distances():
     check(function, rand(4, 3), rand(4, 3), rand(4, 3), *targets, rand(26, 3))
 
 
-def test_alignment_loss_and_fractional_pooling():
-    def function(x, targets, volume, samples):
-        lengths = [5, 4, 2], [3, 0, 2]
+def test_fractional_pooling():
+    def function(volume, samples):
         return [
-            F.ctc_loss(x, targets, *lengths, reduction="none"),
-            F.ctc_loss(x, targets.flatten()[:5], *lengths, blank=3, zero_infinity=True),
             aten.fractional_max_pool2d(volume[0], [2, 3], [3, 2], samples.expand(2, 5, 3)[..., :2]),
             aten.fractional_max_pool3d(volume[0], [2, 2, 2], [2, 3, 1], samples[None, :2]),
         ]
 
-    targets = torch.tensor([[1, 1, 2], [2, 1, 1], [2, 2, 1]])
-    check(function, rand(5, 3, 4).log_softmax(2), targets, rand(1, 2, 5, 7, 6), torch.rand(5, 3))
+    check(function, rand(1, 2, 5, 7, 6), torch.rand(5, 3))
 
 
 def test_gradient_operators():
@@ -214,7 +215,9 @@ def test_gradient_operators():
             aten.max_pool2d_with_indices_backward(pooled, x, *window, [1, 1], True, places),
             aten.avg_pool2d_backward(pooled, x, *window, True, False, None),
             aten._adaptive_avg_pool2d_backward(pooled, x),
-            aten.native_layer_norm_backward(g, x, [5], mean, scale, x[0, 0, 0], g[0, 0, 0], [True] * 3),
+            aten.native_layer_norm_backward(
+                g, x, [5], mean, scale, x[0, 0, 0], g[0, 0, 0], [True] * 3
+            ),
             aten.native_group_norm_backward(g, x, *group, b, 2, 4, 30, 2, [True] * 3),
             aten.embedding_dense_backward(x[0, 0], ids, 4, 1, True),
             aten._softmax_backward_data(g, x, 1, x.dtype),

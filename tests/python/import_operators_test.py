@@ -1,7 +1,6 @@
 """Each family of operators matches eager PyTorch. A test exports many calls as one program."""
 
 import geartrain
-import pytest
 import torch
 import torch.nn.functional as F
 from helpers import Function, assert_same, export_to_file

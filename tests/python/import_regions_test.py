@@ -1,4 +1,4 @@
-"""Autocast regions and torch.cond."""
+"""Autocast regions, torch.cond and while_loop."""
 
 import json
 import zipfile
@@ -7,7 +7,7 @@ import geartrain
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Function, assert_same, export_to_file
+from helpers import Function, assert_same, export_to_file, run_command
 from torch import nn
 
 rand = torch.randn
@@ -94,7 +94,9 @@ def test_only_the_branch_that_is_taken_can_fail():
     yes, no, table = torch.tensor([True]), torch.tensor([False]), torch.arange(10, 15)
     good, wild, zero = torch.tensor([3, 2]), torch.tensor([3, 99]), torch.tensor([2, 0])
     model = load(function, yes, table, good, good + 1)
-    assert_same(model(yes, table, good, good + 1), table[good] // (good + 1) + table[:2] % (good + 1))
+    assert_same(
+        model(yes, table, good, good + 1), table[good] // (good + 1) + table[:2] % (good + 1)
+    )
     assert_same(model(no, table, wild, zero), table[:2] + 1)
     for index, divisor, complaint in ((wild, good, "99"), (good, zero, "zero")):
         with pytest.raises(geartrain.Error, match=complaint):
@@ -153,16 +155,62 @@ def test_a_fixed_predicate_leaves_the_other_branch_unread(holds, tmp_path):
 def test_what_cannot_be_computed_is_refused_by_name():
     def function(x, empty, index):
         holds = x.sum() > 0
-        with torch.autocast("cpu"):
-            covariance = x.cov()
         return [
-            covariance,
             torch.cond(holds, lambda y: y[:1] * 2, lambda y: y * 2, (x,)),
             torch.cond(holds, lambda e, i: e.gather(0, i), lambda e, i: i * 1.0, (empty, index)),
-            torch.while_loop(lambda y: y.sum() < 9, lambda y: (y + 1,), (x,)),
+            torch.while_loop(lambda y: y.sum() < 9, lambda y: (torch.fft.fft(y).abs(),), (x,)),
         ]
 
     with pytest.raises(geartrain.Error) as refusal:
         load(function, rand(2, 3), rand(0), torch.tensor([0]))
-    for words in ("aten.cov", "different shapes", "higher_order.cond", "higher_order.while_loop"):
+    for words in ("different shapes", "higher_order.cond", "aten.fft_fft"):
         assert words in str(refusal.value)
+
+
+class Iterating(nn.Module):
+    """A loop within a loop, with weights, a dynamic size, and a buffer that changes afterwards."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 3)
+        self.register_buffer("offset", torch.zeros(3))
+
+    def forward(self, x, count):
+        offset = self.offset.clone()
+
+        def halve(y):
+            return torch.while_loop(lambda z: z.abs().max() > 1, lambda z: (z / 2,), (y,))[0]
+
+        def step(i, y, previous):
+            return i + 1, halve(self.layer(y) * 5 + x + offset) + x.shape[0], y.clone()
+
+        start = torch.tensor(0), x * 2, x * 3
+        results = torch.while_loop(lambda i, y, previous: i < count, step, start)
+        self.offset.add_(1)
+        return results
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_while_loop(device):
+    module = Iterating().requires_grad_(False)
+    dynamic = {0: torch.export.Dim.DYNAMIC}, None
+    path = export_to_file(module, (rand(4, 3), torch.tensor(2)), dynamic_shapes=dynamic)
+    module.offset.zero_()
+    model = geartrain.load(path, device=device, config={"poison_memory": True})
+    for rows, count in [(4, 0), (4, 1), (7, 5), (2, 3)]:
+        args = rand(rows, 3), torch.tensor(count)
+        assert_same(model(*args), module(*args))
+    assert "The reference agrees" in run_command("run", path, "--random-inputs", "--verify").stdout
+
+
+def test_a_loop_that_never_ends_is_stopped_unless_its_branch_is_not_taken():
+    def forever(y):
+        return torch.while_loop(lambda z: z.sum() >= 0, lambda z: (z.abs(),), (y.abs(),))[0]
+
+    path = export_to_file(
+        Function(lambda x: torch.cond(x[0] > 0, forever, lambda y: -y, (x,))), (rand(2),)
+    )
+    model = geartrain.load(path, config={"max_loop_iterations": 1000})
+    assert model(torch.tensor([-1.0, 2])).tolist() == [1, -2]
+    with pytest.raises(geartrain.Error, match="not ended after 1000 iterations; raise max_loop"):
+        model(torch.tensor([1.0, 2]))

@@ -57,9 +57,14 @@ def test_functions_of_two_numbers():
 
 
 def test_incomplete_gamma_of_large_numbers():
-    a = torch.tensor([[1e3], [1.9e4], [2.1e4], [1e7]], dtype=torch.float64)
+    a = torch.tensor([[1e3], [1.9e4], [2.1e4], [1e5]], dtype=torch.float64)
     x = a + a.sqrt() * torch.tensor([-20, -5, -1, 0, 1e-3, 2, 6, 1e9])
     check(lambda a, x: each("gammainc gammaincc", a, x), a, x, rtol=1e-6, atol=1e-12)
+
+    # PyTorch is 3% off here. The value is from numerical integration to 30 digits.
+    a = torch.tensor([1e7], dtype=torch.float64)
+    model = geartrain.load(export_to_file(Function(special.gammainc), (a, a.clone())))
+    assert model(a, a - 5 * a.sqrt()).item() == pytest.approx(2.82910575829798e-7, rel=1e-9)
 
 
 def test_polygamma_and_multivariate_gamma():

@@ -38,7 +38,7 @@ def copy_without(names, folder):
 
 
 def test_the_expected_passes_are_installed():
-    assert {"simplify", "decompose", "specialize", "fusion"} <= PASSES
+    assert {"simplify", "decompose", "specialize", "fusion", "gears", "rows", "schedule"} <= PASSES
 
 
 @pytest.mark.parametrize("name", sorted(PASSES))

@@ -16,6 +16,7 @@ cc_library(
     ],
     # Nothing here is hot, and the JSON and option parsers take long to optimize.
     copts = ["-O1"],
+    visibility = ["//tests/fuzz:__pkg__"],
     deps = [
         "//core:types",
         "//support:elements",
@@ -35,6 +36,8 @@ cc_binary(
         "inputs.cc",
         "inputs.h",
         "main.cc",
+        "memory_command.cc",
+        "plugin_commands.cc",
         "report_commands.cc",
         "run_commands.cc",
         "text.cc",

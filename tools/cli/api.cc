@@ -1,6 +1,9 @@
 #include "tools/cli/api.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <iostream>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -11,30 +14,14 @@
 namespace geartrain::cli {
 namespace {
 
-absl::Status TakeStatus(gt_status* status) {
-  if (status == nullptr) return absl::OkStatus();
-  const absl::Cleanup deleter = [status] { gt_status_free(status); };
-  return {static_cast<absl::StatusCode>(gt_status_code(status)), gt_status_message(status)};
-}
-
-absl::Status CallWithOptions(const Flags& flags,
-                             absl::FunctionRef<gt_status*(const gt_options*)> call) {
-  absl::StatusOr<std::string> config = "";
-  if (!flags.config_file.empty()) config = ReadFile(flags.config_file);
-  if (config.ok() && config->find('\0') != std::string::npos) {
-    config = absl::InvalidArgumentError("a configuration is JSON or Protobuf text, not binary");
-  }
-  GT_RETURN_IF_ERROR(Annotate(config.status(), flags.config_file));
-  std::vector<const char*> plugin_dirs;
-  plugin_dirs.reserve(flags.plugin_dirs.size());
-  for (const std::string& folder : flags.plugin_dirs) plugin_dirs.push_back(folder.c_str());
-  const gt_options options = {.struct_size = sizeof(gt_options),
-                              .device = flags.device.c_str(),
-                              .threads = flags.threads,
-                              .config = config->empty() ? nullptr : config->c_str(),
-                              .plugin_dirs = plugin_dirs.data(),
-                              .plugin_dir_count = plugin_dirs.size()};
-  return TakeStatus(call(&options));
+// Only a terminal can redraw a line.
+void DrawProgress(void* /*user*/, size_t done, size_t total) {
+  constexpr size_t kWidth = 30;
+  if (isatty(STDERR_FILENO) == 0) return;
+  const size_t filled = kWidth * done / total;
+  std::cerr << "\rcompiling gears [" << std::string(filled, '#')
+            << std::string(kWidth - filled, ' ') << "] " << done << '/' << total
+            << (done == total ? "\n" : "");
 }
 
 Shape ColumnMajorStrides(const Shape& shape) {
@@ -53,6 +40,38 @@ Tensor AdoptResult(size_t index, gt_tensor result) {
 }
 
 }  // namespace
+
+absl::Status TakeStatus(gt_status* status) {
+  if (status == nullptr) return absl::OkStatus();
+  const absl::Cleanup deleter = [status] { gt_status_free(status); };
+  return {static_cast<absl::StatusCode>(gt_status_code(status)), gt_status_message(status)};
+}
+
+absl::Status CallWithOptions(const Flags& flags,
+                             absl::FunctionRef<gt_status*(const gt_options*)> call) {
+  absl::StatusOr<std::string> config = "";
+  if (!flags.config_file.empty()) config = ReadFile(flags.config_file);
+  if (config.ok() && config->find('\0') != std::string::npos) {
+    config = absl::InvalidArgumentError("a configuration is JSON or Protobuf text, not binary");
+  }
+  GT_RETURN_IF_ERROR(Annotate(config.status(), flags.config_file));
+  std::vector<const char*> plugin_dirs;
+  plugin_dirs.reserve(flags.plugin_dirs.size());
+  for (const std::string& folder : flags.plugin_dirs) plugin_dirs.push_back(folder.c_str());
+  const std::string overrides = Json{
+      {"disabled_passes", flags.disabled_passes},
+      {"enabled_passes",
+       flags.enabled_passes}}.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const gt_options options = {.struct_size = sizeof(gt_options),
+                              .device = flags.device.c_str(),
+                              .threads = flags.threads,
+                              .config = config->empty() ? nullptr : config->c_str(),
+                              .plugin_dirs = plugin_dirs.data(),
+                              .plugin_dir_count = plugin_dirs.size(),
+                              .config_overrides = overrides.c_str(),
+                              .progress = DrawProgress};
+  return TakeStatus(call(&options));
+}
 
 absl::StatusOr<std::string> FetchText(const Flags& flags, TextCall call) {
   char* text = nullptr;
@@ -102,6 +121,12 @@ absl::StatusOr<Tensors> Model::Run(const InputViews& inputs) const {
 absl::StatusOr<Json> Model::Profile(const InputViews& inputs, int repeats) const {
   return FetchReport({}, [&](const gt_options*, char** text) {
     return gt_model_profile(model_.get(), inputs.data(), inputs.size(), repeats, text);
+  });
+}
+
+absl::StatusOr<std::string> Model::Trace(const InputViews& inputs, int repeats) const {
+  return FetchText({}, [&](const gt_options*, char** text) {
+    return gt_model_trace(model_.get(), inputs.data(), inputs.size(), repeats, text);
   });
 }
 

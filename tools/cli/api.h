@@ -17,7 +17,13 @@ namespace geartrain::cli {
 
 using Json = nlohmann::json;
 
-// Calls a function of the API with the options that the flags give, and takes the text it returns.
+// Converts and frees a status.
+absl::Status TakeStatus(gt_status* status);
+
+// Calls a function of the API with the options that the flags give.
+absl::Status CallWithOptions(const Flags& flags,
+                             absl::FunctionRef<gt_status*(const gt_options*)> call);
+// The same, taking the text that it returns.
 using TextCall = absl::FunctionRef<gt_status*(const gt_options* options, char** text)>;
 absl::StatusOr<std::string> FetchText(const Flags& flags, TextCall call);
 absl::StatusOr<Json> FetchReport(const Flags& flags, TextCall call);
@@ -43,6 +49,7 @@ class Model {
 
   absl::StatusOr<Tensors> Run(const InputViews& inputs) const;
   absl::StatusOr<Json> Profile(const InputViews& inputs, int repeats) const;
+  absl::StatusOr<std::string> Trace(const InputViews& inputs, int repeats) const;
   // `report` is gt_model_signature, gt_model_memory or gt_model_stats.
   absl::StatusOr<Json> Report(gt_status* (*report)(const gt_model*, char**)) const;
 

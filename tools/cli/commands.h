@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,8 @@ struct Flags {
   int threads = 0;
   std::string config_file;
   std::vector<std::string> plugin_dirs;
+  std::vector<std::string> disabled_passes;
+  std::vector<std::string> enabled_passes;
   bool json = false;
 
   std::vector<std::string> input_files;
@@ -31,15 +34,31 @@ struct Flags {
   int runs = 0;
   double seconds = 1;
   int top = 15;
+  std::string trace_file;
 
   std::string ir;
+  std::vector<std::string> partitions;
+  bool enclosing = false;
+  bool gears = false;
   bool include_dir = false;
+  bool cmake_dir = false;
+
+  std::optional<std::string> passes;
+  std::string print = "both";
+  std::string dot_file;
+  std::string ops;
+
+  std::string html_file;
+  std::string profile_folder;
 };
 
 absl::Status Run(const Flags& flags);
 absl::Status Bench(const Flags& flags);
 absl::Status Check(const Flags& flags);
 absl::Status Inspect(const Flags& flags);
+absl::Status Optimize(const Flags& flags);
+absl::Status Memory(const Flags& flags);
+absl::Status Selftest(const Flags& flags);
 absl::Status ListPlugins(const Flags& flags);
 absl::Status ListDevices(const Flags& flags);
 

@@ -66,7 +66,27 @@ void AddCommonOptions(CLI::App& command, Flags& flags) {
   command.add_option("--plugin-dir", flags.plugin_dirs, "Also look for plugins here; repeatable")
       ->type_name("DIR")
       ->allow_extra_args(false);
+  command.add_option("--disable-pass", flags.disabled_passes, "Leave out a pass; repeatable")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  command
+      .add_option("--enable-pass", flags.enabled_passes, "Run a pass that is opt-in; repeatable")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
   command.add_flag("--json", flags.json, "Print the report as JSON");
+}
+
+CLI::Option* AddShapes(CLI::App& command, Flags& flags, const std::string& help) {
+  return command
+      .add_option_function<std::vector<std::string>>(
+          "--shape", [&flags](const auto& texts) { ParseShapes(texts, flags); }, help)
+      ->type_name("NAME=2x64")
+      ->allow_extra_args(false);
+}
+
+CLI::Option* AddOutput(CLI::App& command, const std::string& name, std::string& path,
+                       const std::string& help) {
+  return command.add_option(name, path, help)->type_name("FILE")->check(NotEmpty());
 }
 
 void AddInputOptions(CLI::App& command, Flags& flags, bool required) {
@@ -84,12 +104,7 @@ void AddInputOptions(CLI::App& command, Flags& flags, bool required) {
       ->type_name("N")
       ->capture_default_str()
       ->excludes(files);
-  command
-      .add_option_function<std::vector<std::string>>(
-          "--shape", [&flags](const auto& texts) { ParseShapes(texts, flags); },
-          "Size of a random input, if not the exported one; repeatable")
-      ->type_name("NAME=2x64")
-      ->allow_extra_args(false)
+  AddShapes(command, flags, "Size of a random input, if not the exported one; repeatable")
       ->excludes(files);
   command.callback([=] {
     if (required && files->empty() && random->empty()) {
@@ -138,6 +153,8 @@ void AddBenchOptions(CLI::App& command, Flags& flags) {
       ->type_name("N")
       ->capture_default_str()
       ->check(AtLeast(0));
+  AddOutput(command, "--trace", flags.trace_file,
+            "Write a Chrome trace of three runs, which Perfetto opens");
   command.footer("Inputs are random unless --inputs is given.");
 }
 
@@ -148,15 +165,74 @@ void AddCheckOptions(CLI::App& command, Flags& flags) {
 
 void AddInspectOptions(CLI::App& command, Flags& flags) {
   AddModel(command, flags);
+  CLI::Option* ir =
+      command
+          .add_flag("--ir{imported}", flags.ir,
+                    "Print the IR as imported, or with --ir=optimized as the device would run it")
+          ->check(CLI::IsMember({"imported", "optimized"}));
+  CLI::Option* partitions =
+      command
+          .add_option("--partitions", flags.partitions,
+                      "List the nodes of each call of a module class or function; repeatable")
+          ->type_name("SOURCE")
+          ->allow_extra_args(false)
+          ->excludes(ir);
   command
-      .add_flag("--ir{imported}", flags.ir,
-                "Print the IR as imported, or with --ir=optimized as the device would run it")
-      ->check(CLI::IsMember({"imported", "optimized"}));
+      .add_flag("--enclosing", flags.enclosing,
+                "Also match enclosing modules, and part repeated calls")
+      ->needs(partitions);
+  command
+      .add_flag("--gears", flags.gears,
+                "Show how the configuration's shape_handling treats each axis, and why")
+      ->excludes(ir)
+      ->excludes(partitions);
+}
+
+void AddOptOptions(CLI::App& command, Flags& flags) {
+  AddModel(command, flags);
+  command
+      .add_option_function<std::string>(
+          "--passes", [&flags](const std::string& names) { flags.passes = names; },
+          "Run these, in this order, instead of the device's pipeline")
+      ->type_name("A,B");
+  command.add_option("--print", flags.print, "Which IR to print")
+      ->capture_default_str()
+      ->check(CLI::IsMember({"both", "after", "each", "none"}));
+  AddOutput(command, "--dot", flags.dot_file,
+            "Draw the resulting graph for Graphviz, clustered by module");
+  AddOutput(command, "--output", flags.output_file,
+            "Write the resulting IR with all its constants, so that it loads");
+  command.footer("Example: geartrain opt model.pt2 --passes simplify --dot model.dot");
+}
+
+void AddMemoryOptions(CLI::App& command, Flags& flags) {
+  command
+      .add_option("model", flags.model, "A model, or a MindSpore profile whose name ends in .pb")
+      ->type_name("FILE")
+      ->required();
+  AddShapes(command, flags, "Size of an input, if not the exported one or every gear; repeatable");
+  command.add_option("--top", flags.top, "Show the N largest tensors at the peak; 0 shows all")
+      ->type_name("N")
+      ->capture_default_str()
+      ->check(AtLeast(0));
+  AddOutput(command, "--html", flags.html_file, "Write a page with charts, which needs no network");
+  AddOutput(command, "--profile", flags.profile_folder,
+            "Write MindSpore's memory_usage_<rank>.pb into this folder")
+      ->type_name("DIR");
+  command.footer("Nothing is run, no weight is packed, and the device need not be present.");
+}
+
+void AddSelftestOptions(CLI::App& command, Flags& flags) {
+  command.add_option("--ops", flags.ops, "Only the cases of these ops")->type_name("A,B");
+  command.footer("Exits with 1 if a case fails, or the device takes none.");
 }
 
 void AddPluginsOptions(CLI::App& command, Flags& flags) {
-  command.add_flag("--include-dir", flags.include_dir,
-                   "Print the folder that holds the C API's and the plugin SDK's headers");
+  CLI::Option* include = command.add_flag("--include-dir", flags.include_dir,
+                                          "Print the folder of the C API's and the plugin SDK's "
+                                          "headers, which is also a Bazel repository");
+  command.add_flag("--cmake-dir", flags.cmake_dir, "Print the folder of the CMake package")
+      ->excludes(include);
 }
 
 struct Subcommand {
@@ -171,9 +247,12 @@ constexpr Subcommand kSubcommands[] = {
     {"check", "List everything in a model that cannot run", AddCheckOptions, Check},
     {"inspect", "Show a model's inputs, outputs and operators, or its IR", AddInspectOptions,
      Inspect},
+    {"opt", "Run passes on a model, and show what each does", AddOptOptions, Optimize},
     {"bench", "Time a model, and each of its steps", AddBenchOptions, Bench},
+    {"memory", "Show the memory that a model will need", AddMemoryOptions, Memory},
     {"plugins", "List the plugins that are installed", AddPluginsOptions, ListPlugins},
     {"devices", "List the devices that a model can run on", nullptr, ListDevices},
+    {"selftest", "Compare a device with the reference on every op", AddSelftestOptions, Selftest},
 };
 
 int Fail(std::string_view message, int exit_code = kWorkFailed) {

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <initializer_list>
 #include <string>
 #include <utility>
 #include <vector>
@@ -17,15 +16,6 @@
 
 namespace geartrain::cli {
 namespace {
-
-std::vector<Row> Columns(const Json& items, std::initializer_list<const char*> keys) {
-  std::vector<Row> rows;
-  for (const Json& item : items) {
-    Row& row = rows.emplace_back();
-    for (const char* key : keys) row.push_back(Field(item, key));
-  }
-  return rows;
-}
 
 void PrintUnsupported(const Json& unsupported) {
   if (unsupported.empty()) return;
@@ -97,6 +87,55 @@ absl::Status PrintIr(const Flags& flags) {
   return absl::OkStatus();
 }
 
+absl::Status PrintPartitions(const Flags& flags) {
+  std::vector<const char*> sources;
+  sources.reserve(flags.partitions.size());
+  for (const std::string& source : flags.partitions) sources.push_back(source.c_str());
+  GT_ASSIGN_OR_RETURN(const Json report, FetchReport(flags, [&](auto* options, char** text) {
+                        return gt_partitions(flags.model.c_str(), options, sources.data(),
+                                             sources.size(),
+                                             flags.enclosing ? GT_PARTITIONS_ENCLOSING : 0, text);
+                      }));
+  if (flags.json) {
+    PrintJson(report);
+    return absl::OkStatus();
+  }
+  for (const std::string& source : flags.partitions) {
+    const Json partitions = report.at("partitions").value(source, Json::array());
+    PrintLine(absl::StrCat(source, ": ", partitions.size(),
+                           partitions.size() == 1 ? " partition" : " partitions"));
+    for (const Json& partition : partitions) {
+      PrintLine("  nodes    " + Joined(partition.at("nodes")));
+      PrintLine("  inputs   " + Joined(partition.at("input_nodes")));
+      PrintLine("  outputs  " + Joined(partition.at("output_nodes")));
+      PrintLine("  params   " + Joined(partition.at("params")) + "\n");
+    }
+  }
+  return absl::OkStatus();
+}
+
+void PrintGears(const Json& report) {
+  std::vector<Row> rows = {{"input", "axis", "size", "gears", "verdict"}};
+  for (const Json& axis : report.at("axes")) {
+    rows.push_back(
+        {Field(axis, "input"), Field(axis, "axis"), Field(axis, "size"), Joined(axis.at("gears")),
+         axis.at("pads").get<bool>() ? "padded, with the exact answer"
+                                     : "compiled for each size: " + Field(axis, "reason")});
+  }
+  const Json& batch = report.at("batch");
+  if (batch.is_null()) {
+    PrintLine("No rule finds a batch.");
+  } else if (!batch.at("splits").get<bool>()) {
+    PrintLine("The batch is never split: " + Field(batch, "reason"));
+  } else if (batch.at("fixed_size").is_null()) {
+    PrintLine("The rows are independent, so a batch above the top gear is split.");
+  } else {
+    PrintLine("The rows are independent, so any batch is served in pieces of " +
+              Field(batch, "fixed_size") + ".");
+  }
+  if (rows.size() > 1) PrintTable("Dynamic axes", "lrlll", rows);
+}
+
 void PrintPlugins(const Json& report) {
   PrintLine("Search path");
   for (const Json& folder : report.at("search_path")) PrintLine("  " + Plain(folder));
@@ -105,15 +144,23 @@ void PrintPlugins(const Json& report) {
     (plugin.at("error").is_null() ? usable : unusable).push_back(plugin);
   }
   PrintTable("Plugins", "llll", Columns(usable, {"name", "kind", "version", "description"}));
+  std::vector<Row> options;
+  for (const Json& plugin : usable) {
+    for (const Json& option : plugin.at("options")) {
+      options.push_back({Field(plugin, "name") + "." + Field(option, "name"), Field(option, "type"),
+                         option.at("default").dump(), Field(option, "description")});
+    }
+  }
+  PrintTable("Options, for plugin_options in the configuration", "llll", options);
   PrintTable("Unusable", "ll", Columns(unusable, {"name", "error"}));
 }
 
-absl::Status PrintIncludeFolder(const Flags& flags) {
+absl::Status PrintFolder(const Flags& flags, const char* key, const char* relative) {
   Dl_info library;
   if (dladdr(gt_version(), &library) == 0) return absl::NotFoundError("cannot find libgeartrain");
   const std::string folder =
-      std::filesystem::canonical(library.dli_fname).parent_path().parent_path() / "include";
-  flags.json ? PrintJson({{"include_dir", folder}}) : PrintLine(folder);
+      std::filesystem::canonical(library.dli_fname).parent_path().parent_path() / relative;
+  flags.json ? PrintJson({{key, folder}}) : PrintLine(folder);
   return absl::OkStatus();
 }
 
@@ -136,15 +183,22 @@ absl::Status Check(const Flags& flags) {
 
 absl::Status Inspect(const Flags& flags) {
   if (!flags.ir.empty()) return PrintIr(flags);
+  if (!flags.partitions.empty()) return PrintPartitions(flags);
   GT_ASSIGN_OR_RETURN(const Json report, FetchReport(flags, [&](auto* options, char** text) {
-                        return gt_inspect(flags.model.c_str(), options, text);
+                        return (flags.gears ? gt_inspect_gears : gt_inspect)(flags.model.c_str(),
+                                                                             options, text);
                       }));
-  flags.json ? PrintJson(report) : PrintInspection(flags.model, report);
+  if (flags.json) {
+    PrintJson(report);
+  } else {
+    flags.gears ? PrintGears(report) : PrintInspection(flags.model, report);
+  }
   return absl::OkStatus();
 }
 
 absl::Status ListPlugins(const Flags& flags) {
-  if (flags.include_dir) return PrintIncludeFolder(flags);
+  if (flags.include_dir) return PrintFolder(flags, "include_dir", "include");
+  if (flags.cmake_dir) return PrintFolder(flags, "cmake_dir", "lib/cmake/geartrain");
   GT_ASSIGN_OR_RETURN(const Json report, FetchReport(flags, gt_plugins));
   flags.json ? PrintJson(report) : PrintPlugins(report);
   return absl::OkStatus();

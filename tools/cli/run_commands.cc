@@ -14,6 +14,7 @@
 #include "support/status_macros.h"
 #include "tools/cli/api.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/files.h"
 #include "tools/cli/inputs.h"
 #include "tools/cli/tensor_files.h"
 #include "tools/cli/text.h"
@@ -28,6 +29,7 @@ constexpr size_t kShownValues = 12;
 // Enough for a median, however slow the model is.
 constexpr size_t kMinRuns = 5;
 constexpr size_t kMaxProfileRepeats = 200;
+constexpr int kTracedRuns = 3;
 
 Json Describe(const Tensor& tensor) {
   return {{"name", tensor.name}, {"dtype", gt_dtype_name(tensor.dtype)}, {"shape", tensor.shape}};
@@ -256,6 +258,10 @@ absl::Status Bench(const Flags& flags) {
   GT_ASSIGN_OR_RETURN(const Json profile, model.Profile(views, static_cast<int>(repeats)));
   report["steps"] = profile.at("steps");
   report["kernels"] = TotalsByKernel(profile.at("steps"));
+  if (!flags.trace_file.empty()) {
+    GT_ASSIGN_OR_RETURN(const std::string trace, model.Trace(views, kTracedRuns));
+    GT_RETURN_IF_ERROR(Annotate(WriteFile(flags.trace_file, {trace}), flags.trace_file));
+  }
   GT_ASSIGN_OR_RETURN(report["memory"], model.Report(gt_model_memory));
   GT_ASSIGN_OR_RETURN(const Json stats, model.Report(gt_model_stats));
   report["device"] = stats.at("device");

@@ -55,6 +55,15 @@ void PrintJson(const json& report) {
   std::cout << report.dump(2, ' ', /*ensure_ascii=*/true, json::error_handler_t::replace) << '\n';
 }
 
+std::vector<Row> Columns(const nlohmann::json& items, std::initializer_list<const char*> keys) {
+  std::vector<Row> rows;
+  for (const nlohmann::json& item : items) {
+    Row& row = rows.emplace_back();
+    for (const char* key : keys) row.push_back(Field(item, key));
+  }
+  return rows;
+}
+
 void PrintTable(std::string_view title, std::string_view alignment, const std::vector<Row>& rows) {
   if (rows.empty()) return;
   std::vector<size_t> widths(alignment.size());

@@ -2,6 +2,7 @@
 #ifndef TOOLS_CLI_TEXT_H_
 #define TOOLS_CLI_TEXT_H_
 
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,6 +30,8 @@ void PrintLine(std::string_view line);
 void PrintJson(const nlohmann::json& report);
 
 using Row = std::vector<std::string>;
+// A row for each object of a list.
+std::vector<Row> Columns(const nlohmann::json& items, std::initializer_list<const char*> keys);
 // Prints a blank line, the title, and the rows in columns; nothing if there are no rows.
 // `alignment` has an 'l' or 'r' for each column.
 void PrintTable(std::string_view title, std::string_view alignment, const std::vector<Row>& rows);

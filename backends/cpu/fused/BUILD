@@ -12,5 +12,6 @@ cc_library(
         "//backends/cpu:device",
         "//core:sdk",
         "//support:strided_view",
+        "@libs//:highway",
     ],
 )

@@ -1,12 +1,16 @@
 #include "backends/cpu/fused/scalar_kernels.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
 #include <utility>
+
+#include "hwy/base.h"
 
 namespace geartrain::cpu {
 namespace {
@@ -66,6 +70,37 @@ template <typename Bits>
 TileKernel MovementKernel(std::string_view op) {
   if (op == "copy") return &Copy<Bits>;
   return Map<uint8_t, Bits, Bits>([](uint8_t pick, Bits a, Bits b) { return pick != 0 ? a : b; });
+}
+
+// A weight of a half type is widened in every call, so rows that lie together get a loop that the
+// compiler turns into vector code.
+template <typename From, typename To, To (*kConvert)(From)>
+void ConvertHalf(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
+  constexpr int64_t kBlock = 16;
+  for (int64_t row = 0; row < rows; ++row) {
+    const From* __restrict from = RowOf<From>(args[0], row);
+    To* __restrict to = RowOf<To>(out, row);
+    int64_t col = 0;
+    for (; args[0].col_stride == 1 && out.col_stride == 1 && col + kBlock <= cols; col += kBlock) {
+      std::array<To, kBlock> block;
+      for (int64_t i = 0; i < kBlock; ++i) block[i] = kConvert(from[col + i]);
+      std::memcpy(to + col, block.data(), sizeof(block));
+    }
+    for (; col < cols; ++col) to[col * out.col_stride] = kConvert(from[col * args[0].col_stride]);
+  }
+}
+
+float FromBrainFloat(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+float FromHalf(uint16_t bits) { return hwy::F32FromF16(hwy::BitCastScalar<hwy::float16_t>(bits)); }
+uint16_t ToBrainFloat(float x) { return hwy::BitCastScalar<uint16_t>(hwy::BF16FromF32(x)); }
+uint16_t ToHalf(float x) { return hwy::BitCastScalar<uint16_t>(hwy::F16FromF32(x)); }
+
+TileKernel HalfKernel(gt_dtype from, gt_dtype to) {
+  if (from == GT_BF16 && to == GT_F32) return ConvertHalf<uint16_t, float, FromBrainFloat>;
+  if (from == GT_F16 && to == GT_F32) return ConvertHalf<uint16_t, float, FromHalf>;
+  if (from == GT_F32 && to == GT_BF16) return ConvertHalf<float, uint16_t, ToBrainFloat>;
+  if (from == GT_F32 && to == GT_F16) return ConvertHalf<float, uint16_t, ToHalf>;
+  return nullptr;
 }
 
 template <typename T>
@@ -137,6 +172,8 @@ TileKernel FindScalarKernel(std::string_view op, gt_dtype operand_dtype, gt_dtyp
         return MovementKernel<uint64_t>(op);
     }
   }
+  if (const TileKernel half = op == "convert" ? HalfKernel(operand_dtype, result_dtype) : nullptr)
+    return half;
   switch (operand_dtype) {
     case GT_BOOL:
       return TypedKernel<uint8_t>(op, result_dtype);

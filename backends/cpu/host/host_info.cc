@@ -68,6 +68,10 @@ int64_t L2CacheBytes() {
   return bytes > 0 ? bytes : kWhenUnknown;
 }
 
+int64_t InstalledMemoryBytes() {
+  return std::max(sysconf(_SC_PHYS_PAGES), 0L) * sysconf(_SC_PAGESIZE);
+}
+
 std::string ProcessorName() {
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; std::getline(info, line);) {

@@ -16,6 +16,7 @@ int UsableCores();
 std::optional<int> CgroupCoreLimit(const std::string& root);
 
 int64_t L2CacheBytes();
+int64_t InstalledMemoryBytes();
 
 std::string ProcessorName();
 

@@ -23,6 +23,9 @@ using Task = absl::FunctionRef<void(int64_t, int)>;
 // of a model and the gap between two calls. After that an idle model uses no CPU.
 constexpr std::chrono::microseconds kSpinTime(1000);
 
+std::atomic<int64_t (*)()> begin_span = +[] { return int64_t{0}; };
+std::atomic<void (*)(int64_t)> end_span = nullptr;
+
 // Spins briefly, and gives the core away if that was not enough: the awaited thread may need it.
 template <typename Condition>
 bool SpinOnce(const Condition& condition) {
@@ -111,7 +114,9 @@ class Pool {
       uint64_t job = AwaitJob(thread, served);
       if (!job_.compare_exchange_strong(job, job + 1, std::memory_order_acquire)) continue;
       served = JobNumber(job);
+      const int64_t span = begin_span.load()();
       Work(thread, Width(job));
+      if (span != 0) end_span.load()(span);
       job_.fetch_sub(1, std::memory_order_release);
     }
   }
@@ -159,6 +164,11 @@ void ParallelFor(int threads, int64_t tasks, Task task) {
   const int width = static_cast<int>(std::min<int64_t>(threads, tasks));
   if (width > 1 && ThePool().TryRun(width, tasks, task)) return;
   for (int64_t index = 0; index < tasks; ++index) task(index, 0);
+}
+
+void TraceWorkers(int64_t (*begin)(), void (*end)(int64_t)) {
+  end_span = end;
+  begin_span = begin;
 }
 
 void ParallelRanges(int threads, int64_t items,

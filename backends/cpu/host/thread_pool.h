@@ -16,6 +16,9 @@ inline constexpr int kMaxThreads = 1024;
 // tasks run on the calling thread alone. Allocates only when the pool has to grow.
 void ParallelFor(int threads, int64_t tasks, absl::FunctionRef<void(int64_t, int)> task);
 
+// Has the workers bracket their part of each job, as the host's trace_begin and trace_end do.
+void TraceWorkers(int64_t (*begin)(), void (*end)(int64_t));
+
 // For items too small to be tasks: calls range(first, last, thread) on a few ranges per thread.
 void ParallelRanges(int threads, int64_t items,
                     absl::FunctionRef<void(int64_t, int64_t, int)> range);

@@ -1,4 +1,5 @@
 // Gathers by one index tensor, as embeddings do.
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 #include <memory>
@@ -7,10 +8,25 @@
 
 #include "absl/strings/str_cat.h"
 #include "backends/cpu/host/thread_pool.h"
+#include "backends/cpu/steps/panels.h"
 #include "backends/cpu/steps/steps.h"
 
 namespace geartrain::cpu {
 namespace {
+
+// A tied embedding is read from the panels of its product, so that it is held once.
+bool IsAlsoMultiplied(sdk::Node gather, const Access& table) {
+  const sdk::Value weight = gather.operand(0);
+  if (!weight.node().Is("constant") || table.dtype != GT_F32 || weight.rank() != 2) return false;
+  return std::ranges::any_of(weight.users(), [&](sdk::Node user) {
+    const std::optional<Region> region = Region::Of(user);
+    if (!region || !region->anchor().Is("matmul") || !region->anchor().GetFlag("transpose_b"))
+      return false;
+    const std::optional<Access> right = region->Operand(region->anchor(), 1);
+    return right && right->packable && user.operand(right->operand) == weight &&
+           right->view.sizes == table.view.sizes && right->view.IsContiguous();
+  });
+}
 
 // The table is [outer, size, row], and the result [outer, indices, row].
 class GatherStep : public Step {
@@ -24,6 +40,14 @@ class GatherStep : public Step {
     row_bytes_ = table.view.Axes(axis + 1, table.view.rank()).element_count() * element_bytes_;
     count_ = indices.view.element_count();
     threads_ = device.ThreadsForElements(node.result().element_count());
+    if (axis != 0 || !IsAlsoMultiplied(node, table)) return;
+    Access columns = table;
+    columns.view = table.view.Transposed({1, 0});
+    panels_.emplace(columns, std::vector<int64_t>{0}, device);
+  }
+
+  absl::Status Prepare(sdk::Context context) override {
+    return panels_ ? panels_->Prepare(context) : absl::OkStatus();
   }
 
   sdk::Status Run(const void* const* operands, void* const* results,
@@ -35,6 +59,11 @@ class GatherStep : public Step {
         return {GT_OUT_OF_RANGE,
                 absl::StrCat("index ", indices[i], " is out of range for an axis of size ", size_)};
       }
+    }
+    if (panels_) {
+      GatherColumns(panels_->layout(), panels_->Get(operands, nullptr), indices,
+                    static_cast<float*>(results[0]));
+      return {};
     }
     const std::byte* table = static_cast<const std::byte*>(operands[table_.operand]) +
                              table_.view.offset * element_bytes_;
@@ -51,6 +80,20 @@ class GatherStep : public Step {
   const char* kernel() const override { return "gather"; }
 
  private:
+  void GatherColumns(const PanelLayout& layout, const float* packed, const int64_t* indices,
+                     float* out) const {
+    ParallelRanges(threads_, count_, [&](int64_t first, int64_t last, int /*thread*/) {
+      for (int64_t row = first; row < last; ++row) {
+        const int64_t col = indices[row] < 0 ? indices[row] + size_ : indices[row];
+        const int64_t panel = layout.PanelOf(col);
+        const int64_t width = layout.width(panel);
+        const float* from = packed + layout.offset(panel) + col - layout.first_col(panel);
+        for (int64_t k = 0; k < layout.depth(); ++k)
+          out[row * layout.depth() + k] = from[k * width];
+      }
+    });
+  }
+
   Access table_;
   Access indices_;
   bool wrap_;
@@ -60,6 +103,7 @@ class GatherStep : public Step {
   int64_t row_bytes_;
   int64_t count_;
   int threads_;
+  std::optional<Panels> panels_;
 };
 
 }  // namespace

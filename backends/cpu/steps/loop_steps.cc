@@ -19,11 +19,27 @@ struct Part {
   StridedView target;
 };
 
+// The operands that an expression reads only at the place that it then writes.
+uint64_t ReadInStep(const Expression& expression, const StridedView& target) {
+  uint64_t in_step = 0;
+  uint64_t others = 0;
+  for (const Access& leaf : expression.leaves) {
+    const bool same_place = leaf.view.IsContiguous() &&
+                            leaf.operand_elements == target.element_count() &&
+                            leaf.dtype == expression.operations.back().result_dtype;
+    if (leaf.operand < 64) (same_place ? in_step : others) |= uint64_t{1} << leaf.operand;
+  }
+  return in_step & ~others;
+}
+
 class LoopStep : public Step {
  public:
   static std::unique_ptr<Step> Plan(const char* kernel, std::vector<Part> parts,
-                                    const Device& device) {
+                                    const Device& device, uint64_t in_place = 0) {
     auto step = std::make_unique<LoopStep>();
+    step->in_place_ = in_place;
+    const Expression& first = parts[0].expression;
+    if (in_place != 0 && first.operations[0].op == "copy") step->copied_ = first.leaves[0].operand;
     step->kernel_ = kernel;
     for (Part& part : parts) {
       const auto& operations = part.expression.operations;
@@ -40,19 +56,24 @@ class LoopStep : public Step {
 
   sdk::Status Run(const void* const* operands, void* const* results,
                   void* workspace) const override {
-    for (const Loop& loop : loops_)
-      loop.Run(operands, results[0], static_cast<std::byte*>(workspace));
+    const bool already_there = copied_ && operands[*copied_] == results[0];
+    for (size_t i = already_there ? 1 : 0; i < loops_.size(); ++i) {
+      loops_[i].Run(operands, results[0], static_cast<std::byte*>(workspace));
+    }
     return {};
   }
   const char* kernel() const override { return kernel_; }
   size_t workspace_bytes() const override { return workspace_bytes_; }
   double flops() const override { return flops_; }
+  uint64_t in_place_operands() const override { return in_place_; }
 
  private:
   const char* kernel_ = nullptr;
   std::vector<Loop> loops_;
   int64_t workspace_bytes_ = 0;
   double flops_ = 0;
+  uint64_t in_place_ = 0;
+  std::optional<size_t> copied_;  // The operand that the first loop copies, unless it is in place.
 };
 
 std::optional<std::vector<Access>> MovedOperands(const Region& region) {
@@ -74,7 +95,8 @@ std::unique_ptr<Step> PlanElementwise(const Region& region, const Device& device
   std::optional<Expression> expression = Expression::Of(region);
   if (!expression) return nullptr;
   const char* kernel = expression->operations[0].op == "copy" ? "copy" : "elementwise";
-  return LoopStep::Plan(kernel, {{*std::move(expression), WholeResult(region)}}, device);
+  const uint64_t in_place = ReadInStep(*expression, WholeResult(region));
+  return LoopStep::Plan(kernel, {{*std::move(expression), WholeResult(region)}}, device, in_place);
 }
 
 std::unique_ptr<Step> PlanConcat(const Region& region, const Device& device) {
@@ -110,9 +132,10 @@ std::unique_ptr<Step> PlanUpdateSlice(const Region& region, const Device& device
   const Access& update = (*operands)[1];
   const StridedView place = whole.Sliced(region.anchor().GetInts("starts"), update.view.sizes,
                                          region.anchor().GetInts("steps"));
-  return LoopStep::Plan(
-      "update_slice",
-      {{Expression::CopyOf((*operands)[0]), whole}, {Expression::CopyOf(update), place}}, device);
+  const Expression base = Expression::CopyOf((*operands)[0]);
+  const uint64_t in_place = update.operand != (*operands)[0].operand ? ReadInStep(base, whole) : 0;
+  return LoopStep::Plan("update_slice", {{base, whole}, {Expression::CopyOf(update), place}},
+                        device, in_place);
 }
 
 }  // namespace geartrain::cpu

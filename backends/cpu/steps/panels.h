@@ -28,6 +28,7 @@ class PanelLayout {
   // With and without the padding to whole vectors.
   int64_t width(int64_t panel) const { return first_col(panel + 1) - first_col(panel); }
   int64_t cols(int64_t panel) const { return std::min(width(panel), cols_ - first_col(panel)); }
+  int64_t PanelOf(int64_t col) const { return ((col / lanes_ + 1) * panels_ - 1) / vectors_; }
   // These count floats.
   int64_t offset(int64_t panel) const { return first_col(panel) * depth_; }
   int64_t size() const { return offset(panels_); }

@@ -15,6 +15,7 @@ cc_test(
     ],
     deps = [
         "//backends/cpu/kernels",
+        "//support:elements",
         "//tests/support:ir_testing",
         "@libs//:absl",
     ],

@@ -9,6 +9,7 @@
 #include "absl/strings/substitute.h"
 #include "backends/cpu/tests/cpu_testing.h"
 #include "gmock/gmock.h"
+#include "support/elements.h"
 
 namespace geartrain::testing {
 namespace {
@@ -178,6 +179,33 @@ TEST_P(CpuTest, ReducesAnyWindows) {
     absl::StrAppend(&ir, ", high = ", spatial({0, 1, 3}, 0), "}\noutput(%y)");
     ExpectOnCpu(ir, "window_reduce");
   }
+}
+
+// Every value of the half type, and the floats just below, on and just above each tie between two.
+TEST_P(CpuTest, HalfTypesConvertExactly) {
+  for (const auto& [name, dtype] : {std::pair("f16", GT_F16), {"bf16", GT_BF16}}) {
+    TestTensor x = {GT_F32};
+    for (uint16_t bits = 0; bits < UINT16_MAX; ++bits) {
+      const uint16_t next = bits + 1;
+      const auto value = static_cast<float>(LoadAsDouble(dtype, &bits));
+      const auto tie = static_cast<float>(value / 2.0 + LoadAsDouble(dtype, &next) / 2);
+      x.values.insert(x.values.end(),
+                      {value, tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)});
+    }
+    x.values.insert(x.values.end(), {65519, 65520, 3.4e38F});
+    x.shape = {std::ssize(x.values)};
+    ExpectOnCpu(absl::StrCat("%x = input : f32", List(x.shape), " %h = convert(%x) {dtype = ", name,
+                             "} %y = convert(%h) {dtype = f32} output(%y)"),
+                {x}, "elementwise", 0);
+  }
+}
+
+TEST_P(CpuTest, HalfTypesUseTheFloatKernels) {
+  ExpectOnCpu(
+      "%x = input : bf16[5, 40] %w = constant {data = random} : bf16[7, 40] %p = matmul(%x, %w) "
+      "{transpose_b = 1} "
+      "%y = softmax(%p) {axis = 1} output(%y)",
+      "matmul", 1e-2);
 }
 
 }  // namespace

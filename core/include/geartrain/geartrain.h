@@ -27,6 +27,11 @@ typedef struct gt_options {
   const char* config; /* JSON or Protobuf text; NULL for none. */
   const char* const* plugin_dirs;
   size_t plugin_dir_count;
+  /* A second configuration, which adds to the lists of `config` and replaces its other keys. */
+  const char* config_overrides;
+  /* Called while gears are compiled ahead, from `done` = 0 up to `total`. */
+  void (*progress)(void* user, size_t done, size_t total);
+  void* progress_user;
 } gt_options;
 
 enum { GT_TENSOR_READ_ONLY = 1 };
@@ -87,6 +92,18 @@ GT_EXPORT gt_status* gt_model_stats(const gt_model* model, char** json);
 /* Runs the model `repeats` times and reports each step's kernel, back end, work and median time. */
 GT_EXPORT gt_status* gt_model_profile(gt_model* model, const gt_tensor* inputs, size_t input_count,
                                       int32_t repeats, char** json);
+/* Runs it likewise, and gives a Chrome trace with a row for each thread. */
+GT_EXPORT gt_status* gt_model_trace(gt_model* model, const gt_tensor* inputs, size_t input_count,
+                                    int32_t repeats, char** json);
+
+enum { GT_PARTITIONS_ENCLOSING = 1 };
+/* The file's nodes that came from each call of these module classes or functions. */
+GT_EXPORT gt_status* gt_model_partitions(const gt_model* model, const char* const* sources,
+                                         size_t source_count, uint32_t flags, char** json);
+/* The same for a file, which need not be able to run. */
+GT_EXPORT gt_status* gt_partitions(const char* path, const gt_options* options,
+                                   const char* const* sources, size_t source_count, uint32_t flags,
+                                   char** json);
 
 /* Lists everything in the file that cannot run, and what would run on the fallback back end. A
  * model with unsupported operators is a successful report; an unreadable file is an error. */
@@ -98,6 +115,11 @@ GT_EXPORT gt_status* gt_inspect(const char* path, const gt_options* options, cha
  * The inputs are not changed. A tolerance of 0 chooses one that suits the model's types. */
 GT_EXPORT gt_status* gt_verify(const char* path, const gt_options* options, const gt_tensor* inputs,
                                size_t input_count, double tolerance, char** json);
+/* Which axes get gears under the configuration, and whether each can be padded and split. */
+GT_EXPORT gt_status* gt_inspect_gears(const char* path, const gt_options* options, char** json);
+/* Compares the device with the reference back end. A failed case is a successful report. `ops` is a
+ * comma-separated list, or NULL for all. */
+GT_EXPORT gt_status* gt_selftest(const gt_options* options, const char* ops, char** json);
 GT_EXPORT gt_status* gt_plugins(const gt_options* options, char** json);
 GT_EXPORT gt_status* gt_devices(const gt_options* options, char** json);
 
@@ -106,6 +128,80 @@ GT_EXPORT gt_status* gt_devices(const gt_options* options, char** json);
  * may be empty; NULL runs the device's whole pipeline. */
 GT_EXPORT gt_status* gt_optimize(const char* path, const gt_options* options, const char* passes,
                                  char** text);
+
+enum { GT_OPTIMIZE_EACH_PASS = 1, GT_OPTIMIZE_DOT = 2, GT_OPTIMIZE_ALL_CONSTANTS = 4 };
+/* The same as a report: the IR before and after, and each pass's time. */
+GT_EXPORT gt_status* gt_optimize_report(const char* path, const gt_options* options,
+                                        const char* passes, uint32_t flags, char** json);
+
+/* Memory profiles; see docs/memory.md. */
+
+typedef struct gt_memory_profile gt_memory_profile;
+
+/* Plans without running, and without the device being there. `shapes` is NULL or a JSON object of
+ * input shapes, as in {"x": [2, 64]}. Without it, each gear gets a plan. */
+GT_EXPORT gt_status* gt_memory_plan(const char* path, const gt_options* options, const char* shapes,
+                                    gt_memory_profile** profile);
+/* Reads a file in MindSpore's format. */
+GT_EXPORT gt_status* gt_memory_read(const char* path, gt_memory_profile** profile);
+GT_EXPORT void gt_memory_free(gt_memory_profile* profile);
+
+typedef int32_t gt_memory_format;
+enum { GT_MEMORY_JSON = 1, GT_MEMORY_HTML = 2, GT_MEMORY_MINDSPORE = 3 };
+/* Gives `*size` bytes and then a NUL, which the caller frees with gt_text_free. */
+GT_EXPORT gt_status* gt_memory_write(const gt_memory_profile* profile, gt_memory_format format,
+                                     char** bytes, size_t* size);
+
+/* Gears without a model; see docs/gears.md. */
+
+/* Writes up to `*gear_count` ascending gears with the least padding for a histogram, and their
+ * number. */
+GT_EXPORT gt_status* gt_gears_suggest(const int64_t* sizes, const double* counts, size_t size_count,
+                                      int64_t* gears, size_t* gear_count);
+
+typedef struct gt_gears gt_gears;   /* Immutable rules. */
+typedef struct gt_groups gt_groups; /* The record of one transform. */
+
+/* `config` is a configuration that has shape_handling. */
+GT_EXPORT gt_status* gt_gears_create(const char* config, gt_gears** gears);
+GT_EXPORT void gt_gears_free(gt_gears* gears);
+
+/* The groups that inputs of these shapes would make. Their data is not read. */
+GT_EXPORT gt_status* gt_gears_layout(const gt_gears* gears, const gt_tensor* inputs,
+                                     size_t input_count, char** json);
+
+/* Either hook may be NULL. One that returns other than 0 fails the step. */
+typedef struct gt_gear_hooks {
+  size_t struct_size;
+  void* user;
+  /* Sees each group once it is padded, and may write to its padding. */
+  int32_t (*before)(void* user, size_t group, const gt_tensor* inputs, size_t count);
+  /* Sees each group's results before they are trimmed, and may replace them with tensors that last
+   * until gt_groups_recover returns. */
+  int32_t (*after)(void* user, size_t group, gt_tensor* results, size_t count);
+} gt_gear_hooks;
+
+/* Pads and splits. The inputs' memory must last as long as the groups. `hooks` may be NULL. */
+GT_EXPORT gt_status* gt_gears_transform(const gt_gears* gears, const gt_tensor* inputs,
+                                        size_t input_count, const gt_gear_hooks* hooks,
+                                        gt_groups** groups);
+GT_EXPORT void gt_groups_free(gt_groups* groups);
+GT_EXPORT size_t gt_groups_count(const gt_groups* groups);
+/* One tensor for each input, which may have strides. NULL if there is no such group. */
+GT_EXPORT const gt_tensor* gt_groups_inputs(const gt_groups* groups, size_t group);
+
+enum { GT_AXIS_NONE = -1, GT_AXIS_AUTO = -2 };
+typedef struct gt_result_axes {
+  int32_t batch_axis;
+  uint32_t sequence_axes; /* Bit i is set if axis i is to be trimmed to the true length. */
+} gt_result_axes;
+
+/* Trims and joins `result_count` results of each group in turn, into as many `outputs`, which the
+ * caller frees with gt_tensor_free. `axes` is NULL or has an entry for each. Changes to padded
+ * inputs are copied back. */
+GT_EXPORT gt_status* gt_groups_recover(const gt_groups* groups, const gt_tensor* results,
+                                       size_t result_count, const gt_result_axes* axes,
+                                       gt_tensor* outputs);
 
 #ifdef __cplusplus
 }

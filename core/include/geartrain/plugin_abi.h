@@ -86,6 +86,29 @@ enum {
 typedef int32_t gt_log_level;
 enum { GT_LOG_DEBUG = 0, GT_LOG_INFO = 1, GT_LOG_WARNING = 2, GT_LOG_ERROR = 3 };
 
+/* The stages of passes, in their order; docs/plugins.md describes them. */
+typedef int32_t gt_stage;
+enum {
+  GT_STAGE_INSPECT = 50,
+  GT_STAGE_PREPARE = 100,
+  GT_STAGE_GEARS = 400,
+  GT_STAGE_SPECIALIZE = 500,
+  GT_STAGE_DECOMPOSE = 600,
+  GT_STAGE_SIMPLIFY = 700,
+  GT_STAGE_LAYOUT = 800,
+  GT_STAGE_FUSE = 900,
+  GT_STAGE_SCHEDULE = 1000,
+};
+
+/* What a node of the model's file is. */
+typedef int32_t gt_outline_kind;
+enum {
+  GT_OUTLINE_INPUT = 1,
+  GT_OUTLINE_WEIGHT = 2,
+  GT_OUTLINE_OPERATOR = 3,
+  GT_OUTLINE_OUTPUT = 4,
+};
+
 /* A back end's own arrangement of a constant. The core takes `state` over, on failure too. */
 typedef struct gt_packing {
   size_t struct_size;
@@ -117,6 +140,9 @@ typedef struct gt_host {
   void (*dim_bounds)(gt_dim dim, int64_t* min, int64_t* max);
   /* Valid until this thread calls it again. */
   const char* (*dim_text)(gt_dim dim);
+  /* The distinct symbols in a size. Valid until this thread calls it again. */
+  const gt_dim* (*dim_symbols)(gt_dim dim, size_t* count);
+  gt_dim (*dim_substitute)(gt_dim dim, gt_dim symbol, gt_dim replacement);
 
   /* Each creator gives the caller one reference. `*data` is aligned to 64 bytes and not cleared;
    * fill it before the buffer is attached to a node. */
@@ -125,6 +151,9 @@ typedef struct gt_host {
    * copied what it still needs and called `release`. `data` is aligned for its element type. */
   gt_buffer* (*buffer_borrow)(const void* data, size_t bytes, void (*release)(void* owner),
                               void* owner);
+  /* The same for part of a read-only file mapping, whose pages the core may drop at any time. */
+  gt_buffer* (*buffer_map)(const void* data, size_t bytes, void (*release)(void* owner),
+                           void* owner);
   void (*buffer_retain)(gt_buffer* buffer);
   void (*buffer_release)(gt_buffer* buffer);
   size_t (*buffer_size)(const gt_buffer* buffer);
@@ -153,6 +182,9 @@ typedef struct gt_host {
                             size_t attr_count, const gt_source* source, gt_node** node);
   /* Fails if a result is still used. */
   gt_status* (*node_erase)(gt_node* node);
+  /* Moves a node ahead of `before`, or to the end if that is NULL. Definitions must come before
+   * uses again by the time the pass ends. */
+  gt_status* (*node_move)(gt_node* node, gt_node* before);
   /* The new operand must have the old one's type, as far as can be told. */
   gt_status* (*node_set_operand)(gt_node* node, size_t index, gt_value* operand);
   const char* (*node_op)(const gt_node* node);
@@ -175,15 +207,37 @@ typedef struct gt_host {
 
   /* The target back end's name. */
   const char* (*context_backend)(const gt_context* context);
+  /* The target device's name, as in "cpu" or "cuda:1". */
+  const char* (*context_device)(const gt_context* context);
+  /* This process's place among those that share the work, and their number. */
+  int32_t (*context_rank)(const gt_context* context);
+  int32_t (*context_rank_count)(const gt_context* context);
+  /* The name in the manifest of the plugin that is being called. */
+  const char* (*context_plugin)(const gt_context* context);
   /* The JSON text of a top-level configuration key, defaults included; NULL if there is none. */
-  const char* (*context_config)(const gt_context* context, const char* key);
+  const char* (*context_config_json)(const gt_context* context, const char* key);
+  /* A top-level key that holds flags, numbers or strings, as one attribute for each element. NULL
+   * if there is no such key. Valid until this thread calls either function again. */
+  const gt_attr* (*context_config)(const gt_context* context, const char* key, size_t* count);
+  /* The same for an option that the plugin's manifest declares. */
+  const gt_attr* (*context_option)(const gt_context* context, const char* name, size_t* count);
 
   /* For front ends: records something that cannot be computed. The import goes on, so that the user
    * sees every problem at once, and the core then refuses the model. */
   void (*context_refuse)(gt_context* context, const char* what, const char* reason,
                          const gt_source* source);
+  /* For front ends: records the file's own next node, for source partitions. `source` has its name,
+   * and `operands` are the names of earlier nodes. */
+  void (*context_outline)(gt_context* context, gt_outline_kind kind, const gt_source* source,
+                          const char* const* operands, size_t operand_count);
 
-  /* For passes. Substitutes the sizes of the plan being compiled; a no-op while loading. */
+  /* For passes. The stage that the pass is running in. */
+  gt_stage (*context_stage)(const gt_context* context);
+  /* What this or an earlier pass left under the key; "" if nothing. Notes are the metadata of the
+   * model's graph, so those of the stages at load reach every plan. */
+  const char* (*context_note)(const gt_context* context, const char* key);
+  void (*context_set_note)(gt_context* context, const char* key, const char* value);
+  /* Substitutes the sizes of the plan being compiled; a no-op while loading. */
   gt_dim (*context_bind)(const gt_context* context, gt_dim dim);
   /* Whether the target back end takes the node. False if a size is symbolic. */
   int32_t (*context_supports)(gt_context* context, const gt_node* node);
@@ -192,9 +246,15 @@ typedef struct gt_host {
   gt_status* (*context_evaluate)(gt_context* context, const gt_node* node, gt_buffer** results);
 
   /* For back ends, in `prepare`. Packs a constant operand of the node, or finds it packed.
-   * `*packed` outlives the step, and `run` receives NULL for that operand. */
+   * `*packed` outlives the step, and `run` receives NULL for that operand. Where memory is only
+   * being planned, `*packed` is NULL and the step is never run. */
   gt_status* (*context_pack)(gt_context* context, size_t operand, const gt_packing* packing,
                              const void** packed);
+
+  /* For back ends. A thread that helps with a step brackets its work with these, to get a row in
+   * traces. While nothing is traced, trace_begin gives 0 and trace_end need not be called. */
+  int64_t (*trace_begin)(void);
+  void (*trace_end)(int64_t begin);
 } gt_host;
 
 /* Reads a file into an empty graph. */
@@ -218,14 +278,24 @@ typedef struct gt_step {
   void* state;
   /* May be called from several threads at once, so whatever it changes lives in `workspace`, which
    * is aligned to 64 bytes. Operands and results are packed row-major, aligned for their element
-   * type, and no result overlaps anything else. */
+   * type, and no result overlaps anything else, except as in_place_operands allows. */
   gt_status* (*run)(void* state, const void* const* operands, void* const* results,
                     void* workspace);
   void (*destroy)(void* state);
   size_t workspace_bytes;
   const char* kernel; /* For reports; lives as long as `state`. */
   double flops;
+  /* Bit i is set if the first result may have the very address of operand i, which has its size. */
+  uint64_t in_place_operands;
 } gt_step;
+
+/* A buffer of n bytes takes n + padding, rounded up to a multiple of the alignment. */
+typedef struct gt_device_memory {
+  size_t struct_size;
+  uint64_t capacity; /* 0 if it is not known. */
+  uint64_t alignment;
+  uint64_t padding;
+} gt_device_memory;
 
 typedef struct gt_backend {
   size_t struct_size;
@@ -239,7 +309,31 @@ typedef struct gt_backend {
   /* Both see fixed shapes only. A node whose results are all empty is never prepared. */
   int32_t (*supports)(void* device, const gt_node* node);
   gt_status* (*prepare)(void* device, const gt_node* node, gt_context* context, gt_step* step);
+  /* Optional. Fills in a struct that the core has zeroed and sized. */
+  void (*device_memory)(void* device, gt_device_memory* memory);
+  /* Optional. As device_open, for a device that is not there, so that its memory can be planned.
+   * Its steps are prepared and never run. */
+  gt_status* (*device_imagine)(int32_t index, int32_t threads, void** device);
 } gt_backend;
+
+/* An op that a plugin defines. It is pure: its results depend on its operands and attributes. */
+typedef struct gt_operator {
+  size_t struct_size;
+  const char* name; /* With a dot, as in "mylib.scale" for PyTorch's mylib::scale. */
+  size_t min_operands;
+  size_t max_operands;
+  /* Integers, floats or strings. `data` is the default, or NULL if the attribute is required.
+   * Integers are one number if `count` is 1, and otherwise a list. */
+  const gt_attr* attrs;
+  size_t attr_count;
+  /* The shape rule. The node has no results yet, and its sizes may be symbolic. */
+  gt_status* (*infer)(const gt_node* node, void (*add_result)(void* results, gt_type type),
+                      void* results);
+  /* Optional; as node_index_map. Valid until this thread calls it again. */
+  const char* (*index_map)(const gt_node* node);
+  /* Optional. A kernel on host memory, for nodes that the back end declines. */
+  gt_status* (*prepare)(const gt_node* node, gt_context* context, gt_step* step);
+} gt_operator;
 
 /* What a library registers. All of it lives until the process ends. */
 typedef struct gt_plugin {
@@ -251,6 +345,8 @@ typedef struct gt_plugin {
   size_t pass_count;
   const gt_backend* const* backends;
   size_t backend_count;
+  const gt_operator* const* operators;
+  size_t operator_count;
 } gt_plugin;
 
 /* The one symbol that a plugin exports, called once per process. It returns NULL if the host is too

@@ -43,6 +43,7 @@ struct Argument {
     kMemoryFormat,  // integer
     kList,          // items
     kGraph,         // graph
+    kOperator,      // text: its target
     kOther,         // text: the file's word for it
   };
 
@@ -64,6 +65,7 @@ struct FxNode {
   std::string target;  // As in "aten.add.Tensor".
   std::vector<NamedArgument> inputs;
   std::vector<Argument> outputs;  // With lists flattened.
+  bool gives_list = false;        // Whether PyTorch has a further node that picks each output.
   std::string stack_trace;
   std::string nn_module_stack;
   std::string source_fn_stack;
@@ -86,6 +88,10 @@ struct Spec {
   std::string target;  // The name of the weight or input that it concerns.
   std::string json;    // Its value, if that was fixed at export.
 };
+
+inline bool IsWeight(const Spec& spec) {
+  return spec.kind == "parameter" || spec.kind == "buffer" || spec.kind == "tensor_constant";
+}
 
 // How Python containers nest around the flat inputs or outputs.
 struct Tree {

@@ -99,6 +99,7 @@ Argument ReadArgument(std::string_view kind, Json value) {
   }
   if (kind == "as_float") return {.kind = Argument::kFloat, .real = ReadFloat(value)};
   if (kind == "as_string") return {.kind = Argument::kString, .text = Text(value)};
+  if (kind == "as_operator") return {.kind = Argument::kOperator, .text = Text(value)};
   if (kind == "as_scalar_type") return {Argument::kScalarType, int64_t(value)};
   if (kind == "as_memory_format") return {Argument::kMemoryFormat, int64_t(value)};
   if (kind == "as_graph") {
@@ -123,6 +124,19 @@ Argument ReadArgument(Json json) {
   return ReadArgument(kind, value);
 }
 
+// A token only keeps effects in order, which the graph's own order does here.
+void UnwrapEffect(FxNode& node) {
+  if (node.inputs.size() < 2 || node.inputs[1].value.kind != Argument::kOperator ||
+      node.outputs.empty()) {
+    throw std::runtime_error("with_effects has no operator");
+  }
+  node.target = absl::StripPrefix(node.inputs[1].value.text, "torch.ops.");
+  node.inputs.erase(node.inputs.begin(), node.inputs.begin() + 2);
+  node.outputs.erase(node.outputs.begin());
+  std::erase_if(node.outputs,
+                [](const Argument& output) { return output.kind == Argument::kNone; });
+}
+
 FxNode ReadNode(Json json) {
   FxNode node;
   node.target = absl::StripPrefix(std::string_view(Field(json, "target")), "torch.ops.");
@@ -132,11 +146,14 @@ FxNode ReadNode(Json json) {
   for (const Json item : array(Field(json, "outputs"))) {
     Argument output = ReadArgument(item);
     if (output.kind == Argument::kList) {
+      node.gives_list = true;
       node.outputs.insert(node.outputs.end(), output.items.begin(), output.items.end());
     } else {
       node.outputs.push_back(std::move(output));
     }
   }
+  const std::optional<Json> single = Find(json, "is_hop_single_tensor_return");
+  node.gives_list = node.gives_list || node.outputs.size() > 1 || (single && !bool(*single));
   node.name = TextOrEmpty(json, "name");
   if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0].text;
   const Json metadata = Field(json, "metadata");
@@ -144,6 +161,7 @@ FxNode ReadNode(Json json) {
   node.nn_module_stack = TextOrEmpty(metadata, "nn_module_stack");
   node.source_fn_stack = TextOrEmpty(metadata, "source_fn_stack");
   node.torch_fn = TextOrEmpty(metadata, "torch_fn");
+  if (node.target == "higher_order.with_effects") UnwrapEffect(node);
   return node;
 }
 

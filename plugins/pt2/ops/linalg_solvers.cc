@@ -243,7 +243,7 @@ Tensor CholeskyInverse(Call& call) {
 
 Results CheckErrors(Call& call) {
   call.Ignore({"is_matrix"});  // It only words PyTorch's message.
-  FailOnFault(call.Input(), std::string(call.Text("api_name")) + " could not factor the matrix");
+  FailOnFault(call.Input(), std::string(call.Text(1)) + " could not factor the matrix");
   return {};
 }
 

@@ -177,58 +177,6 @@ Tensor CrossEntropy(Call& call, Tensor logits) {
   return Reduced(call, -terms.Reduce("sum", {axis}).Squeeze({axis}));
 }
 
-// [batch, 1], from a tensor or a list of numbers.
-Tensor Lengths(Call& call, Key key) {
-  if (call.IsTensor(key)) return call.Get(key).To(GT_I64).Along(0, 2);
-  Tensors lengths;
-  for (const Dim size : call.Sizes(key)) {
-    lengths.push_back(call.emitter().Size(GT_I64, size).WithRank(2));
-  }
-  return Concat(lengths, 0);
-}
-
-// [batch, state]: the targets, with a blank around each. They come padded, or one after another.
-Tensor StateLabels(Call& call, Tensor lengths) {
-  const Tensor targets = call.Get("targets").To(GT_I64);
-  const Tensor state = call.emitter().Iota(targets.dim(-1) * 2 + 1, 1, 2);
-  const Tensor first = targets.rank() == 2
-                           ? lengths.Iota(0) * state.Size(targets.dim(1))
-                           : lengths.Op("scan", {{"kind", "sum"}, {"axis", 0}}) - lengths;
-  const Tensor labels =
-      Concat({call.Operand("blank", GT_I64, 0).WithRank(1), targets.Flatten()}, 0);
-  const Tensor is_target = Eq(state & 1, 1) & (state < lengths * 2);
-  return labels.Take(0, Where(is_target, first + state / 2 + 1, 0));
-}
-
-// Moves [batch, state] on by `count` states.
-Tensor Advanced(Tensor x, int64_t count, double fill) {
-  const Tensor start = x.Real(fill).Broadcast({x.dim(0), count});
-  return Concat({start, x}, 1).Narrow(1, 0, x.dim(1));
-}
-
-// Connectionist temporal classification: the forward algorithm, unrolled over time.
-Tensor AlignmentLoss(Call& call, Tensor input) {
-  const Tensor x = input.rank() == 2 ? input.Unsqueeze(1) : input;
-  const int64_t steps = Fixed(x.dim(0));
-  RefuseUnless(steps <= kMostUnrolledSteps, "the sequence is too long to unroll");
-  const Tensor durations = Lengths(call, "input_lengths");
-  const Tensor lengths = Lengths(call, "target_lengths");
-  const Tensor labels = StateLabels(call, lengths);
-  const Tensor may_skip = Eq(labels.Iota(1) & 1, 1) & Ne(labels, Advanced(labels, 2, -1));
-  const Tensor emitted = call.emitter().Op("gather", {x, labels.Iota(0), labels}, {{"axis", 1}});
-  Tensor paths = Where(Eq(labels.Iota(1), 0), x.Real(0), -INFINITY).Broadcast(labels.shape());
-  for (int64_t time = 0; time < steps; ++time) {
-    const Tensor near = LogAddExp(paths, Advanced(paths, 1, -INFINITY));
-    const Tensor all = LogAddExp(near, Where(may_skip, Advanced(paths, 2, -INFINITY), -INFINITY));
-    paths = Where(durations > durations.Size(time), all + emitted.Narrow(0, time, 1).Squeeze({0}),
-                  paths);
-  }
-  Tensor losses = -TakeAlong(LogAddExp(paths, Advanced(paths, 1, -INFINITY)), 1, lengths * 2);
-  if (call.Flag("zero_infinity")) losses = Where(Eq(losses, INFINITY), 0, losses);
-  if (ReadReduction(call) == kMean) losses = losses / Maximum(lengths, 1).To(x.dtype());
-  return Reduced(call, input.rank() == 2 ? losses.Reshape({}) : losses.Flatten());
-}
-
 }  // namespace
 
 Rows LossOps() {
@@ -252,7 +200,6 @@ Rows LossOps() {
       {"triplet_margin_loss", kFloat, TripletMargin},
       {"multi_margin_loss", kFloat, MultiMargin},
       {"multilabel_margin_loss multilabel_margin_loss_forward", MultilabelMargin},
-      {"ctc_loss", kFloat, AlignmentLoss},
   };
 }
 

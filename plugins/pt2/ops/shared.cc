@@ -31,6 +31,8 @@ View SliceView(Call& call) {
   const Dim end = SliceBound(call.Size("end", INT64_MAX), x.dim(axis));
   const int64_t step = call.Int("step", 1);
   RefuseUnless(step > 0, "the step is not positive");
+  if (call.Size("start", 0) == 0 && call.Size("end", INT64_MAX) == INT64_MAX && step == 1)
+    return ReshapeView(x.shape());
   const Dim length = FloorDiv(Max(end - start, 0) - 1, step) + 1;
   return {[=](Tensor base) { return base.Narrow(axis, start, length, step); },
           [=](Tensor base, Tensor part) { return base.Overwrite(axis, start, part, step); }};

@@ -4,6 +4,8 @@
 #include <stdexcept>
 #include <string>
 
+#include <algorithm>
+
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
@@ -119,6 +121,10 @@ Operator FindOperator(std::string_view target) {
     }
   }
   const auto row = kTable->find(name);
+  const bool custom =
+      name == target && std::ranges::count(name, '.') == 2 && !name.starts_with("torch.");
+  static const Translation* const kByPlugin = new Translation(PluginOperator);
+  if (row == kTable->end() && custom) return {"", kByPlugin, false};
   RefuseUnless(row != kTable->end(), "this operator is not supported");
   return {row->first, &row->second, in_place};
 }

@@ -93,7 +93,10 @@ struct Operator {
   bool in_place;
 };
 
-// Refuses a target that has no row.
+// Hands an operator of a torch.library to the plugin that defines it.
+Results PluginOperator(Call& call);
+
+// Refuses a target of ATen or Python that has no row.
 Operator FindOperator(std::string_view target);
 
 }  // namespace geartrain::pt2

@@ -24,6 +24,13 @@ std::vector<T> With(std::vector<T> list, int64_t index, T item) {
   return list;
 }
 
+// A cut that happens to keep all of a fixed axis would not at another size. Gears may run a batch
+// at another size, so the cut stays visible, as an op that changes nothing and that simplify
+// removes.
+Tensor CutWhole(Tensor x, int64_t axis) {
+  return x.dim(axis).fixed() ? x.Op("concat", {{"axis", axis}}) : x;
+}
+
 }  // namespace
 
 sdk::Builder Emitter::NewBuilder() const {
@@ -99,8 +106,14 @@ Tensor Tensor::Reshape(const Shape& sizes) const {
 }
 
 Tensor Tensor::Unsqueeze(int64_t axis) const {
+  axis = WrapAxis(axis, rank() + 1);
+  // Beside an axis of size 1, a reshape would not tell gears which of the two is the new one.
+  if ((axis > 0 && dim(axis - 1) == 1) || (axis < rank() && dim(axis) == 1)) {
+    return Broadcast(Join({1}, shape()))
+        .Permute(Join(Join(Span(1, axis + 1), {0}), Span(axis + 1, rank() + 1)));
+  }
   Shape sizes = shape();
-  sizes.insert(sizes.begin() + WrapAxis(axis, rank() + 1), 1);
+  sizes.insert(sizes.begin() + axis, 1);
   return Reshape(sizes);
 }
 
@@ -125,15 +138,16 @@ Tensor Tensor::Permute(const Ints& permutation) const {
 }
 
 Tensor Tensor::Narrow(int64_t axis, Dim start, Dim length, int64_t step) const {
-  if (start == 0 && length == dim(axis) && step == 1) return *this;
+  if (start == 0 && length == dim(axis) && step == 1) return CutWhole(*this, axis);
   return Op("slice", {{"starts", With(Shape(rank(), 0), axis, start)},
                       {"shape", With(shape(), axis, length)},
                       {"steps", With(Ints(rank(), 1), axis, step)}});
 }
 
 Tensor Tensor::Overwrite(int64_t axis, Dim start, Tensor part, int64_t step) const {
-  if (start == 0 && part.shape() == shape() && step == 1) return part;
-  return emitter().Op("update_slice", {*this, part},
+  const bool whole = start == 0 && part.shape() == shape() && step == 1;
+  return emitter().Op("update_slice",
+                      {whole ? CutWhole(*this, axis) : *this, whole ? CutWhole(part, axis) : part},
                       {{"starts", With(Shape(rank(), 0), axis, start)},
                        {"steps", With(Ints(rank(), 1), axis, step)}});
 }

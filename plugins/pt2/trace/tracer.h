@@ -64,6 +64,9 @@ class Tracer {
  public:
   Tracer(const Program& program, sdk::Graph graph, sdk::Context context)
       : context_(context), emitter_(graph), symbols_(program.ranges) {}
+  // For the body of one of `outer`'s nodes.
+  Tracer(const Tracer& outer, sdk::Graph body)
+      : context_(outer.context_), emitter_(body), symbols_(outer.symbols_) {}
 
   Emitter& emitter() { return emitter_; }
   Symbols& symbols() { return symbols_; }

@@ -6,8 +6,23 @@
 
 from geartrain import _native
 from geartrain._error import Error
+from geartrain._gears import Gears, Group, Groups, ResultAxes, suggest_gears
 from geartrain._load import load
 from geartrain._model import Model, Session, TensorSpec
+from geartrain._partitions import Partition, SourceNode
 
-__all__ = ["Error", "Model", "Session", "TensorSpec", "load"]
+__all__ = [
+    "Error",
+    "Gears",
+    "Group",
+    "Groups",
+    "Model",
+    "Partition",
+    "ResultAxes",
+    "Session",
+    "SourceNode",
+    "TensorSpec",
+    "load",
+    "suggest_gears",
+]
 __version__ = _native.version

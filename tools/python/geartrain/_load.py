@@ -1,15 +1,15 @@
 """Checks the arguments of `load` and hands them to the extension."""
 
 import contextlib
-import json
 import operator
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from geartrain import _native
+from geartrain._arguments import encode, encode_config
 from geartrain._error import Error
 from geartrain._model import Model
 
@@ -25,6 +25,7 @@ def load(
     threads: int | None = None,
     config: Mapping[str, Any] | str | None = None,
     plugin_dirs: Iterable[str | os.PathLike[str]] = (),
+    progress: Callable[[int, int], object] | None = None,
 ) -> Model:
     """Loads and compiles a model.
 
@@ -35,30 +36,32 @@ def load(
         threads: by default, the cores that this process may use.
         config: a dict, JSON or Protobuf text.
         plugin_dirs: further folders to look for plugins in.
+        progress: called with (done, total) while gears are compiled ahead. By default a bar is
+            drawn if standard error is a terminal.
 
     Raises:
         Error: on any failure.
     """
     if isinstance(plugin_dirs, _PATH_TYPES) or not isinstance(plugin_dirs, Iterable):
         raise Error(f"plugin_dirs must be a list of folders, not {plugin_dirs!r}")
+    if progress is not None and not callable(progress):
+        raise Error(f"progress must be a function or None, not {progress!r}")
     options = (
-        _encode(str(device), "device"),
+        encode(str(device), "device"),
         _thread_count(threads),
-        _encode(_config_text(config), "config"),
-        tuple(_encode(folder, "a plugin folder") for folder in plugin_dirs),
+        encode_config(config),
+        tuple(encode(folder, "a plugin folder") for folder in plugin_dirs),
+        progress or _draw_progress,
     )
     with _as_file(path_or_exported_program) as path:
-        return Model(_native.Model(_encode(path, "the path"), *options))
+        return Model(_native.Model(encode(path, "the path"), *options))
 
 
-def _encode(text: Any, what: str) -> bytes:
-    try:
-        encoded = os.fsencode(text)
-    except (TypeError, UnicodeError) as error:
-        raise Error(f"{what} is invalid: {error}") from None
-    if b"\0" in encoded:
-        raise Error(f"{what} contains a null character")
-    return encoded
+def _draw_progress(done: int, total: int) -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        bar = "#" * (30 * done // total)
+        end = "\n" if done == total else ""
+        print(f"\rcompiling gears [{bar:30}] {done}/{total}", end=end, file=sys.stderr, flush=True)
 
 
 def _thread_count(threads: int | None) -> int:
@@ -68,17 +71,6 @@ def _thread_count(threads: int | None) -> int:
         if 0 < operator.index(threads) < 2**31:
             return operator.index(threads)
     raise Error(f"threads must be a positive integer or None, not {threads!r}")
-
-
-def _config_text(config: object) -> str:
-    if config is None or isinstance(config, str):
-        return config or ""
-    if not isinstance(config, Mapping):
-        raise Error(f"config must be a dict, JSON or Protobuf text, not {type(config).__name__}")
-    try:
-        return json.dumps(dict(config))
-    except (TypeError, ValueError) as error:
-        raise Error(f"config is invalid: {error}") from None
 
 
 @contextlib.contextmanager

@@ -2,11 +2,12 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
-from geartrain import _native, _nesting, _tensors
+from geartrain import _native, _nesting, _partitions, _tensors
 from geartrain._error import Error
+from geartrain._partitions import Partition, SourceNode
 
 
 class TensorSpec(NamedTuple):
@@ -116,12 +117,30 @@ class Model(_Callable):
         """
         return Session(_native.Session(self._model), self._signature)
 
+    def source_partitions(
+        self,
+        wanted_sources: Iterable[Any],
+        filter_fn: Callable[[SourceNode], object] | None = None,
+        enclosing: bool = False,
+    ) -> dict[Any, list[Partition]]:
+        """The file's nodes that came from each call of these module classes or functions.
+
+        Args:
+            wanted_sources: classes, their full names, or the names of functions.
+            filter_fn: a partition is kept only if all its nodes pass.
+            enclosing: also match the modules around the innermost, and part repeated calls.
+        """
+        return _partitions.find(self._model, wanted_sources, filter_fn, enclosing)
+
     def memory(self) -> dict[str, Any]:
         """`weights_bytes`, and the last plan's `arena_bytes` and `lower_bound_bytes`."""
         return dict(json.loads(self._model.memory()))
 
     def stats(self) -> dict[str, Any]:
-        """`calls`, `plans_compiled`, `plans_cached`, `device` and `threads`."""
+        """`calls`, `plans_compiled`, `plans_cached`, `device` and `threads`.
+
+        With gears, also `exact_calls`, and under `gears` the hits and waste of each.
+        """
         return dict(json.loads(self._model.stats()))
 
 

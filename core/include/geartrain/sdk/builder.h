@@ -33,10 +33,20 @@ class Attr {
       : name_(name), kind_(GT_ATTR_BUFFER), handle_(buffer.raw()) {}
   Attr(const char* name, Graph body) : name_(name), kind_(GT_ATTR_GRAPH), handle_(body.raw()) {}
 
+  // For an op's definition: an attribute of this one's kind that has no default.
+  Attr Required() const {
+    Attr copy = *this;
+    copy.required_ = true;
+    return copy;
+  }
+
   gt_attr raw() const {
+    if (required_) return {name_, kind_, ints_.size(), nullptr};
     switch (kind_) {
       case GT_ATTR_INTS:
-        return {name_, kind_, ints_.size(), ints_.data()};
+        // Null would mean that there is no value, where this is an empty list.
+        return {name_, kind_, ints_.size(),
+                ints_.empty() ? static_cast<const void*>(this) : ints_.data()};
       case GT_ATTR_FLOAT:
         return {name_, kind_, 1, &real_};
       case GT_ATTR_STRING:
@@ -53,6 +63,7 @@ class Attr {
   double real_ = 0;
   std::string text_;
   const void* handle_ = nullptr;
+  bool required_ = false;
 };
 
 // The first failure sticks: from then on every call returns a null handle and changes nothing, so a

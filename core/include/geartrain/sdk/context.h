@@ -3,11 +3,13 @@
 #define GEARTRAIN_SDK_CONTEXT_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "geartrain/sdk/config.h"
 #include "geartrain/sdk/dim.h"
 #include "geartrain/sdk/graph.h"
 #include "geartrain/sdk/status.h"
@@ -32,16 +34,30 @@ class Context {
   explicit Context(gt_context* raw) : raw_(raw) {}
 
   std::string_view backend() const { return Host().context_backend(raw_); }
-  // Empty if there is no such key.
-  std::string ConfigJson(const char* key) const {
-    const char* json = Host().context_config(raw_, key);
-    return json != nullptr ? json : "";
+  std::string_view device() const { return Host().context_device(raw_); }
+  int32_t rank() const { return Host().context_rank(raw_); }
+  int32_t rank_count() const { return Host().context_rank_count(raw_); }
+  Config config() const { return Config(raw_); }
+
+  // Logs under the plugin's name.
+  void Log(gt_log_level level, const std::string& message, const char* file = __builtin_FILE(),
+           int32_t line = __builtin_LINE()) const {
+    Host().log(level, file, line, (Host().context_plugin(raw_) + (": " + message)).c_str());
   }
 
+  void Outline(gt_outline_kind kind, Source source,
+               const std::vector<const char*>& operands) const {
+    Host().context_outline(raw_, kind, source.raw(), operands.data(), operands.size());
+  }
   void Refuse(const std::string& what, const std::string& reason, Source source) const {
     Host().context_refuse(raw_, what.c_str(), reason.c_str(), source.raw());
   }
 
+  gt_stage stage() const { return Host().context_stage(raw_); }
+  std::string Note(const std::string& key) const { return Host().context_note(raw_, key.c_str()); }
+  void LeaveNote(const std::string& key, const std::string& value) const {
+    Host().context_set_note(raw_, key.c_str(), value.c_str());
+  }
   Dim Bind(Dim size) const { return Host().context_bind(raw_, size.raw()); }
   bool Supports(Node node) const { return Host().context_supports(raw_, node.raw()) != 0; }
   Status Evaluate(Node node, std::vector<Buffer>* results) const {

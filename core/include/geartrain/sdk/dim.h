@@ -31,6 +31,15 @@ class Dim {
   int64_t upper_bound() const { return Bounds().second; }
   std::string text() const { return Host().dim_text(raw_); }
 
+  std::vector<Dim> symbols() const {
+    size_t count = 0;
+    const gt_dim* first = Host().dim_symbols(raw_, &count);
+    return {first, first + count};
+  }
+  Dim Substitute(Dim symbol, Dim replacement) const {
+    return Host().dim_substitute(raw_, symbol.raw_, replacement.raw_);
+  }
+
   // True when provably equal. Sizes that compare unequal may still be equal once bound.
   friend bool operator==(Dim a, Dim b) { return a.raw_ == b.raw_; }
   friend bool operator!=(Dim a, Dim b) { return a.raw_ != b.raw_; }

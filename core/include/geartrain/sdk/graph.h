@@ -148,6 +148,16 @@ class Node {
   bool Is(std::string_view name) const { return raw_ != nullptr && op() == name; }
   bool Has(uint32_t trait) const { return (Host().node_traits(raw_) & trait) != 0; }
   Source source() const { return Source(Host().node_source(raw_)); }
+  // The op and its source, for messages.
+  std::string Describe() const {
+    std::string places;
+    for (const auto& [key, label] :
+         {std::pair("name", "node "), {"module", "module "}, {"line", ""}}) {
+      const std::string entry(source().Get(key));
+      if (!entry.empty()) places += (places.empty() ? " (" : ", ") + (label + entry);
+    }
+    return std::string(op()) + places + (places.empty() ? "" : ")");
+  }
   std::string index_map() const { return Host().node_index_map(raw_); }
   Node next() const { return Node(Host().node_next(raw_)); }
 
@@ -185,6 +195,10 @@ class Node {
 
   Status SetOperand(size_t index, Value value) const {
     return Status::Adopt(Host().node_set_operand(raw_, index, value.raw()));
+  }
+  // To the end if `before` is null.
+  Status MoveBefore(Node before) const {
+    return Status::Adopt(Host().node_move(raw_, before.raw_));
   }
   Status Erase() const { return Status::Adopt(Host().node_erase(raw_)); }
 

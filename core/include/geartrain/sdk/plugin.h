@@ -3,11 +3,11 @@
 //   class CountOps : public geartrain::sdk::Pass {
 //    public:
 //     static constexpr char kName[] = "count_ops";
-//     Status Run(Graph graph, Context context) override;
+//     Status Run(Graph graph, Config config) override;
 //   };
 //   GEARTRAIN_REGISTER_PASS(CountOps);
 //
-// kName must be the name in the plugin's manifest.
+// kName must be the name in the plugin's manifest, or for an operator one of its `operators`.
 #ifndef GEARTRAIN_SDK_PLUGIN_H_
 #define GEARTRAIN_SDK_PLUGIN_H_
 
@@ -17,6 +17,8 @@
 #include <vector>
 
 #include "geartrain/plugin_abi.h"
+#include "geartrain/sdk/builder.h"
+#include "geartrain/sdk/config.h"
 #include "geartrain/sdk/context.h"
 #include "geartrain/sdk/graph.h"
 #include "geartrain/sdk/status.h"
@@ -28,7 +30,20 @@ namespace geartrain::sdk {
 class Pass {
  public:
   virtual ~Pass() = default;
-  virtual Status Run(Graph graph, Context context) = 0;
+  virtual Status Run(Graph graph, Config config) = 0;
+
+  // What the host calls.
+  Status RunIn(Graph graph, Context context) {
+    context_ = context;
+    return Run(graph, context.config());
+  }
+
+ protected:
+  // Valid during Run.
+  Context context() const { return context_; }
+
+ private:
+  Context context_{nullptr};
 };
 
 // A new object is made for every file.
@@ -47,6 +62,35 @@ class Backend {
   // `threads` is 0 where the user did not choose.
   virtual Status Open(int32_t index, int32_t threads) = 0;
   virtual bool Supports(Node node) const = 0;
+  virtual Status Prepare(Node node, Context context, std::unique_ptr<Step>* step) const = 0;
+
+  virtual void DescribeMemory(gt_device_memory* /*memory*/) const noexcept {}
+  // Takes the place of Open where the device is not there, and its memory is only to be planned.
+  virtual Status Imagine(int32_t /*index*/, int32_t /*threads*/) {
+    return {GT_UNIMPLEMENTED, "its back end cannot plan for a device that is not there"};
+  }
+};
+
+struct Type {
+  gt_dtype dtype;
+  Shape shape;
+};
+
+// Defines an op; see gt_operator. One object serves the process, from any thread.
+class Operator {
+ public:
+  struct Definition {
+    size_t min_operands = 0;
+    size_t max_operands = 0;
+    std::vector<Attr> attrs;  // With their defaults, unless they are Required().
+  };
+
+  virtual ~Operator() = default;
+  // Runs while the library loads, so it cannot call the host.
+  virtual Definition Define() const = 0;
+  virtual Status Infer(Node node, std::vector<Type>* results) const = 0;
+  // Lets gears pad, and split, the axes that it relates.
+  virtual std::string IndexMap(Node /*node*/) const { return ""; }
   virtual Status Prepare(Node node, Context context, std::unique_ptr<Step>* step) const = 0;
 };
 
@@ -72,7 +116,7 @@ class Registrar {
 template <typename T>
 gt_pass PassTable() {
   return {sizeof(gt_pass), T::kName, [](gt_graph* graph, gt_context* context) {
-            return Guarded([&] { return T().Run(Graph(graph), Context(context)); });
+            return Guarded([&] { return T().RunIn(Graph(graph), Context(context)); });
           }};
 }
 
@@ -92,7 +136,31 @@ inline void ExportStep(std::unique_ptr<Step> step, gt_step* table) {
   table->workspace_bytes = step->workspace_bytes();
   table->kernel = step->kernel();
   table->flops = step->flops();
+  table->in_place_operands = step->in_place_operands();
   table->state = step.release();
+}
+
+inline Node NodeOf(const gt_node* node) { return Node(const_cast<gt_node*>(node)); }
+
+template <typename T>
+gt_status* PrepareStep(const T& preparer, const gt_node* node, gt_context* context,
+                       gt_step* prepared) {
+  return Guarded([&] {
+    std::unique_ptr<Step> step;
+    Status status = preparer.Prepare(NodeOf(node), Context(context), &step);
+    if (status.ok() && step != nullptr) ExportStep(std::move(step), prepared);
+    return status;
+  });
+}
+
+template <typename T, Status (Backend::*kOpen)(int32_t, int32_t)>
+gt_status* OpenDevice(int32_t index, int32_t threads, void** device) {
+  return Guarded([&] {
+    auto opened = std::make_unique<T>();
+    Status status = (opened.get()->*kOpen)(index, threads);
+    if (status.ok()) *device = opened.release();
+    return status;
+  });
 }
 
 template <typename T>
@@ -106,31 +174,64 @@ gt_backend BackendTable() {
     description = T::Describe(index);
     return description.c_str();
   };
-  table.device_open = [](int32_t index, int32_t threads, void** device) {
-    return Guarded([&] {
-      auto opened = std::make_unique<T>();
-      Status status = opened->Open(index, threads);
-      if (status.ok()) *device = opened.release();
-      return status;
-    });
+  table.device_open = OpenDevice<T, &Backend::Open>;
+  table.device_imagine = OpenDevice<T, &Backend::Imagine>;
+  table.device_memory = [](void* device, gt_device_memory* memory) {
+    static_cast<T*>(device)->DescribeMemory(memory);
   };
   table.device_close = [](void* device) { delete static_cast<T*>(device); };
   table.supports = [](void* device, const gt_node* node) -> int32_t {
     try {
-      return static_cast<T*>(device)->Supports(Node(const_cast<gt_node*>(node))) ? 1 : 0;
+      return static_cast<T*>(device)->Supports(NodeOf(node)) ? 1 : 0;
     } catch (...) {
       GEARTRAIN_LOG(ERROR, std::string(T::kName) + " threw when offered a node");
       return 0;
     }
   };
-  table.prepare = [](void* device, const gt_node* node, gt_context* context, gt_step* prepared) {
+  table.prepare = [](void* device, const gt_node* node, gt_context* context, gt_step* step) {
+    return PrepareStep(*static_cast<T*>(device), node, context, step);
+  };
+  return table;
+}
+
+template <typename T>
+GEARTRAIN_PLUGIN_LOCAL gt_operator OperatorTable() {
+  static const T op{};
+  static const Operator::Definition definition = op.Define();
+  static std::vector<gt_attr> attrs;
+  for (const Attr& attr : definition.attrs) attrs.push_back(attr.raw());
+  gt_operator table = {sizeof(gt_operator),
+                       T::kName,
+                       definition.min_operands,
+                       definition.max_operands,
+                       attrs.data(),
+                       attrs.size(),
+                       nullptr,
+                       nullptr,
+                       nullptr};
+  table.infer = [](const gt_node* node, void (*add_result)(void*, gt_type), void* results) {
     return Guarded([&] {
-      std::unique_ptr<Step> step;
-      Status status = static_cast<T*>(device)->Prepare(Node(const_cast<gt_node*>(node)),
-                                                       Context(context), &step);
-      if (status.ok() && step != nullptr) ExportStep(std::move(step), prepared);
+      std::vector<Type> types;
+      Status status = op.Infer(NodeOf(node), &types);
+      for (const Type& type : types) {
+        Ints sizes;
+        for (const Dim size : type.shape) sizes.push_back(size.raw());
+        add_result(results, {type.dtype, static_cast<int32_t>(sizes.size()), sizes.data()});
+      }
       return status;
     });
+  };
+  table.index_map = [](const gt_node* node) {
+    thread_local std::string map;
+    try {
+      map = op.IndexMap(NodeOf(node));
+    } catch (...) {
+      map.clear();
+    }
+    return map.c_str();
+  };
+  table.prepare = [](const gt_node* node, gt_context* context, gt_step* step) {
+    return PrepareStep(op, node, context, step);
   };
   return table;
 }
@@ -151,7 +252,9 @@ extern "C" GT_EXPORT __attribute__((used)) inline const gt_plugin* gt_plugin_ent
                            internal::Registered<gt_pass>().data(),
                            internal::Registered<gt_pass>().size(),
                            internal::Registered<gt_backend>().data(),
-                           internal::Registered<gt_backend>().size()};
+                           internal::Registered<gt_backend>().size(),
+                           internal::Registered<gt_operator>().data(),
+                           internal::Registered<gt_operator>().size()};
   return &internal::description;
 }
 
@@ -161,5 +264,6 @@ extern "C" GT_EXPORT __attribute__((used)) inline const gt_plugin* gt_plugin_ent
 #define GEARTRAIN_REGISTER_PASS(Class) GEARTRAIN_REGISTER(gt_pass, PassTable, Class)
 #define GEARTRAIN_REGISTER_FRONTEND(Class) GEARTRAIN_REGISTER(gt_frontend, FrontendTable, Class)
 #define GEARTRAIN_REGISTER_BACKEND(Class) GEARTRAIN_REGISTER(gt_backend, BackendTable, Class)
+#define GEARTRAIN_REGISTER_OPERATOR(Class) GEARTRAIN_REGISTER(gt_operator, OperatorTable, Class)
 
 #endif  // GEARTRAIN_SDK_PLUGIN_H_

@@ -3,6 +3,7 @@
 #define GEARTRAIN_SDK_STEP_H_
 
 #include <cstddef>
+#include <cstdint>
 
 #include "geartrain/sdk/status.h"
 
@@ -17,6 +18,7 @@ class Step {
   virtual const char* kernel() const = 0;
   virtual size_t workspace_bytes() const { return 0; }
   virtual double flops() const { return 0; }
+  virtual uint64_t in_place_operands() const { return 0; }
 };
 
 }  // namespace geartrain::sdk

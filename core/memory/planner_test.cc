@@ -1,4 +1,4 @@
-#include "core/compile/memory_planner.h"
+#include "core/memory/planner.h"
 
 #include <algorithm>
 #include <random>

@@ -1,6 +1,6 @@
 // The plans of a model, by the shapes of their inputs.
-#ifndef CORE_MODEL_PLAN_CACHE_H_
-#define CORE_MODEL_PLAN_CACHE_H_
+#ifndef CORE_COMPILE_PLAN_CACHE_H_
+#define CORE_COMPILE_PLAN_CACHE_H_
 
 #include <cstddef>
 #include <list>
@@ -35,4 +35,4 @@ class PlanCache {
 
 }  // namespace geartrain
 
-#endif  // CORE_MODEL_PLAN_CACHE_H_
+#endif  // CORE_COMPILE_PLAN_CACHE_H_

@@ -1,6 +1,6 @@
 // Gives offsets in one arena to buffers whose lifetimes are all known.
-#ifndef CORE_COMPILE_MEMORY_PLANNER_H_
-#define CORE_COMPILE_MEMORY_PLANNER_H_
+#ifndef CORE_MEMORY_PLANNER_H_
+#define CORE_MEMORY_PLANNER_H_
 
 #include <cstddef>
 #include <vector>
@@ -29,4 +29,4 @@ absl::StatusOr<ArenaLayout> PlanArena(absl::Span<const Lifetime> buffers);
 
 }  // namespace geartrain
 
-#endif  // CORE_COMPILE_MEMORY_PLANNER_H_
+#endif  // CORE_MEMORY_PLANNER_H_

@@ -1,4 +1,4 @@
-#include "core/model/plan_cache.h"
+#include "core/compile/plan_cache.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,0 +1,113 @@
+#include "core/compile/plan_set.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "core/base/logging.h"
+#include "core/base/status.h"
+#include "core/compile/lowering.h"
+#include "core/memory/profile.h"
+#include "core/runtime/tensor.h"
+
+namespace geartrain {
+namespace {
+
+// Settles the buffers that something besides this list still holds, and frees the others.
+absl::Status SettleSurvivors(std::vector<BufferRef> buffers, WeightAllocator& allocator) {
+  std::ranges::sort(buffers, {}, &BufferRef::get);
+  buffers.erase(std::ranges::unique(buffers).begin(), buffers.end());
+  std::erase_if(buffers, [](const BufferRef& buffer) { return !buffer->shared(); });
+  for (const BufferRef& buffer : buffers) GT_RETURN_IF_ERROR(buffer->Settle(allocator));
+  return absl::OkStatus();
+}
+
+struct Interface {
+  Interface(const Graph& graph, const Bindings& bindings) {
+    for (const Node& node : graph) {
+      if (node.role() == OpRole::kInput) inputs.push_back(node.result_type().Substitute(bindings));
+      if (node.role() == OpRole::kOutput)
+        outputs.push_back(node.operand_type(0).Substitute(bindings));
+      if (node.role() == OpRole::kState) state_sizes.push_back(node.data().size());
+    }
+  }
+  friend bool operator==(const Interface&, const Interface&) = default;
+
+  std::vector<Type> inputs;
+  std::vector<Type> outputs;
+  std::vector<size_t> state_sizes;
+};
+
+absl::StatusOr<std::unique_ptr<Plan>> LowerWithinBudget(const Graph& graph, Target& target,
+                                                        WeightStore& weights) {
+  // Counting comes first, since packing weights that do not fit is the very thing to avoid.
+  if (const uint64_t budget = target.config().memory_budget; budget > 0) {
+    GT_ASSIGN_OR_RETURN(const std::unique_ptr<Plan> counted, CountPlan(graph, target));
+    GT_RETURN_IF_ERROR(CheckBudget(ProfileOf(*counted), budget));
+  }
+  return Lower(graph, target, weights);
+}
+
+}  // namespace
+
+// The executor trusts that a plan takes the caller's tensors and the model's states as they are.
+absl::Status OptimizeForPlan(Compiler& compiler, Graph& graph, const Bindings& bindings) {
+  const Interface before(graph, bindings);
+  GT_RETURN_IF_ERROR(compiler.Optimize(graph, bindings));
+  if (Interface(graph, {}) == before) return absl::OkStatus();
+  return absl::InternalError("a pass changed the model's inputs, outputs or state");
+}
+
+absl::StatusOr<std::unique_ptr<Plan>> CountPlan(const Graph& graph, Target& target) {
+  WeightStore weights(WeightStore::kCount);
+  return Lower(graph, target, weights);
+}
+
+PlanSet::PlanSet(PlanWorkshop& workshop, GraphRef graph, size_t capacity)
+    : workshop_(workshop),
+      graph_(std::move(graph)),
+      dynamic_(!SymbolsOf(*graph_).empty()),
+      cache_(capacity) {
+  if (dynamic_) std::ranges::move(BuffersOf(*graph_), std::back_inserter(workshop_.buffers));
+}
+
+absl::StatusOr<std::unique_ptr<Plan>> PlanSet::Compile(GraphRef graph, const Bindings& bindings) {
+  WeightStore weights;
+  const absl::Status status = OptimizeForPlan(workshop_.compiler, *graph, bindings);
+  absl::StatusOr<std::unique_ptr<Plan>> plan =
+      status.ok() ? LowerWithinBudget(*graph, workshop_.compiler.target(), weights) : status;
+
+  // Even a failed attempt may have rebuilt weights that should go again.
+  std::vector<BufferRef> buffers = BuffersOf(*graph);
+  buffers.insert(buffers.end(), workshop_.buffers.begin(), workshop_.buffers.end());
+  graph = {};
+  GT_RETURN_IF_ERROR(SettleSurvivors(std::move(buffers), weights.allocator()));
+  return plan;
+}
+
+absl::StatusOr<PlanCache::Entry> PlanSet::Get(absl::Span<const gt_tensor> inputs,
+                                              const Bindings& bindings) {
+  if (PlanCache::Entry plan = cache_.Find(inputs)) return plan;
+  const std::scoped_lock lock(workshop_.mutex);
+  if (PlanCache::Entry plan = cache_.Find(inputs)) return plan;
+  GT_REQUIRE(graph_, "the model has fixed shapes, and no plan for these");
+
+  const Stopwatch stopwatch;
+  const std::string shapes =
+      absl::StrJoin(ShapesOf(inputs), ", ",
+                    [](std::string* text, const Shape& shape) { *text += ShapeText(shape); });
+  absl::StatusOr<std::unique_ptr<Plan>> compiled =
+      Compile(dynamic_ ? graph_->Clone() : std::exchange(graph_, {}), bindings);
+  if (!compiled.ok()) {
+    return dynamic_ ? Annotate(compiled.status(), "with the input shapes " + shapes)
+                    : compiled.status();
+  }
+  const PlanCache::Entry plan = *std::move(compiled);
+  cache_.Add(plan);
+  ++workshop_.plans_compiled;
+  GT_LOG(INFO, "compiled a plan for ", shapes, " in ", stopwatch.milliseconds(),
+         " ms: ", plan->steps.size(), " steps, arena of ", plan->arena_bytes, " bytes");
+  return plan;
+}
+
+}  // namespace geartrain

@@ -1,0 +1,50 @@
+// Gives the constants of one plan their memory, or only counts it.
+#ifndef CORE_COMPILE_WEIGHT_STORE_H_
+#define CORE_COMPILE_WEIGHT_STORE_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/statusor.h"
+#include "core/base/memory.h"
+#include "core/ir/graph.h"
+#include "core/runtime/plan.h"
+
+namespace geartrain {
+
+class WeightStore {
+ public:
+  // When counting, blocks have a size and no bytes.
+  enum Mode : uint8_t { kPlace, kCount };
+
+  explicit WeightStore(Mode mode = kPlace) : mode_(mode) {}
+
+  Mode mode() const { return mode_; }
+  WeightAllocator& allocator() { return allocator_; }
+
+  // `user` is the source of the step that reads the constant.
+  absl::StatusOr<Block> Keep(const Node& constant, const Source* user);
+  absl::StatusOr<Block> Pack(const Node& constant, std::unique_ptr<Packing> packing,
+                             const Source* user);
+
+  // Each distinct form of each buffer, once.
+  const std::vector<Block>& blocks() const { return blocks_; }
+  const std::vector<PlanWeight>& infos() const { return infos_; }
+
+ private:
+  Block Note(const Node& constant, std::string form, Block block, const Source* user);
+
+  Mode mode_;
+  WeightAllocator allocator_;
+  absl::flat_hash_set<std::pair<const Buffer*, std::string>> seen_;
+  std::vector<Block> blocks_;
+  std::vector<PlanWeight> infos_;
+};
+
+}  // namespace geartrain
+
+#endif  // CORE_COMPILE_WEIGHT_STORE_H_

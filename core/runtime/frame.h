@@ -1,0 +1,41 @@
+// Runs a plan's steps on memory that the caller provides.
+#ifndef CORE_RUNTIME_FRAME_H_
+#define CORE_RUNTIME_FRAME_H_
+
+#include <cstddef>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "core/runtime/plan.h"
+
+namespace geartrain {
+
+class Frame {
+ public:
+  // `bases` has plan.base_count() addresses, and `arguments` room for plan.max_step_locations.
+  Frame(const Plan& plan, std::byte* const* bases, void** arguments)
+      : plan_(plan), bases_(bases), arguments_(arguments) {}
+
+  // Runs every step, and the copies that complete the outputs.
+  absl::Status Run() const;
+  // Runs one step, whose locations start at `next`, and moves that past them.
+  absl::Status RunStep(size_t index, const Location*& next) const;
+  void RunCopies(const std::vector<Copy>& copies) const;
+
+  std::byte* Resolve(const Location& location) const {
+    return location.base == kNoBase ? location.address : bases_[location.base] + location.offset;
+  }
+
+ private:
+  gt_status* Call(const Step& step, const Location*& next) const;
+  absl::Status StepError(const Step& step, gt_status* status) const;
+  absl::Status RunPoisoning() const;
+
+  const Plan& plan_;
+  std::byte* const* bases_;
+  void** arguments_;
+};
+
+}  // namespace geartrain
+
+#endif  // CORE_RUNTIME_FRAME_H_

@@ -1,0 +1,170 @@
+// The ops that combine elements. Padding is replaced with what makes no difference to each.
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <utility>
+#include <vector>
+
+#include "plugins/gears/rules.h"
+
+namespace geartrain::gears {
+namespace {
+
+double Identity(std::string_view kind) {
+  if (kind == "max") return -INFINITY;
+  if (kind == "min") return INFINITY;
+  return kind == "product" ? 1 : 0;
+}
+
+// The half types compute in float32 and round once.
+Value Widen(Padding& p, Value x) {
+  return x.dtype() == GT_F64 ? x : p.builder().Convert(x, GT_F32);
+}
+
+Value Mean(Padding& p, Value x, const Ints& axes) {
+  Dim count = 1;
+  for (const int64_t axis : axes) count = count * x.dim(axis);
+  const Value sum = p.Op("reduce", {p.Mask(x, axes, 0)}, {{"kind", "sum"}, {"axes", axes}});
+  return p.Op("div", {sum, p.builder().Convert(p.Live(count), x.dtype())});
+}
+
+Value Reduce(Padding& p, Node node) {
+  const Value x = node.operand(0);
+  const Ints axes = node.GetInts("axes");
+  if (node.GetString("kind") != "mean") {
+    p.MaskOperand(node, 0, axes, Identity(node.GetString("kind")));
+    return {};
+  }
+  const bool counts_padding =
+      std::ranges::any_of(axes, [&](int64_t axis) { return p.geared().In(x.dim(axis)); });
+  return counts_padding ? p.builder().Convert(Mean(p, Widen(p, x), axes), x.dtype()) : Value();
+}
+
+// Ties go to the earlier place, which is a real one.
+Value ArgReduce(Padding& p, Node node) {
+  p.MaskOperand(node, 0, node.GetInts("axis"), Identity(node.GetString("kind")));
+  return {};
+}
+
+Value Sort(Padding& p, Node node) {
+  p.MaskOperand(node, 0, node.GetInts("axis"), node.GetFlag("descending") ? -INFINITY : NAN);
+  return {};
+}
+
+Value Softmax(Padding& p, Node node) {
+  p.MaskOperand(node, 0, node.GetInts("axis"), -INFINITY);
+  return {};
+}
+
+Value Norm(Padding& p, Node node) {
+  const Ints last = {node.result().rank() - 1};
+  if (!p.geared().In(node.result().dim(-1))) return {};
+  Value x = Widen(p, node.operand(0));
+  if (node.Is("layer_norm")) x = p.Op("sub", {x, Mean(p, x, last)});
+  const Value epsilon = p.builder().Scalar(x.dtype(), node.GetFloat("epsilon"));
+  const Value spread = p.Op("add", {Mean(p, p.Op("mul", {x, x}), last), epsilon});
+  x = p.Op("mul", {p.Op("mul", {x, p.Op("rsqrt", {spread})}), Widen(p, node.operand(1))});
+  if (node.Is("layer_norm")) x = p.Op("add", {x, Widen(p, node.operand(2))});
+  return p.builder().Convert(x, node.result().dtype());
+}
+
+// A real window reaches past the true end only where the op pads there itself, or spans the axis.
+Value WindowReduce(Padding& p, Node node) {
+  const Shape window = node.GetDims("window");
+  const Shape high = node.GetDims("high");
+  Ints axes = p.geared().AxesOf(node.operand(0));
+  std::erase_if(axes,
+                [&](int64_t axis) { return high[axis] == 0 && !p.geared().In(window[axis]); });
+  p.MaskOperand(node, 0, axes, Identity(node.GetString("kind")));
+  return {};
+}
+
+Value Conv(Padding& p, Node node) {
+  const bool channels_last = node.GetFlag("channels_last");
+  Ints axes = {channels_last ? node.result().rank() - 1 : 1};
+  const Shape high = node.GetDims("high");
+  for (int64_t i = 0; i < std::ssize(high); ++i) {
+    if (high[i].upper_bound() > 0) axes.push_back(i + (channels_last ? 1 : 2));
+  }
+  p.MaskOperand(node, 0, axes, 0);
+  p.MaskOperand(node, 1, {1}, 0);
+  return {};
+}
+
+// Both sides are masked, since 0 times NaN is NaN.
+Value Matmul(Padding& p, Node node) {
+  p.MaskOperand(node, 0, {node.operand(0).rank() - (node.GetFlag("transpose_a") ? 2 : 1)}, 0);
+  p.MaskOperand(node, 1, {node.operand(1).rank() - (node.GetFlag("transpose_b") ? 1 : 2)}, 0);
+  return {};
+}
+
+// Shows the host the sizes that the mask's axes are taken to have.
+Value MatchScores(Padding& p, Value mask, const Shape& scores) {
+  Shape shape = mask.shape();
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != 1) shape[axis] = scores[axis];
+  }
+  return p.builder().Broadcast(mask, shape);
+}
+
+Value Attention(Padding& p, Node node) {
+  std::vector<Value> operands = node.operands();
+  Shape scores = operands[0].shape();
+  scores[3] = operands[1].dim(2);
+  // A key with no weight may still be multiplied by it.
+  operands[0] = p.Mask(operands[0], {3}, 0);
+  operands[1] = p.Mask(operands[1], {2, 3}, 0);
+  operands[2] = p.Mask(operands[2], {2}, 0);
+  if (operands.size() == 4) operands[3] = MatchScores(p, operands[3], scores);
+
+  const bool hidden_by_causality = node.GetFlag("causal") && scores[2] == scores[3];
+  if (const Value real = hidden_by_causality ? Value() : p.Real(scores, {3})) {
+    const Value keys = p.builder().Reshape(real, {1, 1, 1, scores[3]});
+    if (operands.size() == 3) {
+      operands.push_back(keys);
+    } else if (operands[3].dtype() == GT_BOOL) {
+      operands[3] = p.Op("and", {operands[3], keys});
+    } else {
+      operands[3] =
+          p.Op("select", {keys, operands[3], p.builder().Scalar(operands[3].dtype(), -INFINITY)});
+    }
+  }
+  return Builder::First(p.builder().Clone(node, operands));
+}
+
+// The remaining ops raise errors on some values, and on none of these.
+
+Value MaskWithOnes(Padding& p, Node node) {
+  for (size_t i = 0; i < node.operand_count(); ++i)
+    p.MaskOperand(node, i, p.geared().AxesOf(node.operand(i)), 1);
+  return {};
+}
+
+Value Divide(Padding& p, Node node) {
+  if (!sdk::IsFloat(node.result().dtype()))
+    p.MaskOperand(node, 1, p.geared().AxesOf(node.operand(1)), 1);
+  return {};
+}
+
+}  // namespace
+
+Rule FindArithmeticRule(std::string_view op) {
+  static constexpr std::pair<std::string_view, Rule> kRules[] = {{"reduce", Reduce},
+                                                                 {"arg_reduce", ArgReduce},
+                                                                 {"sort", Sort},
+                                                                 {"softmax", Softmax},
+                                                                 {"layer_norm", Norm},
+                                                                 {"rms_norm", Norm},
+                                                                 {"window_reduce", WindowReduce},
+                                                                 {"conv", Conv},
+                                                                 {"matmul", Matmul},
+                                                                 {"attention", Attention},
+                                                                 {"assert", MaskWithOnes},
+                                                                 {"special", MaskWithOnes},
+                                                                 {"div", Divide},
+                                                                 {"rem", Divide}};
+  const auto* found = std::ranges::find(kRules, op, &std::pair<std::string_view, Rule>::first);
+  return found != std::end(kRules) ? found->second : nullptr;
+}
+
+}  // namespace geartrain::gears

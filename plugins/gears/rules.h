@@ -1,0 +1,25 @@
+// How each op keeps padding out of its real results.
+#ifndef PLUGINS_GEARS_RULES_H_
+#define PLUGINS_GEARS_RULES_H_
+
+#include <string>
+#include <string_view>
+
+#include "plugins/gears/padding.h"
+
+namespace geartrain::gears {
+
+// Sees a node with a geared size, whose operands have their real elements in the corner. It masks
+// the node's operands and gives null, or builds a value that takes the place of its one result.
+using Rule = Value (*)(Padding& padding, Node node);
+
+// Each gives null for the ops of other families.
+Rule FindMovementRule(std::string_view op);
+Rule FindArithmeticRule(std::string_view op);
+
+// Why the node cannot be made exact; empty if it can.
+std::string Obstacle(const GearedSymbols& geared, Node node);
+
+}  // namespace geartrain::gears
+
+#endif  // PLUGINS_GEARS_RULES_H_

@@ -1,0 +1,195 @@
+// Tries a few orders of the steps, and keeps the one with the lowest peak of live bytes.
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "geartrain/sdk/plugin.h"
+#include "support/status_macros.h"
+
+namespace geartrain {
+namespace {
+
+using sdk::Node;
+using sdk::Value;
+using Places = std::vector<size_t>;
+
+// What the arena sees of the graph. A reshape shares its operand's buffer, and inputs, weights and
+// results have none.
+struct Problem {
+  struct Buffer {
+    int64_t bytes = 0;
+    Places readers;
+    bool kept = false;  // Until the call ends.
+  };
+  struct Task {
+    Node node;
+    Places after;
+    Places before;
+    Places reads;
+    Places writes;
+  };
+
+  explicit Problem(sdk::Graph graph) {
+    absl::flat_hash_map<gt_value*, size_t> buffer_of;
+    absl::flat_hash_map<gt_node*, size_t> task_of;
+    for (const Node node : graph.nodes()) {
+      const bool is_sink = node.Is("output") || node.Is("update");
+      const bool is_source = node.Has(GT_TRAIT_NO_KERNEL) && node.operand_count() == 0;
+      if (is_source) continue;
+      Task task = {node};
+      for (const Value operand : node.operands()) {
+        if (const auto found = task_of.find(operand.node().raw()); found != task_of.end())
+          task.after.push_back(found->second);
+        if (const auto found = buffer_of.find(operand.raw()); found != buffer_of.end())
+          task.reads.push_back(found->second);
+      }
+      if (is_sink) {
+        AddSink(task);
+        continue;
+      }
+      if (node.Is("reshape") && !task.reads.empty()) buffer_of[node.result().raw()] = task.reads[0];
+      for (const Value result : node.Is("reshape") ? std::vector<Value>() : node.results()) {
+        task.writes.push_back(buffer_of[result.raw()] = buffers.size());
+        buffers.push_back(
+            {result.element_count() * static_cast<int64_t>(gt_dtype_size(result.dtype()))});
+      }
+      task_of[node.raw()] = tasks.size();
+      AddTask(std::move(task));
+    }
+  }
+
+  void AddSink(const Task& sink) {
+    sinks.push_back(sink.node);
+    for (const size_t read : sink.reads) {
+      buffers[read].kept = true;
+      if (sink.node.Is("output")) buffers[read].bytes = 0;
+    }
+  }
+
+  void AddTask(Task task) {
+    std::ranges::sort(task.reads);
+    task.reads.erase(std::ranges::unique(task.reads).begin(), task.reads.end());
+    for (const size_t read : task.reads) buffers[read].readers.push_back(tasks.size());
+    for (const size_t earlier : task.after) tasks[earlier].before.push_back(tasks.size());
+    tasks.push_back(std::move(task));
+  }
+
+  std::vector<Buffer> buffers;
+  std::vector<Task> tasks;
+  std::vector<Node> sinks;
+};
+
+class Order {
+ public:
+  // A greedy order runs a task as soon as it frees as much as it takes.
+  Order(const Problem& problem, bool greedy)
+      : problem_(problem), greedy_(greedy), done_(problem.tasks.size()) {
+    for (const Problem::Task& task : problem.tasks) waiting_.push_back(task.after.size());
+    for (const Problem::Buffer& buffer : problem.buffers)
+      readers_.push_back(buffer.readers.size() + (buffer.kept ? 1 : 0));
+  }
+
+  const Places& tasks() const { return order_; }
+  // In a double, because tensors that could never be held together may overflow an integer.
+  double peak() const { return peak_; }
+
+  // Runs what the task needs, and then the task.
+  void Demand(size_t wanted) {
+    std::vector<std::pair<size_t, size_t>> stack = {{wanted, 0}};
+    while (!stack.empty()) {
+      const size_t task = stack.back().first;
+      const Places& after = problem_.tasks[task].after;
+      if (!done_[task] && stack.back().second < after.size()) {
+        const size_t needed = after[stack.back().second++];
+        stack.emplace_back(needed, 0);
+        continue;
+      }
+      stack.pop_back();
+      if (!done_[task]) Run(task);
+      while (!candidates_.empty()) {
+        const size_t candidate = candidates_.back();
+        candidates_.pop_back();
+        if (!done_[candidate] && waiting_[candidate] == 0 && Growth(candidate) <= 0) Run(candidate);
+      }
+    }
+  }
+
+ private:
+  double Bytes(size_t buffer) const { return static_cast<double>(problem_.buffers[buffer].bytes); }
+
+  double Growth(size_t task) const {
+    double growth = 0;
+    for (const size_t buffer : problem_.tasks[task].writes) growth += Bytes(buffer);
+    for (const size_t buffer : problem_.tasks[task].reads)
+      growth -= readers_[buffer] == 1 ? Bytes(buffer) : 0;
+    return growth;
+  }
+
+  void Run(size_t index) {
+    const Problem::Task& task = problem_.tasks[index];
+    done_[index] = true;
+    order_.push_back(index);
+    for (const size_t buffer : task.writes) live_ += Bytes(buffer);
+    peak_ = std::max(peak_, live_);
+    for (const size_t buffer : task.writes) live_ -= readers_[buffer] == 0 ? Bytes(buffer) : 0;
+    for (const size_t buffer : task.reads) {
+      if (--readers_[buffer] == 0) live_ -= Bytes(buffer);
+      const Places& readers = problem_.buffers[buffer].readers;
+      if (greedy_ && readers_[buffer] == 1)
+        candidates_.insert(candidates_.end(), readers.begin(), readers.end());
+    }
+    for (const size_t later : task.before) {
+      if (--waiting_[later] == 0 && greedy_) candidates_.push_back(later);
+    }
+  }
+
+  const Problem& problem_;
+  bool greedy_;
+  std::vector<bool> done_;
+  Places waiting_;  // For each task, the operands that are still to come.
+  Places readers_;  // For each buffer, those that are still to run.
+  Places candidates_;
+  Places order_;
+  double live_ = 0;
+  double peak_ = 0;
+};
+
+// A lazy order starts from the tasks that no other needs, so each value is made just ahead of its
+// use.
+Order Try(const Problem& problem, bool greedy, bool lazy) {
+  Order order(problem, greedy);
+  for (size_t task = 0; task < problem.tasks.size(); ++task) {
+    if (!lazy || problem.tasks[task].before.empty()) order.Demand(task);
+  }
+  return order;
+}
+
+class Schedule : public sdk::Pass {
+ public:
+  static constexpr char kName[] = "schedule";
+
+  sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
+    const Problem problem(graph);
+    // The written order tends to use a value while it is in the cache, so it wins ties.
+    double lowest = Try(problem, /*greedy=*/false, /*lazy=*/false).peak();
+    Places best;
+    for (const bool lazy : {false, true}) {
+      const Order order = Try(problem, /*greedy=*/true, lazy);
+      if (order.peak() >= lowest) continue;
+      lowest = order.peak();
+      best = order.tasks();
+    }
+    if (best.empty()) return {};
+    for (const size_t task : best) GT_RETURN_IF_ERROR(problem.tasks[task].node.MoveBefore({}));
+    for (const Node sink : problem.sinks) GT_RETURN_IF_ERROR(sink.MoveBefore({}));
+    return {};
+  }
+};
+
+GEARTRAIN_REGISTER_PASS(Schedule);
+
+}  // namespace
+}  // namespace geartrain

@@ -1,0 +1,49 @@
+# The parsers under libFuzzer, which tests/fuzz/run builds and starts.
+
+package(default_testonly = True)
+
+cc_library(
+    name = "parsers",
+    srcs = ["parsers.cc"],
+    hdrs = ["parsers.h"],
+    copts = ["-O1"],
+    data = [
+        "corpus/program/accepted-guarded",
+        "//examples:digits",
+        "//plugins/pt2",
+    ],
+    deps = [
+        "//tests/support:ir_model",
+        "//tools/cli:tensor_files",
+        "@libs//:absl",
+        "@libs//:miniz",
+    ],
+)
+
+cc_library(
+    name = "entry",
+    srcs = ["entry.cc"],
+    deps = [":parsers"],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "fuzzer",
+    linkopts = [
+        "-fsanitize=fuzzer",
+        "-rdynamic",
+    ],
+    tags = ["manual"],
+    deps = [":entry"],
+)
+
+cc_test(
+    name = "corpus_test",
+    size = "small",
+    srcs = ["corpus_test.cc"],
+    data = glob(["corpus/**"]),
+    deps = [
+        ":parsers",
+        "@libs//:gtest_main",
+    ],
+)

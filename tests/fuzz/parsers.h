@@ -1,0 +1,18 @@
+// Feeds bytes to one of the parsers that read users' files.
+#ifndef TESTS_FUZZ_PARSERS_H_
+#define TESTS_FUZZ_PARSERS_H_
+
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace geartrain::testing {
+
+using Parser = absl::Status (*)(std::string_view bytes);
+
+// archive, program, sizes, ir, numpy, safetensors or config; null for any other name.
+Parser FindParser(std::string_view name);
+
+}  // namespace geartrain::testing
+
+#endif  // TESTS_FUZZ_PARSERS_H_

@@ -1,0 +1,32 @@
+# What lets CMake and other Bazel workspaces build plugins against an installation.
+
+package(default_visibility = ["//:__pkg__"])
+
+genrule(
+    name = "repository_files",
+    srcs = ["sdk.BUILD"],
+    outs = [
+        "repository/BUILD.bazel",
+        "repository/MODULE.bazel",
+        "repository/WORKSPACE.bazel",
+    ],
+    cmd = "cd $(RULEDIR)/repository && cp $$OLDPWD/$< BUILD.bazel && touch WORKSPACE.bazel && " +
+          "echo 'module(name = \"geartrain\")' >MODULE.bazel",
+)
+
+filegroup(
+    name = "bazel",
+    srcs = [
+        "defs.bzl",
+        ":repository_files",
+        "//tools/build_defs:plugin_exports.lds",
+    ],
+)
+
+filegroup(
+    name = "cmake",
+    srcs = [
+        "geartrain-config.cmake",
+        "//tools/build_defs:plugin_exports.lds",
+    ],
+)
