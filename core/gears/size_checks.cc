@@ -62,10 +62,21 @@ void SizeChecks::Add(Dim size, Dim equal, const Node& node) {
     uses_.push_back({size, equal, &node});
 }
 
+void SizeChecks::AddCountingIndices(const Node& gather) {
+  for (size_t i = 1; i < gather.operands.size(); ++i) {
+    const Node* index = gather.operands[i]->node;
+    while ((index->def->traits & GT_TRAIT_VIEW) != 0) index = index->operands[0]->node;
+    if (index->def->name != std::string_view("iota")) continue;
+    const Dim size = gather.operands[0]->type.dim(static_cast<int>(gather.Int("axis") + i - 1));
+    counted_.insert(std::minmax({size.raw(), index->Int("size")}));
+  }
+}
+
 void SizeChecks::AddSizes(const Graph& graph) {
   for (const Node& node : graph) {
     if (node.fixed()) continue;
     if (node.role() == OpRole::kRequire) required_.insert(node.Int("holds"));
+    if (node.def->name == std::string_view("gather")) AddCountingIndices(node);
     const IndexMap map = IndexMapOf(node);
     std::map<char, Dim> by_label;
     const auto add = [&](const Value* value, const std::string& labels) {
@@ -82,7 +93,8 @@ void SizeChecks::AddSizes(const Graph& graph) {
 }
 
 bool SizeChecks::Ties(Dim a, Dim b) const {
-  return seen_.contains(std::minmax({a.raw(), b.raw()})) || required_.contains(Equal(a, b).raw());
+  const auto pair = std::minmax({a.raw(), b.raw()});
+  return seen_.contains(pair) || counted_.contains(pair) || required_.contains(Equal(a, b).raw());
 }
 
 absl::Status SizeChecks::CheckAgreement(const Bindings& bindings) const {

@@ -19,7 +19,8 @@ class SizeChecks {
   // Takes in a graph's sizes, and the pairs of them that its ops take to be equal.
   void AddSizes(const Graph& graph);
 
-  // Whether some op or requirement takes the two to be equal.
+  // Whether some op or requirement takes the two to be equal, or an axis of the one size is indexed
+  // by counting up to the other.
   bool Ties(Dim a, Dim b) const;
 
   // Fails where the exact plan would refuse the sizes, or might treat them differently.
@@ -35,11 +36,13 @@ class SizeChecks {
   };
 
   void Add(Dim size, Dim equal, const Node& node);
+  void AddCountingIndices(const Node& gather);
   absl::Status CheckAgreement(const Bindings& bindings) const;
 
   std::vector<const Node*> rules_;
   std::vector<Use> uses_;
   std::set<std::pair<gt_dim, gt_dim>> seen_;
+  std::set<std::pair<gt_dim, gt_dim>> counted_;
   std::set<gt_dim> required_;
 };
 

@@ -34,6 +34,8 @@ struct Fact {
   // along which it is known not to change.
   std::optional<int64_t> counts;
   uint32_t uniform = 0;
+  // It comes from counting up to a batch of one, whose axis looks like any other of that size.
+  bool numbered = false;
 };
 
 // What a node does that makes rows depend on each other; null if it does nothing of the kind.
@@ -59,11 +61,17 @@ class Proof {
     if (node.Is("output")) return Output(node.operand(0));
     if (node.Is("update")) return Update(node);
     if (node.Is("iota") && Unified(node.result().dim(0)) == batch_) {
-      facts_[node.result()].counts = 0;
+      facts_[node.result()] = {.counts = 0, .numbered = batch_ == 1};
       return nullptr;
     }
     if (AttrsUseBatch(node, /*but_shape=*/true)) return kUsesSize;
     if (const Problem problem = node.Is("reshape") ? Reshape(node) : Follow(node)) return problem;
+    if (UsesNumbering(node)) {
+      for (const Value result : node.results()) {
+        if (facts_[result].rows) return kUsesSize;
+        facts_[result].numbered = true;
+      }
+    }
     return std::ranges::all_of(node.results(), [&](Value result) { return Explains(result); })
                ? nullptr
                : kUsesSize;
@@ -96,6 +104,17 @@ class Proof {
       return std::ranges::any_of(node.GetDims(attr.name),
                                  [&](Dim size) { return UsesBatch(size); });
     });
+  }
+
+  // An index into an axis of size 1 can only be 0, or pair each row with its own.
+  bool UsesNumbering(Node node) {
+    for (size_t i = 0; i < node.operand_count(); ++i) {
+      const bool only_zero =
+          node.Is("gather") && i > 0 &&
+          node.operand(0).dim(node.GetInt("axis") + static_cast<int64_t>(i) - 1) == 1;
+      if (facts_[node.operand(i)].numbered && !only_zero) return true;
+    }
+    return false;
   }
 
   // Whether the batch size shows in the value's shape only as the number of its rows.

@@ -16,7 +16,8 @@ rand = torch.randn
 BATCH = {"type": "BATCHSIZE", "gears": [2, 4]}
 LENGTH = {"type": "SEQLEN", "gears": [8, 16]}
 BOTH = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}
-IDENTITY = "symbol b in [0, 999] symbol s in [1, 999] %x = input : f32[b, s] %y = input : f32[3] output(%x)"
+IDENTITY = """symbol b in [0, 999] symbol s in [1, 999]
+%x = input : f32[b, s] %y = input : f32[3] output(%x)"""
 
 
 def load(path, *rules, **config):
@@ -120,8 +121,14 @@ def test_hits_waste_and_an_empty_batch():
     assert large["waste"] == pytest.approx(1 - 11 * 6 / (12 * 8))
 
 
-@pytest.mark.parametrize("name", ["BertModel", "LlamaModel", "GPT2Model", "T5EncoderModel"])
-@pytest.mark.parametrize("decomposed", [False, True])
+# PyTorch cannot decompose GPT-2 with dynamic sizes.
+@pytest.mark.parametrize(
+    ("name", "decomposed"),
+    [
+        ("GPT2Model", False),
+        *itertools.product(["BertModel", "LlamaModel", "T5EncoderModel"], [False, True]),
+    ],
+)
 def test_transformers_are_padded_and_split(name, decomposed, tmp_path):
     class Encoder(nn.Module):
         def __init__(self):
@@ -202,7 +209,8 @@ def test_indices_are_checked_against_the_true_size_and_never_in_the_padding():
 def test_sizes_that_the_model_refuses_are_not_hidden_by_their_gear():
     model = load(
         ir_file(
-            "symbol s in [1, 99] symbol t in [1, 99] %x = input : f32[1, s] %y = input : f32[1, t] %z = add(%x, %y) output(%z)"
+            "symbol s in [1, 99] symbol t in [1, 99] %x = input : f32[1, s] "
+            "%y = input : f32[1, t] %z = add(%x, %y) output(%z)"
         ),
         LENGTH,
     )
@@ -235,9 +243,8 @@ def test_a_split_call_that_fails_changes_nothing():
         x.mul_(2)
         return F.embedding(index, torch.ones(4, 1))
 
-    model = load(
-        dynamic(function, rand(3, 5), torch.zeros(3, 5).long()), BATCH, LENGTH, strict_gears=True
-    )
+    path = dynamic(function, rand(3, 5), torch.zeros(3, 5).long())
+    model = load(path, {**BATCH, "indices": [0, 1]}, LENGTH, strict_gears=True)
     x, index = torch.ones(9, 3), torch.zeros(9, 3).long()
     model(x, index)
     index[8, 2] = 4
@@ -269,7 +276,8 @@ def test_a_fallback_is_exact_logged_once_and_can_be_an_error(capfd):
 
 def test_an_axis_that_cannot_be_padded_leaves_the_others_their_gears():
     path = ir_file(
-        'symbol b in [1, 9] symbol s in [1, 9] %x = input : f32[b, s, s] %y = matrix_exp(%x) @{name = "expm"} output(%y)'
+        "symbol b in [1, 9] symbol s in [1, 9] %x = input : f32[b, s, s] "
+        '%y = matrix_exp(%x) @{name = "expm"} output(%y)'
     )
     model = load(path, BATCH, LENGTH)
     x = rand(3, 5, 5)
@@ -351,6 +359,7 @@ def overwrite_first(x):
         lambda x: x @ x.T,
         lambda x: (x[None] - x[:, None]).sum(-1),
         lambda x: x + torch.arange(x.shape[0])[:, None],
+        lambda x: x + (torch.arange(x.shape[0]) * 2.0).reshape(-1, 1),
         lambda x: (x + 1, torch.zeros(x.shape[0])),
         overwrite_first,
     ],

@@ -127,7 +127,7 @@ def test_antialiasing_folding_and_unpooling():
                 F.fold(columns[0], (3, 4), 2),
             ),
             F.max_unpool2d(pooled, places, 2, output_size=(7, 9)),
-            F.max_unpool3d(*F.max_pool3d(x[None, :, :6, :8], 2, return_indices=True), 2),
+            F.max_unpool3d(*F.max_pool3d(x[None, ..., :6, :8], 2, return_indices=True), 2),
             *(F.pad(x, pad, "circular") for pad in ((2, -3, -1, 4), (9, 0, 0, 0))),
         ]
 

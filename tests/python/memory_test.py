@@ -13,9 +13,12 @@ from torch import nn
 DIGITS = EXAMPLES / "digits.pt2"
 SCHEMA = {
     "MemoryProto": "*GraphMemProto graph_mem, uint64 total_mem",
-    "GraphMemProto": "int64 graph_id, int64 static_mem, *NodeMemProto node_mems, *TensorMemProto tensor_mems, string fp_start, string bp_end",
-    "NodeMemProto": "string node_name, uint64 node_id, *uint64 input_tensor_id, *uint64 output_tensor_id, *uint64 workspace_tensor_id",
-    "TensorMemProto": "uint64 tensor_id, uint64 size, string type, uint64 life_start, uint64 life_end, string life_long",
+    "GraphMemProto": "int64 graph_id, int64 static_mem, *NodeMemProto node_mems, "
+    "*TensorMemProto tensor_mems, string fp_start, string bp_end",
+    "NodeMemProto": "string node_name, uint64 node_id, *uint64 input_tensor_id, "
+    "*uint64 output_tensor_id, *uint64 workspace_tensor_id",
+    "TensorMemProto": "uint64 tensor_id, uint64 size, string type, uint64 life_start, "
+    "uint64 life_end, string life_long",
 }
 
 
@@ -151,7 +154,8 @@ def test_a_tied_embedding_is_held_once(entries):
     ids = torch.arange(entries).flip(0)
     model = geartrain.load(export_to_file(module, (ids,)))
     assert_same(model(ids), module(ids))
-    assert model.memory()["weights_bytes"] < (entries + 16) * 48 * 4
+    # A panel is up to 32 columns wide.
+    assert model.memory()["weights_bytes"] < (entries + 32) * 48 * 4
 
 
 def test_resident_memory_is_flat_over_many_calls():

@@ -12,14 +12,17 @@ HOSTILE = "</script><img src=x onerror='document.title=1'><!-- & PROFILE_JSON"
 # Runs after the page's own script, and leaves what it saw in the title.
 PROBE = """<script>
 const firstRow = () => byId("modules").rows[0].cells[0].textContent;
-const seen = {images: document.images.length, rows: byId("modules").rows.length, largest: firstRow()};
+const seen = {images: document.images.length, rows: byId("modules").rows.length};
+seen.largest = firstRow();
 document.querySelectorAll("th button")[0].click();
 document.querySelectorAll("th button")[0].click();
 seen.last = firstRow();
 const canvas = byId("arena"), box = canvas.getBoundingClientRect();
-canvas.dispatchEvent(new MouseEvent("mousemove", {clientX: box.left + box.width / 2, clientY: box.bottom - 30}));
+const point = {clientX: box.left + box.width / 2, clientY: box.bottom - 30};
+canvas.dispatchEvent(new MouseEvent("mousemove", point));
 seen.tip = byId("tip").textContent;
-seen.painted = canvas.getContext("2d").getImageData(canvas.width / 2, canvas.height - 30, 1, 1).data[3];
+const pixel = canvas.getContext("2d").getImageData(canvas.width / 2, canvas.height - 30, 1, 1);
+seen.painted = pixel.data[3];
 document.title = JSON.stringify(seen);
 </script>"""
 

@@ -14,7 +14,7 @@ def replaced(shape, axis, size):
 
 
 class RandomGraph:
-    """Every value is float32 and has rank 4. A size is the text of an expression that is at least 1."""
+    """Every value is float32 of rank 4. A size is the text of an expression that is at least 1."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -179,7 +179,9 @@ class RandomGraph:
 
     def make_pad(self, x, shape, axis):
         low, high = self.random.choices([0, 2, "b"], k=2)
-        sides = f"low = {text(replaced([0] * 4, axis, low))}, high = {text(replaced([0] * 4, axis, high))}"
+        sides = "low = {}, high = {}".format(
+            *(text(replaced([0] * 4, axis, n)) for n in (low, high))
+        )
         return self.node(
             f"pad({x}, {self.number(0.25)}) {{{sides}}}",
             replaced(shape, axis, f"{shape[axis]} + {low} + {high}"),
@@ -204,7 +206,8 @@ class RandomGraph:
             return text(replaced([otherwise] * 4, axis, value))
 
         kind = self.random.choice(["sum", "max"])
-        attrs = f"window = {listed(3, 1)}, strides = {listed(2, 1)}, dilations = [1, 1, 1, 1], low = {listed(1, 0)}, high = {listed(1, 0)}"
+        attrs = f"window = {listed(3, 1)}, strides = {listed(2, 1)}, dilations = [1, 1, 1, 1], "
+        attrs += f"low = {listed(1, 0)}, high = {listed(1, 0)}"
         return self.node(
             f'window_reduce({x}) {{kind = "{kind}", {attrs}}}',
             replaced(shape, axis, f"floordiv({shape[axis]} + 1, 2)"),
@@ -212,7 +215,8 @@ class RandomGraph:
 
     def make_conv(self, x, shape, axis):
         x, spread = self.reduce(x, "mean", [1]), self.random.randint(1, 2)
-        attrs = f"strides = [1, 1], dilations = [1, 1], input_dilations = [{spread}, 1], low = [1, 1], high = [1, 1]"
+        attrs = f"strides = [1, 1], dilations = [1, 1], input_dilations = [{spread}, 1], "
+        attrs += "low = [1, 1], high = [1, 1]"
         result = [shape[0], "2", f"({shape[2]} - 1) * {spread} + 1", shape[3]]
         return self.node(f"conv({x}, {self.weight([2, 1, 3, 3])}) {{{attrs}}}", result)
 
@@ -226,7 +230,8 @@ class RandomGraph:
         if self.random.random() < 0.5:
             row = self.reduce(x, "mean", [3])
             operands.append(self.reshape(row, [*shape[:2], "1", shape[2]]))
+        causal = self.random.randint(0, 1)
         return self.node(
-            f"attention({', '.join(operands)}) {{scale = 0.1, causal = {self.random.randint(0, 1)}}}",
+            f"attention({', '.join(operands)}) {{scale = 0.1, causal = {causal}}}",
             shape,
         )

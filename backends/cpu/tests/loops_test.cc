@@ -193,7 +193,7 @@ TEST_P(CpuTest, HalfTypesConvertExactly) {
                       {value, tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)});
     }
     x.values.insert(x.values.end(), {65519, 65520, 3.4e38F});
-    x.shape = {std::ssize(x.values)};
+    x.shape.assign(1, std::ssize(x.values));
     ExpectOnCpu(absl::StrCat("%x = input : f32", List(x.shape), " %h = convert(%x) {dtype = ", name,
                              "} %y = convert(%h) {dtype = f32} output(%y)"),
                 {x}, "elementwise", 0);

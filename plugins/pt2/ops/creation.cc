@@ -34,7 +34,8 @@ Tensor Arange(Call& call) {
                            : call.ResultType().shape.at(0);
   const gt_dtype exact = whole || !IsFloat(dtype) ? GT_I64 : GT_F64;
   const Tensor scaled = call.Scaled(call.emitter().Iota(length).To(exact), "step");
-  return (call.Has("start") ? scaled + call.Operand("start", exact) : scaled).To(dtype);
+  const bool from_zero = whole ? call.Size("start", 0) == 0 : !call.Has("start");
+  return (from_zero ? scaled : scaled + call.Operand("start", exact)).To(dtype);
 }
 
 // Serves linspace and logspace.

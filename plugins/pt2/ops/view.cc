@@ -93,9 +93,9 @@ Alias* Squeeze(Call& call) {
 
 Alias* Unsqueeze(Call& call) {
   const Tensor x = call.Input();
-  Shape shape = x.shape();
-  shape.insert(shape.begin() + call.Axis("dim", x.rank() + 1), 1);
-  return call.ViewOfInput(ReshapeView(shape));
+  const int64_t axis = call.Axis("dim", x.rank() + 1);
+  return call.ViewOfInput({[=](Tensor base) { return base.Unsqueeze(axis); },
+                           [=](Tensor base, Tensor part) { return part.Reshape(base.shape()); }});
 }
 
 Alias* Permuted(Call& call, const Ints& permutation) {

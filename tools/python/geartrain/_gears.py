@@ -31,7 +31,7 @@ class Group(NamedTuple):
 
 
 def suggest_gears(histogram: Mapping[int, float] | Iterable[int], count: int) -> list[int]:
-    """Up to `count` gears with the least padding, for sizes with their counts or a list of sizes."""
+    """Up to `count` gears with the least padding, for a list of sizes or their counts."""
     try:
         counts = histogram if isinstance(histogram, Mapping) else collections.Counter(histogram)
         sizes = [operator.index(size) for size in counts]
