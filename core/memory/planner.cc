@@ -84,6 +84,10 @@ class Occupancy {
   Ranges taken_;
 };
 
+// The effort spent on each kind of priority.
+constexpr size_t kMaxRounds = 32;
+constexpr size_t kPlacements = 20'000;
+
 using Priority = double (*)(const Lifetime&);
 
 // Largest first is usually optimal. The others mend some of the cases where it is not.
@@ -96,11 +100,11 @@ constexpr Priority kPriorities[] = {
     [](const Lifetime& buffer) { return static_cast<double>(buffer.last); },
 };
 
-ArenaLayout PlaceGreedily(absl::Span<const Lifetime> buffers, size_t steps, Priority priority) {
+ArenaLayout PlaceGreedily(absl::Span<const Lifetime> buffers, size_t steps, const std::vector<double>& priorities) {
   std::vector<size_t> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(
-      order, {}, [&](size_t i) { return std::pair(-priority(buffers[i]), buffers[i].first); });
+      order, {}, [&](size_t i) { return std::pair(-priorities[i], buffers[i].first); });
   ArenaLayout layout = {.offsets = std::vector<size_t>(buffers.size())};
   Occupancy occupancy(steps);
   for (const size_t i : order) {
@@ -112,6 +116,14 @@ ArenaLayout PlaceGreedily(absl::Span<const Lifetime> buffers, size_t steps, Prio
     layout.bytes = std::max(layout.bytes, offset + bytes);
   }
   return layout;
+}
+
+// The buffers that reach above the bound are placed earlier the next time.
+void Promote(absl::Span<const Lifetime> buffers, const ArenaLayout& layout, size_t bound,
+             std::vector<double>& priorities) {
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (layout.offsets[i] + buffers[i].bytes > bound) priorities[i] *= 1.5;
+  }
 }
 
 size_t PeakLiveBytes(absl::Span<const Lifetime> buffers, size_t steps) {
@@ -136,10 +148,16 @@ absl::StatusOr<ArenaLayout> PlanArena(absl::Span<const Lifetime> buffers) {
   }
   const size_t lower_bound = PeakLiveBytes(buffers, steps);
   ArenaLayout best = {.bytes = SIZE_MAX};
+  const size_t rounds = std::clamp<size_t>(kPlacements / (buffers.size() + 1), 1, kMaxRounds);
+  const auto near_bound = [&] { return best.bytes <= lower_bound + lower_bound / 200; };
+  std::vector<double> priorities(buffers.size());
   for (const Priority priority : kPriorities) {
-    ArenaLayout layout = PlaceGreedily(buffers, steps, priority);
-    if (layout.bytes < best.bytes) best = std::move(layout);
-    if (best.bytes == lower_bound) break;
+    std::ranges::transform(buffers, priorities.begin(), priority);
+    for (size_t round = 0; round < rounds && !near_bound(); ++round) {
+      ArenaLayout layout = PlaceGreedily(buffers, steps, priorities);
+      Promote(buffers, layout, lower_bound, priorities);
+      if (layout.bytes < best.bytes) best = std::move(layout);
+    }
   }
   best.lower_bound_bytes = lower_bound;
   return best;

@@ -44,6 +44,15 @@ TEST(MemoryPlanner, LiveBuffersNeverOverlap) {
   }
 }
 
+// Largest first leaves no place for the two small ones, as in a residual network's first block.
+TEST(MemoryPlanner, ReachesTheBoundWhereLargestFirstDoesNot) {
+  const std::vector<Lifetime> buffers = {{256, 0, 1}, {64, 1, 4},  {64, 2, 3},   {64, 3, 5},
+                                         {256, 4, 5}, {256, 5, 8}, {256, 8, 11}, {64, 7, 8}};
+  const ArenaLayout layout = PlanArena(buffers).value();
+  CheckLayout(buffers, layout);
+  EXPECT_EQ(layout.bytes, layout.lower_bound_bytes);
+}
+
 // A quadratic planner would take minutes over either of these.
 TEST(MemoryPlanner, ReachesTheBoundOnLargeGraphs) {
   constexpr size_t kCount = 100000;
