@@ -75,10 +75,13 @@ struct gt_node {
   gt_node* previous = nullptr;
   gt_node* next = nullptr;
   absl::InlinedVector<gt_value*, 2> results;
-  std::vector<gt_value> result_storage;
+  absl::InlinedVector<gt_value, 1> result_storage;
   std::vector<gt_attr> attribute_views;
   // Where each operand's use list has this node, so that a use goes in constant time.
   absl::InlinedVector<size_t, 2> use_slots;
+
+  static void* operator new(size_t bytes);
+  static void operator delete(void* node);
 
   geartrain::OpRole role() const { return def->role; }
   bool Has(uint32_t trait) const { return (def->traits & trait) != 0; }

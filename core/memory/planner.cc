@@ -100,11 +100,12 @@ constexpr Priority kPriorities[] = {
     [](const Lifetime& buffer) { return static_cast<double>(buffer.last); },
 };
 
-ArenaLayout PlaceGreedily(absl::Span<const Lifetime> buffers, size_t steps, const std::vector<double>& priorities) {
+ArenaLayout PlaceGreedily(absl::Span<const Lifetime> buffers, size_t steps,
+                          const std::vector<double>& priorities) {
   std::vector<size_t> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(
-      order, {}, [&](size_t i) { return std::pair(-priorities[i], buffers[i].first); });
+  std::ranges::stable_sort(order, {},
+                           [&](size_t i) { return std::pair(-priorities[i], buffers[i].first); });
   ArenaLayout layout = {.offsets = std::vector<size_t>(buffers.size())};
   Occupancy occupancy(steps);
   for (const size_t i : order) {

@@ -5,8 +5,8 @@
 #include <functional>
 #include <map>
 #include <ranges>
-#include <unordered_map>
 #include <vector>
+#include "absl/container/flat_hash_map.h"
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -177,7 +177,7 @@ class Fuser {
   sdk::Context context_;
   // A fusion takes the place of its last node. Other erased nodes leave a null.
   Nodes order_;
-  std::unordered_map<Node, size_t> positions_;
+  absl::flat_hash_map<Node, size_t> positions_;
 };
 
 class Fusion : public sdk::Pass {
