@@ -64,11 +64,11 @@ absl::StatusOr<Program> RunFrontend(const std::string& path, const Catalog& cata
   Program program = {Graph::Create(settings)};
   program.outline.sources = program.graph->sources();
   ImportContext context(environment, frontends[0]->manifest.name, program);
-  const absl::Status status = CallPlugin(
+  absl::Status status = CallPlugin(
       context, [&] { return frontend.read(path.c_str(), program.graph.get(), &context); });
   // A full graph makes everything after it fail, and is the one thing worth saying.
   if (!status.ok() || !program.refusals.empty()) GT_RETURN_IF_ERROR(program.graph->CheckRoom());
-  GT_RETURN_IF_ERROR(status);
+  if (!status.ok()) return status;
   return program;
 }
 

@@ -176,6 +176,18 @@ absl::StatusOr<Piece> Router::ExampleGear() const {
   return MakePiece(sizes, sizes.bindings, static_cast<bool>(gearing_.graph));
 }
 
+// Whether one number of rows leads to all these gears, where calls must have one number.
+bool Router::RowsAgree(const Bindings& gears) const {
+  const std::optional<BatchAxis>& batch = gearing_.axes.batch;
+  if (!batch || !batch->obstacle.empty()) return true;
+  int64_t rows = INT64_MAX;
+  for (const Dim symbol : batch->symbols) rows = std::min(rows, gears.at(symbol.raw()));
+  return std::ranges::all_of(batch->symbols, [&](Dim symbol) {
+    const GearedSymbol& geared = *gearing_.axes.Find(symbol);
+    return !geared.obstacle.empty() || GearFor(geared.gears, rows) == gears.at(symbol.raw());
+  });
+}
+
 absl::StatusOr<std::vector<Piece>> Router::AllGears() const {
   const size_t count = GearCount();
   GT_REQUIRE(count <= kMaxCombinations, "the gears have more than ", kMaxCombinations,
@@ -189,7 +201,7 @@ absl::StatusOr<std::vector<Piece>> Router::AllGears() const {
       sizes.bindings[geared.symbol.raw()] = geared.gears[digits % geared.gears.size()];
       digits /= geared.gears.size();
     }
-    if (gearing_.checks.CheckTrue(sizes.bindings).ok()) {
+    if (RowsAgree(sizes.bindings) && gearing_.checks.CheckTrue(sizes.bindings).ok()) {
       pieces.push_back(MakePiece(sizes, sizes.bindings, static_cast<bool>(gearing_.graph)));
     }
   }

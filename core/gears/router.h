@@ -65,6 +65,7 @@ class Router {
   absl::Status AddGearedPieces(const Sizes& whole, Check check, Route& route) const;
   Piece MakePiece(const Sizes& sizes, const Bindings& padded, bool geared) const;
   std::vector<Type> OutputsFor(const Sizes& sizes) const;
+  bool RowsAgree(const Bindings& gears) const;
   std::string Name(const GearedSymbol& geared) const;
 
   const Signature& signature_;

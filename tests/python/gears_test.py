@@ -149,10 +149,12 @@ def test_transformers_are_padded_and_split(name, decomposed, tmp_path):
     torch.export.save(
         program.run_decompositions() if decomposed else program, tmp_path / "model.pt2"
     )
-    model = load(tmp_path / "model.pt2", BATCH, {**LENGTH, "value": 10**6}, strict_gears=True)
+    rules = BATCH, {**LENGTH, "value": 10**6}
+    model = load(tmp_path / "model.pt2", *rules, strict_gears=True, compile_gears_ahead=True)
     for size in [(1, 1), (3, 7), (4, 16), (11, 9)]:
         args = inputs(*size)
         assert_same(model(*args), module(*args), 1e-3)
+    assert model.stats()["plans_compiled"] == 4
 
 
 def test_images_of_any_height_and_width():

@@ -10,7 +10,7 @@ namespace {
 
 std::string Culprit(const Json& divergence) {
   if (const std::string pass = Field(divergence, "pass"); !pass.empty()) {
-    return absl::StrCat("the pass '", pass, "'; disabled_passes in --config leaves it out");
+    return absl::StrCat("the pass '", pass, "'; --disable-pass leaves it out");
   }
   if (const std::string backend = Field(divergence, "backend"); !backend.empty()) {
     return absl::StrCat("the kernel '", Field(divergence, "kernel"), "' of the back end '", backend,
