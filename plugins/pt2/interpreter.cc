@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -250,10 +251,26 @@ bool Translate(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autoca
   return TranslateOperator(tracer, scope, node, autocast);
 }
 
+// Layer dropout draws a number even in eval mode, and then does not read it.
+std::set<std::string_view> UnreadDraws(const FxGraph& graph) {
+  std::set<std::string_view> draws;
+  std::vector<const char*> read;
+  for (const FxNode& node : graph.nodes) {
+    if (node.target == "aten.rand.default" && node.outputs.size() == 1)
+      draws.insert(node.outputs[0].text);
+    for (const NamedArgument& input : node.inputs) CollectNames(input.value, read);
+  }
+  for (const Argument& output : graph.outputs) CollectNames(output, read);
+  for (const char* name : read) draws.erase(name);
+  return draws;
+}
+
 }  // namespace
 
 void TranslateNodes(Tracer& tracer, Scope& scope, Autocast autocast) {
+  const std::set<std::string_view> unread = UnreadDraws(scope.graph());
   for (const FxNode& node : scope.graph().nodes) {
+    if (node.outputs.size() == 1 && unread.contains(node.outputs[0].text)) continue;
     bool translated = false;
     tracer.Attempt(node.target, SourceOf(node, tracer.emitter().graph()),
                    [&] { translated = Translate(tracer, scope, node, autocast); });

@@ -31,12 +31,6 @@ std::string InnermostUserLine(std::string_view trace) {
   return found;
 }
 
-void CollectNames(const Argument& argument, std::vector<const char*>& names) {
-  if (argument.kind == Argument::kTensor || argument.kind == Argument::kSymbolic)
-    names.push_back(argument.text.c_str());
-  for (const Argument& item : argument.items) CollectNames(item, names);
-}
-
 void RecordNode(const FxNode& node, sdk::Graph graph, sdk::Context context) {
   std::vector<const char*> operands;
   for (const NamedArgument& input : node.inputs) CollectNames(input.value, operands);
@@ -54,6 +48,12 @@ void RecordNode(const FxNode& node, sdk::Graph graph, sdk::Context context) {
 }
 
 }  // namespace
+
+void CollectNames(const Argument& argument, std::vector<const char*>& names) {
+  if (argument.kind == Argument::kTensor || argument.kind == Argument::kSymbolic)
+    names.push_back(argument.text.c_str());
+  for (const Argument& item : argument.items) CollectNames(item, names);
+}
 
 sdk::Source SourceOf(const FxNode& node, sdk::Graph graph) {
   return graph.CreateSource({{"name", node.name},

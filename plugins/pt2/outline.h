@@ -2,10 +2,15 @@
 #ifndef PLUGINS_PT2_OUTLINE_H_
 #define PLUGINS_PT2_OUTLINE_H_
 
+#include <vector>
+
 #include "geartrain/sdk/context.h"
 #include "plugins/pt2/file/program.h"
 
 namespace geartrain::pt2 {
+
+// Appends the names of the values that the argument refers to.
+void CollectNames(const Argument& argument, std::vector<const char*>& names);
 
 sdk::Source SourceOf(const FxNode& node, sdk::Graph graph);
 

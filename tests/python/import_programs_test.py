@@ -234,3 +234,15 @@ def test_a_file_from_torch_save_is_named(tmp_path):
     torch.save(nn.Linear(2, 2).state_dict(), tmp_path / "model.pt2")
     with pytest.raises(geartrain.Error, match=r"torch\.save file.*torch\.export\.save"):
         geartrain.load(tmp_path / "model.pt2")
+
+
+def test_a_random_number_is_refused_only_if_it_is_read():
+    def function(x, read):
+        chance = torch.rand([])
+        return x * chance if read else x + 1
+
+    x = torch.randn(3)
+    model = geartrain.load(export_to_file(Function(lambda x: function(x, False)), (x,)))
+    assert_same(model(x), x + 1)
+    with pytest.raises(geartrain.Error, match="random numbers are not supported"):
+        geartrain.load(export_to_file(Function(lambda x: function(x, True)), (x,)))
