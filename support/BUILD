@@ -30,3 +30,35 @@ cc_library(
         "@libs//:absl",
     ],
 )
+
+cc_library(
+    name = "attention",
+    hdrs = ["attention.h"],
+    deps = ["//core:sdk"],
+)
+
+cc_library(
+    name = "random",
+    hdrs = ["random.h"],
+)
+
+cc_library(
+    name = "files",
+    srcs = ["files.cc"],
+    hdrs = ["files.h"],
+    deps = ["@libs//:absl"],
+)
+
+cc_library(
+    name = "safetensors",
+    srcs = ["safetensors.cc"],
+    hdrs = ["safetensors.h"],
+    # Only headers are parsed here, and the JSON library takes long to optimize.
+    copts = ["-O1"],
+    deps = [
+        ":status_macros",
+        "//core:types",
+        "@libs//:absl",
+        "@libs//:json",
+    ],
+)

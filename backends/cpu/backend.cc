@@ -44,22 +44,31 @@ std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
   // The first planner for the anchor's op that takes the region wins.
   static constexpr std::pair<std::string_view, Planner*> kPlanners[] = {
       {"attention", PlanAttention},
+      {"attention_gradient", PlanAttentionGradient},
       {"concat", PlanConcat},
       {"conv", PlanDepthwiseConv},
       {"conv", PlanConv},
+      {"dropout_attention", PlanAttention},
+      {"filter_gradient", PlanFilterGradient},
       {"gather", PlanGather},
       {"layer_norm", PlanRowwise},
       {"matmul", PlanMatmul},
       {"pad", PlanPad},
+      {"reduce", PlanSum},
       {"reduce", PlanReduce},
       {"rms_norm", PlanRowwise},
+      {"scatter", PlanScatter},
       {"softmax", PlanRowwise},
       {"update_slice", PlanUpdateSlice},
-      {"window_reduce", PlanWindowReduce},
+      {"window_reduce", PlanWindows},
+      {"window_scatter", PlanWindows},
   };
   const std::optional<Region> region = Region::Of(node);
   if (!region) return nullptr;
   if (!region->anchor()) return PlanElementwise(*region, device);
+  const bool gives_all = region->results() == region->anchor().results();
+  if (!gives_all && (node.result_count() > 1 || region->anchor().result_count() > 1))
+    return nullptr;
   for (const auto& [op, planner] : kPlanners) {
     if (!region->anchor().Is(op)) continue;
     if (std::unique_ptr<Step> step = planner(*region, device)) return step;

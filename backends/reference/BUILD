@@ -10,6 +10,8 @@ geartrain_plugin(
         exclude = ["*_test*"],
     ),
     deps = [
+        "//support:attention",
+        "//support:random",
         "//support:status_macros",
         "@libs//:absl",
         "@libs//:eigen",

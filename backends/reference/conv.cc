@@ -1,4 +1,4 @@
-// Convolution, as the product of the filter with the input's patches, a chunk of them at a time.
+// Convolution and its filter's gradient, as products with the input's patches, a chunk at a time.
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -34,11 +34,12 @@ class Convolution {
   Convolution(sdk::Node node, Kernel& kernel)
       : dtype_(node.result().dtype()),
         channels_last_(node.GetFlag("channels_last")),
+        is_gradient_(node.Is("filter_gradient")),
         groups_(node.GetInt("groups")) {
     const Ints input = node.operand(0).sizes();
     const Ints strides = Strides(input);
-    const Ints filter = node.operand(1).sizes();
-    const Ints result = node.result().sizes();
+    const Ints filter = (is_gradient_ ? node.result() : node.operand(1)).sizes();
+    const Ints result = (is_gradient_ ? node.operand(1) : node.result()).sizes();
     for (size_t i = 0; i + 2 < input.size(); ++i) {
       const size_t axis = i + (channels_last_ ? 1 : 2);
       axes_.push_back({input[axis], strides[axis], filter[i + 2], result[axis],
@@ -58,10 +59,14 @@ class Convolution {
     offsets_slot_ = kernel.Reserve({chunk, taps_});
     patches_slot_ = kernel.Reserve({chunk, group_inputs_, taps_});
     gemm_slot_ = ReserveGemmScratch(kernel);
+    filter_size_ = is_gradient_ ? Product(filter) : 0;
+    sums_slot_ = kernel.Reserve({2, filter_size_});
     kernel.flops = GemmSizes{outputs_, batch_ * positions_, group_inputs_ * taps_}.flops();
   }
 
   absl::Status operator()(const Call& call) const {
+    Lane* sums = call.Scratch<Lane>(sums_slot_);
+    std::fill_n(sums, filter_size_, 0);
     for (int64_t image = 0; image < batch_; ++image) {
       Load(dtype_, call.operands[0], {image * image_size_, image_size_},
            call.Scratch<Lane>(image_slot_));
@@ -75,8 +80,10 @@ class Convolution {
           CollectPatches(call, group, count);
           MultiplyPatches(call, image, group, first, count);
         }
+        for (int64_t i = 0; i < filter_size_; ++i) sums[i] += sums[filter_size_ + i];
       }
     }
+    if (is_gradient_) Store(dtype_, call.results[0], {0, filter_size_}, sums);
     return absl::OkStatus();
   }
 
@@ -122,6 +129,14 @@ class Convolution {
     const int64_t position_stride = channels_last_ ? outputs_ : 1;
     const int64_t offset =
         image * outputs_ * positions_ + first_output * output_stride + first * position_stride;
+    if (is_gradient_) {
+      return Gemm({group_outputs, depth, count},
+                  {dtype_, call.operands[1], offset, output_stride, position_stride},
+                  {kLaneDtype<Lane>, call.Scratch<Lane>(patches_slot_), 0, 1, depth},
+                  {kLaneDtype<Lane>, call.Scratch<Lane>(sums_slot_),
+                   filter_size_ + first_output * depth, depth, 1},
+                  call, gemm_slot_);
+    }
     Gemm({group_outputs, count, depth}, {dtype_, call.operands[1], first_output * depth, depth, 1},
          {kLaneDtype<Lane>, call.Scratch<Lane>(patches_slot_), 0, depth, 1},
          {dtype_, call.results[0], offset, output_stride, position_stride}, call, gemm_slot_);
@@ -129,6 +144,7 @@ class Convolution {
 
   gt_dtype dtype_;
   bool channels_last_;
+  bool is_gradient_;
   int64_t groups_;
   std::vector<SpatialAxis> axes_;
   int64_t batch_;
@@ -142,6 +158,8 @@ class Convolution {
   size_t offsets_slot_;
   size_t patches_slot_;
   size_t gemm_slot_;
+  int64_t filter_size_;
+  size_t sums_slot_;  // The gradient so far, and then that of one chunk.
 };
 
 }  // namespace

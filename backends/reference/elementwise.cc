@@ -16,6 +16,7 @@
 #include "backends/reference/lanes.h"
 #include "backends/reference/loop.h"
 #include "backends/reference/special.h"
+#include "support/random.h"
 
 namespace geartrain::reference {
 namespace {
@@ -70,6 +71,7 @@ double TanhGelu(double x) {
 }
 
 constexpr Entry<double> kForFloats[] = {
+    {"detach", [](double x) { return x; }},
     {"neg", [](double x) { return -x; }},
     {"abs", [](double x) { return std::abs(x); }},
     {"exp", [](double x) { return std::exp(x); }},
@@ -124,6 +126,7 @@ constexpr Entry<int64_t> kForIntegers[] = {
     {"div", [](int64_t a, int64_t b) { return b == -1 ? Negate(a) : a / b; }},
     {"rem", [](int64_t a, int64_t b) { return b == -1 ? 0 : a % b; }},
     {"pow", [](int64_t a, int64_t b) { return Power(a, b); }},
+    {"random", [](int64_t key, int64_t counter) { return RandomBits(key, counter); }},
     {"not", [](int64_t x) { return ~x; }},
     {"not/bool", [](int64_t x) { return x ^ 1; }},
     {"and", [](int64_t a, int64_t b) { return a & b; }},
@@ -197,6 +200,20 @@ Kernel Special(sdk::Node node) {
   });
 }
 
+Kernel Fractions(sdk::Node node) {
+  const Ints sizes = node.result().sizes();
+  const Loop loop(sizes, {Strides(sizes), Strides(node.operand(0).sizes(), sizes.size()),
+                          Strides(node.operand(1).sizes(), sizes.size())});
+  return {.run = [loop](const Call& call) {
+    loop.ForEach([&](const Offsets& at) {
+      static_cast<float*>(call.results[0])[at[0]] =
+          RandomFraction(static_cast<const int64_t*>(call.operands[0])[at[1]],
+                         static_cast<const int64_t*>(call.operands[1])[at[2]]);
+    });
+    return absl::OkStatus();
+  }};
+}
+
 }  // namespace
 
 bool HasElementwiseKernel(std::string_view op) {
@@ -205,6 +222,7 @@ bool HasElementwiseKernel(std::string_view op) {
 
 Kernel Elementwise(sdk::Node node) {
   if (node.Is("special")) return Special(node);
+  if (node.Is("random") && node.result().dtype() == GT_F32) return Fractions(node);
   // The last operand decides, because the first of `select` is its condition.
   if (sdk::IsFloat(node.operands().back().dtype())) {
     return MakeElementwise<double>(node, Find(kForFloats, FunctionName(node)));

@@ -64,6 +64,7 @@ Kernel Scatter(sdk::Node node);
 
 Kernel Reduce(sdk::Node node);
 Kernel WindowReduce(sdk::Node node);
+Kernel WindowScatter(sdk::Node node);
 
 Kernel ArgReduce(sdk::Node node);
 Kernel Scan(sdk::Node node);

@@ -70,35 +70,59 @@ struct Slide {
   int64_t low;
 };
 
+// The windows over a node's first operand, one for each element of a tensor of `counts`.
+class Windows {
+ public:
+  Windows(sdk::Node node, const Ints& counts)
+      : strides_(Strides(node.operand(0).sizes())),
+        counts_(counts),
+        count_strides_(Strides(counts)) {
+    const Ints sizes = node.operand(0).sizes();
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      slides_.push_back({sizes[axis], node.GetInts("window")[axis], node.GetInts("strides")[axis],
+                         node.GetInts("dilations")[axis], node.GetInts("low")[axis]});
+    }
+  }
+
+  int64_t count() const { return Product(counts_); }
+  double flops() const {
+    auto flops = static_cast<double>(count());
+    for (const Slide& slide : slides_) flops *= static_cast<double>(slide.window);
+    return flops;
+  }
+
+  // Gives the offset of a window's first element, and makes `window` visit all of them from there.
+  int64_t Find(int64_t element, Loop& window) const {
+    int64_t offset = 0;
+    for (size_t axis = 0; axis < slides_.size(); ++axis) {
+      const int64_t position =
+          counts_[axis] == 1 ? 0 : element / count_strides_[axis] % counts_[axis];
+      const Run inside = slides_[axis].Inside(position);
+      offset += inside.offset * strides_[axis];
+      window.Append({inside.count, {inside.stride * strides_[axis]}});
+    }
+    return offset;
+  }
+
+ private:
+  Ints strides_;
+  Ints counts_;
+  Ints count_strides_;
+  std::vector<Slide> slides_;
+};
+
 template <typename Lane>
 Kernel MakeWindowReduce(sdk::Node node) {
-  const Ints sizes = node.operand(0).sizes();
-  const Ints strides = Strides(sizes);
-  const Ints result_sizes = node.result().sizes();
-  const Ints result_strides = Strides(result_sizes);
+  const Windows windows(node, node.result().sizes());
   const gt_dtype dtype = node.result().dtype();
-  const int64_t count = Product(result_sizes);
   const Combiner<Lane> combine(node.GetString("kind"), dtype);
 
   Kernel kernel;
-  kernel.flops = static_cast<double>(count);
-  std::vector<Slide> slides;
-  for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    slides.push_back({sizes[axis], node.GetInts("window")[axis], node.GetInts("strides")[axis],
-                      node.GetInts("dilations")[axis], node.GetInts("low")[axis]});
-    kernel.flops *= static_cast<double>(slides.back().window);
-  }
+  kernel.flops = windows.flops();
   kernel.run = [=](const Call& call) {
-    for (int64_t element = 0; element < count; ++element) {
+    for (int64_t element = 0, count = windows.count(); element < count; ++element) {
       Loop window;
-      int64_t offset = 0;
-      for (size_t axis = 0; axis < slides.size(); ++axis) {
-        const int64_t position =
-            result_sizes[axis] == 1 ? 0 : element / result_strides[axis] % result_sizes[axis];
-        const Run inside = slides[axis].Inside(position);
-        offset += inside.offset * strides[axis];
-        window.Append({inside.count, {inside.stride * strides[axis]}});
-      }
+      const int64_t offset = windows.Find(element, window);
       Lane total = combine.identity();
       Accumulate(combine, window, dtype, call.operands[0], offset, &total);
       Store(dtype, call.results[0], {element, 1}, &total);
@@ -112,6 +136,38 @@ Kernel MakeWindowReduce(sdk::Node node) {
 
 Kernel Reduce(sdk::Node node) {
   return sdk::IsFloat(node.result().dtype()) ? MakeReduce<double>(node) : MakeReduce<int64_t>(node);
+}
+
+Kernel WindowScatter(sdk::Node node) {
+  const Windows windows(node, node.operand(1).sizes());
+  const gt_dtype dtype = node.result().dtype();
+  const int64_t size = node.result().element_count();
+
+  Kernel kernel;
+  const size_t x_slot = kernel.Reserve({size});
+  const size_t totals_slot = kernel.Reserve({size});
+  kernel.flops = windows.flops();
+  kernel.run = [=](const Call& call) {
+    auto* x = call.Scratch<double>(x_slot);
+    auto* totals = call.Scratch<double>(totals_slot);
+    Load(dtype, call.operands[0], {0, size}, x);
+    std::fill_n(totals, size, 0);
+    for (int64_t element = 0, count = windows.count(); element < count; ++element) {
+      Loop window;
+      const int64_t offset = windows.Find(element, window);
+      int64_t winner = -1;
+      window.ForEach([&](const Offsets& at) {
+        const int64_t place = offset + at[0];
+        if (winner < 0 || x[place] > x[winner] || IsNan(x[place])) winner = place;
+      });
+      double share = 0;
+      Load(dtype, call.operands[1], {element, 1}, &share);
+      if (winner >= 0) totals[winner] += share;
+    }
+    Store(dtype, call.results[0], {0, size}, totals);
+    return absl::OkStatus();
+  };
+  return kernel;
 }
 
 Kernel WindowReduce(sdk::Node node) {

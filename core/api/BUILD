@@ -28,6 +28,7 @@ cc_library(
         "//core/runtime",
         "//core/selftest",
         "//core/text",
+        "//core/train",
         "//core/verify",
         "@libs//:json",
     ],

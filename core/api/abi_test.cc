@@ -81,9 +81,10 @@ TEST(Abi, Host) {
                             AT(context_evaluate),
                             AT(context_pack),
                             AT(trace_begin),
-                            AT(trace_end)};
+                            AT(trace_end),
+                            AT(node_gradient)};
   EXPECT_EQ(AT(abi_version), 8);
-  EXPECT_EQ(services, Words(16, 61));
+  EXPECT_EQ(services, Words(16, 62));
   EXPECT_EQ(sizeof(T), 16 + 8 * services.size());
 }
 
@@ -115,9 +116,17 @@ TEST(Abi, Backend) {
 
 TEST(Abi, Operator) {
   using T = gt_operator;
-  EXPECT_EQ((Offsets{AT(struct_size), AT(name), AT(min_operands), AT(max_operands), AT(attrs),
-                     AT(attr_count), AT(infer), AT(index_map), AT(prepare), sizeof(T)}),
-            Words(0, 10));
+  EXPECT_EQ(
+      (Offsets{AT(struct_size), AT(name), AT(min_operands), AT(max_operands), AT(attrs),
+               AT(attr_count), AT(infer), AT(index_map), AT(prepare), AT(gradient), sizeof(T)}),
+      Words(0, 11));
+}
+
+TEST(Abi, TrainingStep) {
+  using T = gt_training_step;
+  EXPECT_EQ((Offsets{AT(struct_size), AT(loss), AT(gradient_norm), AT(learning_rate), AT(updates),
+                     AT(outcome), sizeof(T)}),
+            Words(0, 7));
 }
 
 TEST(Abi, Step) {

@@ -30,6 +30,12 @@ absl::StatusOr<Options> ReadOptions(const gt_options* given) {
   return options;
 }
 
+absl::Status CheckRunnable(const gt_model* model) {
+  GT_REQUIRE(model != nullptr, "the model is null");
+  GT_REQUIRE(!model->model->config().training, "the model is a trainer's, and only gives reports");
+  return absl::OkStatus();
+}
+
 gt_status* GiveText(char** out, absl::FunctionRef<Text()> produce, size_t* size) {
   return Guarded([&]() -> absl::Status {
     GT_REQUIRE(out != nullptr, "the pointer that receives the text is null");

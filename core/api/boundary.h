@@ -25,6 +25,9 @@ using Text = absl::StatusOr<std::string>;
 
 absl::StatusOr<Options> ReadOptions(const gt_options* given);
 
+// Refuses a null model, and a trainer's.
+absl::Status CheckRunnable(const gt_model* model);
+
 // Each stores a copy of the text in `*out`, for the caller to free with gt_text_free.
 gt_status* GiveText(char** out, absl::FunctionRef<Text()> produce, size_t* size = nullptr);
 gt_status* ReportOnModel(const gt_model* model, char** out, absl::FunctionRef<Text(Model&)> report);

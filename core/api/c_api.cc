@@ -59,7 +59,8 @@ GT_EXPORT gt_status* gt_model_load(const char* path, const gt_options* options, 
   return Guarded([&]() -> absl::Status {
     GT_REQUIRE(path != nullptr && model != nullptr,
                "the path or the pointer that receives the model is null");
-    GT_ASSIGN_OR_RETURN(const Options read, ReadOptions(options));
+    GT_ASSIGN_OR_RETURN(Options read, ReadOptions(options));
+    read.training = false;
     GT_ASSIGN_OR_RETURN(std::unique_ptr<Model> loaded, Model::Load(path, read));
     *model = new gt_model{std::move(loaded)};
     return absl::OkStatus();
@@ -79,7 +80,7 @@ GT_EXPORT size_t gt_model_output_count(const gt_model* model) {
 GT_EXPORT gt_status* gt_model_run(gt_model* model, const gt_tensor* inputs, size_t input_count,
                                   gt_tensor* outputs, size_t output_count) {
   return Guarded([&] {
-    GT_REQUIRE(model != nullptr, "the model is null");
+    GT_RETURN_IF_ERROR(CheckRunnable(model));
     return RunWithState(*model->model, model->model->state(), inputs, input_count, outputs,
                         output_count);
   });
@@ -87,7 +88,7 @@ GT_EXPORT gt_status* gt_model_run(gt_model* model, const gt_tensor* inputs, size
 
 GT_EXPORT gt_status* gt_model_reset(gt_model* model) {
   return Guarded([&] {
-    GT_REQUIRE(model != nullptr, "the model is null");
+    GT_RETURN_IF_ERROR(CheckRunnable(model));
     model->model->initial_state().Reset(model->model->state());
     return absl::OkStatus();
   });
@@ -97,6 +98,7 @@ GT_EXPORT gt_status* gt_session_create(gt_model* model, gt_session** session) {
   return Guarded([&]() -> absl::Status {
     GT_REQUIRE(model != nullptr && session != nullptr,
                "the model or the pointer that receives the session is null");
+    GT_RETURN_IF_ERROR(CheckRunnable(model));
     auto created = std::make_unique<gt_session>();
     created->model = model->model;
     GT_RETURN_IF_ERROR(model->model->initial_state().Create(created->state));
@@ -173,8 +175,9 @@ GT_EXPORT gt_status* gt_inspect(const char* path, const gt_options* options, cha
 
 GT_EXPORT gt_status* gt_verify(const char* path, const gt_options* options, const gt_tensor* inputs,
                                size_t input_count, double tolerance, char** json) {
-  return ReportOnFile(path, options, json, [&](const Options& read) -> Text {
+  return ReportOnFile(path, options, json, [&](Options read) -> Text {
     GT_REQUIRE(inputs != nullptr || input_count == 0, "the inputs are null");
+    read.training = false;
     GT_ASSIGN_OR_RETURN(const Verdict verdict,
                         VerifyCall(path, read, {inputs, input_count}, tolerance));
     return VerifyReport(verdict);

@@ -129,9 +129,11 @@ absl::StatusOr<std::string> SignatureReport(const Signature& signature) {
 }
 
 std::string MemoryReport(const ModelStats& stats) {
-  return Dump({{"weights_bytes", stats.weights_bytes},
-               {"arena_bytes", stats.arena_bytes},
-               {"lower_bound_bytes", stats.lower_bound_bytes}});
+  Json report = {{"weights_bytes", stats.weights_bytes},
+                 {"arena_bytes", stats.arena_bytes},
+                 {"lower_bound_bytes", stats.lower_bound_bytes}};
+  if (stats.training_state_bytes) report["training_state_bytes"] = *stats.training_state_bytes;
+  return Dump(report);
 }
 
 std::string StatsReport(const ModelStats& stats) {

@@ -19,6 +19,8 @@ cc_library(
         "//core/plugin",
         "//core/runtime",
         "//core/text",
+        "//support:files",
+        "//support:safetensors",
     ],
 )
 

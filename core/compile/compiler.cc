@@ -4,6 +4,7 @@
 
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/compile/state_dict.h"
 
 namespace geartrain {
 namespace {
@@ -28,6 +29,16 @@ absl::Status ResolveAllOptions(const Catalog& catalog, Environment& environment)
   return absl::OkStatus();
 }
 
+absl::Status CheckCanTrain(const Pipeline& pipeline, const Config& config) {
+  for (const Stage stage : {GT_STAGE_DIFFERENTIATE, GT_STAGE_UPDATE}) {
+    if (stage == GT_STAGE_UPDATE && !config.has_optimizer) continue;
+    if (std::ranges::count(pipeline.once, stage, &Pass::stage) > 0) continue;
+    return absl::FailedPreconditionError(absl::StrCat("training needs a pass of the stage ",
+                                                      StageName(stage), "; install or enable one"));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status CheckFixed(const Graph& graph) {
@@ -43,7 +54,8 @@ absl::Status CheckFixed(const Graph& graph) {
 
 absl::StatusOr<std::unique_ptr<Compiler>> Compiler::Create(const Options& options) {
   GT_REQUIRE(options.threads >= 0, "the number of threads cannot be negative");
-  absl::StatusOr<Config> config = ParseConfig(options.config, options.config_overrides);
+  absl::StatusOr<Config> config =
+      ParseConfig(options.config, options.config_overrides, options.training);
   if (!config.ok()) return Annotate(config.status(), "configuration");
   GT_ASSIGN_OR_RETURN(Catalog catalog, Catalog::Discover(options.plugin_dirs));
   Environment environment = {*std::move(config)};
@@ -69,6 +81,10 @@ absl::Status Compiler::OpenDevice(IfAbsent if_absent) {
 
 absl::StatusOr<Program> Compiler::Import(const std::string& path) const {
   absl::StatusOr<Program> program = geartrain::Import(path, catalog_, environment_);
+  if (program.ok() && program->refusals.empty() && !config().weights.empty()) {
+    GT_RETURN_IF_ERROR(Annotate(
+        LoadWeights(config().weights, config().weights_prefix, *program->graph), config().weights));
+  }
   // A front end may have named the file already.
   if (program.ok() || program.status().message().starts_with(path + ":")) return program;
   return Annotate(program.status(), path);
@@ -76,6 +92,10 @@ absl::StatusOr<Program> Compiler::Import(const std::string& path) const {
 
 absl::Status Compiler::Prepare(Graph& graph) {
   GT_ASSIGN_OR_RETURN(pipeline_, BuildPipeline(catalog_, config(), target_->backends()));
+  if (config().training) {
+    GT_RETURN_IF_ERROR(CheckCanTrain(pipeline_, config()));
+    GT_RETURN_IF_ERROR(TurnWeightsIntoState(graph));
+  }
   return RunPasses(pipeline_.once, graph, *target_, {}, observer_);
 }
 

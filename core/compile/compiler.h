@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct Options {
   std::string config_overrides;
   std::vector<std::string> plugin_dirs;
   std::function<void(size_t done, size_t total)> progress;
+  // Whether the caller trains, where that is not for the configuration to say.
+  std::optional<bool> training;
 };
 
 // Fails, saying which stage was to fix it, if a size is symbolic.

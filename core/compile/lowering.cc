@@ -16,6 +16,27 @@
 namespace geartrain {
 namespace {
 
+bool CannotFail(const Node& node) {
+  if (node.role() == OpRole::kFusion) {
+    for (const Node& inner : node.body()) {
+      if (NeedsKernel(inner) && !CannotFail(inner)) return false;
+    }
+    return true;
+  }
+  return node.Has(GT_TRAIT_ELEMENTWISE | GT_TRAIT_VIEW) && IsFloat(node.result_type().dtype) &&
+         node.def->name != std::string_view("special");
+}
+
+// Such a step can wait until the call is sure to succeed, and then write straight into the state.
+bool OnlyUpdatesState(const Node& node) {
+  return CannotFail(node) && std::ranges::all_of(node.results, [](const Value* result) {
+           if (result->uses.size() != 1) return false;
+           const Node& user = *result->uses[0].node;
+           return user.role() == OpRole::kUpdate &&
+                  user.operands[0]->node->role() == OpRole::kState;
+         });
+}
+
 class Lowering {
  public:
   Lowering(const Graph& graph, Target& target, WeightStore& weights)
@@ -25,9 +46,16 @@ class Lowering {
     plan_->sources = graph_.sources();
     GT_ASSIGN_OR_RETURN(kernels_, PrepareKernels(graph_, target_, weights_));
     ReadInterface();
+    std::vector<const Node*> last_steps;
     for (const Node& node : graph_) {
-      if (NeedsKernel(node)) GT_RETURN_IF_ERROR(AddStep(node));
+      if (!NeedsKernel(node)) continue;
+      if (target_.config().training && OnlyUpdatesState(node)) {
+        last_steps.push_back(&node);
+      } else {
+        GT_RETURN_IF_ERROR(AddStep(node));
+      }
     }
+    for (const Node* node : last_steps) GT_RETURN_IF_ERROR(AddStep(*node, /*is_final=*/true));
     GT_RETURN_IF_ERROR(CopyOutputs());
     for (const Node* update : updates_) GT_RETURN_IF_ERROR(AddUpdate(*update));
     GT_RETURN_IF_ERROR(LayOutArena(*plan_, target_.config().poison_memory));
@@ -149,7 +177,22 @@ class Lowering {
     }
   }
 
-  absl::Status AddStep(const Node& node) {
+  // A state whose old value nothing but this step still reads takes its new value directly.
+  void PlaceInStates(const Node& node, const Kernel& kernel) {
+    for (const Value* result : node.results) {
+      const Value* state = result->uses[0].node->operands[0];
+      bool may_overwrite = storages_[state].uses_left == 1;
+      for (size_t i = 0; i < node.operands.size(); ++i) {
+        may_overwrite =
+            may_overwrite && (Root(node.operands[i]) != state || kernel.MayOverwrite(i));
+      }
+      if (!may_overwrite) continue;
+      Place(result, Location(storages_[state].location));
+      plan_->steps_write_state = true;
+    }
+  }
+
+  absl::Status AddStep(const Node& node, bool is_final = false) {
     GT_ASSIGN_OR_RETURN(PlacedKernel placed, KernelFor(node));
     Kernel& kernel = placed.prepared.kernel;
     for (size_t i = 0; i < node.operands.size(); ++i) {
@@ -158,9 +201,10 @@ class Lowering {
       if (placed.prepared.packed[i]) continue;
       GT_ASSIGN_OR_RETURN(location, Locate(node.operands[i], node.source));
     }
+    if (is_final) PlaceInStates(node, kernel);
     for (const Value* result : node.results) {
       Location& output = storages_[result].location;
-      if (output.base > kArenaBase)
+      if (output.base > kArenaBase && !is_final)
         output.tensor = AddTensor(PlanTensor::kResult, result->type, node.source);
       GT_ASSIGN_OR_RETURN(plan_->locations.emplace_back(), Locate(result, node.source));
     }
@@ -191,10 +235,12 @@ class Lowering {
     const size_t bytes = update.operand_type(0).bytes();
     GT_ASSIGN_OR_RETURN(const Location to, Locate(update.operands[0], update.source));
     GT_ASSIGN_OR_RETURN(Location from, Locate(update.operands[1], update.source));
+    const bool is_state = update.operands[0]->node->role() == OpRole::kState;
+    if (is_state && from.base == to.base) return absl::OkStatus();
     if (updated_.contains(Root(update.operands[1]))) {
       from = plan_->result_copies.emplace_back(Copy{from, Scratch(bytes, update.source), bytes}).to;
     }
-    if (update.operands[0]->node->role() == OpRole::kState) {
+    if (is_state) {
       plan_->state_updates.push_back({from, to, bytes});
     } else {
       PlanInput& input = plan_->inputs[to.base - Plan::InputBase(0)];
@@ -217,19 +263,20 @@ class Lowering {
   absl::flat_hash_set<const Value*> updated_;
 };
 
-absl::Status ListWeights(const Graph& graph, const Device& device, const WeightStore& weights,
+absl::Status ListWeights(const Graph& graph, const Target& target, const WeightStore& weights,
                          Plan& plan) {
   plan.weight_infos = weights.infos();
   for (const Node& node : graph) {
     if (node.role() != OpRole::kState) continue;
     const std::string& name = node.String("name");
-    plan.weight_infos.push_back({name, node.source, node.data().size(), /*is_state=*/true});
+    plan.weight_infos.push_back({name, node.source, node.result_type().bytes(), /*is_state=*/true});
+    if (target.config().training) continue;
     GT_ASSIGN_OR_RETURN(const bool zero, node.data().IsAllZero());
     if (!zero)
       plan.weight_infos.push_back({name + " (for resets)", node.source, node.data().size()});
   }
   for (PlanWeight& weight : plan.weight_infos)
-    weight.footprint = device.Footprint(weight.footprint);
+    weight.footprint = target.device().Footprint(weight.footprint);
   return absl::OkStatus();
 }
 
@@ -241,7 +288,7 @@ absl::StatusOr<std::unique_ptr<Plan>> Lower(const Graph& graph, Target& target,
   if (weights.mode() == WeightStore::kPlace) {
     plan->weights = weights.blocks();
   } else {
-    GT_RETURN_IF_ERROR(ListWeights(graph, target.device(), weights, *plan));
+    GT_RETURN_IF_ERROR(ListWeights(graph, target, weights, *plan));
   }
   return plan;
 }

@@ -28,7 +28,7 @@ struct Interface {
       if (node.role() == OpRole::kInput) inputs.push_back(node.result_type().Substitute(bindings));
       if (node.role() == OpRole::kOutput)
         outputs.push_back(node.operand_type(0).Substitute(bindings));
-      if (node.role() == OpRole::kState) state_sizes.push_back(node.data().size());
+      if (node.role() == OpRole::kState) state_sizes.push_back(node.result_type().bytes());
     }
   }
   friend bool operator==(const Interface&, const Interface&) = default;

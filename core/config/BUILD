@@ -8,6 +8,7 @@ cc_library(
     ) + [
         "gear_rule_reader.h",
         "proto_text.h",
+        "training_config.h",
     ],
     hdrs = [
         "config.h",

@@ -7,6 +7,7 @@
 #include "core/base/text.h"
 #include "core/config/gear_rule_reader.h"
 #include "core/config/proto_text.h"
+#include "core/config/training_config.h"
 #include "core/proto/config.pb.h"
 #include "google/protobuf/json/json.h"
 #include "google/protobuf/struct.pb.h"
@@ -16,6 +17,7 @@ namespace {
 
 namespace json = google::protobuf::json;
 using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
 using google::protobuf::Struct;
 using google::protobuf::Value;
 
@@ -25,6 +27,20 @@ constexpr uint32_t kDefaultMaxNodes = 2'000'000;
 constexpr uint64_t kDefaultMaxLoopIterations = 10'000'000;
 constexpr char kGearsKey[] = "shape_handling";
 
+// Protobuf's own complaint about an unknown key suggests nothing.
+absl::Status CheckNestedKeys(const FieldDescriptor& field, const Value& value) {
+  if (field.message_type() == nullptr || field.is_map() || field.name() == kGearsKey)
+    return absl::OkStatus();
+  for (const Value& item : value.list_value().values())
+    GT_RETURN_IF_ERROR(CheckNestedKeys(field, item));
+  for (const auto& [key, inner] : value.struct_value().fields()) {
+    const absl::StatusOr<const FieldDescriptor*> found = FindKey(*field.message_type(), key);
+    GT_RETURN_IF_ERROR(
+        Annotate(found.ok() ? CheckNestedKeys(**found, inner) : found.status(), field.name()));
+  }
+  return absl::OkStatus();
+}
+
 // These two also tell whether the text has a list of gear rules, which may be empty.
 
 absl::StatusOr<bool> ParseJson(std::string_view text, proto::Config& message) {
@@ -33,6 +49,7 @@ absl::StatusOr<bool> ParseJson(std::string_view text, proto::Config& message) {
   bool has_rules = false;
   for (auto& [key, value] : *object.mutable_fields()) {
     GT_ASSIGN_OR_RETURN(const FieldDescriptor* field, FindKey(*proto::Config::descriptor(), key));
+    GT_RETURN_IF_ERROR(CheckNestedKeys(*field, value));
     if (field->name() != kGearsKey || value.has_null_value()) continue;
     has_rules = true;
     GT_RETURN_IF_ERROR(NormalizeGearRules(value));
@@ -75,11 +92,12 @@ absl::Status FillDefaults(proto::Config& message) {
              message.format_version(), ", but this geartrain reads version ", kFormatVersion);
   GT_REQUIRE(message.max_plans() > 0, "max_plans must be at least 1");
   GT_REQUIRE(message.fsdp_degree() > 0, "fsdp_degree must be at least 1");
+  GT_REQUIRE(!message.enable_mpi(), "enable_mpi is set, but this geartrain has no MPI transport");
   GT_REQUIRE(message.tp_size() > 0, "tp_size must be at least 1");
   GT_REQUIRE(!message.shape_handling().empty() ||
                  !(message.compile_gears_ahead() || message.strict_gears()),
              "compile_gears_ahead and strict_gears need shape_handling");
-  return absl::OkStatus();
+  return CompleteTrainingKeys(message);
 }
 
 absl::Status SplitIntoKeys(const proto::Config& message, Config& config) {
@@ -96,27 +114,50 @@ absl::Status SplitIntoKeys(const proto::Config& message, Config& config) {
   return absl::OkStatus();
 }
 
-Settings SettingsOf(const proto::Config& message) {
-  Settings settings;
-  const google::protobuf::Reflection& reflection = *proto::Config::GetReflection();
-  for (int i = 0; i < proto::Config::descriptor()->field_count(); ++i) {
-    const FieldDescriptor* field = proto::Config::descriptor()->field(i);
-    if (field->cpp_type() == FieldDescriptor::CPPTYPE_MESSAGE) continue;
-    Setting& setting = settings[std::string(field->name())];
-    if (field->is_repeated()) {
-      for (const std::string& name : reflection.GetRepeatedFieldRef<std::string>(message, field)) {
-        setting.emplace_back(name);
+// `index` is for a list.
+SettingElement ElementOf(const Message& message, const FieldDescriptor* field, int index) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  const bool list = field->is_repeated();
+  switch (field->cpp_type()) {
+    case FieldDescriptor::CPPTYPE_STRING:
+      return list ? reflection.GetRepeatedString(message, field, index)
+                  : reflection.GetString(message, field);
+    case FieldDescriptor::CPPTYPE_DOUBLE:
+      return list ? reflection.GetRepeatedDouble(message, field, index)
+                  : reflection.GetDouble(message, field);
+    case FieldDescriptor::CPPTYPE_BOOL:
+      return reflection.GetBool(message, field);
+    case FieldDescriptor::CPPTYPE_UINT32:
+      return int64_t{reflection.GetUInt32(message, field)};
+    default:
+      return static_cast<int64_t>(
+          std::min<uint64_t>(reflection.GetUInt64(message, field), INT64_MAX));
+  }
+}
+
+// A key that is not set and has no default is an empty list.
+void AddSettings(const Message& message, const std::string& prefix, Settings& settings) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
+    const FieldDescriptor* field = message.GetDescriptor()->field(i);
+    if (field->is_map() || field->name() == kGearsKey) continue;
+    const std::string key = absl::StrCat(prefix, field->name());
+    const int count = field->is_repeated()
+                          ? reflection.FieldSize(message, field)
+                          : int{!field->has_presence() || reflection.HasField(message, field)};
+    if (field->message_type() == nullptr) {
+      Setting& setting = settings[key];
+      for (int k = 0; k < count; ++k) setting.push_back(ElementOf(message, field, k));
+    } else if (field->is_repeated()) {
+      settings[key] = {int64_t{count}};
+      for (int k = 0; k < count; ++k) {
+        AddSettings(reflection.GetRepeatedMessage(message, field, k),
+                    absl::StrCat(key, ".", k, "."), settings);
       }
-    } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
-      setting.emplace_back(reflection.GetBool(message, field));
-    } else {
-      const uint64_t number = field->cpp_type() == FieldDescriptor::CPPTYPE_UINT32
-                                  ? reflection.GetUInt32(message, field)
-                                  : reflection.GetUInt64(message, field);
-      setting.emplace_back(static_cast<int64_t>(std::min<uint64_t>(number, INT64_MAX)));
+    } else if (count > 0) {
+      AddSettings(reflection.GetMessage(message, field), key + ".", settings);
     }
   }
-  return settings;
 }
 
 absl::Status AppendElement(const Value& value, Setting& setting) {
@@ -148,10 +189,16 @@ absl::Status ReadPluginOptions(const proto::Config& message, Config& config) {
 
 }  // namespace
 
-absl::StatusOr<Config> ParseConfig(std::string_view text, std::string_view overrides) {
+absl::StatusOr<Config> ParseConfig(std::string_view text, std::string_view overrides,
+                                   std::optional<bool> training) {
   GT_ASSIGN_OR_RETURN(proto::Config message, ParseMessage(text));
   GT_ASSIGN_OR_RETURN(const proto::Config changes, ParseMessage(overrides));
   message.MergeFrom(changes);
+  if (training) {
+    GT_REQUIRE(!message.has_training() || message.training() == *training,
+               *training ? "training is off, but this is a trainer" : "training needs a trainer");
+    message.set_training(*training);
+  }
   std::vector<const FieldDescriptor*> given;
   proto::Config::GetReflection()->ListFields(message, &given);
   GT_RETURN_IF_ERROR(FillDefaults(message));
@@ -166,8 +213,14 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, std::string_view overr
       .strict_gears = message.strict_gears(),
       .memory_budget = message.memory_budget(),
       .poison_memory = message.poison_memory(),
-      .settings = SettingsOf(message)};
+      .weights = message.weights(),
+      .weights_prefix = message.weights_prefix(),
+      .training = message.training(),
+      .has_optimizer = message.has_optimizer()};
+  AddSettings(message, "", config.settings);
   for (const FieldDescriptor* field : given) config.given_keys.emplace(field->name());
+  config.given_keys.erase("training");
+  if (config.training) config.given_keys.emplace("training");
   GT_ASSIGN_OR_RETURN(config.gear_rules, ReadGearRules(message));
   GT_RETURN_IF_ERROR(ReadPluginOptions(message, config));
   GT_RETURN_IF_ERROR(SplitIntoKeys(message, config));

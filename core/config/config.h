@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -26,10 +27,14 @@ struct Config {
   bool strict_gears = false;
   uint64_t memory_budget = 0;
   bool poison_memory = false;
+  std::string weights;
+  std::string weights_prefix;
+  bool training = false;
+  bool has_optimizer = false;
 
-  // The keys that the user set.
+  // The keys that the user set. `training` counts when it holds.
   std::set<std::string, std::less<>> given_keys;
-  // The JSON text of every key, and the value of those that hold no message. Defaults are included.
+  // The JSON text of every key, and the value of each by its dotted path. Defaults are included.
   std::map<std::string, std::string, std::less<>> json;
   Settings settings;
   // By plugin, as the user gave them: every number is a double. ResolveOptions checks them.
@@ -37,8 +42,9 @@ struct Config {
 };
 
 // Each takes JSON or Protobuf text, and may be empty. `overrides` adds to the lists of `text` and
-// replaces its other keys.
-absl::StatusOr<Config> ParseConfig(std::string_view text, std::string_view overrides = "");
+// replaces its other keys. If `training` is given, the key of that name must not contradict it.
+absl::StatusOr<Config> ParseConfig(std::string_view text, std::string_view overrides = "",
+                                   std::optional<bool> training = std::nullopt);
 
 }  // namespace geartrain
 

@@ -18,15 +18,18 @@ namespace {
 
 constexpr uint32_t kFormatVersion = 1;
 
-constexpr std::pair<Stage, Stage> kStages[] = {{GT_STAGE_INSPECT, proto::Manifest::INSPECT},
-                                               {GT_STAGE_PREPARE, proto::Manifest::PREPARE},
-                                               {GT_STAGE_GEARS, proto::Manifest::GEARS},
-                                               {GT_STAGE_SPECIALIZE, proto::Manifest::SPECIALIZE},
-                                               {GT_STAGE_DECOMPOSE, proto::Manifest::DECOMPOSE},
-                                               {GT_STAGE_SIMPLIFY, proto::Manifest::SIMPLIFY},
-                                               {GT_STAGE_LAYOUT, proto::Manifest::LAYOUT},
-                                               {GT_STAGE_FUSE, proto::Manifest::FUSE},
-                                               {GT_STAGE_SCHEDULE, proto::Manifest::SCHEDULE}};
+constexpr std::pair<Stage, Stage> kStages[] = {
+    {GT_STAGE_INSPECT, proto::Manifest::INSPECT},
+    {GT_STAGE_PREPARE, proto::Manifest::PREPARE},
+    {GT_STAGE_DIFFERENTIATE, proto::Manifest::DIFFERENTIATE},
+    {GT_STAGE_UPDATE, proto::Manifest::UPDATE},
+    {GT_STAGE_GEARS, proto::Manifest::GEARS},
+    {GT_STAGE_SPECIALIZE, proto::Manifest::SPECIALIZE},
+    {GT_STAGE_DECOMPOSE, proto::Manifest::DECOMPOSE},
+    {GT_STAGE_SIMPLIFY, proto::Manifest::SIMPLIFY},
+    {GT_STAGE_LAYOUT, proto::Manifest::LAYOUT},
+    {GT_STAGE_FUSE, proto::Manifest::FUSE},
+    {GT_STAGE_SCHEDULE, proto::Manifest::SCHEDULE}};
 static_assert(std::ranges::all_of(kStages, [](auto stage) { return stage.first == stage.second; }));
 static_assert(static_cast<int>(PluginKind::kFrontend) == proto::Manifest::FRONTEND &&
               static_cast<int>(PluginKind::kPass) == proto::Manifest::PASS &&

@@ -26,6 +26,8 @@ absl::StatusOr<GearAxes> AskAboutRows(const Config& config, Graph& graph) {
   SizeChecks sizes;
   sizes.AddSizes(graph);
   GT_ASSIGN_OR_RETURN(GearAxes axes, ChooseAxes(config.gear_rules, signature, sizes));
+  if (axes.batch && config.training)
+    axes.batch->obstacle = "the loss of a training step joins the rows";
   if (axes.batch && axes.batch->obstacle.empty()) {
     graph.metadata()["rows.input_axes"] = absl::StrJoin(axes.batch->input_axes, ",");
   }

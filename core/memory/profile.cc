@@ -46,10 +46,19 @@ class Profiler {
       if (tensor.name.empty())
         tensor.name = absl::StrCat(profile_.steps[tensor.first].op, "_", tensor.first);
     }
+    NameEndsOfTraining();
     return std::move(profile_);
   }
 
  private:
+  void NameEndsOfTraining() {
+    for (size_t i = 0; i < plan_.step_infos.size(); ++i) {
+      const std::string& name = profile_.steps[i].name;
+      if (CategoryOf(plan_.step_infos[i].source, "") == "gradients") profile_.bp_end = name;
+    }
+    if (!profile_.bp_end.empty()) profile_.fp_start = profile_.steps[0].name;
+  }
+
   void AddWeights() {
     for (const PlanWeight& weight : plan_.weight_infos) {
       profile_.weights.push_back({weight.name, SourceValue(weight.user, "module"),

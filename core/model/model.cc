@@ -4,6 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_split.h"
 #include "core/base/logging.h"
 #include "core/base/status.h"
 #include "core/runtime/tensor.h"
@@ -33,9 +34,16 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Create(std::unique_ptr<Compiler> c
 absl::Status Model::Initialize(Program program) {
   GT_RETURN_IF_ERROR(RefusalError(program.refusals));
   outline_ = std::move(program.outline);
+  if (config().training) {
+    GT_ASSIGN_OR_RETURN(state_dict_, StateDict::Of(*program.graph));
+  }
   GT_ASSIGN_OR_RETURN(PreparedModel prepared, PrepareModel(*compiler_, std::move(program.graph)));
   signature_ = std::move(prepared.signature);
-  GT_ASSIGN_OR_RETURN(initial_state_, InitialState::Of(*prepared.graph));
+  if (config().training) {
+    GT_RETURN_IF_ERROR(SetUpTraining(prepared));
+  } else {
+    GT_ASSIGN_OR_RETURN(initial_state_, InitialState::Of(*prepared.graph));
+  }
   GT_RETURN_IF_ERROR(
       Annotate(signature_.Bind(signature_.ExampleShapes()).status(), "the example sizes"));
   exact_ = std::make_unique<PlanSet>(workshop_, std::move(prepared.graph),
@@ -45,6 +53,14 @@ absl::Status Model::Initialize(Program program) {
         std::make_unique<Gearbox>(signature_, *std::move(prepared.gearing), workshop_, *exact_);
   GT_RETURN_IF_ERROR(gearbox_ ? gearbox_->CompileAtLoad() : CompileExample());
   return initial_state_.Create(state_);
+}
+
+absl::Status Model::SetUpTraining(const PreparedModel& prepared) {
+  gradients_ = absl::StrSplit(prepared.graph->MetadataValue("gradients"), '\n', absl::SkipEmpty());
+  std::vector<Graph*> graphs = {prepared.graph.get()};
+  if (prepared.gearing && prepared.gearing->graph) graphs.push_back(prepared.gearing->graph.get());
+  GT_ASSIGN_OR_RETURN(state_specs_, TakeState(graphs, state_));
+  return absl::OkStatus();
 }
 
 absl::Status Model::CompileExample() {
@@ -113,11 +129,14 @@ absl::StatusOr<Profile> Model::Measure(absl::Span<const gt_tensor> inputs, int32
       GT_ASSIGN_OR_RETURN(
           inputs, caller.padder.FirstInputs(*call.route, gearbox_->batch(), *profile.plan, inputs));
     }
+    State copy;
+    const bool copied = profile.plan->steps_write_state;
+    if (copied) GT_RETURN_IF_ERROR(CopyState(state_, copy));
     std::optional<TraceRecording> recording;
     if (trace_helpers) recording.emplace();
     for (int32_t repeat = 0; repeat < repeats; ++repeat) {
-      GT_RETURN_IF_ERROR(caller.executor.Profile(*profile.plan, inputs, state_.blocks,
-                                                 profile.runs.emplace_back()));
+      GT_RETURN_IF_ERROR(caller.executor.Profile(
+          *profile.plan, inputs, (copied ? copy : state_).blocks, profile.runs.emplace_back()));
     }
     if (recording) profile.helpers = recording->Take();
     return absl::OkStatus();
@@ -151,6 +170,15 @@ ModelStats Model::Stats() const {
     }
   };
   count(state_.blocks);
+  if (config().training) {
+    absl::flat_hash_set<std::string_view> weights;
+    for (const StateDict::Entry& entry : state_dict_.entries) weights.insert(entry.node);
+    size_t rest = 0;
+    for (const StateSpec& spec : state_specs_)
+      rest += weights.contains(spec.name) ? 0 : spec.type.bytes();
+    stats.training_state_bytes = rest;
+    stats.weights_bytes -= rest;
+  }
   count(initial_state_.contents());
   for (const PlanCache::Entry& plan : plans) count(plan->weights);
   for (const BufferRef& buffer : workshop_.buffers) count(buffer->HeldBlocks());

@@ -19,6 +19,7 @@
 #include "core/compile/compiler.h"
 #include "core/compile/plan_set.h"
 #include "core/compile/signature.h"
+#include "core/compile/state_dict.h"
 #include "core/gears/gearbox.h"
 #include "core/gears/padder.h"
 #include "core/model/state.h"
@@ -33,6 +34,7 @@ struct ModelStats {
   uint64_t calls = 0;
   size_t plans_cached = 0;
   size_t weights_bytes = 0;
+  std::optional<size_t> training_state_bytes;  // What a trainer keeps besides.
   // Of the plan that was used last.
   size_t arena_bytes = 0;
   size_t lower_bound_bytes = 0;
@@ -64,6 +66,13 @@ class Model {
   // The state of the callers that bring none of their own.
   State& state() { return state_; }
 
+  // A model that trains has that one state, which cannot be reset. These describe it.
+  const Config& config() const { return compiler_->config(); }
+  const std::vector<StateSpec>& state_specs() const { return state_specs_; }
+  const StateDict& state_dict() const { return state_dict_; }
+  // The names of the weights that have a gradient.
+  const std::vector<std::string>& gradients() const { return gradients_; }
+
   // Calls with the same state take turns.
   absl::Status Run(State& state, absl::Span<const gt_tensor> inputs, absl::Span<gt_tensor> outputs);
   // Changes neither the state nor the inputs. Of a batch that is split, it runs the first piece.
@@ -81,6 +90,7 @@ class Model {
       : compiler_(std::move(compiler)), workshop_(*compiler_) {}
 
   absl::Status Initialize(Program program);
+  absl::Status SetUpTraining(const PreparedModel& prepared);
   absl::Status CompileExample();
   absl::StatusOr<Gearbox::Call> Prepare(absl::Span<const gt_tensor> inputs, bool count);
   // Lends out an idle caller's memory, and takes the caller's turn if there is state.
@@ -98,6 +108,9 @@ class Model {
 
   InitialState initial_state_;
   State state_;
+  std::vector<StateSpec> state_specs_;
+  StateDict state_dict_;
+  std::vector<std::string> gradients_;
 
   std::mutex caller_mutex_;
   std::list<Caller> idle_callers_;

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/base/status.h"
+#include "core/compile/state_dict.h"
 
 namespace geartrain {
 
@@ -13,7 +14,7 @@ absl::StatusOr<InitialState> InitialState::Of(const Graph& graph) {
     if (node.role() != OpRole::kState) continue;
     Buffer& buffer = node.data();
     GT_ASSIGN_OR_RETURN(const bool zero, buffer.IsAllZero());
-    initial.sizes_.push_back(buffer.size());
+    initial.sizes_.push_back(node.result_type().bytes());
     Block& kept = initial.contents_.emplace_back();
     if (!zero) {
       GT_ASSIGN_OR_RETURN(kept, buffer.Keep(allocator));
@@ -40,6 +41,45 @@ void InitialState::Reset(State& state) const {
       std::memset(state.blocks[i].data(), 0, sizes_[i]);
     }
   }
+}
+
+absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs, State& state) {
+  std::vector<std::vector<Node*>> nodes;
+  for (Graph* graph : graphs) {
+    std::vector<Node*>& states = nodes.emplace_back();
+    for (Node& node : *graph) {
+      if (node.role() == OpRole::kState) states.push_back(&node);
+    }
+    GT_REQUIRE(states.size() == nodes[0].size(), "a pass changed the model's state");
+  }
+  WeightAllocator allocator;
+  GT_ASSIGN_OR_RETURN(const Block nothing, AllocateBlock(0));
+  const BufferRef zeros = Buffer::Own(nothing);
+  std::vector<StateSpec> specs;
+  for (size_t i = 0; i < nodes[0].size(); ++i) {
+    const Node& node = *nodes[0][i];
+    const std::string& name = node.String("name");
+    specs.push_back({name.empty() ? absl::StrCat("state ", i) : name, node.result_type()});
+    GT_ASSIGN_OR_RETURN(const Block block, allocator.Allocate(node.result_type().bytes()));
+    state.blocks.push_back(block);
+    if (node.data().size() == 0) {
+      std::memset(block.data(), 0, block.size);
+      continue;
+    }
+    GT_ASSIGN_OR_RETURN(const std::byte* contents, node.data().Read());
+    std::memcpy(block.data(), contents, block.size);
+    for (const std::vector<Node*>& copy : nodes) SetData(*copy[i], zeros);
+  }
+  return specs;
+}
+
+absl::Status CopyState(const State& from, State& to) {
+  WeightAllocator allocator;
+  for (const Block& block : from.blocks) {
+    GT_ASSIGN_OR_RETURN(to.blocks.emplace_back(), allocator.Allocate(block.size));
+    std::memcpy(to.blocks.back().data(), block.data(), block.size);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace geartrain

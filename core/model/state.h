@@ -4,9 +4,11 @@
 
 #include <cstddef>
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "core/base/memory.h"
 #include "core/ir/graph.h"
 
@@ -36,6 +38,18 @@ class InitialState {
   std::vector<size_t> sizes_;
   std::vector<Block> contents_;
 };
+
+struct StateSpec {
+  std::string name;
+  Type type;
+};
+
+// For the one state of a trainer, which is too large to keep a second time. Moves the contents of
+// the `state` nodes into it, out of a graph and its copies.
+absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs, State& state);
+
+// Gives a new state a copy of another's buffers.
+absl::Status CopyState(const State& from, State& to);
 
 }  // namespace geartrain
 

@@ -35,6 +35,14 @@ absl::StatusOr<Types> InferConvert(const Node& node) {
   return BroadcastOperands(node, static_cast<gt_dtype>(node.Int("dtype")));
 }
 
+absl::StatusOr<Types> InferRandom(const Node& node) {
+  const auto dtype = static_cast<gt_dtype>(node.Int("dtype"));
+  GT_REQUIRE(node.operand_type(0).dtype == GT_I64, "the key must be i64");
+  GT_RETURN_IF_ERROR(CheckSameDtype(node));
+  GT_REQUIRE(dtype == GT_I64 || dtype == GT_F32, "the result must be i64 or f32");
+  return BroadcastOperands(node, dtype);
+}
+
 constexpr std::string_view kUnarySpecials[] = {
     "lgamma", "digamma", "erfc", "erfcx", "erfinv", "ndtri", "airy_ai", "i0", "i0e", "i1",
     "i1e",    "j0",      "j1",   "y0",    "y1",     "k0",    "k0e",     "k1", "k1e"};
@@ -92,6 +100,7 @@ std::vector<OpDef> ElementwiseOps() {
       {{"lt", "le"}, 2, kAny, 0, InferComparison},
       {{"select"}, 3, kAny, 0, InferSelect},
       {{"convert"}, 1, kAny, 0, InferConvert, {{"dtype", AttrType::kDtype}}},
+      {{"random"}, 2, kAny, 0, InferRandom, {{"dtype", AttrType::kDtype}}},
       {{"gelu"}, 1, kFloat, GT_TRAIT_COMPOSITE, InferArithmetic, {Flag("tanh")}},
       {{"silu", "hardsigmoid", "hardswish"}, 1, kFloat, GT_TRAIT_COMPOSITE},
   };

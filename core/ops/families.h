@@ -18,6 +18,7 @@ std::vector<OpDef> ElementwiseOps();
 std::vector<OpDef> MovementOps();
 std::vector<OpDef> ReductionOps();
 std::vector<OpDef> ProductOps();
+std::vector<OpDef> AttentionOps();
 std::vector<OpDef> LinearAlgebraOps();
 
 inline AttrDef Flag(const char* name) { return {name, AttrType::kFlag, /*optional=*/true}; }

@@ -39,9 +39,8 @@ int ChannelAxis(const Node& node) {
   return node.Int("channels_last") != 0 ? node.operand_type(0).rank() - 1 : 1;
 }
 
-absl::Status CheckConv(const Node& node) {
+absl::Status CheckConv(const Node& node, const Type& filter) {
   const Type& x = node.operand_type(0);
-  const Type& filter = node.operand_type(1);
   GT_RETURN_IF_ERROR(CheckSameDtype(node));
   GT_REQUIRE(x.rank() >= 3 && filter.rank() == x.rank(),
              "the operands need one rank of at least 3");
@@ -60,9 +59,8 @@ absl::Status CheckConv(const Node& node) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Types> InferConv(const Node& node) {
-  GT_RETURN_IF_ERROR(CheckConv(node));
-  const Type& filter = node.operand_type(1);
+absl::StatusOr<Type> Convolved(const Node& node, const Type& filter) {
+  GT_RETURN_IF_ERROR(CheckConv(node, filter));
   Type result = node.operand_type(0);
   result.shape[ChannelAxis(node)] = filter.shape[0];
   const int first = ChannelAxis(node) == 1 ? 2 : 1;
@@ -75,7 +73,27 @@ absl::StatusOr<Types> InferConv(const Node& node) {
                                           at("strides"), at("dilations"))
                                   .raw();
   }
+  return result;
+}
+
+absl::StatusOr<Types> InferConv(const Node& node) {
+  GT_ASSIGN_OR_RETURN(const Type result, Convolved(node, node.operand_type(1)));
   return Types{result};
+}
+
+absl::StatusOr<Types> InferFilterGradient(const Node& node) {
+  const Type filter = {node.operand_type(0).dtype, node.Ints("shape")};
+  GT_RETURN_IF_ERROR(CheckType(filter));
+  GT_ASSIGN_OR_RETURN(const Type result, Convolved(node, filter));
+  GT_REQUIRE(MayEqual(result, node.operand_type(1)), "the gradient must be ", result.text());
+  return Types{filter};
+}
+
+void RelateFilterGradient(const Node& node, IndexMap& map) {
+  map.operands[0][0] = map.operands[1][0] = 'a';
+  if (node.Int("groups") != 1) return;
+  map.operands[0][ChannelAxis(node)] = map.results[0][1] = 'b';
+  map.operands[1][ChannelAxis(node)] = map.results[0][0] = 'c';
 }
 
 void RelateConv(const Node& node, IndexMap& map) {
@@ -85,54 +103,19 @@ void RelateConv(const Node& node, IndexMap& map) {
   map.results[0][ChannelAxis(node)] = map.operands[1][0] = 'c';
 }
 
-Shape ScoresShape(const Node& node) {
-  Shape scores = node.operand_type(0).shape;
-  scores[3] = node.operand_type(1).shape[2];
-  return scores;
-}
-
-absl::StatusOr<Types> InferAttention(const Node& node) {
-  GT_RETURN_IF_ERROR(CheckSameDtype(node, 0, 3));
-  for (const Value* operand : node.operands) {
-    GT_REQUIRE(operand->type.rank() == 4, "every operand must have rank 4");
-  }
-  const Type& q = node.operand_type(0);
-  const Type& k = node.operand_type(1);
-  const Type& v = node.operand_type(2);
-  GT_REQUIRE(MayEqual(q.dim(0), k.dim(0)) && MayEqual(q.dim(0), v.dim(0)),
-             "the batch sizes differ");
-  GT_REQUIRE(MayEqual(q.dim(3), k.dim(3)), "queries and keys differ in width");
-  GT_REQUIRE(MayEqual(k.dim(1), v.dim(1)) && MayEqual(k.dim(2), v.dim(2)),
-             "keys and values differ in number");
-  GT_REQUIRE(q.dim(1) == k.dim(1) || MayEqual(Mod(q.dim(1), k.dim(1)), 0), k.dim(1),
-             " groups do not divide ", q.dim(1), " heads");
-  if (node.operands.size() == 4) {
-    const Type& mask = node.operand_type(3);
-    GT_REQUIRE(mask.dtype == GT_BOOL || mask.dtype == q.dtype,
-               "the mask must be bool or have the queries' dtype");
-    GT_REQUIRE(BroadcastsTo(mask.shape, ScoresShape(node)), "the mask does not broadcast to ",
-               ShapeText(ScoresShape(node)));
-  }
-  return Types{{q.dtype, {q.shape[0], q.shape[1], q.shape[2], v.shape[3]}}};
-}
-
-// Keys are normalized over, and a causal query depends on its place.
-void RelateAttention(const Node& node, IndexMap& map) {
-  const std::string heads =
-      node.operand_type(0).dim(1) == node.operand_type(1).dim(1) ? "ab" : "a*";
-  const std::string rows = heads + (node.Int("causal") != 0 ? "*" : "c");
-  map.operands[0] = rows + "*";
-  map.operands[1] = heads + "**";
-  map.operands[2] = heads + "*d";
-  map.results[0] = rows + "d";
-  if (node.operands.size() == 4) {
-    map.operands[3] = BroadcastLabels(node.operand_type(3).shape, ScoresShape(node), rows + "*");
-  }
-}
-
 }  // namespace
 
 std::vector<OpDef> ProductOps() {
+  const std::vector<AttrDef> conv = {
+      Ints("strides"),
+      Ints("dilations"),
+      Ints("input_dilations"),
+      Dims("low"),
+      Dims("high"),
+      {"groups", AttrType::kInt, /*optional=*/true, /*default_int=*/1},
+      Flag("channels_last")};
+  std::vector<AttrDef> with_shape = conv;
+  with_shape.push_back(Dims("shape"));
   return {
       {.name = "matmul",
        .min_operands = 2,
@@ -144,24 +127,17 @@ std::vector<OpDef> ProductOps() {
       {.name = "conv",
        .min_operands = 2,
        .max_operands = 2,
-       .attrs = {Ints("strides"),
-                 Ints("dilations"),
-                 Ints("input_dilations"),
-                 Dims("low"),
-                 Dims("high"),
-                 {"groups", AttrType::kInt, /*optional=*/true, /*default_int=*/1},
-                 Flag("channels_last")},
+       .attrs = conv,
        .dtypes = DtypeClass::kNumber,
        .infer = InferConv,
        .relate = RelateConv},
-      {.name = "attention",
-       .min_operands = 3,
-       .max_operands = 4,
-       .attrs = {{"scale", AttrType::kFloat}, Flag("causal")},
+      {.name = "filter_gradient",
+       .min_operands = 2,
+       .max_operands = 2,
+       .attrs = with_shape,
        .dtypes = DtypeClass::kFloat,
-       .traits = GT_TRAIT_COMPOSITE,
-       .infer = InferAttention,
-       .relate = RelateAttention},
+       .infer = InferFilterGradient,
+       .relate = RelateFilterGradient},
   };
 }
 

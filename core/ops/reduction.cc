@@ -71,6 +71,13 @@ absl::StatusOr<Types> InferWindowReduce(const Node& node) {
   return Types{result};
 }
 
+absl::StatusOr<Types> InferWindowScatter(const Node& node) {
+  GT_RETURN_IF_ERROR(CheckSameDtype(node));
+  GT_ASSIGN_OR_RETURN(const Types windows, InferWindowReduce(node));
+  GT_REQUIRE(MayEqual(windows[0], node.operand_type(1)), "the shares must be ", windows[0].text());
+  return Types{node.operand_type(0)};
+}
+
 void RelateWindowReduce(const Node& node, IndexMap& map) {
   std::string labels = Letters(node.result_type().rank());
   for (size_t axis = 0; axis < labels.size(); ++axis) {
@@ -78,7 +85,7 @@ void RelateWindowReduce(const Node& node, IndexMap& map) {
     if (at("window") != 1 || at("strides") != 1 || at("low") != 0 || at("high") != 0)
       labels[axis] = '*';
   }
-  map.operands[0] = map.results[0] = labels;
+  map.operands[0] = map.operands.back() = map.results[0] = labels;
 }
 
 absl::StatusOr<Types> InferNorm(const Node& node) {
@@ -130,6 +137,14 @@ std::vector<OpDef> ReductionOps() {
             {Kind({"sum", "max"}), Dims("window"), Dims("strides"), Ints("dilations"), Dims("low"),
              Dims("high")},
             InferWindowReduce, RelateWindowReduce),
+      {.name = "window_scatter",
+       .min_operands = 2,
+       .max_operands = 2,
+       .attrs = {Kind({"max"}, /*optional=*/true), Dims("window"), Dims("strides"),
+                 Ints("dilations"), Dims("low"), Dims("high")},
+       .dtypes = DtypeClass::kFloat,
+       .infer = InferWindowScatter,
+       .relate = RelateWindowReduce},
       {.name = "softmax",
        .min_operands = 1,
        .max_operands = 1,

@@ -25,6 +25,16 @@ absl::StatusOr<Types> InferStored(const Node& node) {
   return Types{type};
 }
 
+absl::StatusOr<Types> InferState(const Node& node) {
+  return node.data().size() == 0 ? Types{DeclaredType(node)} : InferStored(node);
+}
+
+absl::StatusOr<Types> InferDetach(const Node& node) {
+  GT_REQUIRE(MayEqual(node.operand_type(0), node.operands.back()->type),
+             "the operands must have one type");
+  return Types{node.operand_type(0)};
+}
+
 absl::StatusOr<Types> InferOutput(const Node& /*node*/) { return Types{}; }
 
 absl::StatusOr<Types> InferUpdate(const Node& node) {
@@ -124,10 +134,10 @@ std::vector<OpDef> StructureOps() {
        .infer = InferStored,
        .relate = RelateResult},
       {.name = "state",
-       .attrs = {dtype, Ints("shape"), data, name},
+       .attrs = {dtype, Ints("shape"), data, name, Flag("trainable")},
        .traits = kPinned,
        .role = OpRole::kState,
-       .infer = InferStored,
+       .infer = InferState,
        .relate = RelateResult},
       {.name = "output",
        .min_operands = 1,
@@ -170,6 +180,12 @@ std::vector<OpDef> StructureOps() {
        .attrs = {{"value", kDim}},
        .role = OpRole::kLiveSize,
        .infer = InferSize},
+      {.name = "detach",
+       .min_operands = 1,
+       .max_operands = 2,
+       .dtypes = DtypeClass::kFloat,
+       .infer = InferDetach,
+       .relate = RelateBroadcast},
       {.name = "iota", .attrs = {{"size", kDim}}, .infer = InferIota},
       {.name = "size", .attrs = {{"value", kDim}}, .infer = InferSize},
   };

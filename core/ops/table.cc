@@ -26,8 +26,9 @@ absl::Status CheckDtypeClass(DtypeClass dtypes, gt_dtype dtype) {
 const std::vector<OpDef>& AllOps() {
   static const absl::NoDestructor<std::vector<OpDef>> all([] {
     std::vector<OpDef> defs;
-    for (const auto family : {ops::StructureOps, ops::ElementwiseOps, ops::MovementOps,
-                              ops::ReductionOps, ops::ProductOps, ops::LinearAlgebraOps}) {
+    for (const auto family :
+         {ops::StructureOps, ops::ElementwiseOps, ops::MovementOps, ops::ReductionOps,
+          ops::ProductOps, ops::AttentionOps, ops::LinearAlgebraOps}) {
       std::ranges::move(family(), std::back_inserter(defs));
     }
     return defs;

@@ -280,6 +280,18 @@ void AddSettingServices(gt_host& host) {
   };
 }
 
+gt_status* GradientByPlugin(gt_node* node, const gt_source* source, gt_value* const* of_results,
+                            gt_value** of_operands) {
+  return Guarded([&]() -> absl::Status {
+    GT_REQUIRE(node != nullptr, "a null node has no gradient");
+    const gt_operator* table = node->def->table;
+    if (table == nullptr || table->gradient == nullptr)
+      return absl::UnimplementedError("its plugin gives it no gradient");
+    std::fill_n(of_operands, node->operands.size(), nullptr);
+    return AdoptStatus(table->gradient(node->graph, node, source, of_results, of_operands));
+  });
+}
+
 void AddContextServices(gt_host& host) {
   host.context_outline = [](gt_context* context, gt_outline_kind kind, const gt_source* source,
                             const char* const* operands, size_t count) {
@@ -340,6 +352,7 @@ const gt_host& HostTable() {
     AddReadingServices(host);
     AddSettingServices(host);
     AddContextServices(host);
+    host.node_gradient = GradientByPlugin;
     host.trace_begin = BeginTraceSpan;
     host.trace_end = [](int64_t begin) { Quietly([&] { EndTraceSpan(begin); }); };
     return host;

@@ -26,8 +26,8 @@ class Executor {
   absl::Status RunInto(const Plan& plan, absl::Span<const gt_tensor> inputs,
                        absl::Span<const Block> states, absl::Span<const gt_tensor> outputs);
 
-  // Gives the TraceClock at the start of each step and at the end of the last. It drops the results
-  // and applies no update.
+  // Gives the TraceClock at the start of each step and at the end of the last. It drops the
+  // results, and applies no update but those that the steps make themselves.
   absl::Status Profile(const Plan& plan, absl::Span<const gt_tensor> inputs,
                        absl::Span<const Block> states, std::vector<int64_t>& times);
 

@@ -101,6 +101,8 @@ struct Plan {
   std::vector<Copy> result_copies;
   // Last of all, together with the mutated inputs.
   std::vector<Copy> state_updates;
+  // Whether the last steps, which cannot fail, make some of the updates themselves.
+  bool steps_write_state = false;
 
   size_t arena_bytes = 0;
   size_t lower_bound_bytes = 0;

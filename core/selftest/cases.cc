@@ -55,9 +55,14 @@ class Cases {
            int results = 1) {
     std::string names;
     for (size_t i = 0; i < operands.size(); ++i) absl::StrAppend(&names, i == 0 ? "%" : ", %", i);
+    std::string defined = "%y0";
+    std::string outputs = "output(%y0)";
+    for (int i = 1; i < results; ++i) {
+      absl::StrAppend(&defined, ", %y", i);
+      absl::StrAppend(&outputs, " output(%y", i, ")");
+    }
     AddText(op, std::move(operands),
-            absl::Substitute("%y$0 = $1($2) {$3} output(%y)$4", results == 2 ? ", %z" : "", op,
-                             names, attrs, results == 2 ? " output(%z)" : ""));
+            absl::Substitute("$0 = $1($2) {$3} $4", defined, op, names, attrs, outputs));
   }
 
   void Elementwise(const OpDef& def) {
@@ -69,6 +74,9 @@ class Cases {
     } else if (op == "select") {
       Add(op, {Flags({3, 37}), Of({3, 37}, kAwkward), Of({37})});
       Add(op, {Flags({3, 1}), Of({}), Of({3, 2001})});
+    } else if (op == "random") {
+      for (const char* dtype : {"dtype = i64", "dtype = f32"})
+        Add(op, {Of({3, 1}, kAwkward), Of({2001})}, dtype);
     } else if (op == "special") {
       for (const std::string_view kind : def.attrs[0].choices) {
         Add(op, {Of({19}, kPositive)}, absl::StrCat("kind = '", kind, "'"));
@@ -104,10 +112,14 @@ class Cases {
     Add("gather", {Weight({3, 37}), Index({2, 5})}, "axis = 0");
     Add("gather", {Of({2, 3, 5}), Index({7}, kWrapping)}, "axis = 1, wrap = 1");
     Add("gather", {Of({3, 3, 2}), Index({4, 1}), Index({5})}, "axis = 0");
-    // These two are out of range, which must be an error.
+    // These three are out of range, which must be an error.
     Add("gather", {Of({2, 5}), Index({19})}, "axis = 0");
     Add("scatter", {Of({3, 5}), Of({19, 5}), Index({19}, kWrapping)}, "axis = 0");
+    Add("scatter", {Of({2, 5}), Of({19, 5}), Index({19})}, "axis = 0, kind = 'sum'");
+    Add("scatter", {Of({3, 2001}), Of({19, 2001}), Index({19})}, "axis = 0, kind = 'sum'");
     for (const char* kind : {"replace", "sum", "product", "max", "min"}) {
+      Add("scatter", {Of({3, 3}), Of({4, 5}), Index({4, 1}), Index({5})},
+          absl::StrCat("axis = 0, kind = '", kind, "'"));
       Add("scatter", {Of({2, 3, 5}), Of({2, 7, 5}), Index({7}, kWrapping)},
           absl::StrCat("axis = 1, wrap = 1, kind = '", kind, "'"));
     }
@@ -129,6 +141,15 @@ class Cases {
           start +
               "window = [1, 3, 2, 1], strides = [1, 2, 1, 1], dilations = [1, 1, 2, 1], low = [0, "
               "1, 0, 0], high = [0, 1, 1, 0]");
+    }
+    Add("window_scatter", {Of({2, 9, 7, 19}, kIndices), Of({2, 4, 6, 19})},
+        "window = [1, 3, 2, 1], strides = [1, 2, 1, 1], dilations = [1, 1, 2, 1], low = [0, 1, 0, "
+        "0], "
+        "high = [0, 0, 1, 0]");
+    for (const Shape& shape :
+         {Shape{3, 37, 5}, {2, 5003, 19}, {1, 3, 2001}, {41, 53, 1}, {1, 99991, 1}}) {
+      AddText("fusion", {Of(shape, kPositive), Of({shape[2]}, kPositive)},
+              "%p = mul(%0, %1) %y = reduce(%p) {kind = 'mean', axes = [1]} output(%y)");
     }
     Add("sort", {Of({3, 37}, kAwkward)}, "axis = 1", 2);
     Add("sort", {Of({19, 3}, kIndices)}, "axis = 0, descending = 1", 2);
@@ -153,6 +174,10 @@ class Cases {
       Add("matmul", {Of({m, k}), Weight({n, k})}, "transpose_b = 1");
       Add("matmul", {Of({k, m}), Weight({k, n})}, "transpose_a = 1");
     }
+    Add("matmul", {Of({1100, 13}), Of({1100, 330})}, "transpose_a = 1");
+    Add("matmul", {Of({13, 1100}), Of({330, 1100})}, "transpose_b = 1");
+    AddText("fusion", {Of({3, 2001}), Of({3, 2001}), Flags({})},
+            "%s = add(%0, %1) %y = select(%2, %s, %0) %z = mul(%s, %1) output(%y) output(%z)");
     Add("matmul", {Of({2, 1, 5, 7}), Of({3, 7, 19})});
     AddText("fusion", {Of({13, 37}), Weight({37, 19}), Weight({19}), Of({13, 19})},
             "%p = matmul(%0, %1) %b = add(%p, %2) %r = add(%b, %3) %y = max(%r, %3) output(%y)");
@@ -162,9 +187,13 @@ class Cases {
   }
 
   void Convolutions() {
-    const auto add = [&](Shape x, Shape filter, std::string_view attrs) {
+    const auto add = [&](Shape x, const Shape& filter, std::string_view attrs) {
       Add("conv", {Of(x), Weight(filter)}, attrs);
-      Add("conv", {Of(std::move(x)), Of(std::move(filter))}, attrs);
+      Add("conv", {Of(x), Of(filter)}, attrs);
+      AddText("filter_gradient", {Of(std::move(x)), Of(filter)},
+              absl::Substitute(
+                  "%g = conv(%0, %1) {$0} %y = filter_gradient(%0, %g) {$0, shape = $1} output(%y)",
+                  attrs, ShapeText(filter)));
     };
     constexpr std::string_view kPlain =
         "strides = [1, 1], dilations = [1, 1], input_dilations = [1, 1], ";
@@ -195,6 +224,12 @@ class Cases {
       Add("attention", operands, "scale = 0.4, causal = 1");
       operands.back() = Of({1, 4, queries, keys});
       Add("attention", operands, "scale = 0.4");
+      operands.insert(operands.begin() + 3, Index({2, 4, queries, 1}, kAny));
+      Add("dropout_attention", operands, "scale = 0.4, dropout = 0.25");
+      operands.insert(operands.begin() + 4, Of({2, 4, queries, 19}));
+      Add("attention_gradient", operands, "scale = 0.4, dropout = 0.25", 3);
+      operands.pop_back();
+      Add("attention_gradient", operands, "scale = 0.4, dropout = 0, causal = 1", 3);
     }
   }
 

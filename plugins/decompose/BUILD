@@ -1,12 +1,20 @@
 load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
 
+cc_library(
+    name = "composites",
+    srcs = ["composites.cc"],
+    hdrs = ["composites.h"],
+    visibility = ["//plugins:__subpackages__"],
+    deps = [
+        "//core:sdk",
+        "//support:attention",
+    ],
+)
+
 geartrain_plugin(
     name = "decompose",
-    srcs = [
-        "composites.cc",
-        "composites.h",
-        "decompose.cc",
-    ],
+    srcs = ["decompose.cc"],
+    deps = [":composites"],
 )
 
 cc_test(

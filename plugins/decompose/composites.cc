@@ -8,6 +8,8 @@
 #include <string_view>
 #include <utility>
 
+#include "support/attention.h"
+
 namespace geartrain::decompose {
 namespace {
 
@@ -65,24 +67,56 @@ class Formulas {
   Value RmsNorm() { return Normalize(Operand(0)); }
 
   Value Attention() {
-    const Value q = Operand(0);
-    const Value k = Operand(1);
-    const Value v = Operand(2);
-    // The heads of a group are stacked as further queries, so that k and v are not repeated.
-    const Dim rows = FloorDiv(q.dim(1), k.dim(1)) * q.dim(2);
-    const Value stacked = builder_.Reshape(q, {q.dim(0), k.dim(1), rows, q.dim(3)});
-    const Value products =
-        builder_.Reshape(builder_.Op("matmul", {stacked, k}, {{"transpose_b", 1}}),
-                         {q.dim(0), q.dim(1), q.dim(2), k.dim(2)});
-    const Value scores = Mask(Op("mul", products, node_.GetFloat("scale")));
-    const Value all_masked = Op("eq", Reduce("max", scores, 3), kMinusInfinity);
-    const Value softmax = builder_.Op("softmax", {scores}, {{"axis", 3}});
-    const Value weights = builder_.Reshape(builder_.Op("select", {all_masked, Number(0), softmax}),
-                                           {q.dim(0), k.dim(1), rows, k.dim(2)});
-    return builder_.Reshape(Op("matmul", weights, v), node_.result().shape());
+    const Value weights = Stacked(Dropped(AttentionWeights()));
+    return builder_.Reshape(Op("matmul", weights, Operand(2)), node_.result().shape());
+  }
+
+  std::vector<Value> AttentionGradients() {
+    const Value weights = AttentionWeights();
+    const Value gradient = Stacked(Operand(kGradientOperand));
+    const Value of_weights =
+        Dropped(builder_.Reshape(Product(gradient, Operand(2), "transpose_b"), weights.shape()));
+    const Value across = Op("sub", of_weights, Reduce("sum", Op("mul", of_weights, weights), 3));
+    const Value of_scores = Stacked(Op("mul", Op("mul", across, weights), node_.GetFloat("scale")));
+    return {builder_.Reshape(Op("matmul", of_scores, Operand(1)), node_.result().shape()),
+            Product(of_scores, Stacked(Operand(0)), "transpose_a"),
+            Product(Stacked(Dropped(weights)), gradient, "transpose_a")};
   }
 
  private:
+  // The heads of a group are stacked as further queries, so that k and v are not repeated.
+  Value Stacked(Value x) {
+    const Dim groups = node_.operand(1).dim(1);
+    return builder_.Reshape(x, {x.dim(0), groups, FloorDiv(x.dim(1), groups) * x.dim(2), x.dim(3)});
+  }
+
+  Value Product(Value a, Value b, const char* flag) {
+    return builder_.Op("matmul", {a, b}, {{flag, 1}});
+  }
+
+  Value AttentionWeights() {
+    const Value q = Operand(0);
+    const Value k = Operand(1);
+    const Value products = builder_.Reshape(Product(Stacked(q), k, "transpose_b"),
+                                            {q.dim(0), q.dim(1), q.dim(2), k.dim(2)});
+    const Value scores = Mask(Op("mul", products, node_.GetFloat("scale")));
+    const Value all_masked = Op("eq", Reduce("max", scores, 3), kMinusInfinity);
+    // Not even a softmax that is thrown away may be NaN, or its gradient would be.
+    const Value safe = builder_.Op("select", {all_masked, Number(0), scores});
+    const Value softmax = builder_.Op("softmax", {safe}, {{"axis", 3}});
+    return builder_.Op("select", {all_masked, Number(0), softmax});
+  }
+
+  Value Dropped(Value weights) {
+    const double dropout = DropoutOf(node_);
+    if (dropout == 0) return weights;
+    const Value key = builder_.Op("iota", {}, {{"size", weights.dim(3)}});
+    const Value draws =
+        builder_.Op("random", {node_.operand(kSeedsOperand), key}, {{"dtype", GT_F32}});
+    const Value drops = Op("lt", draws, builder_.Scalar(GT_F32, dropout));
+    return Op("mul", weights, builder_.Op("select", {drops, Number(0), Number(1 / (1 - dropout))}));
+  }
+
   Value Ramp(Value x) { return Op("div", Op("min", Op("max", Op("add", x, 3), 0), 6), 6); }
 
   // Divides by the root mean square of the last axis, and applies the scale.
@@ -93,9 +127,10 @@ class Formulas {
   }
 
   Value Mask(Value scores) {
-    if (node_.operand_count() == 4) {
-      const Value mask = node_.operand(3);
-      scores = mask.dtype() == GT_BOOL ? Keep(mask, scores) : Op("add", scores, Operand(3));
+    if (HasMask(node_)) {
+      const size_t place = MaskOperand(node_);
+      const Value mask = node_.operand(place);
+      scores = mask.dtype() == GT_BOOL ? Keep(mask, scores) : Op("add", scores, Operand(place));
     }
     if (!node_.GetFlag("causal")) return scores;
     const Value key = builder_.Op("iota", {}, {{"size", scores.dim(3)}});
@@ -123,7 +158,7 @@ class Formulas {
 
 }  // namespace
 
-Value BuildDecomposition(sdk::Builder& builder, sdk::Node node) {
+std::vector<Value> BuildDecomposition(sdk::Builder& builder, sdk::Node node) {
   static constexpr std::pair<std::string_view, Value (Formulas::*)()> kFormulas[] = {
       {"gelu", &Formulas::Gelu},
       {"silu", &Formulas::Silu},
@@ -133,17 +168,22 @@ Value BuildDecomposition(sdk::Builder& builder, sdk::Node node) {
       {"layer_norm", &Formulas::LayerNorm},
       {"rms_norm", &Formulas::RmsNorm},
       {"attention", &Formulas::Attention},
+      {"dropout_attention", &Formulas::Attention},
   };
-  for (const auto& [op, formula] : kFormulas) {
-    if (!node.Is(op)) continue;
-    const gt_dtype dtype = node.result().dtype();
-    // Without keys there is no maximum score to take.
-    if (node.Is("attention") && node.operand(1).dim(2) == 0) {
-      return builder.Broadcast(builder.Scalar(dtype, 0), node.result().shape());
-    }
-    return builder.Convert((Formulas(builder, node).*formula)(), dtype);
+  const gt_dtype dtype = node.result().dtype();
+  std::vector<Value> values;
+  // Without keys there is no maximum score to take.
+  if (IsAttention(node) && node.operand(1).dim(2) == 0) {
+    for (const Value result : node.results())
+      values.push_back(builder.Broadcast(builder.Scalar(dtype, 0), result.shape()));
+    return values;
   }
-  return {};
+  if (node.Is("attention_gradient")) values = Formulas(builder, node).AttentionGradients();
+  for (const auto& [op, formula] : kFormulas) {
+    if (node.Is(op)) values.push_back((Formulas(builder, node).*formula)());
+  }
+  for (Value& value : values) value = builder.Convert(value, dtype);
+  return values;
 }
 
 }  // namespace geartrain::decompose

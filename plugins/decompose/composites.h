@@ -1,15 +1,15 @@
-// The composite ops, written in terms of the others.
+// Each composite op, written in the other ops.
 #ifndef PLUGINS_DECOMPOSE_COMPOSITES_H_
 #define PLUGINS_DECOMPOSE_COMPOSITES_H_
 
+#include <vector>
+
 #include "geartrain/sdk/builder.h"
-#include "geartrain/sdk/graph.h"
 
 namespace geartrain::decompose {
 
-// Builds the value of a composite node, possibly from simpler composites. Null for an op that has
-// no decomposition here.
-sdk::Value BuildDecomposition(sdk::Builder& builder, sdk::Node node);
+// Builds the values that stand for the node's results; none if the op has no formula here.
+std::vector<sdk::Value> BuildDecomposition(sdk::Builder& builder, sdk::Node node);
 
 }  // namespace geartrain::decompose
 

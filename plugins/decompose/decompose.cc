@@ -40,11 +40,11 @@ std::vector<Value> InlineBody(sdk::Builder& builder, Node fusion) {
 bool IsHalf(Value x) { return x.dtype() == GT_F16 || x.dtype() == GT_BF16; }
 
 // The half types compute in float32 and round once, so a back end's float32 kernel serves them.
-Value InFloat32(sdk::Builder& builder, Node node, sdk::Context context) {
+std::vector<Value> InFloat32(sdk::Builder& builder, Node node, sdk::Context context) {
   std::vector<Value> operands = node.operands();
   const bool follows_its_dtype = node.Is("special") || node.Is("convert") || node.Is("loop") ||
                                  node.op().find('.') != std::string_view::npos;
-  if (follows_its_dtype || node.result_count() != 1 || std::ranges::none_of(operands, IsHalf) ||
+  if (follows_its_dtype || node.result_count() == 0 || std::ranges::none_of(operands, IsHalf) ||
       context.Supports(node))
     return {};
   std::vector<Node> built;
@@ -52,8 +52,13 @@ Value InFloat32(sdk::Builder& builder, Node node, sdk::Context context) {
     if (IsHalf(operand)) built.push_back((operand = builder.Convert(operand, GT_F32)).node());
   }
   const Node wide = built.emplace_back(builder.Clone(node, operands));
-  if (!wide || context.Supports(wide))
-    return builder.Convert(sdk::Builder::First(wide), node.result().dtype());
+  if (!wide) return {};
+  if (context.Supports(wide)) {
+    std::vector<Value> results = wide.results();
+    for (size_t i = 0; i < results.size(); ++i)
+      results[i] = builder.Convert(results[i], node.result(i).dtype());
+    return results;
+  }
   for (const Node unused : std::views::reverse(built)) builder.Fail(unused.Erase());
   return {};
 }
@@ -61,11 +66,10 @@ Value InFloat32(sdk::Builder& builder, Node node, sdk::Context context) {
 // Builds the values that stand for the node's results; none if the node stays.
 std::vector<Value> Expand(sdk::Builder& builder, Node node, sdk::Context context) {
   const bool fusion = node.Is("fusion");
-  if (const Value wide = fusion ? Value() : InFloat32(builder, node, context)) return {wide};
+  std::vector<Value> wide = fusion ? std::vector<Value>() : InFloat32(builder, node, context);
+  if (!wide.empty()) return wide;
   if (!(fusion || node.Has(GT_TRAIT_COMPOSITE)) || context.Supports(node)) return {};
-  if (fusion) return InlineBody(builder, node);
-  const Value value = BuildDecomposition(builder, node);
-  return value ? std::vector{value} : std::vector<Value>();
+  return fusion ? InlineBody(builder, node) : BuildDecomposition(builder, node);
 }
 
 class Decompose : public sdk::Pass {

@@ -51,8 +51,7 @@ class Fuser {
  private:
   bool IsAnchor(Node node) const {
     return !node.Has(GT_TRAIT_NO_KERNEL | GT_TRAIT_VIEW | GT_TRAIT_ELEMENTWISE) &&
-           !node.Is("fusion") && node.operand_count() > 0 && node.result_count() == 1 &&
-           context_.Supports(node);
+           !node.Is("fusion") && node.operand_count() > 0 && context_.Supports(node);
   }
 
   // Whether the node maps element i of `member`'s result to or from its own element i.
@@ -68,7 +67,8 @@ class Fuser {
     Nodes group = {anchor};
     std::map<size_t, size_t> waiting;  // The uses of the group's values, by their users' positions.
     size_t uses = 0;
-    while (group.size() < kMaxGroupSize && group.back().result().use_count() <= kMaxUses) {
+    while (anchor.result_count() == 1 && group.size() < kMaxGroupSize &&
+           group.back().result().use_count() <= kMaxUses) {
       for (const Node user : group.back().result().users()) {
         ++waiting[positions_.at(user)];
         ++uses;
@@ -99,7 +99,24 @@ class Fuser {
     return group.first_views;
   }
 
+  // A reduction may compute its operand as it goes.
+  absl::StatusOr<bool> FuseWithProducers(Node reduce) {
+    const Node last = reduce.operand(0).node();
+    if (!last.Has(GT_TRAIT_ELEMENTWISE) || last.result().use_count() > 1) return false;
+    for (Nodes group = LoopEndingAt(last); !group.empty(); group.resize(group.size() / 2)) {
+      Nodes nodes(group.rbegin(), group.rend());
+      nodes.push_back(reduce);
+      GT_ASSIGN_OR_RETURN(const bool done, TryFuse({nodes}));
+      if (done) return true;
+    }
+    return false;
+  }
+
   absl::Status FuseAround(Node anchor) {
+    if (anchor.Is("reduce")) {
+      GT_ASSIGN_OR_RETURN(const bool done, FuseWithProducers(anchor));
+      if (done) return absl::OkStatus();
+    }
     std::vector<bool> views;
     if (ReadsView(anchor)) {
       GT_ASSIGN_OR_RETURN(views, AbsorbableViews(anchor));
@@ -159,7 +176,8 @@ class Fuser {
       return lone;
     }
     const size_t position = positions_.at(group.nodes.back());
-    GT_RETURN_IF_ERROR(group.nodes.back().result().ReplaceUsesWith(candidate.fusion.result()));
+    for (size_t i = 0; i < candidate.fusion.result_count(); ++i)
+      GT_RETURN_IF_ERROR(group.nodes.back().result(i).ReplaceUsesWith(candidate.fusion.result(i)));
     for (const Node node : std::views::reverse(candidate.copied)) {
       // A view may be listed twice, and stays if others still use it.
       const auto entry = positions_.find(node);

@@ -75,7 +75,9 @@ absl::StatusOr<Candidate> Outline(sdk::Graph graph, const Group& group) {
     }
     inside[node.result()] = copy(node, inputs);
   }
-  inner.Create("output", {inside[group.nodes.back().result()]});
+  if (const sdk::Node last = inside[group.nodes.back().result()].node()) {
+    for (const sdk::Value result : last.results()) inner.Create("output", {result});
+  }
   if (!inner.status().ok()) return ToAbsl(inner.status());
 
   sdk::Builder outer(graph, group.nodes.back());

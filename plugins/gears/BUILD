@@ -7,6 +7,7 @@ geartrain_plugin(
         "*.h",
     ]),
     deps = [
+        "//support:attention",
         "//support:index_map",
         "//support:status_macros",
         "@libs//:absl",

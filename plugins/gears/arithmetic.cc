@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "plugins/gears/rules.h"
+#include "support/attention.h"
 
 namespace geartrain::gears {
 namespace {
@@ -79,6 +80,17 @@ Value WindowReduce(Padding& p, Node node) {
   return {};
 }
 
+// A real element wins a tie, since it comes first.
+Value WindowScatter(Padding& p, Node node) {
+  p.MaskOperand(node, 1, p.geared().AxesOf(node.operand(1)), 0);
+  return WindowReduce(p, node);
+}
+
+Value FilterGradient(Padding& p, Node node) {
+  for (const size_t i : {0, 1}) p.MaskOperand(node, i, p.geared().AxesOf(node.operand(i)), 0);
+  return {};
+}
+
 Value Conv(Padding& p, Node node) {
   const bool channels_last = node.GetFlag("channels_last");
   Ints axes = {channels_last ? node.result().rank() - 1 : 1};
@@ -111,25 +123,32 @@ Value Attention(Padding& p, Node node) {
   std::vector<Value> operands = node.operands();
   Shape scores = operands[0].shape();
   scores[3] = operands[1].dim(2);
-  // A key with no weight may still be multiplied by it.
-  operands[0] = p.Mask(operands[0], {3}, 0);
+  // A key with no weight may still be multiplied by it. In a gradient, so may a padded query.
+  const bool sums_queries = node.Is("attention_gradient");
+  operands[0] = p.Mask(operands[0], sums_queries ? Ints{2, 3} : Ints{3}, 0);
   operands[1] = p.Mask(operands[1], {2, 3}, 0);
-  operands[2] = p.Mask(operands[2], {2}, 0);
-  if (operands.size() == 4) operands[3] = MatchScores(p, operands[3], scores);
+  operands[2] = p.Mask(operands[2], sums_queries ? Ints{2, 3} : Ints{2}, 0);
+  if (sums_queries) operands[kGradientOperand] = p.Mask(operands[kGradientOperand], {2, 3}, 0);
+  if (HasMask(node)) operands.back() = MatchScores(p, operands.back(), scores);
+  if (HasMask(node) && sums_queries && operands.back().dtype() != GT_BOOL)
+    operands.back() = p.Mask(operands.back(), {2, 3}, 0);
 
   const bool hidden_by_causality = node.GetFlag("causal") && scores[2] == scores[3];
   if (const Value real = hidden_by_causality ? Value() : p.Real(scores, {3})) {
     const Value keys = p.builder().Reshape(real, {1, 1, 1, scores[3]});
-    if (operands.size() == 3) {
+    const Value mask = operands.back();
+    if (!HasMask(node)) {
       operands.push_back(keys);
-    } else if (operands[3].dtype() == GT_BOOL) {
-      operands[3] = p.Op("and", {operands[3], keys});
+    } else if (mask.dtype() == GT_BOOL) {
+      operands.back() = p.Op("and", {mask, keys});
     } else {
-      operands[3] =
-          p.Op("select", {keys, operands[3], p.builder().Scalar(operands[3].dtype(), -INFINITY)});
+      operands.back() = p.Op("select", {keys, mask, p.builder().Scalar(mask.dtype(), -INFINITY)});
     }
   }
-  return Builder::First(p.builder().Clone(node, operands));
+  const Node masked = p.builder().Clone(node, operands);
+  for (size_t i = 1; masked && i < node.result_count(); ++i)
+    p.builder().Fail(node.result(i).ReplaceUsesWith(masked.result(i)));
+  return Builder::First(masked);
 }
 
 // The remaining ops raise errors on some values, and on none of these.
@@ -149,20 +168,25 @@ Value Divide(Padding& p, Node node) {
 }  // namespace
 
 Rule FindArithmeticRule(std::string_view op) {
-  static constexpr std::pair<std::string_view, Rule> kRules[] = {{"reduce", Reduce},
-                                                                 {"arg_reduce", ArgReduce},
-                                                                 {"sort", Sort},
-                                                                 {"softmax", Softmax},
-                                                                 {"layer_norm", Norm},
-                                                                 {"rms_norm", Norm},
-                                                                 {"window_reduce", WindowReduce},
-                                                                 {"conv", Conv},
-                                                                 {"matmul", Matmul},
-                                                                 {"attention", Attention},
-                                                                 {"assert", MaskWithOnes},
-                                                                 {"special", MaskWithOnes},
-                                                                 {"div", Divide},
-                                                                 {"rem", Divide}};
+  static constexpr std::pair<std::string_view, Rule> kRules[] = {
+      {"reduce", Reduce},
+      {"arg_reduce", ArgReduce},
+      {"sort", Sort},
+      {"softmax", Softmax},
+      {"layer_norm", Norm},
+      {"rms_norm", Norm},
+      {"window_reduce", WindowReduce},
+      {"window_scatter", WindowScatter},
+      {"conv", Conv},
+      {"filter_gradient", FilterGradient},
+      {"matmul", Matmul},
+      {"attention", Attention},
+      {"dropout_attention", Attention},
+      {"attention_gradient", Attention},
+      {"assert", MaskWithOnes},
+      {"special", MaskWithOnes},
+      {"div", Divide},
+      {"rem", Divide}};
   const auto* found = std::ranges::find(kRules, op, &std::pair<std::string_view, Rule>::first);
   return found != std::end(kRules) ? found->second : nullptr;
 }

@@ -10,6 +10,7 @@
 #include "geartrain/sdk/plugin.h"
 #include "plugins/gears/layouts.h"
 #include "plugins/gears/rules.h"
+#include "support/attention.h"
 #include "support/status_macros.h"
 
 namespace geartrain::gears {
@@ -41,7 +42,7 @@ bool NeedsPlainOperands(Node node, Rule rule) {
   if (node.Is("div") || node.Is("rem")) return !sdk::IsFloat(node.result().dtype());
   if (rule == nullptr) return !node.Has(GT_TRAIT_ELEMENTWISE);
   return node.Has(GT_TRAIT_PINNED) || node.Is("special") || node.Is("gather") ||
-         node.Is("scatter") || node.Is("attention") || node.Is("update_slice");
+         node.Is("scatter") || IsAttention(node) || node.Is("update_slice");
 }
 
 class Rewriter {

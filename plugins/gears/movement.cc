@@ -169,6 +169,11 @@ Value Scatter(Padding& p, Node node) {
   std::vector<Value> operands = node.operands();
   const Value x = operands[0];
   const int64_t axis = node.GetInt("axis");
+  if (node.GetString("kind") == "sum") {
+    // Adding the negative zero changes nothing, and saves two copies of an embedding's gradient.
+    p.MaskOperand(node, 1, p.geared().AxesOf(operands[1]), -0.0);
+    return {};
+  }
   const Ints zeros(x.rank(), 0);
   Ints spare = zeros;
   spare[axis] = 1;

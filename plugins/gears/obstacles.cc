@@ -3,13 +3,14 @@
 #include <cstddef>
 
 #include "plugins/gears/rules.h"
+#include "support/attention.h"
 #include "support/index_map.h"
 
 namespace geartrain::gears {
 namespace {
 
 const char* ConvObstacle(const GearedSymbols& geared, Node node) {
-  const Shape filter = node.operand(1).shape();
+  const Shape filter = (node.Is("conv") ? node.operand(1) : node.result()).shape();
   if (geared.In(Shape(filter.begin() + 2, filter.end()))) return "has a window of that size";
   if (geared.In(node.GetDims("low")))
     return "pads its start by an amount that depends on that size";
@@ -61,10 +62,10 @@ const char* UnknownObstacle(const GearedSymbols& geared, Node node) {
 }
 
 const char* Problem(const GearedSymbols& geared, Node node) {
-  if (node.Is("conv")) return ConvObstacle(geared, node);
-  if (node.Is("window_reduce")) return WindowObstacle(geared, node);
+  if (node.Is("conv") || node.Is("filter_gradient")) return ConvObstacle(geared, node);
+  if (node.Is("window_reduce") || node.Is("window_scatter")) return WindowObstacle(geared, node);
   if (node.Is("gather") || node.Is("scatter")) return IndexingObstacle(node);
-  if (node.Is("attention")) {
+  if (IsAttention(node)) {
     const Shape heads = {node.operand(0).dim(1), node.operand(1).dim(1)};
     return heads[0] != heads[1] && geared.In(heads) ? "cuts that size into groups" : "";
   }

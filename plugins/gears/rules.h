@@ -10,7 +10,7 @@
 namespace geartrain::gears {
 
 // Sees a node with a geared size, whose operands have their real elements in the corner. It masks
-// the node's operands and gives null, or builds a value that takes the place of its one result.
+// the node's operands and gives null, or builds a value that takes the place of its first result.
 using Rule = Value (*)(Padding& padding, Node node);
 
 // Each gives null for the ops of other families.

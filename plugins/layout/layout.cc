@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "geartrain/sdk/builder.h"
 #include "geartrain/sdk/plugin.h"
+#include "plugins/layout/phases.h"
 #include "support/status_macros.h"
 
 namespace geartrain {
@@ -71,16 +72,25 @@ class Rewriter {
     if (node_.Is("conv") && !node_.GetFlag("channels_last")) {
       return InChannelsLast({Converted(first), node_.operand(1)}, {{"channels_last", true}});
     }
+    if (node_.Is("filter_gradient") && !node_.GetFlag("channels_last")) {
+      return sdk::Builder::First(builder_.Clone(
+          node_, {Converted(first), Converted(node_.operand(1))}, {{"channels_last", true}}));
+    }
     if (node_.Has(GT_TRAIT_ELEMENTWISE) || node_.Is("concat")) return RewriteAllOperands();
+    if (node_.Is("update_slice") && ours_.contains(node_.operand(1))) {
+      return InChannelsLast({Converted(first), Converted(node_.operand(1))},
+                            PerAxis({"starts", "steps"}));
+    }
     if (!ComesFromChannelsLast(first)) return {};
     if (node_.Is("reduce")) {
       Ints axes = Permuted(ToChannelsFirst(rank), node_.GetInts("axes"));
       std::ranges::sort(axes);
       return InChannelsLast({Converted(first)}, {{"axes", axes}});
     }
-    if (node_.Is("window_reduce")) {
-      return InChannelsLast({Converted(first)},
-                            PerAxis({"window", "strides", "dilations", "low", "high"}));
+    if (node_.Is("window_reduce") || node_.Is("window_scatter")) {
+      std::vector<Value> operands = node_.operands();
+      for (Value& operand : operands) operand = Converted(operand);
+      return InChannelsLast(operands, PerAxis({"window", "strides", "dilations", "low", "high"}));
     }
     if (node_.Is("slice"))
       return InChannelsLast({Converted(first)}, PerAxis({"starts", "shape", "steps"}));
@@ -165,12 +175,17 @@ class Layout : public sdk::Pass {
 
   sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
     const std::vector<Node> nodes = graph.nodes();
-    const auto is_conv = [](Node node) { return node.Is("conv"); };
+    const auto is_conv = [](Node node) { return node.Is("conv") || node.Is("filter_gradient"); };
     // Without specialize, sizes may still be symbolic. The core reports that.
     const auto is_symbolic = [](Node node) { return node.Is("input") && !node.result().fixed(); };
     if (std::ranges::none_of(nodes, is_conv) || std::ranges::any_of(nodes, is_symbolic)) return {};
     std::unordered_set<Value> ours;
-    for (const Node node : nodes) GT_RETURN_IF_ERROR(Rewriter(graph, node, &ours).Run());
+    for (const Node node : nodes) {
+      sdk::Builder builder(graph, node);
+      if (const Value split = node.Is("conv") ? SplitIntoPhases(builder, node) : Value())
+        GT_RETURN_IF_ERROR(builder.Replace(node.result(), split));
+    }
+    for (const Node node : graph.nodes()) GT_RETURN_IF_ERROR(Rewriter(graph, node, &ours).Run());
     return graph.EraseDeadNodes();
   }
 };

@@ -41,6 +41,7 @@ cc_library(
     deps = [
         ":program",
         "//core:sdk",
+        "//support/notation",
     ],
 )
 

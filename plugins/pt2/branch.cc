@@ -12,12 +12,28 @@ namespace {
 
 // An op that is not known to be safe counts as one that may fail.
 bool NeverFails(sdk::Node node) {
-  constexpr std::string_view kSafe[] = {
-      "arg_reduce",   "cholesky", "concat",  "constant",         "conv",
-      "iota",         "lu",       "matmul",  "matrix_exp",       "pad",
-      "qr",           "reduce",   "reflect", "reshape",          "reverse",
-      "scan",         "size",     "sort",    "triangular_solve", "update_slice",
-      "window_reduce"};
+  constexpr std::string_view kSafe[] = {"arg_reduce",
+                                        "cholesky",
+                                        "concat",
+                                        "constant",
+                                        "conv",
+                                        "iota",
+                                        "lu",
+                                        "matmul",
+                                        "matrix_exp",
+                                        "pad",
+                                        "qr",
+                                        "reduce",
+                                        "reflect",
+                                        "reshape",
+                                        "reverse",
+                                        "scan",
+                                        "size",
+                                        "sort",
+                                        "triangular_solve",
+                                        "update_slice",
+                                        "window_reduce",
+                                        "detach"};
   return node.Has(GT_TRAIT_ELEMENTWISE | GT_TRAIT_VIEW | GT_TRAIT_COMPOSITE) ||
          std::ranges::count(kSafe, node.op()) > 0;
 }

@@ -3,7 +3,7 @@
 #define PLUGINS_PT2_BRANCH_H_
 
 #include "geartrain/sdk/graph.h"
-#include "plugins/pt2/trace/tensor.h"
+#include "support/notation/tensor.h"
 
 namespace geartrain::pt2 {
 

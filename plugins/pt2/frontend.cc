@@ -47,6 +47,9 @@ class Importer {
       EmitOutput(program_.output_specs[i], program_.graph.outputs[i]);
     }
     EmitInputUpdates();
+    tracer_.Attempt("random numbers", {}, [&] { tracer_.random().EmitUpdate(); });
+    if (tracer_.emitter().for_training() || !tracer_.config().Get<std::string>("weights").empty())
+      weights_.EmitStateDict();
     GT_RETURN_IF_ERROR(weights_.EmitUpdates());
     GT_ASSIGN_OR_RETURN(const std::string call, CallJson(program_, input_leaves_, output_leaves_));
     tracer_.emitter().graph().SetMetadata("call", call);
@@ -68,8 +71,7 @@ class Importer {
     absl::StatusOr<Alias*> alias = nullptr;
     const bool bound = tracer_.Attempt(what, tracer_.NamedSource(name.text), [&] {
       if (!IsWeight(spec) && !IsUserInput(spec)) Refuse("a " + spec.kind + " is not supported");
-      alias =
-          IsWeight(spec) ? weights_.Load(spec.target, spec.kind == "parameter") : NewInput(name);
+      alias = IsWeight(spec) ? weights_.Load(spec) : NewInput(name);
     });
     GT_RETURN_IF_ERROR(Annotate(alias.status(), what));
     const Binding binding = bound ? Binding{*alias} : tracer_.StandIn(scope_, name);

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "plugins/pt2/branch.h"
 #include "plugins/pt2/ops/table.h"
@@ -45,8 +46,23 @@ void WriteBack(Call& call, bool in_place, Results& results) {
     return;
   }
   const Tensor value = result.alias != nullptr ? result.alias->Read() : result.tensor;
-  receiver->Write(value.Reshape(receiver->Read().shape()));
+  const Tensor old = receiver->Read();
+  const Tensor written = value.Reshape(old.shape());
+  receiver->Write(call.tracer().records_gradients() ? written
+                                                    : written.To(old.dtype()).Detach(old));
   result = receiver;
+}
+
+// An argument that the operator hands back as it is keeps its gradient.
+Alias* WithoutGradient(Call& call, Alias* result) {
+  const auto is_result = [&](const NamedArgument& input) {
+    return call.scope().Resolve(input.value).alias == result;
+  };
+  if (call.tracer().records_gradients() || !call.emitter().for_training() ||
+      std::ranges::any_of(call.node().inputs, is_result)) {
+    return result;
+  }
+  return call.tracer().NewView(result, DetachedView());
 }
 
 bool LacksInput(const Scope& scope, const FxNode& node) {
@@ -75,7 +91,7 @@ bool TranslateOperator(Tracer& tracer, Scope& scope, const FxNode& node, Autocas
       RefuseUnless(!result.scalar, "a number stands where a tensor belongs");
       Alias* alias =
           result.alias ? result.alias : tracer.NewRoot(result.tensor, &call.ResultMeta(i));
-      scope.Bind(name, {Conform(call, alias, call.ResultType(i))});
+      scope.Bind(name, {Conform(call, WithoutGradient(call, alias), call.ResultType(i))});
     } else if (name.kind == Argument::kSymbolic) {
       RefuseUnless(results.at(i).scalar.has_value(), "a tensor stands where a number belongs");
       scope.Bind(name, {.scalar = results[i].scalar});
@@ -230,14 +246,18 @@ bool TranslateWhile(Tracer& tracer, Scope& scope, const FxNode& node, Autocast a
   const Tensors results = tracer.emitter().Create("loop", operands, {{"body", sdk::Graph(body)}});
   for (size_t i = 0; i < results.size(); ++i) {
     const Argument& name = node.outputs[i];
+    const Tensor result = tracer.records_gradients() ? results[i] : results[i].Detach();
     if (name.kind == Argument::kTensor)
-      scope.Bind(name, {tracer.NewRoot(results[i], &scope.MetaOf(name))});
+      scope.Bind(name, {tracer.NewRoot(result, &scope.MetaOf(name))});
   }
   return true;
 }
 
 bool Translate(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autocast) {
   if (node.target == "higher_order.wrap_with_set_grad_enabled") {
+    const bool outside =
+        std::exchange(tracer.records_gradients(), node.inputs.at(0).value.integer != 0);
+    const absl::Cleanup leave = [&] { tracer.records_gradients() = outside; };
     InlineRegion(tracer, scope, node, 1, autocast);
     return true;
   }

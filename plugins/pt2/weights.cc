@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "absl/strings/str_cat.h"
 #include "support/status_macros.h"
 
 namespace geartrain::pt2 {
@@ -101,13 +102,20 @@ absl::StatusOr<sdk::Buffer> ToBuffer(const Layout& layout, const Bytes& payload,
 
 }  // namespace
 
-absl::StatusOr<Alias*> Weights::Load(const std::string& name, bool parameter) {
+Alias* Weights::NoteKey(const Spec& spec, Weight& weight) {
+  if (spec.persistent) weight.keys.push_back(spec.target);
+  return weight.alias;
+}
+
+absl::StatusOr<Alias*> Weights::Load(const Spec& spec) {
+  const std::string& name = spec.target;
   const auto found = program_.payloads.find(name);
   if (found == program_.payloads.end()) return absl::DataLossError("the archive lacks it");
   const Payload& payload = found->second;
   RefuseUnless(!payload.pickled,
                "it is pickled, as tensor subclasses are, and pickle is never run here");
   const TensorMeta& meta = payload.meta;
+  const bool trainable = spec.kind == "parameter" && meta.requires_grad;
   const TensorType type = tracer_.symbols().TypeOf(meta);
   const Layout layout = {static_cast<int64_t>(gt_dtype_size(type.dtype)), meta.offset.example,
                          Examples(meta.sizes), Examples(meta.strides)};
@@ -121,7 +129,11 @@ absl::StatusOr<Alias*> Weights::Load(const std::string& name, bool parameter) {
                "it has no values, as on the meta device; export with real weights");
   const std::tuple view(meta.scalar_type, layout.offset, layout.sizes, layout.strides);
   if (const auto tied = storage.views.find(view); tied != storage.views.end()) {
-    return weights_[tied->second].alias;
+    Weight& weight = weights_[tied->second];
+    const bool was_trainable = weight.constant.node().GetFlag("trainable");
+    RefuseUnless(!tracer_.emitter().for_training() || was_trainable == trainable,
+                 "it is tied to another weight, and only one of them requires a gradient");
+    return NoteKey(spec, weight);
   }
 
   GT_ASSIGN_OR_RETURN(const std::string_view extent, Extent(layout, storage.bytes.view));
@@ -137,11 +149,30 @@ absl::StatusOr<Alias*> Weights::Load(const std::string& name, bool parameter) {
                                                 {"shape", layout.sizes},
                                                 {"data", buffer},
                                                 {"name", name},
-                                                {"trainable", parameter && meta.requires_grad}});
+                                                {"trainable", trainable}});
   storage.views[view] = weights_.size();
   weights_.push_back({name, payload.entry, extent, constant, tracer_.NewRoot(constant, &meta)});
   weights_.back().alias->set_external();
-  return weights_.back().alias;
+  return NoteKey(spec, weights_.back());
+}
+
+void Weights::EmitStateDict() {
+  std::string lines;
+  for (const Weight& weight : weights_) {
+    tracer_.Attempt("weight " + weight.name, weight.constant.node().source(), [&] {
+      if (weight.constant.node().GetFlag("trainable") && tracer_.emitter().for_training()) {
+        RefuseUnless(!weight.alias->written(),
+                     "the forward pass changes it, so it cannot be trained");
+        RefuseOverlap(weight);
+      }
+      for (const std::string& key : weight.keys) {
+        RefuseUnless((key + weight.name).find_first_of("\t\n") == std::string::npos,
+                     "its name has a tab or a line break");
+        absl::StrAppend(&lines, key, "\t", weight.name, "\n");
+      }
+    });
+  }
+  tracer_.emitter().graph().SetMetadata("state_dict", lines);
 }
 
 void Weights::RefuseOverlap(const Weight& written) const {

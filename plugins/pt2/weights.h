@@ -21,7 +21,9 @@ class Weights {
 
   // Tied weights give the same Alias. A damaged file is an error; a weight that is whole but not
   // supported is a Refusal.
-  absl::StatusOr<Alias*> Load(const std::string& name, bool parameter);
+  absl::StatusOr<Alias*> Load(const Spec& spec);
+  // Records the keys of the module's state_dict, for a model whose weights will be given others.
+  void EmitStateDict();
   // Adds the updates of the weights that were written. No Alias may be read afterwards.
   absl::Status EmitUpdates();
 
@@ -32,6 +34,7 @@ class Weights {
     std::string_view extent;  // The bytes from its first element to its last.
     Tensor constant;
     Alias* alias;
+    std::vector<std::string> keys;  // In the state_dict.
   };
   struct Storage {
     Bytes bytes;
@@ -40,6 +43,7 @@ class Weights {
   };
 
   void RefuseOverlap(const Weight& written) const;
+  static Alias* NoteKey(const Spec& spec, Weight& weight);
   Tensor NewState(const Weight& weight);
 
   const Archive& archive_;

@@ -32,7 +32,7 @@ struct Problem {
     Places writes;
   };
 
-  explicit Problem(sdk::Graph graph) {
+  Problem(sdk::Graph graph, bool training) {
     absl::flat_hash_map<gt_value*, size_t> buffer_of;
     absl::flat_hash_map<gt_node*, size_t> task_of;
     for (const Node node : graph.nodes()) {
@@ -47,7 +47,7 @@ struct Problem {
           task.reads.push_back(found->second);
       }
       if (is_sink) {
-        AddSink(task);
+        AddSink(task, training);
         continue;
       }
       if (node.Is("reshape") && !task.reads.empty()) buffer_of[node.result().raw()] = task.reads[0];
@@ -61,11 +61,13 @@ struct Problem {
     }
   }
 
-  void AddSink(const Task& sink) {
+  // The last steps of training write straight into the state.
+  void AddSink(const Task& sink, bool training) {
     sinks.push_back(sink.node);
     for (const size_t read : sink.reads) {
       buffers[read].kept = true;
-      if (sink.node.Is("output")) buffers[read].bytes = 0;
+      if (sink.node.Is("output") || (training && buffers[read].readers.empty()))
+        buffers[read].bytes = 0;
     }
   }
 
@@ -171,8 +173,8 @@ class Schedule : public sdk::Pass {
  public:
   static constexpr char kName[] = "schedule";
 
-  sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
-    const Problem problem(graph);
+  sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
+    const Problem problem(graph, config.Get<bool>("training"));
     // The written order tends to use a value while it is in the cache, so it wins ties.
     double lowest = Try(problem, /*greedy=*/false, /*lazy=*/false).peak();
     Places best;

@@ -10,6 +10,7 @@ geartrain_plugin(
         exclude = ["*_test*"],
     ),
     deps = [
+        "//support:attention",
         "//support:elements",
         "//support:status_macros",
         "@libs//:absl",

@@ -7,16 +7,17 @@
 
 #include "plugins/simplify/match.h"
 #include "plugins/simplify/rules.h"
+#include "support/attention.h"
 
 namespace geartrain::simplify {
 namespace {
 
 // `mask` is null for none.
-Value WithMask(Builder& builder, Node attention, Value mask, bool causal) {
+Node WithMask(Builder& builder, Node attention, Value mask, bool causal) {
   std::vector<Value> operands = attention.operands();
-  operands.resize(3);
+  operands.resize(MaskOperand(attention));
   if (mask) operands.push_back(builder.Reshape(mask, ShapeAtRank(mask, 4)));
-  return Builder::First(builder.Clone(attention, operands, {{"causal", causal}}));
+  return builder.Clone(attention, operands, {{"causal", causal}});
 }
 
 // Looks through a reshape that only adds leading axes.
@@ -72,8 +73,8 @@ bool IsCausal(Value mask, Node attention) {
          CountsFromZero(compare.operand(1), -2);
 }
 
-Value SimplifyMask(Builder& builder, Node attention) {
-  const Value mask = attention.operand(3);
+Node SimplifyMask(Builder& builder, Node attention) {
+  const Value mask = attention.operand(MaskOperand(attention));
   const bool causal = attention.GetFlag("causal");
   if (const Value source = Unbroadcast(mask); source != mask) {
     return WithMask(builder, attention, source, causal);
@@ -114,7 +115,7 @@ std::optional<Repetition> MatchRepetition(Value x) {
   return Repetition{source, once, once[1]};
 }
 
-Value Unrepeat(Builder& builder, Node attention) {
+Node Unrepeat(Builder& builder, Node attention) {
   const std::optional<Repetition> k = MatchRepetition(attention.operand(1));
   const std::optional<Repetition> v = MatchRepetition(attention.operand(2));
   if (!k || !v || k->groups != v->groups) return {};
@@ -125,15 +126,16 @@ Value Unrepeat(Builder& builder, Node attention) {
   std::vector<Value> operands = attention.operands();
   operands[1] = once(*k, operands[1]);
   operands[2] = once(*v, operands[2]);
-  return Builder::First(builder.Clone(attention, operands));
+  return builder.Clone(attention, operands);
 }
 
 }  // namespace
 
-Value SimplifyAttention(Builder& builder, Node node) {
-  if (!node.Is("attention")) return {};
-  if (const Value value = Unrepeat(builder, node)) return value;
-  return node.operand_count() == 4 ? SimplifyMask(builder, node) : Value();
+Node SimplifyAttention(Builder& builder, Node node) {
+  if (!IsAttention(node)) return {};
+  // The gradients of keys and values have the shapes that those were given in.
+  if (const Node once = node.result_count() == 1 ? Unrepeat(builder, node) : Node()) return once;
+  return HasMask(node) ? SimplifyMask(builder, node) : Node();
 }
 
 }  // namespace geartrain::simplify

@@ -23,7 +23,9 @@ sdk::Value SinkBroadcasts(sdk::Builder& builder, sdk::Node node);
 sdk::Value SimplifyAlgebra(sdk::Builder& builder, sdk::Node node);
 sdk::Value SimplifyGather(sdk::Builder& builder, sdk::Node node);
 sdk::Value SimplifyProducts(sdk::Builder& builder, sdk::Node node);
-sdk::Value SimplifyAttention(sdk::Builder& builder, sdk::Node node);
+
+// Gives a node whose results replace all of this one's, or null.
+sdk::Node SimplifyAttention(sdk::Builder& builder, sdk::Node node);
 
 // Gives all the results of the new loop, or none.
 std::vector<sdk::Value> SinkConstantsIntoLoop(sdk::Builder& builder, sdk::Node loop);

@@ -25,8 +25,8 @@ constexpr int kMaxSweeps = 8;
 constexpr size_t kMaxRewritesPerNode = 64;
 
 // The first comes first, so that the others need not think of empty results.
-constexpr Rule kRules[] = {SimplifyConstants, SimplifyMovement, SinkBroadcasts,   SimplifyAlgebra,
-                           SimplifyGather,    SimplifyProducts, SimplifyAttention};
+constexpr Rule kRules[] = {SimplifyConstants, SimplifyMovement, SinkBroadcasts,
+                           SimplifyAlgebra,   SimplifyGather,   SimplifyProducts};
 
 bool IsDead(Node node) {
   return !node.Has(GT_TRAIT_PINNED) &&
@@ -87,6 +87,7 @@ class Sweep {
       if (const Value value = RecognizeComposite(builder, node, context_)) return {value};
       if (const Value value = fold_ ? FoldIntoWeights(builder, node) : Value()) return {value};
     }
+    if (const Node attention = SimplifyAttention(builder, node)) return attention.results();
     return fold_ ? Fold(builder, node, context_) : std::vector<Value>();
   }
 

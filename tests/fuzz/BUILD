@@ -13,6 +13,7 @@ cc_library(
         "//plugins/pt2",
     ],
     deps = [
+        "//support:safetensors",
         "//tests/support:ir_model",
         "//tools/cli:tensor_files",
         "@libs//:absl",

@@ -8,10 +8,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "miniz/miniz.h"
+#include "support/safetensors.h"
 #include "tests/support/ir_model.h"
 #include "tools/cli/files.h"
 #include "tools/cli/numpy_format.h"
-#include "tools/cli/safetensors_format.h"
 
 namespace geartrain::testing {
 namespace {
@@ -76,7 +76,7 @@ absl::Status Numpy(std::string_view bytes) {
   return bytes.starts_with("PK") ? cli::ParseNpz(bytes).status() : cli::ParseNpy(bytes).status();
 }
 
-absl::Status Safetensors(std::string_view bytes) { return cli::ParseSafetensors(bytes).status(); }
+absl::Status Safetensors(std::string_view bytes) { return ParseSafetensors(bytes).status(); }
 
 absl::Status Config(std::string_view text) {
   gt_gears* gears = nullptr;

@@ -17,6 +17,7 @@ pytest(
             "import_*",
             "page_test.py",
             "pretrained_test.py",
+            "training_*",
         ],
     ),
     data = glob(["releases/*.pt2"]) + glob(["releases/*.npz"]) + [
@@ -29,6 +30,13 @@ pytest(
 pytest(
     name = "gears_test",
     srcs = glob(["gears_*test.py"]),
+    env_inherit = ["GEARTRAIN_SEEDS"],
+)
+
+pytest(
+    name = "training_test",
+    srcs = glob(["training_*test.py"]),
+    data = glob(["checkpoints/**"]),
     env_inherit = ["GEARTRAIN_SEEDS"],
 )
 

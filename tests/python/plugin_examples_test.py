@@ -162,6 +162,21 @@ def test_a_custom_operator(plugins):
             )
 
 
+def test_a_custom_operator_trains_only_with_a_gradient(plugins, tmp_path):
+    path = ir_file("""%w = constant {name = "w", trainable = 1, data = [3]} : f32[1]
+        %s = mul(%w, %w) %y = example.axpy(%s, %w) {alpha = 5} output(%y)""")
+    loss, gradients = geartrain.Trainer(path, plugin_dirs=[plugins / "custom_op"]).gradients()
+    assert (loss, gradients["w"].item()) == (48, 31)
+
+    folder = shutil.copytree(plugins / "custom_op", tmp_path / "custom_op")
+    source = (folder / "axpy.cc").read_text()
+    start, end = source.index("  sdk::Status Gradient("), source.index("};\n\nGEARTRAIN_REGISTER")
+    (folder / "axpy.cc").write_text(source[:start] + source[end:])
+    compile_library([folder / "axpy.cc"], folder / "libcustom_op.so")
+    with pytest.raises(geartrain.Error, match="example.axpy cannot be differentiated: its plugin"):
+        geartrain.Trainer(path, plugin_dirs=[folder])
+
+
 def test_a_small_back_end_leaves_the_rest_to_the_cpu(plugins):
     module = nn.Sequential(nn.Conv2d(2, 3, 3), nn.Tanh(), nn.Flatten(), nn.Linear(12, 2), nn.ReLU())
     x = rand(1, 2, 4, 4)

@@ -3,14 +3,12 @@ cc_library(
     srcs = [
         "files.cc",
         "numpy_format.cc",
-        "safetensors_format.cc",
         "tensor.cc",
         "tensor_files.cc",
     ],
     hdrs = [
         "files.h",
         "numpy_format.h",
-        "safetensors_format.h",
         "tensor.h",
         "tensor_files.h",
     ],
@@ -20,9 +18,10 @@ cc_library(
     deps = [
         "//core:types",
         "//support:elements",
+        "//support:files",
+        "//support:safetensors",
         "//support:status_macros",
         "@libs//:absl",
-        "@libs//:json",
         "@libs//:miniz",
     ],
 )
@@ -32,6 +31,8 @@ cc_binary(
     srcs = [
         "api.cc",
         "api.h",
+        "batches.cc",
+        "batches.h",
         "commands.h",
         "inputs.cc",
         "inputs.h",
@@ -42,6 +43,7 @@ cc_binary(
         "run_commands.cc",
         "text.cc",
         "text.h",
+        "train_command.cc",
         "verification.cc",
         "verification.h",
     ],
@@ -51,6 +53,7 @@ cc_binary(
     deps = [
         ":tensor_files",
         "//core:shared",
+        "//support:random",
         "//support:status_macros",
         "@libs//:absl",
         "@libs//:cli11",

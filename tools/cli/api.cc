@@ -58,10 +58,14 @@ absl::Status CallWithOptions(const Flags& flags,
   std::vector<const char*> plugin_dirs;
   plugin_dirs.reserve(flags.plugin_dirs.size());
   for (const std::string& folder : flags.plugin_dirs) plugin_dirs.push_back(folder.c_str());
-  const std::string overrides = Json{
-      {"disabled_passes", flags.disabled_passes},
-      {"enabled_passes",
-       flags.enabled_passes}}.dump(-1, ' ', false, Json::error_handler_t::replace);
+  Json keys = {{"disabled_passes", flags.disabled_passes},
+               {"enabled_passes", flags.enabled_passes}};
+  if (!flags.weights_file.empty()) keys["weights"] = flags.weights_file;
+  if (!flags.weights_prefix.empty()) keys["weights_prefix"] = flags.weights_prefix;
+  if (flags.train) keys["training"] = true;
+  // As text, since the configuration's numbers are doubles.
+  if (flags.training_seed) keys["seed"] = absl::StrCat(*flags.training_seed);
+  const std::string overrides = keys.dump(-1, ' ', false, Json::error_handler_t::replace);
   const gt_options options = {.struct_size = sizeof(gt_options),
                               .device = flags.device.c_str(),
                               .threads = flags.threads,
@@ -101,18 +105,47 @@ InputViews::InputViews(const Tensors& tensors) {
   }
 }
 
+absl::StatusOr<Model> Model::LoadTrainer(const Flags& flags) {
+  gt_trainer* trainer = nullptr;
+  GT_RETURN_IF_ERROR(CallWithOptions(flags, [&](const gt_options* options) {
+    return gt_trainer_create(flags.model.c_str(), options, &trainer);
+  }));
+  Model model;
+  model.trainer_.reset(trainer, &gt_trainer_free);
+  model.model_ = {model.trainer_, gt_trainer_model(trainer)};
+  GT_ASSIGN_OR_RETURN(const Json description, model.DescribeTrainer());
+  model.has_optimizer_ = description.at("has_optimizer");
+  return model;
+}
+
+absl::StatusOr<Json> Model::DescribeTrainer() const {
+  return FetchReport(
+      {}, [&](const gt_options*, char** text) { return gt_trainer_describe(trainer(), text); });
+}
+
 absl::StatusOr<Model> Model::Load(const Flags& flags) {
+  if (flags.train) return LoadTrainer(flags);
   gt_model* model = nullptr;
   GT_RETURN_IF_ERROR(CallWithOptions(flags, [&](const gt_options* options) {
     return gt_model_load(flags.model.c_str(), options, &model);
   }));
-  return Model(model);
+  Model loaded;
+  loaded.model_.reset(model, &gt_model_free);
+  return loaded;
 }
 
 absl::StatusOr<Tensors> Model::Run(const InputViews& inputs) const {
+  if (has_optimizer_) {
+    GT_RETURN_IF_ERROR(
+        TakeStatus(gt_trainer_step(trainer(), inputs.data(), inputs.size(), nullptr)));
+    return Tensors();
+  }
   std::vector<gt_tensor> results(gt_model_output_count(model_.get()));
-  GT_RETURN_IF_ERROR(TakeStatus(
-      gt_model_run(model_.get(), inputs.data(), inputs.size(), results.data(), results.size())));
+  GT_RETURN_IF_ERROR(TakeStatus(trainer_
+                                    ? gt_trainer_gradients(trainer(), inputs.data(), inputs.size(),
+                                                           results.data(), results.size())
+                                    : gt_model_run(model_.get(), inputs.data(), inputs.size(),
+                                                   results.data(), results.size())));
   Tensors outputs;
   for (const gt_tensor& result : results) outputs.push_back(AdoptResult(outputs.size(), result));
   return outputs;

@@ -43,6 +43,7 @@ class InputViews {
   std::vector<gt_tensor> views_;
 };
 
+// With `train` among the flags it is a trainer, and a run is a step.
 class Model {
  public:
   static absl::StatusOr<Model> Load(const Flags& flags);
@@ -53,10 +54,15 @@ class Model {
   // `report` is gt_model_signature, gt_model_memory or gt_model_stats.
   absl::StatusOr<Json> Report(gt_status* (*report)(const gt_model*, char**)) const;
 
- private:
-  explicit Model(gt_model* model) : model_(model, &gt_model_free) {}
+  gt_trainer* trainer() const { return trainer_.get(); }
+  absl::StatusOr<Json> DescribeTrainer() const;
 
-  std::unique_ptr<gt_model, decltype(&gt_model_free)> model_;
+ private:
+  static absl::StatusOr<Model> LoadTrainer(const Flags& flags);
+
+  std::shared_ptr<gt_trainer> trainer_;
+  std::shared_ptr<gt_model> model_;
+  bool has_optimizer_ = false;
 };
 
 }  // namespace geartrain::cli

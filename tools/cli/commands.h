@@ -21,6 +21,9 @@ struct Flags {
   std::vector<std::string> plugin_dirs;
   std::vector<std::string> disabled_passes;
   std::vector<std::string> enabled_passes;
+  std::string weights_file;
+  std::string weights_prefix;
+  bool train = false;
   bool json = false;
 
   std::vector<std::string> input_files;
@@ -50,10 +53,21 @@ struct Flags {
 
   std::string html_file;
   std::string profile_folder;
+
+  int batch_size = 0;
+  int epochs = 1;
+  int steps = 0;
+  std::optional<int64_t> training_seed;
+  bool in_order = false;
+  std::string checkpoint;
+  int save_every = 0;
+  bool resume = false;
+  std::string log_file;
 };
 
 absl::Status Run(const Flags& flags);
 absl::Status Bench(const Flags& flags);
+absl::Status Train(const Flags& flags);
 absl::Status Check(const Flags& flags);
 absl::Status Inspect(const Flags& flags);
 absl::Status Optimize(const Flags& flags);

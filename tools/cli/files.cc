@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
+#include "support/files.h"
 #include "support/status_macros.h"
 
 namespace geartrain::cli {
@@ -20,19 +21,6 @@ namespace {
 // A device such as /dev/zero never ends.
 constexpr size_t kMaxStreamBytes = size_t{1} << 30;
 constexpr int kMaxLinks = 40;
-
-absl::Status WriteError() { return absl::ErrnoToStatus(errno, "cannot write"); }
-
-absl::Status WritePieces(int file, const std::vector<std::string_view>& pieces) {
-  for (std::string_view rest : pieces) {
-    while (!rest.empty()) {
-      const ssize_t written = write(file, rest.data(), rest.size());
-      if (written < 0 && errno != EINTR) return WriteError();
-      if (written > 0) rest.remove_prefix(written);
-    }
-  }
-  return absl::OkStatus();
-}
 
 // Unlike realpath, this also follows a link to a file that does not exist yet.
 absl::StatusOr<std::filesystem::path> FollowLinks(std::filesystem::path path) {

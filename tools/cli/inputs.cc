@@ -25,11 +25,12 @@ absl::Status WrongInputs(const std::vector<std::string>& problems, const Json& e
       absl::StrJoin(problems, "; "), ". The model takes ", inputs.empty() ? "no inputs" : inputs));
 }
 
-absl::StatusOr<Tensors> ReadInputs(const std::vector<std::string>& paths, const Json& expected) {
+absl::StatusOr<Tensors> ReadInputs(const std::vector<std::string>& paths, const Json& expected,
+                                   decltype(&ReadTensors) read) {
   std::vector<std::string> problems;
   std::map<std::string, Tensor> given;
   for (const std::string& path : paths) {
-    GT_ASSIGN_OR_RETURN(Tensors tensors, ReadTensors(path));
+    GT_ASSIGN_OR_RETURN(Tensors tensors, read(path));
     for (Tensor& tensor : tensors) {
       if (tensor.name.empty()) {
         tensor.name = expected.size() == 1 ? Field(expected[0], "name")
@@ -116,7 +117,11 @@ absl::StatusOr<Tensors> GatherInputs(const Flags& flags, const Model& model) {
   GT_ASSIGN_OR_RETURN(const Json signature, model.Report(gt_model_signature));
   const Json& expected = signature.at("inputs");
   return flags.input_files.empty() ? RandomInputs(flags, expected)
-                                   : ReadInputs(flags.input_files, expected);
+                                   : ReadInputs(flags.input_files, expected, ReadTensors);
+}
+
+absl::StatusOr<Tensors> MapInputs(const std::vector<std::string>& paths, const Json& signature) {
+  return ReadInputs(paths, signature.at("inputs"), MapTensors);
 }
 
 }  // namespace geartrain::cli

@@ -2,6 +2,9 @@
 #ifndef TOOLS_CLI_INPUTS_H_
 #define TOOLS_CLI_INPUTS_H_
 
+#include <string>
+#include <vector>
+
 #include "absl/status/statusor.h"
 #include "tools/cli/api.h"
 #include "tools/cli/commands.h"
@@ -11,6 +14,9 @@ namespace geartrain::cli {
 
 // In the model's order. They are random unless the flags name files.
 absl::StatusOr<Tensors> GatherInputs(const Flags& flags, const Model& model);
+
+// The same from files, in which the tensors stay where they can.
+absl::StatusOr<Tensors> MapInputs(const std::vector<std::string>& paths, const Json& signature);
 
 }  // namespace geartrain::cli
 

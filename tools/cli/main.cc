@@ -52,6 +52,23 @@ void AddModel(CLI::App& command, Flags& flags) {
       ->required();
 }
 
+void AddWeights(CLI::App& command, Flags& flags) {
+  CLI::Option* file =
+      command
+          .add_option("--weights", flags.weights_file, "Use the weights of this safetensors file")
+          ->type_name("FILE")
+          ->check(NotEmpty());
+  command
+      .add_option("--weights-prefix", flags.weights_prefix,
+                  "What its names have ahead of the model's")
+      ->type_name("TEXT")
+      ->needs(file);
+}
+
+void AddTrainFlag(CLI::App& command, Flags& flags) {
+  command.add_flag("--train", flags.train, "Take the model's training step in its place");
+}
+
 void AddCommonOptions(CLI::App& command, Flags& flags) {
   command.option_defaults()->group("COMMON OPTIONS");
   command.add_option("--device", flags.device, "auto, or a name from `geartrain devices`")
@@ -116,6 +133,7 @@ void AddInputOptions(CLI::App& command, Flags& flags, bool required) {
 void AddRunOptions(CLI::App& command, Flags& flags) {
   AddModel(command, flags);
   AddInputOptions(command, flags, /*required=*/true);
+  AddWeights(command, flags);
   command
       .add_option("--outputs", flags.output_file,
                   "Write output_0, output_1, ... here instead of printing a summary: .npz or .npy "
@@ -136,6 +154,7 @@ void AddRunOptions(CLI::App& command, Flags& flags) {
 void AddBenchOptions(CLI::App& command, Flags& flags) {
   AddModel(command, flags);
   AddInputOptions(command, flags, /*required=*/false);
+  AddTrainFlag(command, flags);
   command.add_option("--warmup", flags.warmup, "Untimed runs at the start")
       ->type_name("N")
       ->capture_default_str()
@@ -158,8 +177,41 @@ void AddBenchOptions(CLI::App& command, Flags& flags) {
   command.footer("Inputs are random unless --inputs is given.");
 }
 
+void AddTrainOptions(CLI::App& command, Flags& flags) {
+  AddModel(command, flags);
+  const auto add_count = [&](const char* name, int& count, const char* help) {
+    return command.add_option(name, count, help)->type_name("N")->check(AtLeast(1));
+  };
+  command
+      .add_option("--data", flags.input_files,
+                  "All samples, along the first axis and under the model's input names; repeatable")
+      ->type_name("FILE")
+      ->allow_extra_args(false)
+      ->required();
+  AddOutput(command, "--checkpoint", flags.checkpoint, "Save here at the end, and on Ctrl-C")
+      ->type_name("DIR")
+      ->required();
+  add_count("--save-every", flags.save_every, "Also save after every N batches");
+  command.add_flag("--resume", flags.resume, "Go on from the checkpoint, if there is one");
+  add_count("--batch-size", flags.batch_size, "Default: the one that the model was exported with");
+  CLI::Option* epochs =
+      add_count("--epochs", flags.epochs, "Passes over the data")->capture_default_str();
+  add_count("--steps", flags.steps, "Stop after N batches in all")->excludes(epochs);
+  command.add_option("--seed", flags.training_seed, "Seed of the order of samples, and of dropout")
+      ->type_name("N")
+      ->check(CLI::Range(int64_t{0}, std::numeric_limits<int64_t>::max()).description(""));
+  command.add_flag("--no-shuffle", flags.in_order, "Take the samples in the file's order");
+  AddOutput(command, "--log", flags.log_file, "Add a line of JSON for each batch to this file");
+  AddWeights(command, flags);
+  command.callback([&flags] { flags.train = true; });
+  command.footer(
+      "The configuration names the optimizer. Example: geartrain train loss.pt2 --data "
+      "samples.safetensors --config adamw.json --checkpoint run");
+}
+
 void AddCheckOptions(CLI::App& command, Flags& flags) {
   AddModel(command, flags);
+  AddTrainFlag(command, flags);
   command.footer("Exits with 1 if the model cannot run.");
 }
 
@@ -190,6 +242,7 @@ void AddInspectOptions(CLI::App& command, Flags& flags) {
 
 void AddOptOptions(CLI::App& command, Flags& flags) {
   AddModel(command, flags);
+  AddTrainFlag(command, flags);
   command
       .add_option_function<std::string>(
           "--passes", [&flags](const std::string& names) { flags.passes = names; },
@@ -210,6 +263,7 @@ void AddMemoryOptions(CLI::App& command, Flags& flags) {
       .add_option("model", flags.model, "A model, or a MindSpore profile whose name ends in .pb")
       ->type_name("FILE")
       ->required();
+  AddTrainFlag(command, flags);
   AddShapes(command, flags, "Size of an input, if not the exported one or every gear; repeatable");
   command.add_option("--top", flags.top, "Show the N largest tensors at the peak; 0 shows all")
       ->type_name("N")
@@ -244,6 +298,7 @@ struct Subcommand {
 
 constexpr Subcommand kSubcommands[] = {
     {"run", "Run a model once", AddRunOptions, Run},
+    {"train", "Train a model whose first result is its loss", AddTrainOptions, Train},
     {"check", "List everything in a model that cannot run", AddCheckOptions, Check},
     {"inspect", "Show a model's inputs, outputs and operators, or its IR", AddInspectOptions,
      Inspect},
@@ -262,7 +317,7 @@ int Fail(std::string_view message, int exit_code = kWorkFailed) {
 }
 
 int Main(int argc, char** argv) {
-  CLI::App app("Runs PyTorch programs, as saved by torch.export.save, without PyTorch.",
+  CLI::App app("Runs and trains PyTorch programs, as saved by torch.export.save, without PyTorch.",
                "geartrain");
   app.set_version_flag("--version", std::string("geartrain ") + gt_version());
   app.require_subcommand(0, 1);

@@ -117,7 +117,7 @@ absl::StatusOr<Tensor> ParseMember(mz_zip_archive& zip, const mz_zip_archive_fil
 
 }  // namespace
 
-absl::StatusOr<Tensor> ParseNpy(std::string_view file) {
+absl::StatusOr<Tensor> ParseNpy(std::string_view file, const std::shared_ptr<void>& owner) {
   GT_ASSIGN_OR_RETURN(const std::string_view header, TakeHeader(file));
   GT_ASSIGN_OR_RETURN(const ElementType type, ParseElementType(header));
   GT_ASSIGN_OR_RETURN(Shape shape, ParseShape(header));
@@ -125,7 +125,8 @@ absl::StatusOr<Tensor> ParseNpy(std::string_view file) {
   if (!fortran_order.starts_with("True") && !fortran_order.starts_with("False")) {
     return absl::DataLossError("the .npy header has no valid fortran_order");
   }
-  GT_ASSIGN_OR_RETURN(Tensor tensor, CopyTensor("", type.dtype, std::move(shape), file));
+  GT_ASSIGN_OR_RETURN(Tensor tensor, ToTensor({"", type.dtype, std::move(shape), file},
+                                              type.big_endian ? nullptr : owner));
   tensor.column_major = fortran_order.starts_with("True");
   if (type.big_endian) SwapBytes(tensor);
   return tensor;

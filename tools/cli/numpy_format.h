@@ -2,6 +2,7 @@
 #ifndef TOOLS_CLI_NUMPY_FORMAT_H_
 #define TOOLS_CLI_NUMPY_FORMAT_H_
 
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -12,8 +13,8 @@ namespace geartrain::cli {
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
-// The tensor has no name.
-absl::StatusOr<Tensor> ParseNpy(std::string_view file);
+// The tensor has no name. `owner` is as for ToTensor.
+absl::StatusOr<Tensor> ParseNpy(std::string_view file, const std::shared_ptr<void>& owner = {});
 absl::StatusOr<Tensors> ParseNpz(std::string_view file);
 
 // What precedes the tensor's bytes in a .npy file.

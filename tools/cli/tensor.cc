@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "support/elements.h"
 #include "support/status_macros.h"
 
@@ -15,22 +14,6 @@ size_t Tensor::ElementCount() const {
   size_t count = 1;
   for (int64_t size : shape) count *= size;
   return count;
-}
-
-absl::StatusOr<size_t> ByteSize(gt_dtype dtype, const Shape& shape) {
-  if (shape.size() > GT_MAX_RANK) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("it has ", shape.size(), " axes; the limit is ", GT_MAX_RANK));
-  }
-  auto bytes = static_cast<int64_t>(gt_dtype_size(dtype));
-  for (int64_t size : shape) {
-    // An empty axis counts as 1 here, so that strides cannot overflow either.
-    if (size < 0 || __builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the shape [", absl::StrJoin(shape, ", "), "] is impossible"));
-    }
-  }
-  return std::ranges::count(shape, 0) > 0 ? 0 : bytes;
 }
 
 absl::StatusOr<Tensor> AllocateTensor(std::string name, gt_dtype dtype, Shape shape) {
@@ -44,15 +27,12 @@ absl::StatusOr<Tensor> AllocateTensor(std::string name, gt_dtype dtype, Shape sh
       .name = std::move(name), .dtype = dtype, .shape = std::move(shape), .data = std::move(data)};
 }
 
-absl::StatusOr<Tensor> CopyTensor(std::string name, gt_dtype dtype, Shape shape,
-                                  std::string_view bytes) {
-  GT_ASSIGN_OR_RETURN(const size_t needed, ByteSize(dtype, shape));
-  if (needed != bytes.size()) {
-    return absl::DataLossError(absl::StrCat(gt_dtype_name(dtype), "[", absl::StrJoin(shape, ", "),
-                                            "] takes ", needed, " bytes, but there are ",
-                                            bytes.size()));
-  }
-  GT_ASSIGN_OR_RETURN(Tensor tensor, AllocateTensor(std::move(name), dtype, std::move(shape)));
+absl::StatusOr<Tensor> ToTensor(const StoredTensor& stored, const std::shared_ptr<void>& owner) {
+  GT_RETURN_IF_ERROR(CheckSize(stored));
+  const auto& [name, dtype, shape, bytes] = stored;
+  if (owner != nullptr && dtype != GT_BOOL)
+    return Tensor{name, dtype, shape, false, {owner, const_cast<char*>(bytes.data())}};
+  GT_ASSIGN_OR_RETURN(Tensor tensor, AllocateTensor(name, dtype, shape));
   if (dtype == GT_BOOL) {
     std::ranges::transform(bytes, tensor.data.get(), [](char byte) { return byte != 0; });
   } else {

@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "geartrain/types.h"
+#include "support/safetensors.h"
 
 namespace geartrain::cli {
 
@@ -29,15 +30,13 @@ struct Tensor {
 };
 using Tensors = std::vector<Tensor>;
 
-// Refuses negative sizes, too many axes, and a total that overflows.
-absl::StatusOr<size_t> ByteSize(gt_dtype dtype, const Shape& shape);
-
 // The contents are uninitialized.
 absl::StatusOr<Tensor> AllocateTensor(std::string name, gt_dtype dtype, Shape shape);
 
-// Refuses `bytes` unless they fill the shape exactly.
-absl::StatusOr<Tensor> CopyTensor(std::string name, gt_dtype dtype, Shape shape,
-                                  std::string_view bytes);
+// Refuses bytes that do not fill the shape exactly. With an owner, the tensor shares its bytes
+// where it can, and then is read-only and may not be aligned.
+absl::StatusOr<Tensor> ToTensor(const StoredTensor& stored,
+                                const std::shared_ptr<void>& owner = {});
 
 bool IsFloating(gt_dtype dtype);
 

@@ -4,16 +4,22 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "support/files.h"
+#include "support/safetensors.h"
 #include "support/status_macros.h"
 #include "tools/cli/files.h"
 #include "tools/cli/numpy_format.h"
-#include "tools/cli/safetensors_format.h"
 
 namespace geartrain::cli {
 namespace {
 
 absl::StatusOr<std::string> HeaderFor(const std::string& path, const Tensors& tensors) {
-  if (!path.ends_with(".npy")) return SafetensorsHeader(tensors);
+  if (!path.ends_with(".npy")) {
+    std::vector<StoredTensor> stored;
+    for (const Tensor& tensor : tensors)
+      stored.push_back({tensor.name, tensor.dtype, tensor.shape, tensor.Bytes()});
+    return SafetensorsHeader(stored);
+  }
   if (tensors.size() == 1) return NpyHeader(tensors[0]);
   return absl::InvalidArgumentError(absl::StrCat("a .npy file holds one tensor, but there are ",
                                                  tensors.size(), "; write .npz or safetensors"));
@@ -32,14 +38,30 @@ absl::Status EncodeAndWrite(const std::string& path, const Tensors& tensors) {
 
 }  // namespace
 
-absl::StatusOr<Tensors> ParseTensors(std::string_view contents) {
+absl::StatusOr<Tensors> ParseTensors(std::string_view contents,
+                                     const std::shared_ptr<void>& owner) {
   if (contents.starts_with(kNpyMagic)) {
-    GT_ASSIGN_OR_RETURN(Tensor tensor, ParseNpy(contents));
+    GT_ASSIGN_OR_RETURN(Tensor tensor, ParseNpy(contents, owner));
     return Tensors{std::move(tensor)};
   }
   // A zip archive starts with a member, or with its end if it is empty.
   if (contents.starts_with("PK\3\4") || contents.starts_with("PK\5\6")) return ParseNpz(contents);
-  return ParseSafetensors(contents);
+  if (!LooksLikeSafetensors(contents))
+    return absl::InvalidArgumentError("not a safetensors, .npz or .npy file");
+  GT_ASSIGN_OR_RETURN(const std::vector<StoredTensor> all, ParseSafetensors(contents));
+  Tensors tensors;
+  for (const StoredTensor& stored : all) {
+    GT_ASSIGN_OR_RETURN(tensors.emplace_back(), ToTensor(stored, owner));
+  }
+  return tensors;
+}
+
+absl::StatusOr<Tensors> MapTensors(const std::string& path) {
+  const absl::StatusOr<MappedFile> file = MapFile(path);
+  absl::StatusOr<Tensors> tensors =
+      file.ok() ? ParseTensors(file->bytes, file->owner) : file.status();
+  GT_RETURN_IF_ERROR(Annotate(tensors.status(), path));
+  return tensors;
 }
 
 absl::StatusOr<Tensors> ReadTensors(const std::string& path) {

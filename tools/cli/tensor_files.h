@@ -2,6 +2,7 @@
 #ifndef TOOLS_CLI_TENSOR_FILES_H_
 #define TOOLS_CLI_TENSOR_FILES_H_
 
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -12,8 +13,11 @@
 namespace geartrain::cli {
 
 // Tells the format from the contents. The one tensor of a .npy file has no name.
-absl::StatusOr<Tensors> ParseTensors(std::string_view contents);
+absl::StatusOr<Tensors> ParseTensors(std::string_view contents,
+                                     const std::shared_ptr<void>& owner = {});
 absl::StatusOr<Tensors> ReadTensors(const std::string& path);
+// Leaves in the file what it can; see ToTensor.
+absl::StatusOr<Tensors> MapTensors(const std::string& path);
 
 // Writes .npy or .npz where the path ends so, and otherwise safetensors.
 absl::Status WriteTensors(const std::string& path, const Tensors& tensors);

@@ -68,22 +68,35 @@ struct Arity {
   size_t outputs;
 };
 
-// Calls gt_model_run or gt_session_run.
+// The caller's tensors as the API takes them.
+class Inputs {
+ public:
+  // Stops at the first that cannot be borrowed.
+  explicit Inputs(const nb::tuple& tensors) : borrowed_(tensors.size()) {
+    for (size_t i = 0; i < tensors.size() && borrowed_[i].Borrow(tensors[i]); ++i)
+      views_.push_back(borrowed_[i].view());
+  }
+
+  bool Are(size_t count) const { return borrowed_.size() == count && views_.size() == count; }
+  const gt_tensor* data() const { return views_.data(); }
+  bool has_torch() const { return std::ranges::any_of(borrowed_, &BorrowedTensor::is_torch); }
+
+ private:
+  std::vector<BorrowedTensor> borrowed_;
+  std::vector<gt_tensor> views_;
+};
+
+// Calls a function like gt_model_run.
 template <typename Handle>
 nb::object RunCall(gt_status* (*run)(Handle*, const gt_tensor*, size_t, gt_tensor*, size_t),
-                   Handle* handle, Arity arity, const nb::tuple& inputs, bool as_torch) {
-  if (inputs.size() != arity.inputs) return nb::none();
-  std::vector<BorrowedTensor> borrowed(inputs.size());
-  std::vector<gt_tensor> views(inputs.size());
-  for (size_t i = 0; i < views.size(); ++i) {
-    if (!borrowed[i].Borrow(inputs[i])) return nb::none();
-    views[i] = borrowed[i].view();
-    as_torch = as_torch || borrowed[i].is_torch();
-  }
+                   Handle* handle, Arity arity, const nb::tuple& tensors, bool as_torch) {
+  const Inputs inputs(tensors);
+  if (!inputs.Are(arity.inputs)) return nb::none();
+  as_torch = as_torch || inputs.has_torch();
   if (as_torch && !TorchIsImported()) throw std::logic_error("torch is not imported");
 
   std::vector<gt_tensor> outputs(arity.outputs);
-  CallApi([&] { return run(handle, views.data(), views.size(), outputs.data(), outputs.size()); });
+  CallApi([&] { return run(handle, inputs.data(), arity.inputs, outputs.data(), outputs.size()); });
   // All get an owner before any conversion can fail.
   std::vector<std::unique_ptr<Result>> results;
   results.reserve(outputs.size());
@@ -95,22 +108,31 @@ nb::object RunCall(gt_status* (*run)(Handle*, const gt_tensor*, size_t, gt_tenso
   return converted;
 }
 
+// Calls gt_model_load or gt_trainer_create.
+template <typename Handle>
+Handle* Load(gt_status* (*load)(const char*, const gt_options*, Handle**), const nb::bytes& path,
+             const nb::bytes& device, int threads, const nb::bytes& config,
+             const nb::tuple& plugin_dirs, const nb::callable& progress) {
+  const std::vector<const char*> folders = Strings(plugin_dirs);
+  const gt_options options = {.struct_size = sizeof(gt_options),
+                              .device = device.c_str(),
+                              .threads = threads,
+                              .config = config.size() > 0 ? config.c_str() : nullptr,
+                              .plugin_dirs = folders.data(),
+                              .plugin_dir_count = folders.size(),
+                              .progress = CallProgress,
+                              .progress_user = progress.ptr()};
+  const char* file = path.c_str();
+  Handle* handle = nullptr;
+  CallApi([&] { return load(file, &options, &handle); });
+  return handle;
+}
+
 class Model {
  public:
   Model(const nb::bytes& path, const nb::bytes& device, int threads, const nb::bytes& config,
-        const nb::tuple& plugin_dirs, const nb::callable& progress) {
-    const std::vector<const char*> folders = Strings(plugin_dirs);
-    const gt_options options = {.struct_size = sizeof(gt_options),
-                                .device = device.c_str(),
-                                .threads = threads,
-                                .config = config.size() > 0 ? config.c_str() : nullptr,
-                                .plugin_dirs = folders.data(),
-                                .plugin_dir_count = folders.size(),
-                                .progress = CallProgress,
-                                .progress_user = progress.ptr()};
-    const char* file = path.c_str();
-    CallApi([&] { return gt_model_load(file, &options, &model_); });
-  }
+        const nb::tuple& plugin_dirs, const nb::callable& progress)
+      : model_(Load(gt_model_load, path, device, threads, config, plugin_dirs, progress)) {}
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
   ~Model() { gt_model_free(model_); }
@@ -162,6 +184,71 @@ class Session {
   gt_session* session_ = nullptr;
 };
 
+class Trainer {
+ public:
+  Trainer(const nb::bytes& path, const nb::bytes& device, int threads, const nb::bytes& config,
+          const nb::tuple& plugin_dirs, const nb::callable& progress)
+      : trainer_(Load(gt_trainer_create, path, device, threads, config, plugin_dirs, progress)),
+        model_(gt_trainer_model(trainer_)) {}
+  Trainer(const Trainer&) = delete;
+  Trainer& operator=(const Trainer&) = delete;
+  ~Trainer() { gt_trainer_free(trainer_); }
+
+  nb::object Step(const nb::tuple& tensors, bool /*as_torch*/) {
+    const Inputs inputs(tensors);
+    const size_t count = gt_model_input_count(model_);
+    if (!inputs.Are(count)) return nb::none();
+    gt_training_step step = {.struct_size = sizeof(step)};
+    CallApi([&] { return gt_trainer_step(trainer_, inputs.data(), count, &step); });
+    return nb::list(nb::make_tuple(step.loss, step.gradient_norm, step.learning_rate, step.updates,
+                                   step.outcome == GT_STEP_UPDATED,
+                                   step.outcome == GT_STEP_SKIPPED));
+  }
+  nb::object Gradients(const nb::tuple& inputs, bool as_torch) {
+    const Arity arity = {gt_model_input_count(model_), gt_model_output_count(model_)};
+    return RunCall(gt_trainer_gradients, trainer_, arity, inputs, as_torch);
+  }
+  void SetLearningRate(int32_t group, double rate) {
+    CallApi([&] { return gt_trainer_set_learning_rate(trainer_, group, rate); });
+  }
+
+  nb::object GetWeight(const nb::bytes& key, bool as_torch) const {
+    const char* name = key.c_str();
+    gt_tensor weight = {};
+    CallApi([&] { return gt_trainer_get_weight(trainer_, name, &weight); });
+    auto result = std::make_unique<Result>(weight);
+    return as_torch ? ToTorch(std::move(result)) : ToNumpy(std::move(result));
+  }
+  void SetWeight(const nb::bytes& key, nb::handle value) {
+    const char* name = key.c_str();
+    BorrowedTensor weight;
+    if (!weight.Borrow(value)) throw std::logic_error("the weight cannot be read");
+    CallApi([&] { return gt_trainer_set_weight(trainer_, name, &weight.view()); });
+  }
+
+  void Save(const nb::bytes& folder, const nb::bytes& position) const {
+    const char* path = folder.c_str();
+    const char* json = position.c_str();
+    CallApi([&] { return gt_trainer_save(trainer_, path, json); });
+  }
+  nb::object Resume(const nb::bytes& folder) {
+    const char* path = folder.c_str();
+    return FetchText([&](char** json) { return gt_trainer_load(trainer_, path, json); });
+  }
+
+  nb::object Describe() const {
+    return FetchText([&](char** json) { return gt_trainer_describe(trainer_, json); });
+  }
+  template <gt_status* (*kReport)(const gt_model*, char**)>
+  nb::object Report() const {
+    return FetchText([&](char** json) { return kReport(model_, json); });
+  }
+
+ private:
+  gt_trainer* trainer_;
+  gt_model* model_;
+};
+
 class Gears {
  public:
   explicit Gears(const nb::bytes& config) {
@@ -207,6 +294,9 @@ NB_MODULE(_native, module) {
   using geartrain::python::Gears;
   using geartrain::python::Model;
   using geartrain::python::Session;
+  using geartrain::python::Trainer;
+  using Loading = nb::init<const nb::bytes&, const nb::bytes&, int, const nb::bytes&,
+                           const nb::tuple&, const nb::callable&>;
 
   // A model that is still referenced at exit is no fault.
   nb::set_leak_warnings(false);
@@ -215,14 +305,26 @@ NB_MODULE(_native, module) {
       "can_borrow", [](nb::handle value) { return BorrowedTensor().Borrow(value); },
       nb::arg().none());
   nb::class_<Model>(module, "Model")
-      .def(nb::init<const nb::bytes&, const nb::bytes&, int, const nb::bytes&, const nb::tuple&,
-                    const nb::callable&>())
+      .def(Loading())
       .def("run", &Model::Run)
       .def("reset", &Model::Reset)
       .def("signature", &Model::Report<gt_model_signature>)
       .def("partitions", &Model::Partitions)
       .def("memory", &Model::Report<gt_model_memory>)
       .def("stats", &Model::Report<gt_model_stats>);
+  nb::class_<Trainer>(module, "Trainer")
+      .def(Loading())
+      .def("step", &Trainer::Step)
+      .def("gradients", &Trainer::Gradients)
+      .def("set_learning_rate", &Trainer::SetLearningRate)
+      .def("get_weight", &Trainer::GetWeight)
+      .def("set_weight", &Trainer::SetWeight)
+      .def("save", &Trainer::Save)
+      .def("load", &Trainer::Resume)
+      .def("describe", &Trainer::Describe)
+      .def("signature", &Trainer::Report<gt_model_signature>)
+      .def("memory", &Trainer::Report<gt_model_memory>)
+      .def("stats", &Trainer::Report<gt_model_stats>);
   module.def("suggest_gears", geartrain::python::SuggestGears);
   nb::class_<Gears>(module, "Gears")
       .def(nb::init<const nb::bytes&>())

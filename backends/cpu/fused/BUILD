@@ -11,6 +11,7 @@ cc_library(
     deps = [
         "//backends/cpu:device",
         "//core:sdk",
+        "//support:random",
         "//support:strided_view",
         "@libs//:highway",
     ],

@@ -90,9 +90,9 @@ void Epilogue::Finish(const void* const* operands, float* out, int64_t row, int6
         return TileAt(leaf, operands[leaf.operand],
                       view.offset + top * view.strides[0] + left * view.strides[1]);
       });
-      rest_->Run(tiles.data(), {out + top * cols_ + left, cols_, 1},
-                 std::min(tile_rows, row + rows - top), std::min(tile_cols, col + cols - left),
-                 scratch);
+      const Tile result = {out + top * cols_ + left, cols_, 1};
+      rest_->Run(tiles.data(), &result, std::min(tile_rows, row + rows - top),
+                 std::min(tile_cols, col + cols - left), scratch);
     }
   }
 }

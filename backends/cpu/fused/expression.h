@@ -35,10 +35,13 @@ struct Expression {
   // Empty where a computed value is broadcast or rearranged.
   static std::optional<Expression> Of(const Region& region);
   static Expression CopyOf(const Access& source);
+  // The first operand of the anchor, added to what the output already holds.
+  static std::optional<Expression> SumOfAnchorOperand(const Region& region);
 
   std::vector<Access> leaves;
-  // The last one gives the result. With none, the anchor does.
+  // The last ones give the results. With none, the anchor does.
   std::vector<Operation> operations;
+  size_t results = 1;
 };
 
 }  // namespace geartrain::cpu

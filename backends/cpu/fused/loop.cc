@@ -39,19 +39,23 @@ std::optional<Loop> Loop::Plan(Expression expression, StridedView target, const 
   loop.threads_ = device.ThreadsForElements(target.element_count() *
                                             static_cast<int64_t>(expression.operations.size()));
   loop.accesses_ = std::move(expression.leaves);
-  loop.accesses_.push_back({0, expression.operations.back().result_dtype, std::move(target)});
+  loop.leaves_ = loop.accesses_.size();
+  const size_t first_result = expression.operations.size() - expression.results;
+  for (size_t i = 0; i < expression.results; ++i)
+    loop.accesses_.push_back({i, expression.operations[first_result + i].result_dtype, target});
   return loop;
 }
 
-void Loop::Run(const void* const* operands, void* out, std::byte* workspace) const {
+void Loop::Run(const void* const* operands, void* const* results, std::byte* workspace) const {
   ParallelRanges(threads_, tiles_, [&](int64_t first, int64_t last, int thread) {
     for (int64_t tile = first; tile < last; ++tile) {
-      RunTile(tile, operands, out, workspace + thread * program_.scratch_bytes());
+      RunTile(tile, operands, results, workspace + thread * program_.scratch_bytes());
     }
   });
 }
 
-void Loop::RunTile(int64_t tile, const void* const* operands, void* out, std::byte* scratch) const {
+void Loop::RunTile(int64_t tile, const void* const* operands, void* const* results,
+                   std::byte* scratch) const {
   const sdk::Ints& sizes = accesses_.back().view.sizes;
   const size_t rank = sizes.size();
   // An axis of an aligned view has at least two elements, so 64 axes are enough.
@@ -65,15 +69,15 @@ void Loop::RunTile(int64_t tile, const void* const* operands, void* out, std::by
     tile /= sizes[axis];
   }
 
-  std::array<Tile, TileProgram::kMaxLeaves + 1> tiles;
-  const size_t leaves = accesses_.size() - 1;
-  for (size_t index = 0; index <= leaves; ++index) {
+  std::array<Tile, TileProgram::kMaxLeaves + TileProgram::kMaxResults> tiles;
+  for (size_t index = 0; index < accesses_.size(); ++index) {
     const Access& access = accesses_[index];
     int64_t position = access.view.offset;
     for (size_t axis = 0; axis < rank; ++axis) position += corner[axis] * access.view.strides[axis];
-    tiles[index] = TileAt(access, index < leaves ? operands[access.operand] : out, position);
+    tiles[index] = TileAt(
+        access, index < leaves_ ? operands[access.operand] : results[access.operand], position);
   }
-  program_.Run(tiles.data(), tiles[leaves],
+  program_.Run(tiles.data(), &tiles[leaves_],
                std::min(tile_rows_, sizes[rank - 2] - corner[rank - 2]),
                std::min(tile_cols_, sizes[rank - 1] - corner[rank - 1]), scratch);
 }

@@ -19,14 +19,19 @@ class Loop {
   static std::optional<Loop> Plan(Expression expression, StridedView target, const Device& device);
 
   int64_t workspace_bytes() const { return threads_ * program_.scratch_bytes(); }
-  void Run(const void* const* operands, void* out, std::byte* workspace) const;
+  void Run(const void* const* operands, void* const* results, std::byte* workspace) const;
+  void Run(const void* const* operands, void* out, std::byte* workspace) const {
+    Run(operands, &out, workspace);
+  }
 
  private:
-  void RunTile(int64_t tile, const void* const* operands, void* out, std::byte* scratch) const;
+  void RunTile(int64_t tile, const void* const* operands, void* const* results,
+               std::byte* scratch) const;
 
   TileProgram program_;
-  // The leaves, then the target. All have one shape, of at least two axes.
+  // The leaves, then the targets. All have one shape, of at least two axes.
   std::vector<Access> accesses_;
+  size_t leaves_ = 0;
   int64_t tile_rows_ = 1;
   int64_t tile_cols_ = 1;
   int64_t row_tiles_ = 1;

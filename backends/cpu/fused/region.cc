@@ -24,23 +24,23 @@ std::optional<Access> Through(sdk::Node view_node, std::optional<Access> access)
 std::optional<Region> Region::Of(sdk::Node node) {
   // Bounds the recursion in Operand. The fusion pass stays far below it.
   constexpr size_t kMaxNodes = 1024;
-  if (node.result_count() != 1) return std::nullopt;
+  if (node.result_count() == 0) return std::nullopt;
   Region region;
   region.outer_ = node;
   if (node.Is("fusion")) {
     for (const sdk::Node inner : node.GetGraph("body").nodes()) {
       if (inner.Is("output")) {
-        region.result_ = inner.operand(0);
+        region.results_.push_back(inner.operand(0));
       } else {
         (inner.Is("input") ? region.inputs_ : region.nodes_).push_back(inner);
       }
     }
   } else {
     region.nodes_ = {node};
-    region.result_ = node.result();
+    region.results_ = node.results();
   }
   if (region.nodes_.empty() || region.nodes_.size() > kMaxNodes ||
-      region.nodes_.back() != region.result_.node()) {
+      region.nodes_.back() != region.result().node()) {
     return std::nullopt;
   }
   for (const sdk::Node inner : region.nodes_) {
@@ -77,7 +77,7 @@ std::optional<Access> Region::Operand(sdk::Node user, size_t index) const {
 }
 
 std::optional<Access> Region::ResultAsView() const {
-  const sdk::Node last = result_.node();
+  const sdk::Node last = result().node();
   return last.Has(GT_TRAIT_VIEW) ? Through(last, Operand(last, 0)) : std::nullopt;
 }
 
@@ -94,7 +94,7 @@ std::optional<std::vector<Access>> Region::AnchorOperands() const {
 std::optional<std::vector<Access>> Region::PlainAnchorOperands() const {
   std::optional<std::vector<Access>> operands = AnchorOperands();
   const auto contiguous = [](const Access& access) { return access.view.IsContiguous(); };
-  if (!operands || result_.node() != anchor_ || !std::ranges::all_of(*operands, contiguous)) {
+  if (!operands || result().node() != anchor_ || !std::ranges::all_of(*operands, contiguous)) {
     return std::nullopt;
   }
   return operands;

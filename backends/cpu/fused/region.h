@@ -1,5 +1,6 @@
 // Gives a fusion and a lone node one form: views of operands, then at most one anchor (an op that
-// is neither a view nor elementwise), then elementwise ops.
+// is neither a view nor elementwise), then elementwise ops. A reduction may have its elementwise
+// ops ahead of it instead.
 #ifndef BACKENDS_CPU_FUSED_REGION_H_
 #define BACKENDS_CPU_FUSED_REGION_H_
 
@@ -32,14 +33,16 @@ struct Access {
 
 class Region {
  public:
-  // Empty for several results or anchors, and where any tensor has no elements.
+  // Empty for several anchors, and where any tensor has no elements.
   static std::optional<Region> Of(sdk::Node node);
 
   // In order, without the body's inputs and outputs.
   const std::vector<sdk::Node>& nodes() const { return nodes_; }
   // Null if there is none.
   sdk::Node anchor() const { return anchor_; }
-  sdk::Value result() const { return result_; }
+  const std::vector<sdk::Value>& results() const { return results_; }
+  // The last, and for most steps the only one.
+  sdk::Value result() const { return results_.back(); }
 
   // Empty where that operand of `user` is computed in the region, or its views need a copy.
   std::optional<Access> Operand(sdk::Node user, size_t index) const;
@@ -57,7 +60,7 @@ class Region {
   std::vector<sdk::Node> inputs_;
   std::vector<sdk::Node> nodes_;
   sdk::Node anchor_;
-  sdk::Value result_;
+  std::vector<sdk::Value> results_;
 };
 
 }  // namespace geartrain::cpu

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "hwy/base.h"
+#include "support/random.h"
 
 namespace geartrain::cpu {
 namespace {
@@ -171,6 +172,11 @@ TileKernel FindScalarKernel(std::string_view op, gt_dtype operand_dtype, gt_dtyp
       default:
         return MovementKernel<uint64_t>(op);
     }
+  }
+  if (op == "random") {
+    return result_dtype == GT_F32
+               ? Map<int64_t, int64_t>([](int64_t a, int64_t b) { return RandomFraction(a, b); })
+               : Map<int64_t, int64_t>([](int64_t a, int64_t b) { return RandomBits(a, b); });
   }
   if (const TileKernel half = op == "convert" ? HalfKernel(operand_dtype, result_dtype) : nullptr)
     return half;

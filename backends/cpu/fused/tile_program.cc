@@ -42,14 +42,15 @@ class TileProgram::Compiler {
       Slot slot = SlotOf(arg);
       if (vector_kernel && arg.kind == Term::kLeaf) {
         const int64_t stride = expression_.leaves[arg.index].view.strides.back();
-        const bool splat = stride == 0 && std::exchange(may_splat, false);
+        const bool splat =
+            stride == 0 && (operation.op == "select" || std::exchange(may_splat, false));
         if (stride != 1 && !splat) slot = Gather(slot, index);
       }
       instruction.args.push_back(slot);
     }
-    if (index + 1 < expression_.operations.size()) {
-      instruction.result = Allocate(index, std::max(index, last_use_[index]));
-    }
+    const size_t first_result = expression_.operations.size() - expression_.results;
+    instruction.result = index < first_result ? Allocate(index, std::max(index, last_use_[index]))
+                                              : Slot{Slot::kOut, index - first_result};
     results_.push_back(instruction.result);
     program_.instructions_.push_back(std::move(instruction));
     return true;
@@ -63,7 +64,8 @@ class TileProgram::Compiler {
   // Copies a strided leaf into a register, for operation `user`.
   Slot Gather(Slot leaf, size_t user) {
     const Slot copy = Allocate(user, user);
-    program_.instructions_.push_back({FindScalarKernel("copy", GT_F32, GT_F32), {leaf}, copy});
+    const gt_dtype dtype = expression_.leaves[leaf.index].dtype;
+    program_.instructions_.push_back({FindScalarKernel("copy", dtype, dtype), {leaf}, copy});
     return copy;
   }
 
@@ -85,15 +87,16 @@ class TileProgram::Compiler {
 
 std::optional<TileProgram> TileProgram::Compile(const Expression& expression,
                                                 const Device& device) {
-  if (expression.leaves.size() > kMaxLeaves) return std::nullopt;
+  if (expression.leaves.size() > kMaxLeaves || expression.results > kMaxResults)
+    return std::nullopt;
   return Compiler(expression, device).Compile();
 }
 
-void TileProgram::Run(const Tile* leaves, const Tile& out, int64_t rows, int64_t cols,
+void TileProgram::Run(const Tile* leaves, const Tile* results, int64_t rows, int64_t cols,
                       std::byte* scratch) const {
   const auto tile = [&](Slot slot) {
     if (slot.kind == Slot::kRegister) return Tile{scratch + slot.index * kRegisterBytes, cols, 1};
-    return slot.kind == Slot::kLeaf ? leaves[slot.index] : out;
+    return slot.kind == Slot::kLeaf ? leaves[slot.index] : results[slot.index];
   };
   for (const Instruction& instruction : instructions_) {
     std::array<Tile, 3> args;

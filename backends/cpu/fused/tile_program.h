@@ -19,6 +19,7 @@ class TileProgram {
   // Six KiB of float32: large enough to hide the cost of a call, and several fit in L1.
   static constexpr int64_t kMaxElements = 1536;
   static constexpr size_t kMaxLeaves = 32;
+  static constexpr size_t kMaxResults = 8;
 
   // The last axis of each leaf's view runs along the tile's columns. Empty where an op has no
   // kernel.
@@ -26,9 +27,9 @@ class TileProgram {
 
   int64_t scratch_bytes() const { return registers_ * kRegisterBytes; }
 
-  // `out` holds the anchor's result beforehand, if there is an anchor. Its columns are consecutive,
-  // unless the program is a lone copy.
-  void Run(const Tile* leaves, const Tile& out, int64_t rows, int64_t cols,
+  // The first of `results` holds the anchor's result beforehand, if there is an anchor. Their
+  // columns are consecutive, unless the program is a lone copy.
+  void Run(const Tile* leaves, const Tile* results, int64_t rows, int64_t cols,
            std::byte* scratch) const;
 
  private:

@@ -1,6 +1,7 @@
 // Elementwise ops over tiles of float32.
 #include <cstdint>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 #include "backends/cpu/kernels/targets.h"
@@ -25,12 +26,25 @@ void Unary(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
   }
 }
 
-template <V (*Function)(V, V), bool kSplatLeft, bool kSplatRight>
+using Bytes = hn::Rebind<uint8_t, Floats>;
+using Words = hn::RebindToSigned<Floats>;
+using M = hn::Mask<Floats>;
+
+HWY_INLINE void Store(M holds, uint8_t* to, int64_t count) {
+  const auto ones = hn::IfThenElseZero(hn::RebindMask(Words(), holds), hn::Set(Words(), 1));
+  const auto flags = hn::DemoteTo(Bytes(), ones);
+  count == kLanes ? hn::StoreU(flags, Bytes(), to) : hn::StoreN(flags, Bytes(), to, count);
+}
+using HWY_NAMESPACE::Store;
+
+template <auto Function, bool kSplatLeft, bool kSplatRight>
 HWY_INLINE void BinaryRows(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
+  using Result =
+      std::conditional_t<std::is_same_v<decltype(Function), V (*)(V, V)>, float, uint8_t>;
   for (int64_t row = 0; row < rows; ++row) {
     const float* a = static_cast<const float*>(args[0].data) + row * args[0].row_stride;
     const float* b = static_cast<const float*>(args[1].data) + row * args[1].row_stride;
-    float* y = static_cast<float*>(out.data) + row * out.row_stride;
+    Result* y = static_cast<Result*>(out.data) + row * out.row_stride;
     const V splat = Splat(kSplatLeft ? *a : *b);
     ForEachVector(cols, [&](int64_t i, int64_t count) HWY_ATTR {
       const V left = kSplatLeft ? splat : Load(a + i, count);
@@ -40,7 +54,7 @@ HWY_INLINE void BinaryRows(const Tile* args, const Tile& out, int64_t rows, int6
   }
 }
 
-template <V (*Function)(V, V)>
+template <auto Function>
 void Binary(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
   if (args[0].col_stride == 0) {
     BinaryRows<Function, true, false>(args, out, rows, cols);
@@ -51,6 +65,31 @@ void Binary(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
   }
 }
 
+void Select(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
+  const bool one_flag = args[0].col_stride == 0;
+  const bool one_a = args[1].col_stride == 0;
+  const bool one_b = args[2].col_stride == 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    const uint8_t* flags = static_cast<const uint8_t*>(args[0].data) + row * args[0].row_stride;
+    const float* a = static_cast<const float*>(args[1].data) + row * args[1].row_stride;
+    const float* b = static_cast<const float*>(args[2].data) + row * args[2].row_stride;
+    float* y = static_cast<float*>(out.data) + row * out.row_stride;
+    const M all_clear = hn::FirstN(kFloats, *flags == 0 ? kLanes : 0);
+    const V first_a = Splat(*a);
+    const V first_b = Splat(*b);
+    ForEachVector(cols, [&](int64_t i, int64_t count) HWY_ATTR {
+      const M clear = one_flag ? all_clear : AreClear(flags + i, count);
+      Store(hn::IfThenElse(clear, one_b ? first_b : Load(b + i, count),
+                           one_a ? first_a : Load(a + i, count)),
+            y + i, count);
+    });
+  }
+}
+
+HWY_INLINE M Equal(V a, V b) { return hn::Eq(a, b); }
+HWY_INLINE M Unequal(V a, V b) { return hn::Not(hn::Eq(a, b)); }
+HWY_INLINE M Less(V a, V b) { return hn::Lt(a, b); }
+HWY_INLINE M NotAbove(V a, V b) { return hn::Le(a, b); }
 HWY_INLINE V Add(V a, V b) { return hn::Add(a, b); }
 HWY_INLINE V Sub(V a, V b) { return hn::Sub(a, b); }
 HWY_INLINE V Mul(V a, V b) { return hn::Mul(a, b); }
@@ -74,6 +113,11 @@ TileKernel Find(std::string_view op) {
       {"div", &Binary<Div>},
       {"max", &Binary<Maximum>},
       {"min", &Binary<Minimum>},
+      {"eq", &Binary<Equal>},
+      {"ne", &Binary<Unequal>},
+      {"lt", &Binary<Less>},
+      {"le", &Binary<NotAbove>},
+      {"select", &Select},
       {"neg", &Unary<Neg>},
       {"abs", &Unary<Abs>},
       {"sqrt", &Unary<Sqrt>},

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstdlib>
 #include <utility>
 
 #include "backends/cpu/kernels/targets.h"
@@ -20,6 +21,7 @@ namespace {
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kRegisters / 8;
 constexpr int64_t kLineBytes = 64;
+constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
 
 // Spreads the requests for upcoming memory evenly over a block's arithmetic.
 struct Prefetcher {
@@ -33,7 +35,7 @@ struct Prefetcher {
   }
 };
 
-template <int kRows, int kVectors, int kPrefetches>
+template <int kRows, int kVectors, int kPrefetches, bool kStrided>
 void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_prefetcher) {
   const int64_t last_count = block.cols - (kVectors - 1) * kLanes;
   const auto count = [&](int vector)
@@ -69,13 +71,16 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
 
   Prefetcher prefetcher = *shared_prefetcher;
   const float* b = block.b;
-  const int64_t run_length = block.run_length;
+  const int64_t step = kStrided ? block.a_step : 1;
+  const int64_t run_end = block.run_length * step;
   for (int64_t run = 0; run < block.runs; ++run) {
     const float* a[kRows];
     GT_UNROLL for (int r = 0; r < kRows; ++r) {
       a[r] = block.a + block.row_offsets[first_row + r] + block.run_offsets[run];
     }
-    for (int64_t k = 0; k < run_length; ++k, b += kVectors * kLanes) {
+    for (int64_t k = 0; k != run_end; k += step, b += kVectors * kLanes) {
+      // The tiles that follow read the next line, and the hardware does not see that coming.
+      if constexpr (kStrided) __builtin_prefetch(a[kRows - 1] + k + kLineFloats, 0, 2);
       V b_row[kVectors];
       GT_UNROLL for (int v = 0; v < kVectors; ++v) b_row[v] = Load(b + v * kLanes);
       GT_UNROLL for (int i = 0; i < kPrefetches; ++i) prefetcher.Advance();
@@ -113,10 +118,10 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
 using TileFunction = void (*)(const GemmBlock&, int64_t, Prefetcher*);
 
 // Indexed by (vectors - 1) * kTileRows + rows - 1.
-template <int kPrefetches, int... kIndex>
+template <int kPrefetches, bool kStrided, int... kIndex>
 constexpr std::array<TileFunction, sizeof...(kIndex)> TileTable(
     std::integer_sequence<int, kIndex...> /*indices*/) {
-  return {&MultiplyTile<kIndex % kTileRows + 1, kIndex / kTileRows + 1, kPrefetches>...};
+  return {&MultiplyTile<kIndex % kTileRows + 1, kIndex / kTileRows + 1, kPrefetches, kStrided>...};
 }
 
 void Multiply(const GemmBlock& block) {
@@ -124,19 +129,23 @@ void Multiply(const GemmBlock& block) {
   constexpr int kLinesPerStep = kTileVectors * kLanes * sizeof(float) / kLineBytes;
   constexpr int kMany = std::max(kLinesPerStep, 1);
   constexpr auto kShapes = std::make_integer_sequence<int, kTileRows * kTileVectors>();
-  static constexpr auto kCalm = TileTable<1>(kShapes);
-  static constexpr auto kEager = TileTable<kMany>(kShapes);
+  static constexpr auto kCalm = TileTable<1, false>(kShapes);
+  static constexpr auto kEager = TileTable<kMany, false>(kShapes);
+  static constexpr auto kStrided = TileTable<1, true>(kShapes);
 
   const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
   const int64_t steps = tiles * block.runs * block.run_length;
   const int64_t upcoming_bytes = block.upcoming_count * static_cast<int64_t>(sizeof(float));
-  const bool eager = upcoming_bytes > steps * kLineBytes;
+  const bool eager = block.a_step == 1 && upcoming_bytes > steps * kLineBytes;
   const int64_t requests = steps * (eager ? kMany : 1);
   Prefetcher prefetcher = {reinterpret_cast<uintptr_t>(block.upcoming ? block.upcoming : block.b),
                            std::min(kLineBytes, (upcoming_bytes + requests - 1) / requests)};
 
-  const TileFunction* by_rows =
-      (eager ? kEager : kCalm).data() + (block.cols - 1) / kLanes * kTileRows;
+  const TileFunction* by_rows = (block.a_step != 1 ? kStrided
+                                 : eager           ? kEager
+                                                   : kCalm)
+                                    .data() +
+                                (block.cols - 1) / kLanes * kTileRows;
   // Tiles of nearly equal height, since a last tile of one or two rows would wait on its loads.
   const int64_t height = block.rows / tiles;
   const int64_t taller = block.rows % tiles;
@@ -184,9 +193,20 @@ void PackPanel(const Tile& matrix, int64_t depth, int64_t cols, float* panel) {
       }
     }
   }
-  for (int64_t k = transposed_depth; k < depth; ++k) {
+  // The inner loop takes the shorter stride.
+  const auto copy = [&](int64_t k, int64_t col) HWY_ATTR {
+    panel[k * width + col] = col < cols ? from[k * row_stride + col * col_stride] : 0.0f;
+  };
+  if (std::abs(col_stride) < std::abs(row_stride)) {
+    for (int64_t k = transposed_depth; k < depth; ++k) {
+      for (int64_t col = 0; col < width; ++col) copy(k, col);
+    }
+    return;
+  }
+  for (int64_t first = transposed_depth; first < depth; first += kLineFloats) {
+    const int64_t last = std::min(depth, first + kLineFloats);
     for (int64_t col = 0; col < width; ++col) {
-      panel[k * width + col] = col < cols ? from[k * row_stride + col * col_stride] : 0.0f;
+      for (int64_t k = first; k < last; ++k) copy(k, col);
     }
   }
 }

@@ -22,7 +22,7 @@ struct Clamp {
 };
 
 // C = clamp(start + A B + addend) for some rows of A and one panel of B. A row of A is `runs`
-// stretches of `run_length` consecutive elements, which lets a convolution read its input in place.
+// stretches of `run_length` elements, which lets a convolution read its input in place.
 struct GemmBlock {
   int64_t rows = 0;
   // At most GemmKernels::panel_width.
@@ -33,6 +33,8 @@ struct GemmBlock {
   const int64_t* run_offsets = nullptr;
   int64_t runs = 1;
   int64_t run_length = 0;
+  // From one element of a run to the next. Other than 1, it suits rows that lie side by side.
+  int64_t a_step = 1;
 
   // [runs * run_length][cols rounded up to whole vectors], aligned to a vector.
   const float* b = nullptr;
@@ -73,7 +75,7 @@ using TileKernel = void (*)(const Tile* args, const Tile& out, int64_t rows, int
 
 struct ElementwiseKernels {
   // Null where the op has no vector kernel. Column strides must be 1, except that one argument of a
-  // binary op may have 0.
+  // binary op may have 0, and any argument of a select.
   TileKernel (*find)(std::string_view op);
 };
 
@@ -90,11 +92,16 @@ struct RowKernels {
   // normalizes them: 0 if every key is masked. At most one of the two masks is given.
   float (*attention_weights)(float* scores, float scale, const float* added, const uint8_t* keep,
                              int64_t count);
+  // Turns the gradient of a softmax's weights into that of its scores, times `scale`, in place.
+  void (*softmax_gradient)(const float* weights, float scale, int64_t count, float* gradient);
   void (*scale)(const float* x, float factor, int64_t count, float* out);
   double (*reduce)(Reduction kind, const float* x, int64_t count);
   // out[i] = the reduction of x[offsets[row] + i] over the rows.
   void (*reduce_rows)(Reduction kind, const float* x, const int64_t* offsets, int64_t rows,
                       int64_t count, float* out);
+  // Adds shares[i] to out[offsets[row] + i], for the first row where x is largest there.
+  void (*add_to_largest)(const float* x, const int64_t* offsets, int64_t rows, const float* shares,
+                         int64_t count, float* out);
 };
 
 // One output row of a channels-last depthwise convolution with at least a vector of channels.

@@ -122,11 +122,7 @@ void LogSoftmax(const float* x, int64_t size, float* out) {
 
 // 0 where a key is kept and -inf elsewhere. Adding it, as PyTorch does, lets a NaN score through.
 HWY_INLINE V AdditiveMask(const uint8_t* keep, int64_t count) {
-  const hn::Rebind<uint8_t, Floats> bytes;
-  const hn::RebindToSigned<Floats> words;
-  const auto flags = count == kLanes ? hn::LoadU(bytes, keep) : hn::LoadN(bytes, keep, count);
-  const auto dropped = hn::Eq(hn::PromoteTo(words, flags), hn::Zero(words));
-  return hn::IfThenElseZero(hn::RebindMask(kFloats, dropped), Splat(-kInfinity));
+  return hn::IfThenElseZero(AreClear(keep, count), Splat(-kInfinity));
 }
 
 float AttentionWeights(float* scores, float scale, const float* added, const uint8_t* keep,
@@ -144,6 +140,37 @@ float AttentionWeights(float* scores, float scale, const float* added, const uin
   if (largest != -kInfinity) return Exponentiate<ExpFlushed>(scores, largest, size, scores);
   std::fill_n(scores, size, 0.0f);
   return 0;
+}
+
+void SoftmaxGradient(const float* weights, float scale, int64_t size, float* gradient) {
+  const V mean = Splat(static_cast<float>(Sum(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    return hn::Mul(Load(weights + i, count), Load(gradient + i, count));
+  })));
+  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    const V slope = hn::Mul(Load(weights + i, count), Splat(scale));
+    Store(hn::Mul(hn::Sub(Load(gradient + i, count), mean), slope), gradient + i, count);
+  });
+}
+
+void AddToLargest(const float* x, const int64_t* offsets, int64_t rows, const float* shares,
+                  int64_t size, float* out) {
+  const hn::RebindToSigned<Floats> words;
+  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    V largest = Splat(-kInfinity);
+    auto winner = hn::Zero(words);
+    for (int32_t row = 0; row < rows; ++row) {
+      const V value = Load(x + offsets[row] + i, count);
+      const auto wins = hn::Or(hn::Gt(value, largest), hn::IsNaN(value));
+      largest = hn::IfThenElse(wins, value, largest);
+      winner = hn::IfThenElse(hn::RebindMask(words, wins), hn::Set(words, row), winner);
+    }
+    const V share = Load(shares + i, count);
+    for (int32_t row = 0; row < rows; ++row) {
+      const auto won = hn::RebindMask(kFloats, hn::Eq(winner, hn::Set(words, row)));
+      float* target = out + offsets[row] + i;
+      Store(hn::Add(Load(target, count), hn::IfThenElseZero(won, share)), target, count);
+    }
+  });
 }
 
 HWY_INLINE V Add(V a, V b) { return hn::Add(a, b); }
@@ -177,8 +204,8 @@ void ReduceRows(Reduction kind, const float* x, const int64_t* offsets, int64_t 
 }  // namespace
 
 RowKernels MakeRowKernels() {
-  return {&LayerNorm,        &RmsNorm, &Softmax, &LogSoftmax,
-          &AttentionWeights, &Scale,   &Reduce,  &ReduceRows};
+  return {&LayerNorm,       &RmsNorm, &Softmax, &LogSoftmax, &AttentionWeights,
+          &SoftmaxGradient, &Scale,   &Reduce,  &ReduceRows, &AddToLargest};
 }
 
 }  // namespace geartrain::cpu::HWY_NAMESPACE

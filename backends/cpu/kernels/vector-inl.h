@@ -44,6 +44,14 @@ HWY_INLINE void Store(V value, float* to, int64_t count) {
   }
 }
 
+// Where each of `count` bools is false.
+HWY_INLINE hn::Mask<Floats> AreClear(const uint8_t* bools, int64_t count) {
+  const hn::Rebind<uint8_t, Floats> bytes;
+  const hn::RebindToSigned<Floats> words;
+  const auto flags = count == kLanes ? hn::LoadU(bytes, bools) : hn::LoadN(bytes, bools, count);
+  return hn::RebindMask(kFloats, hn::Eq(hn::PromoteTo(words, flags), hn::Zero(words)));
+}
+
 // Calls body(start, count) for whole vectors, then for what remains.
 template <typename Body>
 HWY_INLINE void ForEachVector(int64_t size, const Body& body) {

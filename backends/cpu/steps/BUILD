@@ -10,6 +10,8 @@ cc_library(
         "//backends/cpu:device",
         "//backends/cpu/fused",
         "//core:sdk",
+        "//support:attention",
+        "//support:random",
         "//support:status_macros",
         "//support:strided_view",
         "@libs//:absl",

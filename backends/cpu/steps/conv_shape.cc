@@ -7,12 +7,13 @@ namespace geartrain::cpu {
 std::optional<ConvShape> ConvShape::Of(const Region& region) {
   const sdk::Node node = region.anchor();
   const std::optional<std::vector<Access>> operands = region.AnchorOperands();
-  if (!operands || node.result().dtype() != GT_F32 || !node.GetFlag("channels_last") ||
-      node.result().rank() < 3 || !(*operands)[1].view.IsContiguous()) {
+  if (!operands || node.result().dtype() != GT_F32 || !node.GetFlag("channels_last")) {
     return std::nullopt;
   }
   ConvShape shape{(*operands)[0], (*operands)[1]};
-  const sdk::Ints out_sizes = node.result().sizes();
+  const bool is_gradient = node.Is("filter_gradient");
+  if (is_gradient) shape.filter = {.view = StridedView::Packed(node.result().sizes())};
+  const sdk::Ints out_sizes = (is_gradient ? node.operand(1) : node.result()).sizes();
   shape.batch = out_sizes[0];
   shape.channels = shape.x.view.sizes.back();
   shape.out_channels = out_sizes.back();

@@ -25,14 +25,14 @@ struct ConvAxis {
 };
 
 struct ConvShape {
-  // Empty for other types and layouts, and where a filter is not contiguous.
+  // Of a conv or a filter_gradient. Empty for other types and layouts.
   static std::optional<ConvShape> Of(const Region& region);
 
   int64_t taps() const { return filter.view.element_count() / out_channels / (channels / groups); }
   double flops() const;
 
   Access x;
-  Access filter;
+  Access filter;  // Of a filter_gradient, only the view is set.
   int64_t batch = 1;
   int64_t channels = 1;
   int64_t out_channels = 1;

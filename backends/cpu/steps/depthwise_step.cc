@@ -57,28 +57,54 @@ class DepthwiseStep : public Step {
         threads_(device.ThreadsForFlops(4 * shape_.flops())) {}
 
   absl::Status Prepare(sdk::Context context) override {
+    if (!shape_.filter.packable) return absl::OkStatus();
     auto packing = std::make_unique<TapMajorFilter>(shape_.channels, shape_.taps());
     return ToAbsl(context.Pack(shape_.filter.operand, std::move(packing), &filter_));
   }
 
   sdk::Status Run(const void* const* operands, void* const* results,
                   void* workspace) const override {
+    const float* filter = shape_.filter.packable
+                              ? static_cast<const float*>(filter_)
+                              : PackNow(operands, static_cast<float*>(workspace));
     ParallelRanges(threads_, shape_.batch * height_.out,
                    [&](int64_t first, int64_t last, int thread) {
-                     std::byte* scratch =
-                         static_cast<std::byte*>(workspace) + thread * epilogue_.scratch_bytes();
+                     std::byte* scratch = static_cast<std::byte*>(workspace) + FilterBytes() +
+                                          thread * epilogue_.scratch_bytes();
                      for (int64_t row = first; row < last; ++row) {
-                       RunRow(row, operands, static_cast<float*>(results[0]), scratch);
+                       RunRow(row, operands, filter, static_cast<float*>(results[0]), scratch);
                      }
                    });
     return {};
   }
   const char* kernel() const override { return "depthwise_conv"; }
-  size_t workspace_bytes() const override { return threads_ * epilogue_.scratch_bytes(); }
+  size_t workspace_bytes() const override {
+    return FilterBytes() + threads_ * epilogue_.scratch_bytes();
+  }
   double flops() const override { return shape_.flops(); }
 
  private:
-  void RunRow(int64_t index, const void* const* operands, float* out, std::byte* scratch) const {
+  int64_t FilterBytes() const {
+    return shape_.filter.packable ? 0 : AlignedBytes(shape_.filter.view.element_count());
+  }
+
+  // For a filter that is being trained, which its gradient also reads backwards.
+  const float* PackNow(const void* const* operands, float* packed) const {
+    const StridedView& view = shape_.filter.view;
+    float* next = packed;
+    for (int64_t row = 0; row < height_.taps; ++row) {
+      for (int64_t col = 0; col < width_.taps; ++col) {
+        const float* tap =
+            shape_.filter.Floats(operands) + row * view.strides[2] + col * view.strides.back();
+        for (int64_t channel = 0; channel < shape_.channels; ++channel)
+          *next++ = tap[channel * view.strides[0]];
+      }
+    }
+    return packed;
+  }
+
+  void RunRow(int64_t index, const void* const* operands, const float* filter, float* out,
+              std::byte* scratch) const {
     const int64_t channels = shape_.channels;
     const int64_t top = index % height_.out * height_.stride - height_.low;
     const int64_t first_tap = top < 0 ? CeilDiv(-top, height_.dilation) : 0;
@@ -87,7 +113,7 @@ class DepthwiseStep : public Step {
 
     DepthwiseRow row{channels,      width_.in,       width_.out, width_.taps,
                      width_.stride, width_.dilation, width_.low};
-    row.filter = static_cast<const float*>(filter_);
+    row.filter = filter;
     if (first_tap < last_tap) {
       row.filter_rows = last_tap - first_tap;
       row.filter += first_tap * width_.taps * channels;
@@ -122,9 +148,11 @@ std::unique_ptr<Step> PlanDepthwiseConv(const Region& region, const Device& devi
     return nullptr;
   }
   const Access& filter = shape->filter;
-  if (!filter.packable || filter.view.element_count() != filter.operand_elements ||
-      std::ranges::any_of(shape->axes,
-                          [](const ConvAxis& axis) { return axis.input_dilation > 1; })) {
+  const bool is_whole =
+      filter.view.IsContiguous() && filter.view.element_count() == filter.operand_elements;
+  if ((filter.packable && !is_whole) || std::ranges::any_of(shape->axes, [](const ConvAxis& axis) {
+        return axis.input_dilation > 1;
+      })) {
     return nullptr;
   }
   std::optional<Epilogue> epilogue = Epilogue::Plan(region, shape->channels, false, device);

@@ -63,9 +63,17 @@ void Gemm::ChooseBlocking(const Device& device) {
       b_stays ? 16 * tile : std::max(tile, l2_floats / 4 / (runs_per_block * piece));
   row_blocks_ = CeilDiv(rows_, max_rows);
 
+  // A large B that changes, as a weight does in training, would cross the memory bus three times if
+  // it were packed whole. Each block of rows packs it anew, so there may be only a few.
+  const int64_t tall_blocks = CeilDiv(rows_, 96 * tile);
+  if (b_.suits_parts() && !b_stays && tall_blocks <= 2) {
+    part_bytes_ = AlignedBytes(runs_per_block * piece * kernels_.panel_width);
+    row_blocks_ = tall_blocks;
+  }
+
   // Threads that split the rows each read all of B, and those that split the panels all of A.
   if (threads_ == 1 || std::ssize(geometry_.products) >= int64_t{4} * threads_) return;
-  const bool a_is_larger = rows_ > layout.cols();
+  const bool a_is_larger = rows_ > layout.cols() && part_bytes_ == 0;
   if (a_is_larger || layout.panels() < threads_) {
     row_blocks_ = std::min(RoundUp(row_blocks_, threads_), CeilDiv(rows_, tile));
   }
@@ -83,12 +91,11 @@ absl::Status Gemm::Prepare(sdk::Context context) {
 
 void Gemm::Run(const float* a, const void* const* operands, float* out,
                std::byte* workspace) const {
-  const Call call = {a, b_.Get(operands, workspace), operands, out};
-  std::byte* scratch = workspace + b_.workspace_bytes();
-  ParallelFor(threads_, std::ssize(geometry_.products) * row_blocks_ * panel_groups_,
-              [&](int64_t task, int thread) {
-                RunTask(call, task, scratch + thread * epilogue_.scratch_bytes());
-              });
+  const Call call = {a, part_bytes_ > 0 ? nullptr : b_.Get(operands, workspace), operands, out};
+  std::byte* scratch = workspace + SharedBytes();
+  ParallelFor(
+      threads_, std::ssize(geometry_.products) * row_blocks_ * panel_groups_,
+      [&](int64_t task, int thread) { RunTask(call, task, scratch + thread * ScratchBytes()); });
 }
 
 void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
@@ -103,20 +110,21 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
       std::min(rows_, tiles * (row_block + 1) / row_blocks_ * kernels_.tile_rows);
   if (first_row == last_row) return;
   const GemmGeometry::Product& product = geometry_.products[task / panel_groups_ / row_blocks_];
-  const float* b = call.b + product.matrix * layout.size();
   const auto part_of_b = [&](int64_t panel, const DepthBlock& depth) {
-    return b + layout.offset(panel) + depth.first_k * layout.width(panel);
+    return call.b + product.matrix * layout.size() + layout.offset(panel) +
+           depth.first_k * layout.width(panel);
   };
   const int64_t out_row = product.out_row + first_row;
 
   GemmBlock block;
   block.rows = last_row - first_row;
   block.row_offsets = row_offsets_.data() + first_row;
+  block.a_step = geometry_.step;
   block.c_stride = geometry_.out_cols;
   block.addend_stride = epilogue_.addend_stride();
   for (const DepthBlock& depth : depth_blocks_) {
     const bool last = &depth == &depth_blocks_.back();
-    block.a = call.a + product.a_offset + depth.start_in_run;
+    block.a = call.a + product.a_offset + depth.start_in_run * geometry_.step;
     block.run_offsets = run_offsets_.data() + depth.first_run;
     block.runs = depth.runs;
     block.run_length = depth.run_length;
@@ -125,7 +133,6 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
     for (int64_t panel = first_panel; panel < last_panel; ++panel) {
       const int64_t out_col = product.out_col + layout.first_col(panel);
       block.cols = layout.cols(panel);
-      block.b = part_of_b(panel, depth);
       block.c = call.out + out_row * block.c_stride + out_col;
       block.bias = epilogue_.Bias(call.operands, out_col);
       if (last) block.addend = epilogue_.Addend(call.operands, out_row, out_col);
@@ -134,13 +141,21 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
       const bool same_depth = panel + 1 < last_panel;
       const int64_t next_panel = same_depth || last ? (panel + 1) % layout.panels() : first_panel;
       const DepthBlock& next_depth = same_depth ? depth : last ? depth_blocks_[0] : *(&depth + 1);
-      block.upcoming = part_of_b(next_panel, next_depth);
-      block.upcoming_count = next_depth.runs * next_depth.run_length * layout.width(next_panel);
+      if (part_bytes_ > 0) {
+        auto* part = reinterpret_cast<float*>(scratch);
+        b_.PackPart(call.operands, product.matrix, panel, depth.first_k,
+                    depth.runs * depth.run_length, part);
+        block.b = part;
+      } else {
+        block.b = part_of_b(panel, depth);
+        block.upcoming = part_of_b(next_panel, next_depth);
+        block.upcoming_count = next_depth.runs * next_depth.run_length * layout.width(next_panel);
+      }
 
       kernels_.multiply(block);
       if (last)
         epilogue_.Finish(call.operands, call.out, out_row, block.rows, out_col, block.cols,
-                         scratch);
+                         scratch + part_bytes_);
     }
   }
 }

@@ -26,12 +26,13 @@ struct GemmGeometry {
     int64_t out_col = 0;
   };
 
-  // Element k of row i is at rows[i] + runs[k / run_length] + k % run_length.
+  // Element k of row i is at rows[i] + runs[k / run_length] + k % run_length * step.
   StridedView rows;
   StridedView runs;
   int64_t run_length = 0;
   std::vector<Product> products;
   int64_t out_cols = 0;
+  int64_t step = 1;
 };
 
 class Gemm {
@@ -39,9 +40,7 @@ class Gemm {
   Gemm(GemmGeometry geometry, Panels b, Epilogue epilogue, const Device& device);
 
   absl::Status Prepare(sdk::Context context);
-  int64_t workspace_bytes() const {
-    return b_.workspace_bytes() + threads_ * epilogue_.scratch_bytes();
-  }
+  int64_t workspace_bytes() const { return SharedBytes() + threads_ * ScratchBytes(); }
   double flops() const;
   void Run(const float* a, const void* const* operands, float* out, std::byte* workspace) const;
 
@@ -56,6 +55,8 @@ class Gemm {
   };
   struct Call;
 
+  int64_t SharedBytes() const { return part_bytes_ > 0 ? 0 : b_.workspace_bytes(); }
+  int64_t ScratchBytes() const { return part_bytes_ + epilogue_.scratch_bytes(); }
   void ChooseBlocking(const Device& device);
   void RunTask(const Call& call, int64_t task, std::byte* scratch) const;
 
@@ -66,6 +67,8 @@ class Gemm {
   int64_t rows_;
   int threads_;
   std::vector<DepthBlock> depth_blocks_;
+  // Not 0 where each block of B is packed just ahead of its use, rather than all of B at once.
+  int64_t part_bytes_ = 0;
   // A task is one product's block of rows, times a group of panels.
   int64_t row_blocks_ = 1;
   int64_t panel_groups_ = 1;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -21,12 +22,17 @@ struct Part {
 
 // The operands that an expression reads only at the place that it then writes.
 uint64_t ReadInStep(const Expression& expression, const StridedView& target) {
+  const auto gives_only = [&](gt_dtype dtype) {
+    return std::ranges::all_of(
+        std::span(expression.operations).last(expression.results),
+        [&](const Operation& result) { return result.result_dtype == dtype; });
+  };
   uint64_t in_step = 0;
   uint64_t others = 0;
   for (const Access& leaf : expression.leaves) {
     const bool same_place = leaf.view.IsContiguous() &&
                             leaf.operand_elements == target.element_count() &&
-                            leaf.dtype == expression.operations.back().result_dtype;
+                            gives_only(leaf.dtype);
     if (leaf.operand < 64) (same_place ? in_step : others) |= uint64_t{1} << leaf.operand;
   }
   return in_step & ~others;
@@ -58,7 +64,7 @@ class LoopStep : public Step {
                   void* workspace) const override {
     const bool already_there = copied_ && operands[*copied_] == results[0];
     for (size_t i = already_there ? 1 : 0; i < loops_.size(); ++i) {
-      loops_[i].Run(operands, results[0], static_cast<std::byte*>(workspace));
+      loops_[i].Run(operands, results, static_cast<std::byte*>(workspace));
     }
     return {};
   }

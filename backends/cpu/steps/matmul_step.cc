@@ -16,7 +16,7 @@ namespace {
 
 class MatmulStep : public Step {
  public:
-  // `gather_a` first copies A, where its rows are not consecutive in memory.
+  // `gather_a` first copies A, where neither its rows nor its columns are consecutive in memory.
   MatmulStep(Access a, std::optional<Loop> gather_a, Gemm gemm)
       : a_(std::move(a)),
         gather_a_(std::move(gather_a)),
@@ -70,7 +70,9 @@ std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
   if (node.GetFlag("transpose_a")) a.view = SwapLastAxes(a.view);
   if (node.GetFlag("transpose_b")) b.view = SwapLastAxes(b.view);
   std::optional<Loop> gather_a;
-  if (a.view.sizes.back() > 1 && a.view.strides.back() != 1) {
+  const int64_t step = a.view.sizes.back() > 1 ? a.view.strides.back() : 1;
+  const bool is_transposed = step > 1 && a.view.strides[a.view.rank() - 2] == 1;
+  if (step != 1 && !is_transposed) {
     gather_a = Loop::Plan(Expression::CopyOf(a), StridedView::Packed(a.view.sizes), device);
     if (!gather_a) return nullptr;
     a.view = StridedView::Packed(a.view.sizes);
@@ -82,7 +84,8 @@ std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
   int64_t batch_axes = rank - 2;
   while (batch_axes > 0 && b_view.strides[batch_axes - 1] == 0) --batch_axes;
   GemmGeometry geometry{
-      a_view.Axes(batch_axes, rank - 1), {}, a_view.sizes.back(), {}, sizes.back()};
+      a_view.Axes(batch_axes, rank - 1), {}, a_view.sizes.back(), {}, sizes.back(),
+      is_transposed ? step : 1};
   const std::vector<int64_t> a_offsets = a_view.Axes(0, batch_axes).Positions();
   const std::vector<int64_t> b_offsets = b_view.Axes(0, batch_axes).Positions();
   std::vector<int64_t> matrices = b_offsets;

@@ -79,20 +79,38 @@ const float* Panels::Get(const void* const* operands, std::byte* workspace) cons
 }
 
 void Panels::Pack(const float* original, float* packed) const {
-  const StridedView& view = source_.view;
-  const int64_t piece_depth = view.sizes[view.rank() - 2];
   const int64_t panels = layout_.panels();
+  const int64_t pieces = std::ssize(piece_offsets_);
+  const int64_t piece_depth = layout_.depth() / pieces;
+  // A filter's taps share cache lines, so all of them are taken for a few rows at a time.
+  const int64_t rows = pieces > 1 ? 16 : piece_depth;
   ParallelFor(threads_, std::ssize(matrix_offsets_) * panels, [&](int64_t task, int /*thread*/) {
     const int64_t panel = task % panels;
-    const int64_t corner = view.offset + matrix_offsets_[task / panels] +
-                           layout_.first_col(panel) * view.strides.back();
     float* to = packed + task / panels * layout_.size() + layout_.offset(panel);
-    for (const int64_t piece : piece_offsets_) {
-      kernels_.pack_panel(TileAt(source_, original, corner + piece), piece_depth,
-                          layout_.cols(panel), to);
-      to += piece_depth * layout_.width(panel);
+    for (int64_t first = 0; first < piece_depth; first += rows) {
+      for (int64_t row = first; row < layout_.depth(); row += piece_depth) {
+        PackRows(original, task / panels, panel, row, std::min(rows, piece_depth - first),
+                 to + row * layout_.width(panel));
+      }
     }
   });
+}
+
+void Panels::PackRows(const float* original, int64_t matrix, int64_t panel, int64_t first_row,
+                      int64_t depth, float* packed) const {
+  const StridedView& view = source_.view;
+  const int64_t piece_depth = view.sizes[view.rank() - 2];
+  const int64_t corner =
+      view.offset + matrix_offsets_[matrix] + layout_.first_col(panel) * view.strides.back();
+  for (int64_t row = first_row; row < first_row + depth;) {
+    const int64_t within = row % piece_depth;
+    const int64_t rows = std::min(piece_depth - within, first_row + depth - row);
+    const int64_t start =
+        corner + piece_offsets_[row / piece_depth] + within * view.strides[view.rank() - 2];
+    kernels_.pack_panel(TileAt(source_, original, start), rows, layout_.cols(panel), packed);
+    packed += rows * layout_.width(panel);
+    row += rows;
+  }
 }
 
 void Panels::Unpack(const float* packed, float* original) const {

@@ -49,11 +49,22 @@ class Panels {
   Panels(const Access& matrix, std::vector<int64_t> matrix_offsets, const Device& device);
 
   const PanelLayout& layout() const { return layout_; }
+  // Whether it changes from run to run, and any part of it is quick to pack.
+  bool suits_parts() const {
+    const sdk::Ints& strides = source_.view.strides;
+    return !source_.packable && (strides.back() == 1 || strides[strides.size() - 2] == 1);
+  }
   int64_t workspace_bytes() const { return source_.packable ? 0 : packed_bytes(); }
 
   absl::Status Prepare(sdk::Context context);
   // Matrix i starts at i * layout().size().
   const float* Get(const void* const* operands, std::byte* workspace) const;
+  // In place of Get: packs `depth` rows of one panel.
+  void PackPart(const void* const* operands, int64_t matrix, int64_t panel, int64_t first_row,
+                int64_t depth, float* packed) const {
+    PackRows(static_cast<const float*>(operands[source_.operand]), matrix, panel, first_row, depth,
+             packed);
+  }
 
  private:
   class Packing;
@@ -62,6 +73,8 @@ class Panels {
     return AlignedBytes(std::ssize(matrix_offsets_) * layout_.size());
   }
   void Pack(const float* original, float* packed) const;
+  void PackRows(const float* original, int64_t matrix, int64_t panel, int64_t first_row,
+                int64_t depth, float* packed) const;
   void Unpack(const float* packed, float* original) const;
 
   Access source_;

@@ -1,4 +1,4 @@
-// Reductions over whole axes and over windows.
+// Reductions over whole axes.
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
@@ -110,112 +110,13 @@ class ReduceStep : public Step {
   int threads_;
 };
 
-// Vectors run along the trailing axes that have no window: the channels, after the layout pass.
-class WindowReduceStep : public Step {
- public:
-  WindowReduceStep(sdk::Node node, Reduction kind, const Access& x, const Device& device)
-      : kind_(kind), x_(x), kernels_(device.rows) {
-    const sdk::Ints out_sizes = node.result().sizes();
-    const sdk::Ints window = node.GetInts("window");
-    const sdk::Ints strides = node.GetInts("strides");
-    const sdk::Ints dilations = node.GetInts("dilations");
-    const sdk::Ints low = node.GetInts("low");
-    for (int64_t axis = 0; axis < x.view.rank(); ++axis) {
-      axes_.push_back({x.view.sizes[axis], x.view.strides[axis], out_sizes[axis], window[axis],
-                       strides[axis], dilations[axis], low[axis]});
-      max_taps_ *= std::min(window[axis], x.view.sizes[axis]);
-    }
-    for (; !axes_.empty() && axes_.back().IsIdentity(); axes_.pop_back()) run_ *= axes_.back().size;
-    if (!axes_.empty()) place_stride_ = axes_.back().stride * run_;
-    places_ = node.result().element_count() / run_;
-    threads_ = device.ThreadsForFlops(16 * WindowReduceStep::flops());
-  }
-
-  sdk::Status Run(const void* const* operands, void* const* results,
-                  void* workspace) const override {
-    ParallelRanges(threads_, places_, [&](int64_t first, int64_t last, int thread) {
-      int64_t* taps = static_cast<int64_t*>(workspace) + thread * TapsPerThread();
-      for (int64_t place = first; place < last;) {
-        const int64_t count = ListTaps(place, taps);
-        const int64_t end = std::min(last, place + PlacesWithSameTaps(place));
-        for (int64_t shift = 0; place < end; ++place, shift += place_stride_) {
-          kernels_.reduce_rows(kind_, x_.Floats(operands) + shift, taps, count, run_,
-                               static_cast<float*>(results[0]) + place * run_);
-        }
-      }
-    });
-    return {};
-  }
-  const char* kernel() const override { return "window_reduce"; }
-  size_t workspace_bytes() const override { return threads_ * TapsPerThread() * sizeof(int64_t); }
-  double flops() const override {
-    return static_cast<double>(places_ * run_) * static_cast<double>(max_taps_);
-  }
-
- private:
-  struct Axis {
-    int64_t size, element_stride, out_size, window, stride, dilation, low;
-    bool IsIdentity() const { return window == 1 && stride == 1 && low == 0 && out_size == size; }
-  };
-
-  // Threads keep to cache lines of their own.
-  int64_t TapsPerThread() const { return RoundUp(max_taps_, 16); }
-
-  // Along the last axis, windows that touch no padding differ only by a shift.
-  int64_t PlacesWithSameTaps(int64_t place) const {
-    if (axes_.empty()) return 1;
-    const Axis& axis = axes_.back();
-    const int64_t start = place % axis.out_size * axis.stride - axis.low;
-    const int64_t room = axis.size - 1 - (start + (axis.window - 1) * axis.dilation);
-    return start < 0 || room < 0 ? 1 : room / axis.stride + 1;
-  }
-
-  // Writes the offsets of the window's elements that are not padding, and gives their number.
-  int64_t ListTaps(int64_t place, int64_t* taps) const {
-    int64_t count = 1;
-    taps[0] = 0;
-    for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
-      int64_t start = place % axis->out_size * axis->stride - axis->low;
-      place /= axis->out_size;
-      const int64_t end = std::min(start + (axis->window - 1) * axis->dilation + 1, axis->size);
-      if (start < 0) start += RoundUp(-start, axis->dilation);
-      if (start >= end) return 0;
-      const int64_t inner = count;
-      for (int64_t i = 0; i < inner; ++i) taps[i] += start * axis->element_stride;
-      for (int64_t step = axis->dilation; step < end - start; step += axis->dilation) {
-        for (int64_t i = 0; i < inner; ++i) taps[count++] = taps[i] + step * axis->element_stride;
-      }
-    }
-    return count;
-  }
-
-  Reduction kind_;
-  Access x_;
-  RowKernels kernels_;
-  std::vector<Axis> axes_;
-  int64_t run_ = 1;
-  int64_t max_taps_ = 1;
-  int64_t place_stride_ = 0;
-  int64_t places_;
-  int threads_;
-};
-
-template <typename ReductionStep>
-std::unique_ptr<Step> PlanReduction(const Region& region, const Device& device) {
-  const std::optional<std::vector<Access>> operands = region.PlainAnchorOperands();
-  const std::optional<Reduction> kind = ReductionOf(region.anchor());
-  if (!operands || !kind) return nullptr;
-  return std::make_unique<ReductionStep>(region.anchor(), *kind, (*operands)[0], device);
-}
-
 }  // namespace
 
 std::unique_ptr<Step> PlanReduce(const Region& region, const Device& device) {
-  return PlanReduction<ReduceStep>(region, device);
-}
-
-std::unique_ptr<Step> PlanWindowReduce(const Region& region, const Device& device) {
-  return PlanReduction<WindowReduceStep>(region, device);
+  const std::optional<std::vector<Access>> operands = region.PlainAnchorOperands();
+  const std::optional<Reduction> kind = ReductionOf(region.anchor());
+  if (!operands || !kind) return nullptr;
+  return std::make_unique<ReduceStep>(region.anchor(), *kind, (*operands)[0], device);
 }
 
 }  // namespace geartrain::cpu

@@ -43,6 +43,10 @@ class RowwiseStep : public Step {
     constexpr const char* kNames[] = {"layer_norm", "rms_norm", "softmax", "log_softmax"};
     return kNames[kind_];
   }
+  uint64_t in_place_operands() const override {
+    const bool whole = operands_[0].operand_elements == rows_ * cols_;
+    return whole && operands_.size() == 1 ? 1 : 0;
+  }
   double flops() const override { return static_cast<double>(2 * kPasses * rows_ * cols_); }
 
  private:

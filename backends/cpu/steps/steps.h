@@ -27,13 +27,17 @@ Planner PlanConcat;
 Planner PlanPad;
 Planner PlanUpdateSlice;
 Planner PlanGather;
+Planner PlanScatter;
 Planner PlanMatmul;
 Planner PlanConv;
 Planner PlanDepthwiseConv;
+Planner PlanFilterGradient;
 Planner PlanAttention;
+Planner PlanAttentionGradient;
 Planner PlanRowwise;
+Planner PlanSum;
 Planner PlanReduce;
-Planner PlanWindowReduce;
+Planner PlanWindows;
 
 }  // namespace geartrain::cpu
 

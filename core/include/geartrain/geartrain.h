@@ -134,6 +134,61 @@ enum { GT_OPTIMIZE_EACH_PASS = 1, GT_OPTIMIZE_DOT = 2, GT_OPTIMIZE_ALL_CONSTANTS
 GT_EXPORT gt_status* gt_optimize_report(const char* path, const gt_options* options,
                                         const char* passes, uint32_t flags, char** json);
 
+/* Training; see docs/training.md. Calls on one trainer take turns. */
+
+typedef struct gt_trainer gt_trainer;
+
+/* Loads a model whose first result is a scalar loss, and compiles its training step. */
+GT_EXPORT gt_status* gt_trainer_create(const char* path, const gt_options* options,
+                                       gt_trainer** trainer);
+/* No call on the trainer may be in flight. */
+GT_EXPORT void gt_trainer_free(gt_trainer* trainer);
+/* The step, for the reports on models. It belongs to the trainer, and cannot be run or reset. */
+GT_EXPORT gt_model* gt_trainer_model(gt_trainer* trainer);
+/* The weights' names and types, the names of those that have a gradient, and the updates so far. */
+GT_EXPORT gt_status* gt_trainer_describe(const gt_trainer* trainer, char** json);
+
+enum {
+  GT_STEP_ACCUMULATED = 0, /* The update waits for further batches. */
+  GT_STEP_UPDATED = 1,
+  GT_STEP_SKIPPED = 2, /* A loss or gradient was not finite. */
+};
+
+/* Set struct_size. */
+typedef struct gt_training_step {
+  size_t struct_size;
+  double loss;
+  double gradient_norm; /* Before clipping. */
+  double learning_rate; /* With its schedule, of the weights that are in no group. */
+  int64_t updates;      /* So far, this one included. */
+  int32_t outcome;
+} gt_training_step;
+
+/* Trains on one batch. After a failure nothing has changed. `step` may be NULL. */
+GT_EXPORT gt_status* gt_trainer_step(gt_trainer* trainer, const gt_tensor* inputs,
+                                     size_t input_count, gt_training_step* step);
+/* For a trainer without an optimizer. As gt_model_run, with the loss and then each gradient. */
+GT_EXPORT gt_status* gt_trainer_gradients(gt_trainer* trainer, const gt_tensor* inputs,
+                                          size_t input_count, gt_tensor* outputs,
+                                          size_t output_count);
+
+enum { GT_NO_GROUP = -1 };
+/* Takes the place of the `lr` of the optimizer, or of one of its groups. NaN brings that back. */
+GT_EXPORT gt_status* gt_trainer_set_learning_rate(gt_trainer* trainer, int32_t group, double rate);
+
+/* Gives a copy, which the caller frees with gt_tensor_free. */
+GT_EXPORT gt_status* gt_trainer_get_weight(const gt_trainer* trainer, const char* name,
+                                           gt_tensor* weight);
+GT_EXPORT gt_status* gt_trainer_set_weight(gt_trainer* trainer, const char* name,
+                                           const gt_tensor* weight);
+
+/* Writes a checkpoint into a folder, whole or not at all. `position` is NULL, or JSON that says
+ * where the caller is in its data. */
+GT_EXPORT gt_status* gt_trainer_save(const gt_trainer* trainer, const char* folder,
+                                     const char* position);
+/* Resumes from a checkpoint, and gives its position. After a failure nothing has changed. */
+GT_EXPORT gt_status* gt_trainer_load(gt_trainer* trainer, const char* folder, char** position);
+
 /* Memory profiles; see docs/memory.md. */
 
 typedef struct gt_memory_profile gt_memory_profile;

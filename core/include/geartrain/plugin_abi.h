@@ -91,6 +91,8 @@ typedef int32_t gt_stage;
 enum {
   GT_STAGE_INSPECT = 50,
   GT_STAGE_PREPARE = 100,
+  GT_STAGE_DIFFERENTIATE = 200,
+  GT_STAGE_UPDATE = 250,
   GT_STAGE_GEARS = 400,
   GT_STAGE_SPECIALIZE = 500,
   GT_STAGE_DECOMPOSE = 600,
@@ -216,8 +218,9 @@ typedef struct gt_host {
   const char* (*context_plugin)(const gt_context* context);
   /* The JSON text of a top-level configuration key, defaults included; NULL if there is none. */
   const char* (*context_config_json)(const gt_context* context, const char* key);
-  /* A top-level key that holds flags, numbers or strings, as one attribute for each element. NULL
-   * if there is no such key. Valid until this thread calls either function again. */
+  /* A key that holds flags, numbers or strings, as one attribute for each element. NULL if there is
+   * no such key. Nested keys have dots, as in "optimizer.groups.0.lr", and a list of messages gives
+   * its length. Valid until this thread calls either function again. */
   const gt_attr* (*context_config)(const gt_context* context, const char* key, size_t* count);
   /* The same for an option that the plugin's manifest declares. */
   const gt_attr* (*context_option)(const gt_context* context, const char* name, size_t* count);
@@ -255,6 +258,10 @@ typedef struct gt_host {
    * traces. While nothing is traced, trace_begin gives 0 and trace_end need not be called. */
   int64_t (*trace_begin)(void);
   void (*trace_end)(int64_t begin);
+
+  /* For passes. Calls the `gradient` of the plugin that defines the node's op. */
+  gt_status* (*node_gradient)(gt_node* node, const gt_source* source, gt_value* const* of_results,
+                              gt_value** of_operands);
 } gt_host;
 
 /* Reads a file into an empty graph. */
@@ -285,7 +292,7 @@ typedef struct gt_step {
   size_t workspace_bytes;
   const char* kernel; /* For reports; lives as long as `state`. */
   double flops;
-  /* Bit i is set if the first result may have the very address of operand i, which has its size. */
+  /* Bit i is set if any one result may have the very address of operand i, which has its size. */
   uint64_t in_place_operands;
 } gt_step;
 
@@ -333,6 +340,10 @@ typedef struct gt_operator {
   const char* (*index_map)(const gt_node* node);
   /* Optional. A kernel on host memory, for nodes that the back end declines. */
   gt_status* (*prepare)(const gt_node* node, gt_context* context, gt_step* step);
+  /* Optional. Appends nodes with this source that compute the gradient of each operand from that of
+   * each result. Only floats have one. `of_operands` starts as all NULL, which means none. */
+  gt_status* (*gradient)(gt_graph* graph, gt_node* node, const gt_source* source,
+                         gt_value* const* of_results, gt_value** of_operands);
 } gt_operator;
 
 /* What a library registers. All of it lives until the process ends. */

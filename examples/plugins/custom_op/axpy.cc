@@ -1,4 +1,4 @@
-// A custom operator: the shape rule and kernel for this function of a torch.library.
+// A custom operator: the shape rule, kernel and gradient for this function of a torch.library.
 //
 //   @torch.library.custom_op("example::axpy", mutates_args=())
 //   def axpy(x: torch.Tensor, y: torch.Tensor, alpha: float = 1.0) -> torch.Tensor:
@@ -60,6 +60,14 @@ class Axpy : public sdk::Operator {
   sdk::Status Prepare(sdk::Node node, sdk::Context /*context*/,
                       std::unique_ptr<sdk::Step>* step) const override {
     *step = std::make_unique<AxpyStep>(node);
+    return {};
+  }
+
+  sdk::Status Gradient(sdk::Builder& builder, sdk::Node node,
+                       const std::vector<sdk::Value>& of_results,
+                       std::vector<sdk::Value>* of_operands) const override {
+    const sdk::Value alpha = builder.Scalar(GT_F32, node.GetFloat("alpha"));
+    *of_operands = {builder.Op("mul", {of_results[0], alpha}), of_results[0]};
     return {};
   }
 };

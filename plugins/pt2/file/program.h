@@ -84,9 +84,10 @@ struct FxGraph {
 
 // What one input or output of the graph stands for.
 struct Spec {
-  std::string kind;    // The file's word, as in "parameter" or "buffer_mutation".
-  std::string target;  // The name of the weight or input that it concerns.
-  std::string json;    // Its value, if that was fixed at export.
+  std::string kind;         // The file's word, as in "parameter" or "buffer_mutation".
+  std::string target;       // The name of the weight or input that it concerns.
+  std::string json;         // Its value, if that was fixed at export.
+  bool persistent = false;  // Whether it is in the module's state_dict.
 };
 
 inline bool IsWeight(const Spec& spec) {

@@ -201,8 +201,10 @@ std::vector<Spec> ReadSpecs(Json specs, Json arguments) {
   for (const Json item : array(specs)) {
     const auto [kind, members] = Choice(item);
     Spec& spec = all.emplace_back(Spec{std::string(kind)});
+    spec.persistent = kind == "parameter";
     for (const auto [key, value] : object(members)) {
       if (key.ends_with("name")) spec.target = Text(value);
+      if (key == "persistent") spec.persistent = bool(value);
     }
   }
   size_t index = 0;

@@ -1,4 +1,4 @@
-// Activations, softmax and dropout.
+// Activations and softmax.
 #include <cmath>
 
 #include "plugins/pt2/ops/shared.h"
@@ -15,9 +15,15 @@ Tensor Gelu(Call& call, Tensor x) {
   return x.Op("gelu", {{"tanh", form == "tanh"}});
 }
 
+// No gradient passes at a limit.
+Tensor Between(Tensor x, Term low, Term high) {
+  const Tensor y = Clamp(x, low, high);
+  return x.emitter().for_training() ? y.Detach(Where((y <= low) | (y >= high), 0, x)) : y;
+}
+
 Tensor Hardtanh(Call& call, Tensor x) {
   const Tensor low = call.Operand("min_val", x.dtype(), -1);
-  return Clamp(x, low, call.Operand("max_val", x.dtype(), 1));
+  return Between(x, low, call.Operand("max_val", x.dtype(), 1));
 }
 
 Tensor Elu(Call& call, Tensor x) {
@@ -42,7 +48,7 @@ Tensor Softplus(Call& call, Tensor x) {
 
 Tensor Softshrink(Call& call, Tensor x) {
   const double limit = call.Float("lambd", 0.5);
-  return x - Clamp(x, -limit, limit);
+  return x - ClampToLimits(x, x.Real(-limit), x.Real(limit));
 }
 
 Tensor Threshold(Call& call, Tensor x) {
@@ -70,29 +76,6 @@ Tensor Softmax(Call& call) {
   return Where(Ne(x, -INFINITY).Reduce("max", {axis}), y, 0);
 }
 
-void RefuseRandomDropout(Call& call) {
-  const bool drops = call.Float("p", 0) != 0;
-  RefuseUnless(!(call.Flag("train", true) && drops),
-               "dropout in training mode is random; call model.eval() before exporting");
-}
-
-Alias* Dropout(Call& call) {
-  RefuseRandomDropout(call);
-  return call.GetAlias(0);
-}
-
-Results DropoutWithMask(Call& call) {
-  RefuseRandomDropout(call);
-  const Tensor x = call.Input();
-  return {x, call.emitter().Integer(GT_BOOL, 1).Broadcast(x.shape())};
-}
-
-Tensor RandomizedRelu(Call& call, Tensor x) {
-  RefuseUnless(!call.Flag("training"),
-               "rrelu in training mode is random; call model.eval() before exporting");
-  return Where(x > 0, x, x * ((call.Float("lower", 1.0 / 8) + call.Float("upper", 1.0 / 3)) / 2));
-}
-
 Tensor SoftmaxGradient(Call& call, Tensor gradient, Tensor y) {
   RefuseUnless(call.Dtype("input_dtype", 0) == call.Input().dtype(),
                "a gradient of another dtype is not supported");
@@ -106,8 +89,8 @@ Tensor SoftmaxGradient(Call& call, Tensor gradient, Tensor y) {
 
 Rows ActivationOps() {
   return {
-      {"relu", kCommon, [](Call&, Tensor x) { return Maximum(x, 0); }},
-      {"relu6", kCommon, [](Call&, Tensor x) { return Clamp(x, 0, 6); }},
+      {"relu", kCommon, [](Call&, Tensor x) { return Relu(x); }},
+      {"relu6", kCommon, [](Call&, Tensor x) { return Between(x, 0, 6); }},
       {"hardtanh", kCommon, Hardtanh},
       {"gelu", kCommon, Gelu},
       {"silu", kCommon, [](Call&, Tensor x) { return x.Op("silu"); }},
@@ -130,12 +113,7 @@ Rows ActivationOps() {
       {"softmax _softmax _safe_softmax log_softmax _log_softmax special_softmax "
        "special_log_softmax",
        Softmax},
-      {"dropout feature_dropout alpha_dropout feature_alpha_dropout", Dropout},
-      {"native_dropout", DropoutWithMask},
-      {"rrelu", kFormula, RandomizedRelu},
       {"_softmax_backward_data _log_softmax_backward_data", kFormula, SoftmaxGradient},
-      {"native_dropout_backward", kFormula,
-       [](Call& c, Tensor gradient, Tensor mask) { return c.Scaled(gradient * mask, "scale"); }},
   };
 }
 

@@ -34,8 +34,7 @@ Tensor ClampToArguments(Call& call) {
   if (has_min) keys.emplace_back("min");
   if (has_max) keys.emplace_back("max");
   const Tensors x = Promote(call, keys, kCommon).operands;
-  const Tensor raised = has_min ? Maximum(x[0], x[1]) : x[0];
-  return has_max ? Minimum(raised, x.back()) : raised;
+  return ClampToLimits(x[0], has_min ? x[1] : Tensor(), has_max ? x.back() : Tensor());
 }
 
 Tensor IsClose(Call& call, Tensor a, Tensor b) {

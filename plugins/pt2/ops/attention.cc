@@ -28,8 +28,6 @@ Tensor WithHeads(Tensor x, Dim heads) {
 }
 
 Tensor Attention(Call& call) {
-  RefuseUnless(call.Float("dropout_p", 0) == 0,
-               "dropout in attention is random; call model.eval() before exporting");
   // It only permits head counts that the IR's attention always takes.
   call.Ignore({"enable_gqa"});
   Tensors operands = {call.Get("query"), call.Get("key"), call.Get("value")};
@@ -66,8 +64,15 @@ Tensor Attention(Call& call) {
   } else {
     operands[0] = operands[0] / Sqrt(operands[0].Size(width));
   }
-  const Tensor y = call.emitter().Op("attention", operands,
-                                     {{"scale", scale}, {"causal", call.Flag("is_causal")}});
+  Attrs attrs = {{"scale", scale}, {"causal", call.Flag("is_causal")}};
+  const double dropout = call.Float("dropout_p", 0);
+  if (dropout != 0) {
+    const Tensor seeds = call.tracer().random().Keys(SizesOf(operands[0], {0, 1, 2}));
+    operands.insert(operands.begin() + 3, seeds.Reshape(Join(seeds.shape(), {1})));
+    attrs.emplace_back("dropout", dropout);
+  }
+  const Tensor y =
+      call.emitter().Op(dropout != 0 ? "dropout_attention" : "attention", operands, attrs);
   return y.To(dtype).Reshape(rank == 2 ? Shape{y.dim(2), y.dim(3)} : Join(batch, Trailing(y)));
 }
 

@@ -102,13 +102,11 @@ Rows CreationOps() {
       {"linspace logspace", Spaced},
       {"eye", Eye},
       {"one_hot", OneHot},
-      {"clone _to_copy lift_fresh lift_fresh_copy alias_copy detach_copy", Copy},
+      {"clone _to_copy lift_fresh lift_fresh_copy alias_copy", Copy},
+      {"detach_copy", [](Call& c) { return Copy(c).Detach(); }},
       {"to type_as contiguous", ConvertIfNeeded},
       {"copy", [](Call& c) { return Assign(c, "src"); }},
       {"fill zero", [](Call& c) { return Assign(c, "value"); }},
-      {"rand rand_like randn randn_like randint randint_like randperm bernoulli multinomial normal "
-       "uniform exponential poisson random rrelu_with_noise",
-       "random numbers are not supported; call model.eval() before exporting, or pass them in"},
   };
 }
 

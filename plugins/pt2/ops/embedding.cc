@@ -9,14 +9,26 @@
 namespace geartrain::pt2 {
 namespace {
 
-Tensor Embedding(Call& call) {
-  call.Ignore({"padding_idx", "scale_grad_by_freq", "sparse"});  // These concern gradients only.
-  return call.Get("weight").Take(0, call.Get("indices"));
-}
-
 // How many of `places` are each number below `count`.
 Tensor Occurrences(Tensor places, Dim count) {
   return ScatterSlices(places.Real(0).Broadcast({count}), 0, places, places.Real(1), "sum");
+}
+
+Tensor Embedding(Call& call) {
+  call.Ignore({"padding_idx", "scale_grad_by_freq", "sparse"});  // These concern gradients only.
+  const Tensor weight = call.Get("weight");
+  const Tensor indices = call.Get("indices").To(GT_I64);
+  const Tensor rows = weight.Take(0, indices);
+  if (!call.emitter().for_training()) return rows;
+  Tensor path = rows;
+  if (call.Flag("scale_grad_by_freq")) {
+    path =
+        path / Occurrences(indices, weight.dim(0)).Take(0, indices).Unsqueeze(-1).To(rows.dtype());
+  }
+  if (const Dim padding = call.Size("padding_idx", -1); padding != -1) {
+    path = Where(Eq(indices, indices.Size(padding)).Unsqueeze(-1), 0, path);
+  }
+  return rows.Detach(path);
 }
 
 Tensor EmbeddingGradient(Call& call, Tensor gradient) {
@@ -90,6 +102,8 @@ Tensors LargestOfBags(const Bags& bags, Tensor rows) {
 Results EmbeddingBag(Call& call) {
   enum Mode { kSum, kMean, kMax };
   call.Ignore({"scale_grad_by_freq", "sparse"});  // These concern gradients only.
+  RefuseUnless(!call.emitter().for_training() || !call.Flag("scale_grad_by_freq"),
+               "scale_grad_by_freq is not supported");
   const int64_t mode = call.Int("mode", kSum);
   RefuseUnless(mode >= kSum && mode <= kMax, "this mode is not supported");
   const Bags bags(call);

@@ -134,11 +134,14 @@ Results ChannelNorm(Call& call) {
   const Ints axes = per_instance ? Span(2, x.rank()) : OtherAxes({1}, x.rank());
   const Moments moments(x, axes);
   const Tensor scale = moments.InverseDeviation(epsilon);
-  const Tensor y = Affine(call, moments.centered * scale).To(dtype);
+  // With one factor for each channel, the backward pass keeps only the centered input.
+  Tensor y =
+      moments.centered * (call.Has("weight") ? scale * PerChannel(call, "weight", x) : scale);
+  y = (call.Has("bias") ? y + PerChannel(call, "bias", x) : y).To(dtype);
   Results results = WithReserve(call, WithStatistics(call, y, moments.mean, scale));
   const auto update = [&](Key key, Tensor statistic) {
     if (!call.Has(key)) return;
-    const Tensor updated = UpdatedRunning(call, key, statistic);
+    const Tensor updated = UpdatedRunning(call, key, statistic.Detach());
     if (functional) {
       results.emplace_back(updated);
     } else {

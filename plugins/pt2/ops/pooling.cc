@@ -1,4 +1,6 @@
 // Max, average and adaptive pooling over the last one to three axes, and their reverses.
+#include <cmath>
+
 #include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/table.h"
@@ -80,8 +82,12 @@ Results Winners(Tensor x, Tensor flat, const Ints& elements) {
   const Tensor last_nan = Where(IsNan(x), flat, 0).Reduce("max", elements);
   const Tensor past_end = x.emitter().Integer(GT_I64, INT64_MAX);
   const Tensor first_largest = Where(Eq(x, largest), flat, past_end).Reduce("min", elements);
-  return {largest.Squeeze(elements),
-          Where(IsNan(largest), last_nan, first_largest).Squeeze(elements)};
+  const Tensor winner = Where(IsNan(largest), last_nan, first_largest);
+  const Tensor value =
+      x.emitter().for_training() && IsFloat(x.dtype())
+          ? largest.Detach(Where(Eq(flat, winner), x, -INFINITY).Reduce("max", elements))
+          : largest;
+  return {value.Squeeze(elements), winner.Squeeze(elements)};
 }
 
 // The maximum of each window, and its place among the flattened spatial axes. `places` has a

@@ -2,7 +2,7 @@
 #ifndef PLUGINS_PT2_OPS_PRODUCT_H_
 #define PLUGINS_PT2_OPS_PRODUCT_H_
 
-#include "plugins/pt2/trace/tensor.h"
+#include "support/notation/tensor.h"
 
 namespace geartrain::pt2 {
 

@@ -96,9 +96,8 @@ Tensor Unroll(std::string_view op, Tensor x, const Weights& weights, bool backwa
 Results Layers(Call& call) {
   RefuseUnless(!call.Has("batch_sizes"), "packed sequences are not supported");
   const int64_t layers = call.Int("num_layers");
-  const bool drops = call.Float("dropout", 0) != 0 && layers > 1;
-  RefuseUnless(!(call.Flag("train") && drops),
-               "dropout between layers is random; call model.eval() before exporting");
+  const double dropout = call.Float("dropout", 0);
+  const bool drops = call.Flag("train") && dropout != 0;
   const int64_t directions = call.Flag("bidirectional") ? 2 : 1;
   const Ints time_first = call.Flag("batch_first") ? Ints{1, 0, 2} : Ints{0, 1, 2};
   Tensor x = call.Input().Permute(time_first);
@@ -110,6 +109,8 @@ Results Layers(Call& call) {
 
   std::vector<Tensors> last(initial.size());
   for (int64_t layer = 0; layer < layers; ++layer) {
+    if (drops && layer > 0)
+      x = Drop(x, call.tracer().random().Uniform(x.shape()) < dropout, dropout);
     Tensors outputs;
     for (int64_t direction = 0; direction < directions; ++direction) {
       const int64_t index = layer * directions + direction;

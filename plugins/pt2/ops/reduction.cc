@@ -79,8 +79,15 @@ Results Extreme(Call& call) {
     const Tensors x = Promote(call, {0, 1}, Promotion::kCommon).operands;
     return {Binary(MaxOrMin(call), x[0], x[1])};
   }
-  const Tensor values = Reduce(call, call.InputWithAxis(), MaxOrMin(call));
-  return call.Has("dim") ? Results{values, ArgReduce(call)} : Results{values};
+  const Tensor x = call.InputWithAxis();
+  const Tensor values = Reduce(call, x, MaxOrMin(call));
+  if (!call.Has("dim")) return {values};
+  const Tensor places = ArgReduce(call);
+  if (!call.emitter().for_training()) return {values, places};
+  // Of equal elements, only the one that is named gets the gradient.
+  const int64_t axis = call.Axis("dim", x.rank());
+  const Tensor chosen = TakeAlong(x, axis, call.Flag("keepdim") ? places : places.Unsqueeze(axis));
+  return {values.Detach(chosen.Reshape(values.shape())), places};
 }
 
 Results MinAndMax(Call& call) {
@@ -98,7 +105,8 @@ Results Spread(Call& call) {
   const Tensor count = x.Size(sdk::ElementCount(SizesOf(x, reduction.axes())));
   const Tensor variance =
       reduction.Apply(centered * centered, "sum") / Maximum(count - correction, 0);
-  Results results = {(call.op().starts_with("std") ? Sqrt(variance) : variance).To(input.dtype())};
+  Results results = {
+      (call.op().starts_with("std") ? RootOfSquares(variance) : variance).To(input.dtype())};
   if (call.op().ends_with("mean")) results.emplace_back(reduction.Finish(mean).To(input.dtype()));
   return results;
 }

@@ -106,20 +106,17 @@ Tensor EvenlySpaced(Tensor start, Tensor end, Dim count) {
   return Where(i < i.Size(Max(FloorDiv(count, 2), 1)), rising, falling);
 }
 
-Tensor TakeAlong(Tensor x, int64_t axis, Tensor index) {
-  Tensors operands = {x};
-  for (int64_t i = 0; i < x.rank(); ++i) {
-    operands.push_back(i == axis ? index.To(GT_I64) : index.Iota(i));
-  }
-  return x.emitter().Op("gather", operands, {{"axis", 0}});
-}
-
 Tensor VectorNorm(Tensor x, double order, const Ints& axes) {
-  if (order == 2) return Sqrt((x * x).Reduce("sum", axes));
+  if (order == 2) return RootOfSquares((x * x).Reduce("sum", axes));
   if (order == 1) return Abs(x).Reduce("sum", axes);
   if (order == 0) return Ne(x, 0).To(x.dtype()).Reduce("sum", axes);
   if (std::isinf(order)) return Abs(x).Reduce(order > 0 ? "max" : "min", axes);
-  return Binary("pow", Binary("pow", Abs(x), order).Reduce("sum", axes), 1 / order);
+  const Tensor sum = Binary("pow", Abs(x), order).Reduce("sum", axes);
+  const Tensor norm = Binary("pow", sum, 1 / order);
+  if (!x.emitter().for_training()) return norm;
+  // The slope is infinite at zero, where PyTorch passes no gradient.
+  const Tensor smooth = Binary("pow", Abs(Where(Eq(x, 0), 0, x)), order).Reduce("sum", axes);
+  return norm.Detach(Binary("pow", smooth, 1 / order));
 }
 
 Tensor RowNorms(Tensor x, double order) {
@@ -166,6 +163,28 @@ Tensor LogAddExp(Tensor a, Tensor b) {
 Tensor XLogY(Tensor x, Tensor y) { return Where(Eq(x, 0) & ~IsNan(y), 0, x * Log(y)); }
 
 Tensor LogSigmoid(Tensor x) { return Minimum(x, 0) - Exp(-Abs(x)).Op("log1p"); }
+
+Tensor Relu(Tensor x) {
+  const Tensor y = Maximum(x, 0);
+  return x.emitter().for_training() ? y.Detach(Where(y <= 0, 0, x)) : y;
+}
+
+Tensor ClampToLimits(Tensor x, Tensor low, Tensor high) {
+  Tensor y = low ? Maximum(x, low) : x;
+  if (high) y = Minimum(y, high);
+  if (!x.emitter().for_training()) return y;
+  const Tensor raised = low ? Where(x < low, low, x) : x;
+  return y.Detach(high ? Where(raised > high, high, raised) : raised);
+}
+
+Tensor RootOfSquares(Tensor sum) {
+  return sum.emitter().for_training() ? Where(Eq(sum, 0), 0, Sqrt(sum)) : Sqrt(sum);
+}
+
+Tensor Drop(Tensor x, Tensor dropped, double probability) {
+  RefuseUnless(probability >= 0 && probability <= 1, "the probability is not between 0 and 1");
+  return Where(dropped, 0, x) * (probability < 1 ? 1 / (1 - probability) : 0);
+}
 
 double LargestFloat(gt_dtype dtype) {
   if (dtype == GT_F16) return 0x1.ffcp15;

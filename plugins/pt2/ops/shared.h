@@ -35,8 +35,6 @@ Tensor RollAxis(Tensor x, int64_t axis, Dim shift);
 Tensors InCommonDtype(Tensors parts);
 // As torch.linspace, between tensors of rank 0.
 Tensor EvenlySpaced(Tensor start, Tensor end, Dim count);
-// As torch.gather.
-Tensor TakeAlong(Tensor x, int64_t axis, Tensor index);
 // The axes stay, with size 1.
 Tensor VectorNorm(Tensor x, double order, const Ints& axes);
 // The norms along the last axis, which is dropped.
@@ -53,6 +51,13 @@ Tensor LogAddExp(Tensor a, Tensor b);
 // x * log(y), which is 0 where x is.
 Tensor XLogY(Tensor x, Tensor y);
 Tensor LogSigmoid(Tensor x);
+// These three differ from the plain ops in the gradient at their corners, which is PyTorch's.
+Tensor Relu(Tensor x);
+// Either limit may be null.
+Tensor ClampToLimits(Tensor x, Tensor low, Tensor high);
+Tensor RootOfSquares(Tensor sum);
+// Zero where `dropped`, and elsewhere scaled up to make up for that.
+Tensor Drop(Tensor x, Tensor dropped, double probability);
 // The largest finite value of a float dtype.
 double LargestFloat(gt_dtype dtype);
 

@@ -79,6 +79,7 @@ std::vector<Family> Families() {
       {"Diagonals and structured matrices", MatrixOps()},
       {"Differences and integrals", CalculusOps()},
       {"Distances", DistanceOps()},
+      {"Dropout, and random numbers for training", RandomOps()},
       {"Elementary functions", MathOps()},
       {"Embeddings and segments", EmbeddingOps()},
       {"Fourier transforms and windows", FourierOps()},

@@ -265,7 +265,11 @@ Alias* DiagonalOf(Call& call) { return call.ViewOfInput(DiagonalView(call)); }
 
 Rows ViewOps() {
   return {
-      {"alias detach positive resolve_conj resolve_neg real conj conj_physical",
+      {"detach",
+       [](Call& c) {
+         return c.emitter().for_training() ? c.ViewOfInput(DetachedView()) : c.GetAlias(0);
+       }},
+      {"alias positive resolve_conj resolve_neg real conj conj_physical",
        [](Call& c) { return c.GetAlias(0); }},
       {"view view_as _unsafe_view", ViewAs},
       {"reshape reshape_as",

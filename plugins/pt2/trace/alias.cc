@@ -10,6 +10,11 @@ View ReshapeView(const Shape& shape) {
           [](Tensor base, Tensor part) { return part.Reshape(base.shape()); }};
 }
 
+View DetachedView() {
+  return {[](Tensor base) { return base.Detach(); },
+          [](Tensor base, Tensor part) { return part.Detach(base); }};
+}
+
 Alias::Alias(Alias* base, View view)
     : root_(base->root_),
       base_(base),

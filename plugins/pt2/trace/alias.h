@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "plugins/pt2/file/program.h"
-#include "plugins/pt2/trace/tensor.h"
+#include "support/notation/tensor.h"
 
 namespace geartrain::pt2 {
 
@@ -20,6 +20,8 @@ struct View {
 };
 
 View ReshapeView(const Shape& shape);
+// No gradient goes from it to its base, and a write through it leaves that of the base as it is.
+View DetachedView();
 
 // A tensor that owns its storage (a root), or a view of another Alias, which must outlive it. A
 // write travels up to the root, and the root's other views catch up when they are next read.

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "plugins/pt2/trace/refusal.h"
+#include "support/notation/refusal.h"
 
 namespace geartrain::pt2 {
 namespace {

@@ -12,8 +12,9 @@
 #include "geartrain/sdk/context.h"
 #include "plugins/pt2/file/program.h"
 #include "plugins/pt2/trace/alias.h"
-#include "plugins/pt2/trace/tensor.h"
+#include "plugins/pt2/trace/random.h"
 #include "plugins/pt2/trace/types.h"
+#include "support/notation/tensor.h"
 
 namespace geartrain::pt2 {
 
@@ -63,13 +64,19 @@ class Scope {
 class Tracer {
  public:
   Tracer(const Program& program, sdk::Graph graph, sdk::Context context)
-      : context_(context), emitter_(graph), symbols_(program.ranges) {}
+      : context_(context),
+        emitter_(graph, context.config().Get<bool>("training")),
+        symbols_(program.ranges) {}
   // For the body of one of `outer`'s nodes.
   Tracer(const Tracer& outer, sdk::Graph body)
       : context_(outer.context_), emitter_(body), symbols_(outer.symbols_) {}
 
   Emitter& emitter() { return emitter_; }
   Symbols& symbols() { return symbols_; }
+  RandomSource& random() { return random_; }
+  sdk::Config config() const { return context_.config(); }
+  // False under torch.no_grad().
+  bool& records_gradients() { return records_gradients_; }
   Alias* NewRoot(Tensor value, const TensorMeta* meta);
   Alias* NewView(Alias* base, View view);
 
@@ -84,6 +91,8 @@ class Tracer {
   sdk::Context context_;
   Emitter emitter_;
   Symbols symbols_;
+  RandomSource random_{emitter_, config().Get<int64_t>("seed")};
+  bool records_gradients_ = true;
   std::deque<Alias> aliases_;
 };
 

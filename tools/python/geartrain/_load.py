@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from geartrain import _native
 from geartrain._arguments import encode, encode_config
@@ -16,6 +16,7 @@ from geartrain._model import Model
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
+_Native = TypeVar("_Native", _native.Model, _native.Trainer)
 _PATH_TYPES = (str, bytes, os.PathLike)
 
 
@@ -42,6 +43,22 @@ def load(
     Raises:
         Error: on any failure.
     """
+    return Model(
+        open_native(
+            _native.Model, path_or_exported_program, device, threads, config, plugin_dirs, progress
+        )
+    )
+
+
+def open_native(
+    kind: type[_Native],
+    source: object,
+    device: str,
+    threads: int | None,
+    config: Mapping[str, Any] | str | None,
+    plugin_dirs: Iterable[str | os.PathLike[str]],
+    progress: Callable[[int, int], object] | None,
+) -> _Native:
     if isinstance(plugin_dirs, _PATH_TYPES) or not isinstance(plugin_dirs, Iterable):
         raise Error(f"plugin_dirs must be a list of folders, not {plugin_dirs!r}")
     if progress is not None and not callable(progress):
@@ -53,8 +70,8 @@ def load(
         tuple(encode(folder, "a plugin folder") for folder in plugin_dirs),
         progress or _draw_progress,
     )
-    with _as_file(path_or_exported_program) as path:
-        return Model(_native.Model(encode(path, "the path"), *options))
+    with _as_file(source) as path:
+        return kind(encode(path, "the path"), *options)
 
 
 def _draw_progress(done: int, total: int) -> None:

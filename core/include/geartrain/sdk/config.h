@@ -24,7 +24,7 @@ class Config {
   int64_t fsdp_degree() const { return Get<int64_t>("fsdp_degree"); }
   int64_t tp_size() const { return Get<int64_t>("tp_size"); }
 
-  // A top-level key of the configuration.
+  // A key of the configuration, as in "seed" or "optimizer.lr".
   template <typename T>
   T Get(const char* key) const {
     return Read<T>(Host().context_config, key);

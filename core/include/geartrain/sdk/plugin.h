@@ -92,6 +92,12 @@ class Operator {
   // Lets gears pad, and split, the axes that it relates.
   virtual std::string IndexMap(Node /*node*/) const { return ""; }
   virtual Status Prepare(Node node, Context context, std::unique_ptr<Step>* step) const = 0;
+  // Builds the gradient of each operand from that of each result. A null value stands for none.
+  virtual Status Gradient(Builder& /*builder*/, Node /*node*/,
+                          const std::vector<Value>& /*of_results*/,
+                          std::vector<Value>* /*of_operands*/) const {
+    return {GT_UNIMPLEMENTED, "its plugin gives it no gradient"};
+  }
 };
 
 namespace internal {
@@ -208,6 +214,7 @@ GEARTRAIN_PLUGIN_LOCAL gt_operator OperatorTable() {
                        attrs.size(),
                        nullptr,
                        nullptr,
+                       nullptr,
                        nullptr};
   table.infer = [](const gt_node* node, void (*add_result)(void*, gt_type), void* results) {
     return Guarded([&] {
@@ -232,6 +239,19 @@ GEARTRAIN_PLUGIN_LOCAL gt_operator OperatorTable() {
   };
   table.prepare = [](const gt_node* node, gt_context* context, gt_step* step) {
     return PrepareStep(op, node, context, step);
+  };
+  table.gradient = [](gt_graph* graph, gt_node* raw, const gt_source* source,
+                      gt_value* const* of_results, gt_value** of_operands) {
+    return Guarded([&] {
+      const Node node(raw);
+      Builder builder{Graph(graph)};
+      builder.set_source(Source(source));
+      std::vector<Value> built(node.operand_count());
+      const std::vector<Value> given(of_results, of_results + node.result_count());
+      builder.Fail(op.Gradient(builder, node, given, &built));
+      for (size_t i = 0; i < node.operand_count(); ++i) of_operands[i] = built.at(i).raw();
+      return builder.status();
+    });
   };
   return table;
 }

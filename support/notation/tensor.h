@@ -1,6 +1,6 @@
 // IR values with the notation of a tensor library. Whatever the IR rejects is a Refusal.
-#ifndef PLUGINS_PT2_TRACE_TENSOR_H_
-#define PLUGINS_PT2_TRACE_TENSOR_H_
+#ifndef SUPPORT_NOTATION_TENSOR_H_
+#define SUPPORT_NOTATION_TENSOR_H_
 
 #include <cstdint>
 #include <set>
@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "geartrain/sdk/builder.h"
-#include "plugins/pt2/trace/refusal.h"
+#include "support/notation/refusal.h"
 
-namespace geartrain::pt2 {
+namespace geartrain::inline notation {
 
 using sdk::Dim;
 using sdk::Ints;
@@ -24,9 +24,12 @@ using Tensors = std::vector<Tensor>;
 // Appends nodes to the graph.
 class Emitter {
  public:
-  explicit Emitter(sdk::Graph graph) : graph_(graph) {}
+  // In a graph that is to be differentiated, formulas also say which way gradients go.
+  explicit Emitter(sdk::Graph graph, bool for_training = false)
+      : graph_(graph), for_training_(for_training) {}
 
   sdk::Graph graph() const { return graph_; }
+  bool for_training() const { return for_training_; }
   sdk::Source source() const { return source_; }
   void set_source(sdk::Source source) { source_ = source; }
 
@@ -45,6 +48,7 @@ class Emitter {
   sdk::Builder NewBuilder() const;
 
   sdk::Graph graph_;
+  bool for_training_;
   sdk::Source source_;
   std::set<gt_dim> required_;
 };
@@ -66,6 +70,9 @@ class Tensor : public sdk::Value {
   Tensor To(gt_dtype type) const;
   // float16 and bfloat16 become float32, so that a formula of several steps is rounded once.
   Tensor Widen() const;
+  // This value, whose gradient goes to `path` instead, or nowhere.
+  Tensor Detach(Tensor path) const;
+  Tensor Detach() const { return Detach(Tensor()); }
 
   Tensor Reshape(const Shape& sizes) const;
   Tensor Flatten() const { return Reshape({sdk::ElementCount(shape())}); }
@@ -125,6 +132,11 @@ Tensor IsInfinite(Tensor x);
 Tensor Where(Tensor condition, Term a, Term b);
 Tensor Concat(const Tensors& parts, int64_t axis);
 
+// As torch.gather.
+Tensor TakeAlong(Tensor x, int64_t axis, Tensor index);
+// What addresses the places that TakeAlong reads, for a gather or scatter from axis 0.
+Tensors IndicesAlong(int64_t axis, Tensor index);
+
 // Counts a negative axis from the end.
 int64_t WrapAxis(int64_t axis, int64_t rank);
 // begin, ..., end - 1.
@@ -146,6 +158,6 @@ std::vector<T> Join(std::vector<T> first, const std::vector<T>& second) {
   return first;
 }
 
-}  // namespace geartrain::pt2
+}  // namespace geartrain::inline notation
 
-#endif  // PLUGINS_PT2_TRACE_TENSOR_H_
+#endif  // SUPPORT_NOTATION_TENSOR_H_

@@ -1,10 +1,10 @@
-#include "plugins/pt2/trace/tensor.h"
+#include "support/notation/tensor.h"
 
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
-namespace geartrain::pt2 {
+namespace geartrain::inline notation {
 namespace {
 
 void Check(const sdk::Builder& builder) {
@@ -101,6 +101,11 @@ Tensor Tensor::Widen() const {
   return dtype() == GT_F16 || dtype() == GT_BF16 ? To(GT_F32) : *this;
 }
 
+Tensor Tensor::Detach(Tensor path) const {
+  if (!emitter().for_training() || !IsFloat(dtype())) return *this;
+  return emitter().Op("detach", path ? Tensors{*this, path} : Tensors{*this});
+}
+
 Tensor Tensor::Reshape(const Shape& sizes) const {
   return shape() == sizes ? *this : Op("reshape", {{"shape", sizes}});
 }
@@ -180,6 +185,19 @@ Tensor Concat(const Tensors& parts, int64_t axis) {
   return parts.size() == 1 ? parts[0] : parts.at(0).emitter().Op("concat", parts, {{"axis", axis}});
 }
 
+Tensors IndicesAlong(int64_t axis, Tensor index) {
+  Tensors indices;
+  for (int64_t i = 0; i < index.rank(); ++i) {
+    indices.push_back(i == axis ? index.To(GT_I64) : index.Iota(i));
+  }
+  return indices;
+}
+
+Tensor TakeAlong(Tensor x, int64_t axis, Tensor index) {
+  RefuseUnless(index.rank() == x.rank(), "the index and the tensor differ in rank");
+  return x.emitter().Op("gather", Join({x}, IndicesAlong(axis, index)), {{"axis", 0}});
+}
+
 int64_t WrapAxis(int64_t axis, int64_t rank) {
   if (axis < -rank || axis >= rank) {
     Refuse("axis " + std::to_string(axis) + " is out of range for rank " + std::to_string(rank));
@@ -229,4 +247,4 @@ int64_t Fixed(Dim size) {
   return size.raw();
 }
 
-}  // namespace geartrain::pt2
+}  // namespace geartrain::inline notation

@@ -1,4 +1,4 @@
-#include "tools/cli/safetensors_format.h"
+#include "support/safetensors.h"
 
 #include <algorithm>
 #include <array>
@@ -8,13 +8,15 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "nlohmann/json.hpp"
 #include "support/status_macros.h"
 
-namespace geartrain::cli {
+namespace geartrain {
 namespace {
 
 using nlohmann::json;
+using Shape = std::vector<int64_t>;
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 // The format's own limit.
@@ -48,8 +50,8 @@ absl::StatusOr<Shape> ParseSizes(const json& entry, const char* key) {
 }
 
 // `unclaimed` stops overlapping entries from multiplying a small file into much memory.
-absl::StatusOr<Tensor> ParseEntry(const std::string& name, const json& entry, std::string_view data,
-                                  size_t& unclaimed) {
+absl::StatusOr<StoredTensor> ParseEntry(const std::string& name, const json& entry,
+                                        std::string_view data, size_t& unclaimed) {
   GT_ASSIGN_OR_RETURN(const gt_dtype dtype, ParseType(entry));
   GT_ASSIGN_OR_RETURN(Shape shape, ParseSizes(entry, "shape"));
   GT_ASSIGN_OR_RETURN(const Shape range, ParseSizes(entry, "data_offsets"));
@@ -59,14 +61,44 @@ absl::StatusOr<Tensor> ParseEntry(const std::string& name, const json& entry, st
   const std::string_view bytes = data.substr(range[0], range[1] - range[0]);
   if (bytes.size() > unclaimed) return absl::DataLossError("its data overlaps another tensor's");
   unclaimed -= bytes.size();
-  return CopyTensor(name, dtype, std::move(shape), bytes);
+  StoredTensor tensor = {name, dtype, std::move(shape), bytes};
+  GT_RETURN_IF_ERROR(CheckSize(tensor));
+  return tensor;
 }
 
 }  // namespace
 
-absl::StatusOr<Tensors> ParseSafetensors(std::string_view file) {
-  if (file.size() <= kLengthBytes || file[kLengthBytes] != '{') {
-    return absl::InvalidArgumentError("not a safetensors, .npz or .npy file");
+bool LooksLikeSafetensors(std::string_view file) {
+  return file.size() > kLengthBytes && file[kLengthBytes] == '{';
+}
+
+absl::StatusOr<size_t> ByteSize(gt_dtype dtype, const Shape& shape) {
+  if (shape.size() > GT_MAX_RANK) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("it has ", shape.size(), " axes; the limit is ", GT_MAX_RANK));
+  }
+  auto bytes = static_cast<int64_t>(gt_dtype_size(dtype));
+  for (int64_t size : shape) {
+    // An empty axis counts as 1 here, so that strides cannot overflow either.
+    if (size < 0 || __builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the shape [", absl::StrJoin(shape, ", "), "] is impossible"));
+    }
+  }
+  return std::ranges::count(shape, 0) > 0 ? 0 : bytes;
+}
+
+absl::Status CheckSize(const StoredTensor& tensor) {
+  GT_ASSIGN_OR_RETURN(const size_t needed, ByteSize(tensor.dtype, tensor.shape));
+  if (needed == tensor.bytes.size()) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat(gt_dtype_name(tensor.dtype), "[",
+                                          absl::StrJoin(tensor.shape, ", "), "] takes ", needed,
+                                          " bytes, but there are ", tensor.bytes.size()));
+}
+
+absl::StatusOr<std::vector<StoredTensor>> ParseSafetensors(std::string_view file) {
+  if (!LooksLikeSafetensors(file)) {
+    return absl::InvalidArgumentError("not a safetensors file");
   }
   uint64_t length = 0;
   std::memcpy(&length, file.data(), kLengthBytes);
@@ -79,30 +111,30 @@ absl::StatusOr<Tensors> ParseSafetensors(std::string_view file) {
 
   const std::string_view data = file.substr(length);
   size_t unclaimed = data.size();
-  Tensors tensors;
+  std::vector<StoredTensor> tensors;
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") continue;
-    absl::StatusOr<Tensor> tensor = ParseEntry(name, entry, data, unclaimed);
+    absl::StatusOr<StoredTensor> tensor = ParseEntry(name, entry, data, unclaimed);
     GT_RETURN_IF_ERROR(Annotate(tensor.status(), absl::StrCat("tensor '", name, "'")));
     tensors.push_back(*std::move(tensor));
   }
   return tensors;
 }
 
-std::string SafetensorsHeader(const Tensors& tensors) {
+std::string SafetensorsHeader(const std::vector<StoredTensor>& tensors) {
   json header = json::object();
   size_t offset = 0;
-  for (const Tensor& tensor : tensors) {
-    const size_t end = offset + tensor.Bytes().size();
+  for (const StoredTensor& tensor : tensors) {
+    const size_t end = offset + tensor.bytes.size();
     header[tensor.name] = {{"dtype", kTypeNames[tensor.dtype]},
                            {"shape", tensor.shape},
                            {"data_offsets", {offset, end}}};
     offset = end;
   }
-  std::string text = header.dump();
+  std::string text = header.dump(-1, ' ', false, json::error_handler_t::replace);
   text.append(-text.size() % kLengthBytes, ' ');
   const uint64_t length = text.size();
   return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
 }
 
-}  // namespace geartrain::cli
+}  // namespace geartrain

@@ -1,0 +1,141 @@
+// Adds rows to the places that indices name, as the gradients of embeddings and gathers do.
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "backends/cpu/fused/loop.h"
+#include "backends/cpu/host/thread_pool.h"
+#include "backends/cpu/steps/steps.h"
+
+namespace geartrain::cpu {
+namespace {
+
+// The result is [outer, indexed axes..., row], and the updates are [outer, indices, row]. Threads
+// share out the outer axis and the row, so each sum keeps its order.
+class ScatterStep : public Step {
+ public:
+  ScatterStep(sdk::Node node, const std::vector<Access>& operands, Loop copy, const Device& device)
+      : base_(operands[0]),
+        updates_(operands[1]),
+        copy_(std::move(copy)),
+        wrap_(node.GetFlag("wrap")),
+        add_(device.elementwise.find("add")) {
+    const StridedView whole = StridedView::Packed(base_.view.sizes);
+    const int64_t axis = node.GetInt("axis");
+    const int64_t end = axis + std::ssize(operands) - 2;
+    const sdk::Ints shape =
+        updates_.view.Axes(axis, updates_.view.rank() - (whole.rank() - end)).sizes;
+    for (int64_t i = axis; i < end; ++i) {
+      Index& index =
+          indices_.emplace_back(Index{operands[2 + i - axis], whole.sizes[i], whole.strides[i]});
+      index.access.view = index.access.view.BroadcastTo(shape);
+    }
+    outer_ = whole.Axes(0, axis).element_count();
+    row_ = whole.Axes(end, whole.rank()).element_count();
+    count_ = indices_[0].access.view.element_count();
+    threads_ = device.ThreadsForElements(updates_.view.element_count());
+    piece_ = RoundUp(CeilDiv(row_, CeilDiv(threads_, outer_)), 16);
+    may_overwrite_ = base_.view.IsContiguous() && base_.operand_elements == whole.element_count() &&
+                     base_.operand != updates_.operand && base_.operand < 64;
+  }
+
+  absl::Status Prepare(sdk::Context /*context*/) override {
+    for (Index& index : indices_) index.positions = index.access.view.Positions();
+    return absl::OkStatus();
+  }
+
+  sdk::Status Run(const void* const* operands, void* const* results,
+                  void* workspace) const override {
+    auto* places = static_cast<int64_t*>(workspace);
+    if (sdk::Status status = FindPlaces(operands, places); !status.ok()) return status;
+    if (!may_overwrite_ || operands[base_.operand] != results[0])
+      copy_.Run(operands, results[0], nullptr);
+    const int64_t pieces = CeilDiv(row_, piece_);
+    const int64_t slab = base_.view.element_count() / outer_;
+    ParallelRanges(threads_, outer_ * pieces, [&](int64_t first, int64_t last, int /*thread*/) {
+      for (int64_t task = first; task < last; ++task) {
+        const int64_t start = task % pieces * piece_;
+        AddRows(updates_.Floats(operands) + task / pieces * count_ * row_ + start, places,
+                std::min(piece_, row_ - start),
+                static_cast<float*>(results[0]) + task / pieces * slab + start);
+      }
+    });
+    return {};
+  }
+  const char* kernel() const override { return "scatter"; }
+  size_t workspace_bytes() const override { return count_ * sizeof(int64_t); }
+  double flops() const override { return static_cast<double>(updates_.view.element_count()); }
+  uint64_t in_place_operands() const override {
+    return may_overwrite_ ? uint64_t{1} << base_.operand : 0;
+  }
+
+ private:
+  struct Index {
+    Access access;
+    int64_t size;
+    int64_t stride;
+    std::vector<int64_t> positions;
+  };
+
+  sdk::Status FindPlaces(const void* const* operands, int64_t* places) const {
+    std::fill_n(places, count_, 0);
+    for (const Index& index : indices_) {
+      for (int64_t i = 0; i < count_; ++i) {
+        const int64_t value =
+            static_cast<const int64_t*>(operands[index.access.operand])[index.positions[i]];
+        if (value >= index.size || value < (wrap_ ? -index.size : 0)) {
+          return {
+              GT_OUT_OF_RANGE,
+              absl::StrCat("index ", value, " is out of range for an axis of size ", index.size)};
+        }
+        places[i] += (value < 0 ? value + index.size : value) * index.stride;
+      }
+    }
+    return {};
+  }
+
+  void AddRows(const float* rows, const int64_t* places, int64_t width, float* out) const {
+    for (int64_t i = 0; i < count_; ++i, rows += row_) {
+      if (width == 1) {
+        out[places[i]] += *rows;
+        continue;
+      }
+      const Tile arguments[] = {{out + places[i], 0, 1}, {const_cast<float*>(rows), 0, 1}};
+      add_(arguments, arguments[0], 1, width);
+    }
+  }
+
+  Access base_;
+  Access updates_;
+  Loop copy_;
+  bool wrap_;
+  TileKernel add_;
+  std::vector<Index> indices_;
+  int64_t outer_;
+  int64_t row_;
+  int64_t count_;
+  int64_t piece_;
+  int threads_;
+  bool may_overwrite_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> PlanScatter(const Region& region, const Device& device) {
+  const sdk::Node node = region.anchor();
+  const std::optional<std::vector<Access>> operands = region.AnchorOperands();
+  if (!operands || region.result().node() != node || node.result().dtype() != GT_F32 ||
+      node.GetString("kind") != "sum" || !(*operands)[1].view.IsContiguous()) {
+    return nullptr;
+  }
+  std::optional<Loop> copy = Loop::Plan(Expression::CopyOf((*operands)[0]),
+                                        StridedView::Packed(node.result().sizes()), device);
+  if (!copy) return nullptr;
+  return std::make_unique<ScatterStep>(node, *operands, *std::move(copy), device);
+}
+
+}  // namespace geartrain::cpu

@@ -1,0 +1,60 @@
+// Runs a model whose call is a training step, and looks after its state.
+#ifndef CORE_TRAIN_TRAINER_H_
+#define CORE_TRAIN_TRAINER_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/model/model.h"
+#include "geartrain/geartrain.h"
+
+namespace geartrain {
+
+// Thread-safe: calls take turns.
+class Trainer {
+ public:
+  // The model was loaded for training.
+  static absl::StatusOr<Trainer> Create(std::shared_ptr<Model> model);
+
+  Model& model() const { return *model_; }
+  int64_t updates() const;
+
+  absl::StatusOr<gt_training_step> Step(absl::Span<const gt_tensor> inputs);
+  // Without an optimizer: the loss, and then the gradients.
+  absl::Status Gradients(absl::Span<const gt_tensor> inputs, absl::Span<gt_tensor> outputs);
+  // NaN goes back to the configuration's. A group is counted from 0.
+  absl::Status SetLearningRate(std::optional<int32_t> group, double rate);
+
+  // The caller frees the copy.
+  absl::StatusOr<gt_tensor> GetWeight(std::string_view key) const;
+  absl::Status SetWeight(std::string_view key, const gt_tensor& value);
+
+  // `position` is JSON that says where the caller is in its data.
+  absl::Status Save(const std::string& folder, std::string_view position) const;
+  // Gives the position. On failure nothing has changed.
+  absl::StatusOr<std::string> Load(const std::string& folder);
+
+ private:
+  explicit Trainer(std::shared_ptr<Model> model) : model_(std::move(model)) {}
+
+  absl::StatusOr<const StateDict::Entry*> FindWeight(std::string_view key) const;
+  // Null if there is no state of this name and type.
+  std::byte* Find(std::string_view name, const Type& type) const;
+  int64_t ReadUpdates() const;
+  std::vector<StoredTensor> Views(const StateDict& dict) const;
+
+  std::shared_ptr<Model> model_;
+  std::map<std::string, size_t, std::less<>> places_;  // In the state, by name.
+  StateDict rest_;                                     // The state that is no weight.
+};
+
+}  // namespace geartrain
+
+#endif  // CORE_TRAIN_TRAINER_H_

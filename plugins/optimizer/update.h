@@ -1,0 +1,28 @@
+// The arithmetic of torch.optim, as one fusion for each weight.
+#ifndef PLUGINS_OPTIMIZER_UPDATE_H_
+#define PLUGINS_OPTIMIZER_UPDATE_H_
+
+#include <string>
+
+#include "plugins/optimizer/groups.h"
+#include "support/notation/tensor.h"
+
+namespace geartrain::optimizer {
+
+// What all weights of a group share in one step. Each has rank 0.
+struct Factors {
+  Tensor applies;         // bool: otherwise the weight and its state stay as they are.
+  Tensor gradient_scale;  // The others are float64.
+  Tensor learning_rate;
+  Tensor updates;  // Before this one.
+};
+
+// Starts as zeros.
+Tensor NewState(Emitter& emitter, const std::string& name, gt_dtype dtype, const Shape& shape);
+
+// Adds the weight's optimizer state, and the updates of both.
+void UpdateWeight(const Group& group, const Factors& factors, Tensor weight, Tensor gradient);
+
+}  // namespace geartrain::optimizer
+
+#endif  // PLUGINS_OPTIMIZER_UPDATE_H_

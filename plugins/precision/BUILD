@@ -1,0 +1,17 @@
+load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
+
+geartrain_plugin(
+    name = "precision",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = ["*_test.cc"],
+    ),
+    copts = ["-O1"],
+    deps = [
+        "//support:attention",
+        "//support:status_macros",
+    ],
+)

@@ -1,0 +1,48 @@
+#include "plugins/pt2/trace/random.h"
+
+namespace geartrain::pt2 {
+
+// It goes first in the graph, since the operator that asks may lie in a branch.
+Tensor RandomSource::NewState(const char* name, int64_t start) {
+  sdk::Builder builder(emitter_.graph(), emitter_.graph().first_node());
+  builder.set_source({});
+  const sdk::Value constant = builder.Scalar(GT_I64, start);
+  if (!constant) Refuse(builder.status().message());
+  const sdk::Value state = builder.Op("state", {},
+                                      {{"dtype", GT_I64},
+                                       {"shape", Ints()},
+                                       {"data", constant.node().GetBuffer("data")},
+                                       {"name", name}});
+  if (!state) Refuse(builder.status().message());
+  return {state, &emitter_};
+}
+
+Tensor RandomSource::Draw(const Shape& shape, gt_dtype dtype) {
+  RefuseUnless(emitter_.for_training(),
+               "random numbers are for training, and outside loops; to run the model, call "
+               "model.eval() before exporting, or pass them in");
+  Tensors counters = {emitter_.Integer(GT_I64, draws_++)};
+  if (!calls_) {
+    seed_state_ = NewState("training/seed", seed_);
+    calls_ = NewState("training/calls", 0);
+  }
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    counters.push_back(emitter_.Iota(shape[axis], axis, std::ssize(shape)));
+  }
+  Tensor key = emitter_.Op("random", {seed_state_, calls_}, {{"dtype", GT_I64}});
+  for (const Tensor& counter : counters) {
+    key = emitter_.Op("random", {key, counter},
+                      {{"dtype", &counter == &counters.back() ? dtype : GT_I64}});
+  }
+  return key;
+}
+
+Tensor RandomSource::Keys(const Shape& shape) { return Draw(shape, GT_I64); }
+
+Tensor RandomSource::Uniform(const Shape& shape) { return Draw(shape, GT_F32); }
+
+void RandomSource::EmitUpdate() {
+  if (calls_) emitter_.Create("update", {calls_, calls_ + 1});
+}
+
+}  // namespace geartrain::pt2

@@ -1,0 +1,36 @@
+// Counter-based random numbers. Each depends on the seed, the call, the operator and its own
+// coordinates, but on no size, so padding changes none of them.
+#ifndef PLUGINS_PT2_TRACE_RANDOM_H_
+#define PLUGINS_PT2_TRACE_RANDOM_H_
+
+#include <cstdint>
+
+#include "support/notation/tensor.h"
+
+namespace geartrain::pt2 {
+
+class RandomSource {
+ public:
+  RandomSource(Emitter& emitter, int64_t seed) : emitter_(emitter), seed_(seed) {}
+
+  // New int64 keys for the `random` op.
+  Tensor Keys(const Shape& shape);
+  // New float32 numbers in [0, 1).
+  Tensor Uniform(const Shape& shape);
+  // Makes the next call draw other numbers.
+  void EmitUpdate();
+
+ private:
+  Tensor Draw(const Shape& shape, gt_dtype dtype);
+  Tensor NewState(const char* name, int64_t start);
+
+  Emitter& emitter_;
+  int64_t seed_;
+  Tensor seed_state_;
+  Tensor calls_;
+  int64_t draws_ = 0;
+};
+
+}  // namespace geartrain::pt2
+
+#endif  // PLUGINS_PT2_TRACE_RANDOM_H_

@@ -1,0 +1,154 @@
+// Chooses what to compute twice: the modules that the configuration names, and as much more as the
+// memory budget demands. It runs after fusion, where it sees the buffers that a plan would keep,
+// and where no pass merges the repeats again.
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <numeric>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "geartrain/sdk/plugin.h"
+#include "plugins/recompute/replay.h"
+#include "support/status_macros.h"
+
+namespace geartrain::recompute {
+namespace {
+
+// What a plan takes beyond its live values: gaps in the arena, and the kernels' workspaces.
+constexpr double kGapShare = 0.03;
+constexpr double kWorkspaceBytes = 1 << 20;
+constexpr size_t kMostSegments = 256;
+
+// The outermost module around the node that the glob matches; empty if there is none.
+std::string MatchedModule(sdk::Node node, const std::string& glob) {
+  const std::string_view path = node.source().Get("module");
+  for (size_t end = 1; end <= path.size(); ++end) {
+    if (end < path.size() && path[end] != '.') continue;
+    std::string module(path.substr(0, end));
+    if (fnmatch(glob.c_str(), module.c_str(), 0) == 0) return module;
+  }
+  return "";
+}
+
+absl::StatusOr<Segments> ByModule(const Steps& steps, const std::vector<std::string>& globs) {
+  Segments segments(steps.forward, kKept);
+  std::map<std::string, int32_t> numbers;
+  for (const std::string& glob : globs) {
+    bool matched = false;
+    for (size_t i = 0; i < steps.forward; ++i) {
+      const std::string module = MatchedModule(steps.steps[i].node, glob);
+      if (module.empty()) continue;
+      matched = true;
+      if (segments[i] == kKept) segments[i] = numbers.emplace(module, numbers.size()).first->second;
+    }
+    if (!matched) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("recompute: '", glob,
+                       "' matches no module that starts a step; `geartrain bench` lists them"));
+    }
+  }
+  return segments;
+}
+
+// Cuts the forward pass into segments of about equal bytes, where few bytes cross a cut.
+class Cutter {
+ public:
+  explicit Cutter(const Steps& steps) : made_(steps.forward + 1), crossing_(steps.forward + 1) {
+    std::vector<size_t> last_use(steps.forward);
+    for (size_t i = 0; i < steps.forward; ++i) {
+      made_[i + 1] = made_[i] + steps.steps[i].bytes;
+      last_use[i] = i;
+      for (const size_t operand : steps.steps[i].operands) last_use[operand] = i;
+    }
+    for (size_t i = steps.forward; i-- > 0;) {
+      const Steps::Step& step = steps.steps[i];
+      if (step.aliases)
+        last_use[step.operands[0]] = std::max(last_use[step.operands[0]], last_use[i]);
+      crossing_[i] += step.bytes;
+      crossing_[last_use[i]] -= step.bytes;
+    }
+    std::partial_sum(crossing_.begin(), crossing_.end(), crossing_.begin());
+  }
+
+  // The place after the last step of each segment but the last, which is needed again at once.
+  std::vector<size_t> Ends(size_t count) const {
+    std::vector<size_t> ends;
+    const double share = made_.back() / static_cast<double>(count);
+    const auto place_of = [&](double shares) {
+      return std::ranges::lower_bound(made_, shares * share) - made_.begin();
+    };
+    for (size_t cut = 1; cut < count; ++cut) {
+      const auto first = crossing_.begin() + place_of(static_cast<double>(cut) - 0.5);
+      const auto last = crossing_.begin() + place_of(static_cast<double>(cut) + 0.5);
+      if (first < last) ends.push_back(std::min_element(first, last) - crossing_.begin() + 1);
+    }
+    return ends;
+  }
+
+ private:
+  std::vector<double> made_;      // Ahead of each step.
+  std::vector<double> crossing_;  // After each step, what later forward steps read.
+};
+
+// The choice with the fewest repeats that fits, or else the one with the lowest peak.
+Segments WithinBudget(const Steps& steps, const Segments& named, double room) {
+  const auto cost = [&](const Segments& segments) {
+    const Replay replay(steps, segments);
+    return std::pair(std::max(replay.PeakBytes(), room), replay.repeats());
+  };
+  Segments best = named;
+  auto lowest = cost(best);
+  if (lowest.first <= room) return best;
+  const Cutter cutter(steps);
+  for (size_t count = 2; count <= std::min(kMostSegments, steps.forward);
+       count += (count + 1) / 2) {
+    Segments segments = named;
+    size_t start = 0;
+    for (const size_t end : cutter.Ends(count)) {
+      // These numbers lie above those of the modules.
+      const auto number = static_cast<int32_t>(steps.forward + end);
+      for (; start < end; ++start) {
+        if (segments[start] == kKept) segments[start] = number;
+      }
+      const auto tried = cost(segments);
+      if (tried < lowest) std::tie(lowest, best) = std::pair(tried, segments);
+      if (tried.first <= room) break;
+    }
+  }
+  return best;
+}
+
+class Recompute : public sdk::Pass {
+ public:
+  static constexpr char kName[] = "recompute";
+
+  sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
+    const auto globs = config.Get<std::vector<std::string>>("recompute");
+    const auto budget = static_cast<double>(config.Get<int64_t>("memory_budget"));
+    if (globs.empty() && budget == 0) return {};
+    const Steps steps(graph);
+    if (steps.forward == steps.steps.size()) return {};  // The body of a loop.
+    GT_ASSIGN_OR_RETURN(Segments segments, ByModule(steps, globs));
+    if (budget > 0) {
+      const double room = (budget - steps.fixed_bytes - kWorkspaceBytes) * (1 - kGapShare);
+      segments = WithinBudget(steps, segments, room);
+    }
+    const Replay replay(steps, segments);
+    context().Log(GT_LOG_INFO, absl::StrCat("repeating ", replay.repeats(), " of the ",
+                                            steps.forward, " nodes of the forward pass"));
+    return replay.ApplyTo(graph);
+  }
+};
+
+GEARTRAIN_REGISTER_PASS(Recompute);
+
+}  // namespace
+}  // namespace geartrain::recompute

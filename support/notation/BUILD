@@ -1,0 +1,13 @@
+# Lets plugins write graphs as formulas.
+
+cc_library(
+    name = "notation",
+    srcs = ["tensor.cc"],
+    hdrs = [
+        "refusal.h",
+        "tensor.h",
+    ],
+    copts = ["-O1"],
+    visibility = ["//plugins:__subpackages__"],
+    deps = ["//core:sdk"],
+)

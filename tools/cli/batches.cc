@@ -1,0 +1,73 @@
+#include "tools/cli/batches.h"
+
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "support/random.h"
+#include "support/status_macros.h"
+
+namespace geartrain::cli {
+namespace {
+
+void CopySample(const Tensor& data, int64_t from, Tensor& batch, int64_t to) {
+  const size_t elements = data.ElementCount() / data.shape[0];
+  const size_t width = gt_dtype_size(data.dtype);
+  const size_t piece = data.column_major ? width : elements * width;
+  for (size_t i = 0; i < (data.column_major ? elements : 1); ++i) {
+    std::memcpy(batch.data.get() + (i * batch.shape[0] + to) * piece,
+                data.data.get() + (i * data.shape[0] + from) * piece, piece);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Batches> Batches::Create(Tensors data, int64_t batch_size,
+                                        std::optional<int64_t> seed) {
+  Batches batches;
+  for (const Tensor& tensor : data) {
+    if (tensor.shape.empty() || tensor.ElementCount() == 0)
+      return absl::InvalidArgumentError(absl::StrCat("'", tensor.name, "' holds no samples"));
+    if (tensor.shape[0] != data[0].shape[0]) {
+      return absl::InvalidArgumentError(absl::StrCat("'", data[0].name, "' has ", data[0].shape[0],
+                                                     " samples, but '", tensor.name, "' has ",
+                                                     tensor.shape[0]));
+    }
+    if (batch_size < 1 || tensor.shape[0] < batch_size) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(tensor.shape[0], " samples make no batch of ", batch_size));
+    }
+    Shape shape = tensor.shape;
+    shape[0] = batch_size;
+    GT_ASSIGN_OR_RETURN(Tensor batch, AllocateTensor(tensor.name, tensor.dtype, shape));
+    batch.column_major = tensor.column_major;
+    batches.batch_.push_back(std::move(batch));
+  }
+  batches.data_ = std::move(data);
+  batches.seed_ = seed;
+  batches.order_.resize(batches.samples());
+  return batches;
+}
+
+// The standard library's shuffle differs from one version to the next.
+void Batches::Shuffle(int64_t epoch) {
+  epoch_ = epoch;
+  std::iota(order_.begin(), order_.end(), 0);
+  if (!seed_) return;
+  const int64_t key = RandomBits(*seed_, -1 - epoch);
+  for (int64_t i = samples() - 1; i > 0; --i)
+    std::swap(order_[i], order_[static_cast<uint64_t>(RandomBits(key, i)) % (i + 1)]);
+}
+
+const Tensors& Batches::Get(int64_t number) {
+  if (number / per_epoch() != epoch_) Shuffle(number / per_epoch());
+  const int64_t first = number % per_epoch() * size();
+  for (size_t i = 0; i < data_.size(); ++i) {
+    for (int64_t row = 0; row < size(); ++row)
+      CopySample(data_[i], order_[first + row], batch_[i], row);
+  }
+  return batch_;
+}
+
+}  // namespace geartrain::cli

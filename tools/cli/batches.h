@@ -1,0 +1,41 @@
+// Cuts a data set into batches.
+#ifndef TOOLS_CLI_BATCHES_H_
+#define TOOLS_CLI_BATCHES_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tools/cli/tensor.h"
+
+namespace geartrain::cli {
+
+// A batch depends only on the seed and its number, so a run can resume at any. An epoch leaves out
+// the samples that do not fill a last batch.
+class Batches {
+ public:
+  // The tensors have their samples along the first axis. Without a seed they stay in order.
+  static absl::StatusOr<Batches> Create(Tensors data, int64_t batch_size,
+                                        std::optional<int64_t> seed);
+
+  int64_t samples() const { return data_[0].shape[0]; }
+  int64_t size() const { return batch_[0].shape[0]; }
+  int64_t per_epoch() const { return samples() / size(); }
+
+  // Valid until the next call.
+  const Tensors& Get(int64_t number);
+
+ private:
+  void Shuffle(int64_t epoch);
+
+  Tensors data_;
+  Tensors batch_;
+  std::optional<int64_t> seed_;
+  int64_t epoch_ = -1;
+  std::vector<int64_t> order_;
+};
+
+}  // namespace geartrain::cli
+
+#endif  // TOOLS_CLI_BATCHES_H_

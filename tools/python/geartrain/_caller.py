@@ -1,0 +1,96 @@
+"""Calls a function of the extension, which takes flat tensors, as the module would be called."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from geartrain import _nesting, _tensors
+from geartrain._error import Error
+
+Run = Callable[[tuple[Any, ...], bool], list[Any] | None]
+
+
+class TensorSpec(NamedTuple):
+    """One of a model's flattened inputs or outputs. A dynamic size is text, such as "s0"."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+
+
+class Caller:
+    def __init__(self, run: Run, signature: dict[str, Any]) -> None:
+        self._run = run
+        self.inputs, self.outputs = _specs(signature["inputs"]), _specs(signature["outputs"])
+        self._call = signature["call"] or _plain_call(self.inputs, len(self.outputs))
+        self._mutated = [i for i, spec in enumerate(signature["inputs"]) if spec["mutated"]]
+        self._needs_torch = any(spec.dtype == "bfloat16" for spec in self.outputs)
+        # Whether the positional arguments are the model's inputs, with nothing else to see to.
+        self._direct = (
+            bool(self.inputs)
+            and self._call["args"] == _tensor_leaves(len(self.inputs))
+            and not (self._call["kwargs"] or self._mutated or self._needs_torch)
+        )
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], nest: bool = True) -> Any:
+        """Without `nest`, gives the list of outputs as it is."""
+        try:
+            outputs = self._run(args, False) if self._direct and not kwargs else None
+            if outputs is None:
+                outputs = self._run_nested(args, kwargs)
+            return _nesting.rebuild(self._call["result"], outputs) if nest else outputs
+        except Error:
+            raise
+        except Exception as error:
+            # A class's own pytree functions may raise anything.
+            raise Error(f"the call failed: {type(error).__name__}: {error}") from error
+
+    def _run_nested(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
+        inputs: list[Any] = [None] * len(self.inputs)
+        given = {}
+        for leaf, value in _nesting.bind(self._call, args, kwargs):
+            if "tensor" in leaf:
+                index = leaf["tensor"]
+                given[index], convert = value, _tensors.borrowable
+            else:
+                index, convert = leaf["scalar"], _tensors.from_scalar
+            inputs[index] = convert(value, self.inputs[index].name, self.inputs[index].dtype)
+
+        as_torch = any(map(_tensors.is_torch, inputs)) if given else bool(sys.modules.get("torch"))
+        if self._needs_torch and not as_torch:
+            raise Error("the model gives bfloat16, which NumPy lacks; call it with torch tensors")
+        for index in self._mutated:
+            if inputs[index] is not given[index]:
+                raise Error(
+                    f"the model changes input '{self.inputs[index].name}', so it must be a plain "
+                    "tensor or array: aligned, in native byte order, and not a negated view"
+                )
+        outputs = self._run(tuple(inputs), as_torch)
+        if outputs is None:
+            raise Error("the file does not say which argument each of its inputs comes from")
+        for index in self._mutated:
+            _tensors.mark_changed(inputs[index])
+        return outputs
+
+
+def _specs(tensors: list[dict[str, Any]]) -> tuple[TensorSpec, ...]:
+    return tuple(TensorSpec(t["name"], t["dtype"], tuple(t["shape"])) for t in tensors)
+
+
+def describe(specs: tuple[TensorSpec, ...]) -> str:
+    return ", ".join(f"{s.name}: {s.dtype}[{', '.join(map(str, s.shape))}]" for s in specs)
+
+
+def _tensor_leaves(count: int) -> list[_nesting.Tree]:
+    return [{"tensor": i} for i in range(count)]
+
+
+def _plain_call(inputs: tuple[TensorSpec, ...], output_count: int) -> _nesting.Tree:
+    """The calling convention of IR text, which records none."""
+    results = _tensor_leaves(output_count)
+    return {
+        "args": _tensor_leaves(len(inputs)),
+        "arg_names": [spec.name for spec in inputs],
+        "kwargs": {},
+        "result": results[0] if output_count == 1 else {"tuple": results},
+    }
