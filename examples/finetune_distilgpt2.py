@@ -29,7 +29,7 @@ class NextTokenLoss(torch.nn.Module):
 
 def load_module(dropout: float) -> NextTokenLoss:
     rates = dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], dropout)
-    return NextTokenLoss(transformers.GPT2LMHeadModel.from_pretrained(NAME, **rates)).train()
+    return NextTokenLoss(transformers.GPT2LMHeadModel.from_pretrained(NAME, **rates).train())
 
 
 def batches_of(text: str, steps: int) -> list[torch.Tensor]:

@@ -76,7 +76,21 @@ void ScatterProduct(const Step& step, const Places& places) {
   step.Give(1, [&] { return others(step.x(1), places.Read(zeros), places.Read(product)); });
 }
 
-// As in PyTorch, an update that a later one replaces gets the gradient too.
+// Whether no later update has the same place, ready to broadcast against the updates.
+Tensor IsLastAtItsPlace(const Step& step) {
+  const Tensors indices = step.Operands(2);
+  const int64_t axis = step.node().GetInt("axis");
+  const int64_t end = axis + std::ssize(indices);
+  Shape shape;
+  for (const Tensor index : indices) shape = BroadcastShapes(shape, index.shape());
+  const Tensor numbers = step.emitter().Iota(sdk::ElementCount(shape)).Reshape(shape);
+  const Tensor places = numbers.Real(0).Broadcast(SizesOf(step.x(), Span(axis, end)));
+  const Attrs attrs = {{"axis", 0}, {"wrap", step.node().GetFlag("wrap")}};
+  const Tensor last = step.emitter().Op("scatter", Join({places, numbers}, indices), attrs);
+  return Eq(step.emitter().Op("gather", Join({last}, indices), attrs), numbers)
+      .Reshape(Join(shape, Shape(step.x().rank() - end, 1)));
+}
+
 void Scatter(const Step& step) {
   const Places places(step);
   const std::string_view kind = step.node().GetString("kind");
@@ -85,7 +99,9 @@ void Scatter(const Step& step) {
   const Tensor g = step.gradient();
   step.Give(0,
             [&] { return kind == "sum" ? g : places.Write(g, ZerosLike(step.x(1)), "replace"); });
-  step.Give(1, [&] { return places.Read(g); });
+  step.Give(1, [&] {
+    return kind == "sum" ? places.Read(g) : Where(IsLastAtItsPlace(step), places.Read(g), 0);
+  });
 }
 
 void Reshape(const Step& step) {

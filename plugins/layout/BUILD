@@ -2,7 +2,11 @@ load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
 
 geartrain_plugin(
     name = "layout",
-    srcs = ["layout.cc", "phases.cc", "phases.h"],
+    srcs = [
+        "layout.cc",
+        "phases.cc",
+        "phases.h",
+    ],
     deps = [
         "//support:status_macros",
         "@libs//:absl",

@@ -36,6 +36,20 @@ TEST(Layout, ChangesOnceAtEachEndOfAResidualBlock) {
                    2);
 }
 
+TEST(Layout, SplitsAnInputDilationIntoPhases) {
+  for (const char* padding : {"low = [2, 1], high = [3, 0]", "low = [-1, 4], high = [0, -2]"}) {
+    const std::string ir = absl::StrCat(kStem, R"(
+      %f = input : f32[4, 8, 3, 2]
+      %y = conv(%c, %f) {strides = [1, 1], dilations = [1, 1], input_dilations = [2, 3], )",
+                                        padding, "} output(%y)");
+    const auto after = RunPasses(ir, "layout", "cpu");
+    ASSERT_TRUE(after.ok()) << after.status();
+    // A third of the columns meets no tap.
+    EXPECT_EQ(CountOps(*after, "conv"), 1 + 2 * 2) << *after;
+    EXPECT_TRUE(MatchesReference(ir, {.device = "cpu", .passes = true}));
+  }
+}
+
 TEST(Layout, FollowsOpsWithAttributesPerAxis) {
   ExpectTransposes(R"(
     %fill = constant {data = [0.5]} : f32[]

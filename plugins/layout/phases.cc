@@ -11,7 +11,8 @@ using sdk::Value;
 
 constexpr int64_t kMostPhases = 16;
 
-// The results at `phase`, in steps of the input dilation along each axis. Null if they are all zero.
+// The results at `phase`, in steps of the input dilation along each axis. Null if they are all
+// zero.
 Value ConvolvePhase(sdk::Builder& builder, sdk::Node conv, const Ints& phase) {
   const Ints spacing = conv.GetInts("input_dilations");
   Ints low = conv.GetInts("low");
@@ -31,9 +32,9 @@ Value ConvolvePhase(sdk::Builder& builder, sdk::Node conv, const Ints& phase) {
   }
   const Value filter = builder.Op("slice", {conv.operand(1)},
                                   {{"starts", first_taps}, {"shape", taps}, {"steps", steps}});
-  return sdk::Builder::First(builder.Clone(
-      conv, {conv.operand(0), filter},
-      {{"input_dilations", Ints(spacing.size(), 1)}, {"low", low}, {"high", high}}));
+  return sdk::Builder::First(
+      builder.Clone(conv, {conv.operand(0), filter},
+                    {{"input_dilations", Ints(spacing.size(), 1)}, {"low", low}, {"high", high}}));
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// A convolution with input dilation, as in the gradient of a strided one, mostly multiplies zeros. Each
-// phase of its result needs only a plain convolution with some of the taps.
+// A convolution with input dilation, as in the gradient of a strided one, mostly multiplies zeros.
+// Each phase of its result needs only a plain convolution with some of the taps.
 #ifndef PLUGINS_LAYOUT_PHASES_H_
 #define PLUGINS_LAYOUT_PHASES_H_
 

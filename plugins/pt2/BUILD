@@ -71,6 +71,8 @@ geartrain_plugin(
         "guards.h",
         "interpreter.cc",
         "interpreter.h",
+        "lost_gradients.cc",
+        "lost_gradients.h",
         "outline.cc",
         "outline.h",
         "weights.cc",

@@ -11,6 +11,7 @@
 #include "plugins/pt2/file/program_reader.h"
 #include "plugins/pt2/guards.h"
 #include "plugins/pt2/interpreter.h"
+#include "plugins/pt2/lost_gradients.h"
 #include "plugins/pt2/outline.h"
 #include "plugins/pt2/weights.h"
 #include "support/status_macros.h"
@@ -154,6 +155,8 @@ class Pt2Frontend : public sdk::Frontend {
   sdk::Status Import(const std::string& path, sdk::Graph graph, sdk::Context context) override {
     GT_ASSIGN_OR_RETURN(const Archive archive, OpenPt2(path));
     GT_ASSIGN_OR_RETURN(const Program program, ReadProgram(archive));
+    if (context.config().Get<bool>("training"))
+      GT_RETURN_IF_ERROR(CheckKeepsGradients(program, context));
     RecordOutline(program, graph, context);
     return Importer(archive, program, graph, context).Run();
   }

@@ -7,6 +7,7 @@ import geartrain
 import pytest
 import torch
 from helpers import assert_same, export_to_file
+from torch.utils._pytree import tree_leaves
 
 sys.path.append(str(Path(__file__).parents[2] / "tools/benchmarks"))
 import zoo
@@ -85,3 +86,31 @@ def test_matches_eager_on_other_inputs(name):
     other = tuple(arg.flip(-1).contiguous() for arg in args)
     with torch.no_grad():
         assert_same(model(*other), module(*other), 2e-3)
+
+
+class Mixture(torch.nn.Module):
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def forward(self, *args):
+        y = tree_leaves(self.net(*args))[0].flatten()
+        return (y * torch.arange(len(y)).sin()).mean()
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in zoo.MODELS])
+def test_has_the_gradients_of_eager(name, capfd):
+    net, args = CASES[name]()
+    module = Mixture(net).requires_grad_()
+    module(*args).backward()
+    path = export_to_file(module, args)
+    gradients = geartrain.Trainer(path).gradients(*args)[1]
+    path.unlink()
+    assert ("autograd.Function" in capfd.readouterr().err) == name.startswith("Bloom")
+    wanted = {
+        key: weight.grad for key, weight in module.named_parameters() if weight.grad is not None
+    }
+    whole = torch.cat([gradient.flatten() for gradient in wanted.values()]).norm()
+    for key, want in wanted.items():
+        # By norms, since rounding moves single elements across the corner of a ReLU.
+        assert (gradients[key] - want).norm() <= 1e-2 * want.norm() + 1e-5 * whole, key

@@ -1,7 +1,12 @@
 """Real pretrained weights match PyTorch. This downloads them, so it is not part of //...."""
 
+import argparse
+from pathlib import Path
+
 import export_minilm
+import finetune_distilgpt2
 import geartrain
+import pytest
 import timm
 import torch
 from helpers import assert_same, export_to_file
@@ -30,3 +35,11 @@ def test_resnet18():
     model = geartrain.load(export_to_file(module, (images,), dynamic_shapes=batch))
     compare(model, module, images)
     compare(model, module, images[:1])
+
+
+def test_finetuning_distilgpt2_follows_pytorch():
+    module = finetune_distilgpt2.load_module(dropout=0)
+    batches = finetune_distilgpt2.batches_of(Path(argparse.__file__).read_text()[:20_000], steps=50)
+    losses = finetune_distilgpt2.train(module, batches)[1]
+    assert losses == pytest.approx(finetune_distilgpt2.train_in_pytorch(module, batches), rel=0.01)
+    assert losses[-1] < losses[0] / 2

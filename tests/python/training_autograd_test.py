@@ -72,6 +72,14 @@ AT_CORNERS = {
     "adaptive_max_pool": lambda x: F.adaptive_max_pool1d(x, 3),
     "padding_idx": lambda x: F.embedding(INDICES, x, padding_idx=2),
     "scale_grad_by_freq": lambda x: F.embedding(INDICES, x, scale_grad_by_freq=True),
+    "index_fill": lambda x: x.index_fill(1, INDICES[0], x[1, 1]),
+    "index_reduce": lambda x: x.index_reduce(
+        0, INDICES[0], x * 2 + x[:, :1], "amax", include_self=False
+    ),
+    "statistics": lambda x: sum(torch.native_layer_norm(x, [4], None, None, 0.1)),
+    "safe_softmax": lambda x: torch.ops.aten._safe_softmax(
+        x + torch.tensor([[0], [1], [1]]).log(), 1
+    ),
     "detach": lambda x: x * x.detach(),
     "no_grad": without_gradient,
     "write_under_no_grad": changed_without_gradient,
@@ -220,6 +228,25 @@ def test_dropout_is_the_same_on_every_back_end():
     assert abs(cpu[0] - float(language_model()(*batch).detach())) > 1e-3
 
 
+class Rounded(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.round()
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_backward_that_export_drops_is_pointed_out(strict, capfd):
+    geartrain.Trainer(export_to_file(language_model(), tokens(), strict=strict))
+    assert "autograd.Function" not in capfd.readouterr().err
+    module = Formula(lambda x: x * Rounded.apply(x), torch.ones(2))
+    geartrain.Trainer(export_to_file(module, (), strict=strict))
+    assert "torch.autograd.Function" in capfd.readouterr().err
+
+
 def test_what_cannot_be_trained_is_refused():
     with pytest.raises(geartrain.Error, match="first result must be its loss"):
         trainer_of(nn.Linear(5, 2), (torch.ones(1, 5),))
@@ -227,6 +254,8 @@ def test_what_cannot_be_trained_is_refused():
         trainer_of(Function(torch.sum), (torch.ones(3),))
     with pytest.raises(geartrain.Error, match="net.0.weight: the forward pass changes it"):
         trainer_of(Classifier(nn.Embedding(23, 23, max_norm=1.0)), tokens())
+    with pytest.raises(geartrain.Error, match=r"run_decompositions\(\) drops detach"):
+        geartrain.Trainer(torch.export.export(mlp(), rows()).run_decompositions())
     path = export_to_file(mlp(), rows())
     with pytest.raises(geartrain.Error, match="stage DIFFERENTIATE"):
         geartrain.Trainer(path, config={"disabled_passes": ["autodiff"]})

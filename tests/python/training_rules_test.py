@@ -87,10 +87,10 @@ CASES = [
     ("%y = pad(%a, %b) {low = [1, 0], high = [0, 2]}", [ANY, normal()]),
     (INDICES + "%y = gather(%a, %i) {axis = 1, wrap = 1}", [normal(2, 3, 2)]),
     (PAIRS + "%y = gather(%a, %i, %j) {axis = 0}", [ANY]),
-    (DISTINCT + "%y = scatter(%a, %b, %i) {axis = 1}", [ANY, normal(2, 2)]),
+    (PAIRS + "%y = scatter(%a, %b, %i, %j) {axis = 0}", [normal(2, 3, 2), normal(2, 3, 2)]),
     *[
         (INDICES + f'%y = scatter(%a, %b, %i) {{axis = 1, wrap = 1, kind = "{kind}"}}', makers)
-        for kind in ["sum", "product", "max", "min"]
+        for kind in ["replace", "sum", "product", "max", "min"]
         for makers in [[ANY, normal(2, 4)]] + [[normal(3, 3), with_zeros]] * (kind == "product")
     ],
     *[

@@ -118,6 +118,7 @@ struct Range {
 
 struct Program {
   std::string producer;
+  bool decomposed = false;  // Whether it went through run_decompositions().
   FxGraph graph;
   std::vector<Spec> input_specs;
   std::vector<Spec> output_specs;

@@ -301,6 +301,9 @@ absl::Status ReadModel(Json json, Program& program) {
         major > kSchemaMajor ? "; upgrade geartrain, or export with an older PyTorch"
                              : "; export again with PyTorch 2.9 or newer"));
   }
+  if (const std::optional<Json> dialects = Find(json, "verifiers")) {
+    for (const Json dialect : array(*dialects)) program.decomposed |= Text(dialect) == "ATEN";
+  }
   const Json module = Field(json, "graph_module");
   const Json graph = Field(module, "graph");
   const Json signature = Field(module, "signature");

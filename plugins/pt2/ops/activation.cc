@@ -71,9 +71,10 @@ Tensor Softmax(Call& call) {
   Tensor x = call.InputWithAxis();
   x = x.To(call.Dtype("dtype", call.Flag("half_to_float") ? GT_F32 : x.dtype()));
   const int64_t axis = call.Axis("dim", x.rank());
-  const Tensor y = x.Op("softmax", {{"axis", axis}, {"log", call.op().ends_with("log_softmax")}});
-  if (call.op() != "_safe_softmax") return y;
-  return Where(Ne(x, -INFINITY).Reduce("max", {axis}), y, 0);
+  const Attrs attrs = {{"axis", axis}, {"log", call.op().ends_with("log_softmax")}};
+  if (call.op() != "_safe_softmax") return x.Op("softmax", attrs);
+  const Tensor any = Ne(x, -INFINITY).Reduce("max", {axis});
+  return Where(any, Where(any, x, 0).Op("softmax", attrs), 0);
 }
 
 Tensor SoftmaxGradient(Call& call, Tensor gradient, Tensor y) {

@@ -1,0 +1,54 @@
+#include "plugins/pt2/lost_gradients.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+
+namespace geartrain::pt2 {
+namespace {
+
+// The file marks no torch.autograd.Function. It shows only as a call of `forward` that is no
+// module's.
+bool MayBeInFunction(const FxNode& node) {
+  int64_t unexplained = -1 - std::ranges::count(node.nn_module_stack, ';');
+  for (const std::string_view line : absl::StrSplit(node.stack_trace, '\n')) {
+    if (line.ends_with(", in forward")) ++unexplained;
+    if (line.find(".forward(") != std::string_view::npos) --unexplained;
+  }
+  return unexplained > 0;
+}
+
+const FxNode* FirstInFunction(const FxGraph& graph) {
+  for (const FxNode& node : graph.nodes) {
+    if (MayBeInFunction(node)) return &node;
+    for (const NamedArgument& input : node.inputs) {
+      if (const FxNode* inner = input.value.graph ? FirstInFunction(*input.value.graph) : nullptr)
+        return inner;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+absl::Status CheckKeepsGradients(const Program& program, sdk::Context context) {
+  if (program.decomposed) {
+    return absl::UnimplementedError(
+        "run_decompositions() drops detach() and torch.no_grad(), which changes gradients; to "
+        "train, "
+        "save the export without it");
+  }
+  if (const FxNode* node = FirstInFunction(program.graph)) {
+    context.Log(GT_LOG_WARNING,
+                absl::StrCat("node ", node->name,
+                             " seems to come from a torch.autograd.Function. Export drops its "
+                             "backward, so the gradients may differ from PyTorch's:\n",
+                             node->stack_trace));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace geartrain::pt2
