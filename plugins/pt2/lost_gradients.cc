@@ -15,7 +15,9 @@ namespace {
 bool MayBeInFunction(const FxNode& node) {
   int64_t unexplained = -1 - std::ranges::count(node.nn_module_stack, ';');
   for (const std::string_view line : absl::StrSplit(node.stack_trace, '\n')) {
-    if (line.ends_with(", in forward")) ++unexplained;
+    // A strict export calls the root module from a `forward` of its own.
+    if (line.ends_with(", in forward") && line.find("/_dynamo/") == std::string_view::npos)
+      ++unexplained;
     if (line.find(".forward(") != std::string_view::npos) --unexplained;
   }
   return unexplained > 0;
@@ -38,8 +40,7 @@ absl::Status CheckKeepsGradients(const Program& program, sdk::Context context) {
   if (program.decomposed) {
     return absl::UnimplementedError(
         "run_decompositions() drops detach() and torch.no_grad(), which changes gradients; to "
-        "train, "
-        "save the export without it");
+        "train, save the export without it");
   }
   if (const FxNode* node = FirstInFunction(program.graph)) {
     context.Log(GT_LOG_WARNING,

@@ -98,9 +98,16 @@ class Mixture(torch.nn.Module):
         return (y * torch.arange(len(y)).sin()).mean()
 
 
+# In float32, eager's own gradients of these are over 1% from the float64 ones.
+ILL_CONDITIONED = ("inception_v3", "regnety_002")
+
+
 @pytest.mark.parametrize("name", [name for name in CASES if name not in zoo.MODELS])
 def test_has_the_gradients_of_eager(name, capfd):
-    net, args = CASES[name]()
+    # With one image, eager's gradient of LeViT's stem disagrees with finite differences.
+    net, args = zoo.vision(name, batch=2) if name == "levit_128s" else CASES[name]()
+    if name in ILL_CONDITIONED:
+        net, args = net.double(), tuple(arg.double() for arg in args)
     module = Mixture(net).requires_grad_()
     module(*args).backward()
     path = export_to_file(module, args)

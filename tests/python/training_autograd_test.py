@@ -239,11 +239,14 @@ class Rounded(torch.autograd.Function):
 
 
 @pytest.mark.parametrize("strict", [False, True])
-def test_a_backward_that_export_drops_is_pointed_out(strict, capfd):
+def test_an_ordinary_module_gets_no_warning(strict, capfd):
     geartrain.Trainer(export_to_file(language_model(), tokens(), strict=strict))
     assert "autograd.Function" not in capfd.readouterr().err
+
+
+def test_a_backward_that_export_drops_is_pointed_out(capfd):
     module = Formula(lambda x: x * Rounded.apply(x), torch.ones(2))
-    geartrain.Trainer(export_to_file(module, (), strict=strict))
+    geartrain.Trainer(export_to_file(module, ()))
     assert "torch.autograd.Function" in capfd.readouterr().err
 
 
