@@ -1,8 +1,11 @@
 workspace(name = "geartrain")
 
+load("//third_party:mpi.bzl", "mpi_repository")
 load("//third_party:python.bzl", "python_repositories")
 load("//third_party:repositories.bzl", "geartrain_repositories")
 
 geartrain_repositories()
 
 python_repositories()
+
+mpi_repository(name = "mpi")

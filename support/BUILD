@@ -62,3 +62,16 @@ cc_library(
         "@libs//:json",
     ],
 )
+
+cc_library(
+    name = "ranks",
+    srcs = ["weight_globs.cc"],
+    hdrs = [
+        "ranks.h",
+        "weight_globs.h",
+    ],
+    deps = [
+        "//core:sdk",
+        "@libs//:absl",
+    ],
+)

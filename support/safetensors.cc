@@ -125,7 +125,7 @@ std::string SafetensorsHeader(const std::vector<StoredTensor>& tensors) {
   json header = json::object();
   size_t offset = 0;
   for (const StoredTensor& tensor : tensors) {
-    const size_t end = offset + tensor.bytes.size();
+    const size_t end = offset + ByteSize(tensor.dtype, tensor.shape).value_or(0);
     header[tensor.name] = {{"dtype", kTypeNames[tensor.dtype]},
                            {"shape", tensor.shape},
                            {"data_offsets", {offset, end}}};

@@ -27,7 +27,7 @@ absl::Status CheckSize(const StoredTensor& tensor);
 bool LooksLikeSafetensors(std::string_view file);
 absl::StatusOr<std::vector<StoredTensor>> ParseSafetensors(std::string_view file);
 
-// What precedes the bytes of these tensors, which follow in the same order.
+// What precedes the bytes of these tensors, which follow in the same order. Only their types count.
 std::string SafetensorsHeader(const std::vector<StoredTensor>& tensors);
 
 }  // namespace geartrain

@@ -93,8 +93,8 @@ class CpuBackend : public sdk::Backend {
               absl::StrCat("threads is ", threads, ", above the limit of ", kMaxThreads)};
     }
     GT_ASSIGN_OR_RETURN(const NamedIsa isa, ChooseIsa());
-    device_ = std::make_unique<Device>(
-        isa.isa, threads > 0 ? threads : std::min(UsableCores(), kMaxThreads));
+    const int share = std::clamp(UsableCores() / sdk::Placement().core_sharers, 1, kMaxThreads);
+    device_ = std::make_unique<Device>(isa.isa, threads > 0 ? threads : share);
     TraceWorkers(sdk::Host().trace_begin, sdk::Host().trace_end);
     GEARTRAIN_LOG(INFO, absl::StrCat("cpu: ", isa.name, " kernels, threads: ", device_->threads));
     return {};

@@ -82,9 +82,13 @@ TEST(Abi, Host) {
                             AT(context_pack),
                             AT(trace_begin),
                             AT(trace_end),
-                            AT(node_gradient)};
+                            AT(node_gradient),
+                            AT(log_rank0),
+                            AT(placement),
+                            AT(buffer_absent),
+                            AT(context_cut)};
   EXPECT_EQ(AT(abi_version), 8);
-  EXPECT_EQ(services, Words(16, 62));
+  EXPECT_EQ(services, Words(16, 66));
   EXPECT_EQ(sizeof(T), 16 + 8 * services.size());
 }
 
@@ -92,8 +96,8 @@ TEST(Abi, Plugin) {
   using T = gt_plugin;
   EXPECT_EQ((Offsets{AT(struct_size), AT(abi_version), AT(frontends), AT(frontend_count),
                      AT(passes), AT(pass_count), AT(backends), AT(backend_count), AT(operators),
-                     AT(operator_count), sizeof(T)}),
-            Words(0, 11));
+                     AT(operator_count), AT(transports), AT(transport_count), sizeof(T)}),
+            Words(0, 13));
 }
 
 TEST(Abi, Frontend) {
@@ -120,6 +124,28 @@ TEST(Abi, Operator) {
       (Offsets{AT(struct_size), AT(name), AT(min_operands), AT(max_operands), AT(attrs),
                AT(attr_count), AT(infer), AT(index_map), AT(prepare), AT(gradient), sizeof(T)}),
       Words(0, 11));
+}
+
+TEST(Abi, Transport) {
+  using T = gt_transport;
+  EXPECT_EQ((Offsets{AT(struct_size), AT(name), AT(join), AT(open), AT(start), AT(wait), AT(leave),
+                     AT(abort), sizeof(T)}),
+            Words(0, 9));
+  EXPECT_EQ((Offsets{GT_ALL_GATHER, GT_ALL_SUM, GT_ALL_MAX, GT_REDUCE_SCATTER}),
+            (Offsets{1, 2, 3, 4}));
+}
+
+TEST(Abi, Cut) {
+  using T = gt_cut;
+  EXPECT_EQ((Offsets{AT(ranks), AT(stride), AT(axis), AT(segments), AT(segment_count), sizeof(T)}),
+            (Offsets{8, 12, 16, 24, 32, 40}));
+}
+
+TEST(Abi, Placement) {
+  using T = gt_placement;
+  EXPECT_EQ(
+      (Offsets{AT(rank), AT(rank_count), AT(local_rank), AT(local_rank_count), AT(core_sharers)}),
+      (Offsets{8, 12, 16, 20, 24}));
 }
 
 TEST(Abi, TrainingStep) {
@@ -163,8 +189,9 @@ TEST(Abi, Options) {
   using T = gt_options;
   EXPECT_EQ((Offsets{AT(struct_size), AT(device), AT(threads), AT(config), AT(plugin_dirs),
                      AT(plugin_dir_count), AT(config_overrides), AT(progress), AT(progress_user),
-                     sizeof(T)}),
-            Words(0, 10));
+                     AT(planned_rank_count), sizeof(T)}),
+            Words(0, 11));
+  EXPECT_EQ(AT(planned_rank), 76);
 }
 
 TEST(Abi, Tensor) {
@@ -194,8 +221,8 @@ TEST(Abi, Numbers) {
   EXPECT_EQ((Numbers{GT_ATTR_INTS, GT_ATTR_FLOAT, GT_ATTR_STRING, GT_ATTR_BUFFER, GT_ATTR_GRAPH}),
             (Numbers{1, 2, 3, 4, 5}));
   EXPECT_EQ((Numbers{GT_TRAIT_ELEMENTWISE, GT_TRAIT_COMMUTATIVE, GT_TRAIT_VIEW, GT_TRAIT_COMPOSITE,
-                     GT_TRAIT_PINNED, GT_TRAIT_NO_KERNEL}),
-            (Numbers{1, 2, 4, 8, 16, 32}));
+                     GT_TRAIT_PINNED, GT_TRAIT_NO_KERNEL, GT_TRAIT_COLLECTIVE}),
+            (Numbers{1, 2, 4, 8, 16, 32, 64}));
 }
 
 }  // namespace

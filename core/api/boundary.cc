@@ -22,6 +22,8 @@ absl::StatusOr<Options> ReadOptions(const gt_options* given) {
     };
   }
   options.threads = table.threads;
+  options.planned_rank_count = table.planned_rank_count;
+  options.planned_rank = table.planned_rank;
   for (size_t i = 0; i < table.plugin_dir_count; ++i) {
     GT_REQUIRE(table.plugin_dirs != nullptr && table.plugin_dirs[i] != nullptr,
                "gt_options.plugin_dirs has a null entry");

@@ -76,6 +76,7 @@ Json PlanJson(const PlanProfile& plan) {
           {"results_bytes", plan.results_bytes()},
           {"total_bytes", plan.total_bytes()},
           {"uncounted_tensors", plan.uncounted_tensors},
+          {"bytes_sent", plan.bytes_sent},
           {"fp_start", plan.fp_start},
           {"bp_end", plan.bp_end},
           {"peak", PeakJson(plan, live)},
@@ -90,6 +91,7 @@ std::string ProfileJson(const MemoryProfile& profile) {
   return Dump({{"format_version", kFormatVersion},
                {"device", profile.device},
                {"rank", profile.rank},
+               {"rank_count", profile.rank_count},
                {"capacity_bytes", profile.capacity},
                {"plans", std::move(plans)}});
 }

@@ -133,6 +133,7 @@ std::string MemoryReport(const ModelStats& stats) {
                  {"arena_bytes", stats.arena_bytes},
                  {"lower_bound_bytes", stats.lower_bound_bytes}};
   if (stats.training_state_bytes) report["training_state_bytes"] = *stats.training_state_bytes;
+  if (stats.bytes_sent > 0) report["bytes_sent"] = stats.bytes_sent;
   return Dump(report);
 }
 

@@ -29,8 +29,11 @@ class Trace {
     NameRow(kCallerRow, "caller");
     for (const std::vector<int64_t>& run : profile_.runs) {
       events_.push_back(Event("run", kCallerRow, run.front(), run.back()));
-      for (size_t step = 0; step + 1 < run.size(); ++step)
+      for (size_t step = 0; step + 1 < run.size(); ++step) {
         AddStep(step, kCallerRow, run[step], run[step + 1]);
+        if (const size_t end = profile_.plan->step_infos[step].end; end > 0)
+          AddFlight(step, run[step], run[end + 1]);
+      }
     }
     for (const TraceSpan& span : profile_.helpers) AddHelper(span);
     return Dump({{"displayTimeUnit", "ns"}, {"traceEvents", std::move(events_)}});
@@ -63,6 +66,17 @@ class Trace {
         Event(profile_.plan->steps[step].kernel.name(), row, begin, std::max(begin, end - 1)));
     event["cat"] = info.device->backend();
     event["args"] = WithSource({{"step", step}, {"shape", info.result.text(",")}}, info.source);
+  }
+
+  // Collectives overlap each other, which only asynchronous events may do.
+  void AddFlight(size_t step, int64_t begin, int64_t end) {
+    const size_t id = events_.size();
+    for (const auto& [phase, time] : {std::pair("b", begin), {"e", end}}) {
+      Json& event = events_.emplace_back(Event("in flight", kCallerRow, time, time));
+      event.erase("dur");
+      event.update(
+          {{"ph", phase}, {"cat", "communication"}, {"id", id}, {"args", {{"step", step}}}});
+    }
   }
 
   // A span that lies in no step was another model's.

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/strings/match.h"
+#include "core/base/placement.h"
 
 namespace geartrain {
 namespace {
@@ -31,11 +32,18 @@ gt_log_level Threshold() {
 
 bool LogEnabled(gt_log_level level) { return level >= Threshold(); }
 
+bool Rank0LogEnabled(gt_log_level level) {
+  return LogEnabled(level) && (level >= GT_LOG_ERROR || Placement().rank == 0);
+}
+
 void Log(gt_log_level level, std::string_view file, int line, std::string_view message) {
   level = std::clamp<gt_log_level>(level, GT_LOG_DEBUG, GT_LOG_ERROR);
+  const gt_placement place = Placement();
+  const std::string rank =
+      place.rank > 0 || place.rank_count > 1 ? absl::StrCat(" rank ", place.rank) : "";
   // One write, so that lines from several threads do not mix.
-  const std::string text =
-      absl::StrCat("[geartrain ", kLevelNames[level], " ", file, ":", line, "] ", message, "\n");
+  const std::string text = absl::StrCat("[geartrain ", kLevelNames[level], rank, " ", file, ":",
+                                        line, "] ", message, "\n");
   std::fwrite(text.data(), 1, text.size(), stderr);
 }
 

@@ -6,18 +6,22 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "geartrain/plugin_abi.h"
+#include "geartrain/types.h"
 
-#define GT_LOG(level, ...)                                                             \
-  do {                                                                                 \
-    if (::geartrain::LogEnabled(GT_LOG_##level)) {                                     \
-      ::geartrain::Log(GT_LOG_##level, __FILE__, __LINE__, absl::StrCat(__VA_ARGS__)); \
-    }                                                                                  \
+#define GT_LOG_IF(enabled, level, ...)                                                          \
+  do {                                                                                          \
+    if (enabled(level)) ::geartrain::Log(level, __FILE__, __LINE__, absl::StrCat(__VA_ARGS__)); \
   } while (false)
+#define GT_LOG(level, ...) GT_LOG_IF(::geartrain::LogEnabled, GT_LOG_##level, __VA_ARGS__)
+// For what every rank would say alike.
+#define GT_LOG_RANK0(level, ...) \
+  GT_LOG_IF(::geartrain::Rank0LogEnabled, GT_LOG_##level, __VA_ARGS__)
 
 namespace geartrain {
 
 bool LogEnabled(gt_log_level level);
+// Errors print on every rank.
+bool Rank0LogEnabled(gt_log_level level);
 void Log(gt_log_level level, std::string_view file, int line, std::string_view message);
 
 class Stopwatch {

@@ -5,9 +5,15 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/compile/state_dict.h"
+#include "core/config/rank_config.h"
+#include "core/ranks/collectives.h"
+#include "core/ranks/cut.h"
 
 namespace geartrain {
 namespace {
+
+// Without the pass that leaves this, each rank would quietly train a model of its own.
+constexpr char kAveragedNote[] = "gradients.averaged";
 
 absl::Status ResolveAllOptions(const Catalog& catalog, Environment& environment) {
   const auto& given = environment.config.plugin_options;
@@ -27,6 +33,18 @@ absl::Status ResolveAllOptions(const Catalog& catalog, Environment& environment)
                SuggestNearest(name, names));
   }
   return absl::OkStatus();
+}
+
+void RefuseAbsentWeights(Program& program) {
+  for (const Node& node : *program.graph) {
+    if ((node.role() != OpRole::kConstant && node.role() != OpRole::kState) ||
+        !node.data().absent())
+      continue;
+    program.refusals.push_back({"weight " + node.String("name"),
+                                "it has no values, as on the meta device; export with real "
+                                "weights",
+                                node.source});
+  }
 }
 
 absl::Status CheckCanTrain(const Pipeline& pipeline, const Config& config) {
@@ -61,8 +79,32 @@ absl::StatusOr<std::unique_ptr<Compiler>> Compiler::Create(const Options& option
   Environment environment = {*std::move(config)};
   GT_RETURN_IF_ERROR(
       Annotate(ResolveAllOptions(catalog, environment), "configuration: plugin_options"));
-  return std::unique_ptr<Compiler>(
+  std::unique_ptr<Compiler> compiler(
       new Compiler(options, std::move(environment), std::move(catalog)));
+  GT_RETURN_IF_ERROR(compiler->PlaceAmongRanks());
+  return compiler;
+}
+
+absl::Status Compiler::PlaceAmongRanks() {
+  World* world = nullptr;
+  int64_t count = options_.planned_rank_count;
+  int32_t rank = options_.planned_rank;
+  if (options_.runs) {
+    GT_REQUIRE(count == 0 && rank == 0, "a model that runs takes its ranks from MPI, not a plan");
+    GT_ASSIGN_OR_RETURN(world, World::JoinIfEnabled(config(), catalog_));
+    count = world != nullptr ? world->everyone().size : 1;
+    rank = world != nullptr ? world->rank() : 0;
+  }
+  if (count == 0) count = FewestRanks(config());
+  GT_REQUIRE(rank >= 0 && rank < count, "there is no rank ", rank, " among ", count);
+  GT_RETURN_IF_ERROR(Annotate(FitToRanks(count, environment_.config), "configuration"));
+  environment_.rank = rank;
+  environment_.rank_count = static_cast<int32_t>(count);
+  if (world != nullptr && environment_.team_size() > 1) {
+    const std::scoped_lock lock(world->turn());
+    team_ = std::make_unique<Team>(*world, environment_.team_size(), world->NextModelNumber());
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Compiler::OpenDevice(IfAbsent if_absent) {
@@ -75,12 +117,13 @@ absl::Status Compiler::OpenDevice(IfAbsent if_absent) {
   environment_.backend = device->backend();
   environment_.device = device->name();
   target_ = std::make_unique<Target>(catalog_, environment_, std::move(device),
-                                     *std::move(delegate), options_.threads);
+                                     *std::move(delegate), options_.threads, team_.get());
   return absl::OkStatus();
 }
 
 absl::StatusOr<Program> Compiler::Import(const std::string& path) const {
   absl::StatusOr<Program> program = geartrain::Import(path, catalog_, environment_);
+  if (program.ok() && !options_.plans_only) RefuseAbsentWeights(*program);
   if (program.ok() && program->refusals.empty() && !config().weights.empty()) {
     GT_RETURN_IF_ERROR(Annotate(
         LoadWeights(config().weights, config().weights_prefix, *program->graph), config().weights));
@@ -96,7 +139,16 @@ absl::Status Compiler::Prepare(Graph& graph) {
     GT_RETURN_IF_ERROR(CheckCanTrain(pipeline_, config()));
     GT_RETURN_IF_ERROR(TurnWeightsIntoState(graph));
   }
-  return RunPasses(pipeline_.once, graph, *target_, {}, observer_);
+  graph.metadata().erase(kCutsNote);
+  graph.metadata().erase(kAveragedNote);
+  GT_RETURN_IF_ERROR(RunPasses(pipeline_.once, graph, *target_, {}, observer_));
+  if (environment_.team_size() > config().tp_size && !graph.metadata().contains(kAveragedNote)) {
+    return absl::FailedPreconditionError(
+        "training on several ranks needs a pass that averages the gradients; install or enable "
+        "one");
+  }
+  GT_ASSIGN_OR_RETURN(collective_count_, NumberCollectives(graph, environment_.team_size()));
+  return absl::OkStatus();
 }
 
 absl::Status Compiler::RunGearPasses(Graph& graph) {
@@ -107,6 +159,7 @@ absl::Status Compiler::Optimize(Graph& graph, const Bindings& bindings) {
   GT_RETURN_IF_ERROR(RunPasses(pipeline_.specialize, graph, *target_, bindings, observer_));
   GT_RETURN_IF_ERROR(CheckFixed(graph));
   GT_RETURN_IF_ERROR(RunPasses(pipeline_.per_plan, graph, *target_, bindings, observer_));
+  GT_RETURN_IF_ERROR(CheckCollectiveOrder(graph, collective_count_));
   return CheckFixed(graph);
 }
 

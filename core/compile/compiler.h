@@ -27,6 +27,12 @@ struct Options {
   std::function<void(size_t done, size_t total)> progress;
   // Whether the caller trains, where that is not for the configuration to say.
   std::optional<bool> training;
+  // Whether the model is to run, and so takes its ranks from the job rather than from these.
+  bool runs = false;
+  int32_t planned_rank_count = 0;
+  int32_t planned_rank = 0;
+  // Whether only memory is planned, for which weights need no values.
+  bool plans_only = false;
 };
 
 // Fails, saying which stage was to fix it, if a size is symbolic.
@@ -41,6 +47,8 @@ class Compiler {
   const Options& options() const { return options_; }
   const Config& config() const { return environment_.config; }
   const Catalog& catalog() const { return catalog_; }
+  // The ranks that run each call together. Null if this one is alone, or only plans.
+  Team* team() const { return team_.get(); }
 
   // Front ends learn the back end's name if this comes first. The methods below Import need it.
   absl::Status OpenDevice(IfAbsent if_absent = IfAbsent::kFail);
@@ -60,11 +68,15 @@ class Compiler {
         environment_(std::move(environment)),
         catalog_(std::move(catalog)) {}
 
+  absl::Status PlaceAmongRanks();
+
   Options options_;
   Environment environment_;
   Catalog catalog_;
+  std::unique_ptr<Team> team_;
   std::unique_ptr<Target> target_;
   Pipeline pipeline_;
+  int64_t collective_count_ = 0;
   PassObserver observer_;
 };
 

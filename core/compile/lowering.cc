@@ -11,6 +11,7 @@
 #include "core/compile/traffic.h"
 #include "core/memory/arena.h"
 #include "core/memory/overlap_check.h"
+#include "core/ranks/collectives.h"
 #include "core/runtime/loop_kernel.h"
 
 namespace geartrain {
@@ -48,13 +49,20 @@ class Lowering {
     ReadInterface();
     std::vector<const Node*> last_steps;
     for (const Node& node : graph_) {
+      if (node.role() == OpRole::kWait) EndCollective(*node.operands[0]->node, node);
       if (!NeedsKernel(node)) continue;
-      if (target_.config().training && OnlyUpdatesState(node)) {
+      if (node.Has(GT_TRAIT_COLLECTIVE)) {
+        GT_RETURN_IF_ERROR(StartCollective(node));
+        EndCollective(node, node);
+      } else if (target_.config().training && OnlyUpdatesState(node)) {
         last_steps.push_back(&node);
       } else {
         GT_RETURN_IF_ERROR(AddStep(node));
       }
     }
+    plan_->first_final_step = Now();
+    if (!graph_.is_body()) plan_->team = target_.team();
+    plan_->input_sharers = target_.config().tp_size;
     for (const Node* node : last_steps) GT_RETURN_IF_ERROR(AddStep(*node, /*is_final=*/true));
     GT_RETURN_IF_ERROR(CopyOutputs());
     for (const Node* update : updates_) GT_RETURN_IF_ERROR(AddUpdate(*update));
@@ -85,13 +93,16 @@ class Lowering {
     storages_.reserve(graph_.size());
     std::vector<const Value*> states;
     for (const Node& node : graph_) {
-      if (node.role() == OpRole::kReshape) {
+      if (node.role() == OpRole::kReshape || node.role() == OpRole::kWait) {
         const Value* root = Root(node.operands[0]);
         aliases_[node.results[0]] = root;
         continue;
       }
       for (const Value* operand : node.operands) ++storages_[Root(operand)].uses_left;
-      if (node.role() == OpRole::kInput) {
+      if (node.Has(GT_TRAIT_COLLECTIVE) && NeedsKernel(node)) {
+        // It reads its operand until it ends.
+        ++storages_[Root(node.operands[0])].uses_left;
+      } else if (node.role() == OpRole::kInput) {
         const size_t index = plan_->inputs.size();
         Place(node.results[0], {Plan::InputBase(index)});
         plan_->inputs.push_back({node.result_type(), InputName(node, index)});
@@ -111,6 +122,7 @@ class Lowering {
     }
   }
 
+  World* world() const { return target_.team() != nullptr ? &target_.team()->world() : nullptr; }
   size_t Now() const { return plan_->steps.size(); }
 
   int32_t AddTensor(PlanTensor::Kind kind, const Type& type, const Source* source) {
@@ -148,6 +160,8 @@ class Lowering {
   }
 
   absl::StatusOr<PlacedKernel> KernelFor(const Node& node) {
+    if (node.Has(GT_TRAIT_COLLECTIVE))
+      return PlacedKernel{&target_.device(), {StartKernel(node, world()), {false}}};
     if (node.role() != OpRole::kLoop) return std::move(kernels_.at(&node));
     GT_ASSIGN_OR_RETURN(std::unique_ptr<Plan> body, Lowering(node.body(), target_, weights_).Run());
     Kernel kernel = MakeLoopKernel(std::move(body), target_.config().max_loop_iterations);
@@ -219,6 +233,36 @@ class Lowering {
     return absl::OkStatus();
   }
 
+  absl::Status StartCollective(const Node& node) {
+    in_flight_[&node] = {Now(), plan_->locations.size()};
+    GT_RETURN_IF_ERROR(AddStep(node));
+    plan_->step_infos.back().communicates = true;
+    plan_->bytes_sent[node.def->name] += BytesSent(node);
+    return absl::OkStatus();
+  }
+
+  // The step that waits takes all that the first had as its operands, which keeps them alive.
+  void EndCollective(const Node& collective, const Node& here) {
+    const auto started = in_flight_.find(&collective);
+    if (started == in_flight_.end() || &EndOf(collective) != &here) return;
+    const auto [step, first_location] = started->second;
+    constexpr uint32_t kHeld = 3;
+    for (size_t i = 0; i < kHeld; ++i) {
+      const Location location = plan_->locations[first_location + i];
+      if (location.tensor != kNoTensor) plan_->tensors[location.tensor].last = Now();
+      plan_->locations.push_back(location);
+    }
+    plan_->locations.push_back(Scratch(0, nullptr));
+    plan_->max_step_locations = std::max<size_t>(plan_->max_step_locations, kHeld + 1);
+    --storages_[Root(collective.operands[0])].uses_left;
+    StepInfo info = plan_->step_infos[step];
+    info.op = "wait";
+    info.bytes = 0;
+    plan_->step_infos[step].end = Now();
+    plan_->step_infos.push_back(std::move(info));
+    plan_->steps.push_back({WaitKernel(world()), kHeld});
+  }
+
   absl::Status CopyOutputs() {
     for (size_t i = 0; i < outputs_.size(); ++i) {
       const Source* source = outputs_[i]->node->source;
@@ -258,6 +302,8 @@ class Lowering {
   Kernels kernels_;
   absl::flat_hash_map<const Value*, const Value*> aliases_;
   absl::flat_hash_map<const Value*, Storage> storages_;
+  // Each collective's first step, and the first of that step's locations.
+  absl::flat_hash_map<const Node*, std::pair<size_t, size_t>> in_flight_;
   std::vector<const Value*> outputs_;
   std::vector<const Node*> updates_;
   absl::flat_hash_set<const Value*> updated_;

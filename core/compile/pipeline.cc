@@ -11,6 +11,7 @@
 #include "core/ops/ops.h"
 #include "core/plugin/host.h"
 #include "core/plugin/library.h"
+#include "core/ranks/cut.h"
 
 namespace geartrain {
 namespace {
@@ -115,6 +116,10 @@ class PassContext : public Context {
   }
   absl::StatusOr<std::vector<BufferRef>> Evaluate(const Node& node) override {
     return target_.Evaluate(node);
+  }
+  absl::StatusOr<Node*> Cut(Node& node, const gt_cut& cut) override {
+    if (stage_ >= GT_STAGE_GEARS || node.graph != &root_) return Context::Cut(node, cut);
+    return CutNode(node, cut, environment().rank, environment().team_size());
   }
 
  private:

@@ -78,7 +78,7 @@ std::vector<std::string> Target::backends() const {
 }
 
 const Device* Target::Taker(const Node& node) const {
-  if (node.role() == OpRole::kLoop) return nullptr;
+  if (node.role() == OpRole::kLoop || node.Has(GT_TRAIT_COLLECTIVE)) return nullptr;
   if (device_->Supports(node)) return device_.get();
   if (delegate_ == nullptr) return nullptr;
   if (node.role() == OpRole::kFusion) {

@@ -14,6 +14,7 @@
 #include "core/ir/graph.h"
 #include "core/plugin/catalog.h"
 #include "core/plugin/device.h"
+#include "core/ranks/team.h"
 
 namespace geartrain {
 
@@ -36,18 +37,20 @@ struct PreparedNode {
 // Not thread-safe, except for device(). The catalog and environment must outlive it.
 class Target {
  public:
-  // `delegate` may be null.
+  // `delegate` and `team` may be null.
   Target(const Catalog& catalog, const Environment& environment, std::unique_ptr<Device> device,
-         std::unique_ptr<Device> delegate, int32_t threads)
+         std::unique_ptr<Device> delegate, int32_t threads, Team* team)
       : catalog_(catalog),
         environment_(environment),
         device_(std::move(device)),
         delegate_(std::move(delegate)),
-        threads_(threads) {}
+        threads_(threads),
+        team_(team) {}
 
   const Environment& environment() const { return environment_; }
   const Config& config() const { return environment_.config; }
   const Device& device() const { return *device_; }
+  Team* team() const { return team_; }
   // The chosen back end, and its delegate if it has one.
   std::vector<std::string> backends() const;
 
@@ -74,6 +77,7 @@ class Target {
   std::unique_ptr<Device> device_;
   std::unique_ptr<Device> delegate_;
   int32_t threads_;
+  Team* team_;
   std::optional<absl::StatusOr<std::unique_ptr<Device>>> fallback_;
 };
 

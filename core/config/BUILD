@@ -14,6 +14,7 @@ cc_library(
         "config.h",
         "gear_rule.h",
         "manifest.h",
+        "rank_config.h",
         "setting.h",
     ],
     # Sanitizers would give messages a layout that the prebuilt library does not have.

@@ -7,6 +7,7 @@
 #include "core/base/text.h"
 #include "core/config/gear_rule_reader.h"
 #include "core/config/proto_text.h"
+#include "core/config/rank_config.h"
 #include "core/config/training_config.h"
 #include "core/proto/config.pb.h"
 #include "google/protobuf/json/json.h"
@@ -84,20 +85,14 @@ absl::Status FillDefaults(proto::Config& message) {
   if (!message.has_max_nodes()) message.set_max_nodes(kDefaultMaxNodes);
   if (!message.has_max_loop_iterations())
     message.set_max_loop_iterations(kDefaultMaxLoopIterations);
-  if (!message.has_enable_overlap()) message.set_enable_overlap(true);
-  if (!message.has_fsdp_enabled()) message.set_fsdp_enabled(true);
-  if (!message.has_fsdp_degree()) message.set_fsdp_degree(1);
-  if (!message.has_tp_size()) message.set_tp_size(1);
   GT_REQUIRE(message.format_version() == kFormatVersion, "format_version is ",
              message.format_version(), ", but this geartrain reads version ", kFormatVersion);
   GT_REQUIRE(message.max_plans() > 0, "max_plans must be at least 1");
-  GT_REQUIRE(message.fsdp_degree() > 0, "fsdp_degree must be at least 1");
-  GT_REQUIRE(!message.enable_mpi(), "enable_mpi is set, but this geartrain has no MPI transport");
-  GT_REQUIRE(message.tp_size() > 0, "tp_size must be at least 1");
   GT_REQUIRE(!message.shape_handling().empty() ||
                  !(message.compile_gears_ahead() || message.strict_gears()),
              "compile_gears_ahead and strict_gears need shape_handling");
-  return CompleteTrainingKeys(message);
+  GT_RETURN_IF_ERROR(CompleteTrainingKeys(message));
+  return CompleteRankKeys(message);
 }
 
 absl::Status SplitIntoKeys(const proto::Config& message, Config& config) {
@@ -216,7 +211,11 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, std::string_view overr
       .weights = message.weights(),
       .weights_prefix = message.weights_prefix(),
       .training = message.training(),
-      .has_optimizer = message.has_optimizer()};
+      .has_optimizer = message.has_optimizer(),
+      .tp_size = static_cast<int32_t>(message.tp_size()),
+      .fsdp_degree = static_cast<int32_t>(message.fsdp_degree())};
+  if (message.has_enable_mpi()) config.enable_mpi = message.enable_mpi();
+  if (message.has_mpi_timeout_seconds()) config.mpi_timeout_seconds = message.mpi_timeout_seconds();
   AddSettings(message, "", config.settings);
   for (const FieldDescriptor* field : given) config.given_keys.emplace(field->name());
   config.given_keys.erase("training");

@@ -31,8 +31,13 @@ struct Config {
   std::string weights_prefix;
   bool training = false;
   bool has_optimizer = false;
+  std::optional<bool> enable_mpi;
+  std::optional<double> mpi_timeout_seconds;
+  int32_t tp_size = 1;
+  int32_t fsdp_degree = 0;  // 0 until FitToRanks, unless it was given.
 
-  // The keys that the user set. `training` counts when it holds.
+  // The keys that the user set. `training` counts when it holds, and `enable_mpi` when there are
+  // several ranks.
   std::set<std::string, std::less<>> given_keys;
   // The JSON text of every key, and the value of each by its dotted path. Defaults are included.
   std::map<std::string, std::string, std::less<>> json;

@@ -21,7 +21,9 @@ constexpr uint32_t kFormatVersion = 1;
 constexpr std::pair<Stage, Stage> kStages[] = {
     {GT_STAGE_INSPECT, proto::Manifest::INSPECT},
     {GT_STAGE_PREPARE, proto::Manifest::PREPARE},
+    {GT_STAGE_SPLIT, proto::Manifest::SPLIT},
     {GT_STAGE_DIFFERENTIATE, proto::Manifest::DIFFERENTIATE},
+    {GT_STAGE_SHARD, proto::Manifest::SHARD},
     {GT_STAGE_UPDATE, proto::Manifest::UPDATE},
     {GT_STAGE_GEARS, proto::Manifest::GEARS},
     {GT_STAGE_SPECIALIZE, proto::Manifest::SPECIALIZE},
@@ -34,7 +36,8 @@ static_assert(std::ranges::all_of(kStages, [](auto stage) { return stage.first =
 static_assert(static_cast<int>(PluginKind::kFrontend) == proto::Manifest::FRONTEND &&
               static_cast<int>(PluginKind::kPass) == proto::Manifest::PASS &&
               static_cast<int>(PluginKind::kBackend) == proto::Manifest::BACKEND &&
-              static_cast<int>(PluginKind::kOperator) == proto::Manifest::OPERATOR);
+              static_cast<int>(PluginKind::kOperator) == proto::Manifest::OPERATOR &&
+              static_cast<int>(PluginKind::kTransport) == proto::Manifest::TRANSPORT);
 
 Manifest FromMessage(const proto::Manifest& message) {
   return {.name = message.name(),
@@ -109,7 +112,7 @@ absl::Status CheckFields(const Manifest& manifest) {
   GT_REQUIRE(!manifest.name.empty() && std::ranges::all_of(manifest.name, is_plain),
              "'name' must be made of letters, digits, '_' and '-'");
   GT_REQUIRE(manifest.kind != PluginKind::kUnknown,
-             "'kind' must be FRONTEND, PASS, BACKEND or OPERATOR");
+             "'kind' must be FRONTEND, PASS, BACKEND, OPERATOR or TRANSPORT");
   GT_REQUIRE(manifest.kind != PluginKind::kOperator || !manifest.operators.empty(),
              "the kind OPERATOR needs 'operators'");
   for (const std::string& name : manifest.operators) {
@@ -171,7 +174,8 @@ std::string_view OptionTypeName(OptionType type) {
 }
 
 std::string_view KindName(PluginKind kind) {
-  constexpr std::string_view kNames[] = {"unknown", "frontend", "pass", "backend", "operator"};
+  constexpr std::string_view kNames[] = {"unknown", "frontend", "pass",
+                                         "backend", "operator", "transport"};
   return kNames[static_cast<int>(kind)];
 }
 

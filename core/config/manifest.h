@@ -13,7 +13,7 @@
 
 namespace geartrain {
 
-enum class PluginKind : uint8_t { kUnknown, kFrontend, kPass, kBackend, kOperator };
+enum class PluginKind : uint8_t { kUnknown, kFrontend, kPass, kBackend, kOperator, kTransport };
 
 // Stages run in ascending order.
 using Stage = gt_stage;

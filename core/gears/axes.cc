@@ -141,7 +141,8 @@ class Chooser {
       });
     }
     if (!chosen.empty()) return Apply(rule, chosen);
-    GT_LOG(WARNING, rule.label, " finds no dynamic size of its own at axis ", rule.dimensions[0]);
+    GT_LOG_RANK0(WARNING, rule.label, " finds no dynamic size of its own at axis ",
+                 rule.dimensions[0]);
     return absl::OkStatus();
   }
 

@@ -24,16 +24,36 @@ BufferRef gt_buffer::Map(Block block) {
   return buffer;
 }
 
+BufferRef gt_buffer::Lazy(size_t size, Reader reader) {
+  BufferRef buffer = Own({nullptr, size});
+  buffer->reader_ = std::move(reader);
+  return buffer;
+}
+
+BufferRef gt_buffer::Absent(size_t size) {
+  BufferRef buffer = Lazy(size, [](size_t, size_t bytes, std::byte* to) {
+    std::memset(to, 0, bytes);
+    return absl::OkStatus();
+  });
+  buffer->absent_ = true;
+  return buffer;
+}
+
 absl::StatusOr<Block> gt_buffer::FindOriginal() const {
   if (original_) return original_;
   if (Block held = {original_in_plans_.lock(), size_}) return held;
   GT_ASSIGN_OR_RETURN(Block rebuilt, geartrain::AllocateBlock(size_));
-  unpacker_->table().unpack(unpacker_->table().state, reversible_.data(), rebuilt.data());
+  if (reader_) {
+    GT_RETURN_IF_ERROR(reader_(0, size_, rebuilt.data()));
+  } else {
+    unpacker_->table().unpack(unpacker_->table().state, reversible_.data(), rebuilt.data());
+  }
   return rebuilt;
 }
 
 absl::Status gt_buffer::OwnOriginal(WeightAllocator& allocator) {
   GT_ASSIGN_OR_RETURN(original_, FindOriginal());
+  reader_ = nullptr;
   if (!borrowed_) return absl::OkStatus();
   GT_ASSIGN_OR_RETURN(Block copy, allocator.Allocate(size_));
   // In pieces, so that a large weight is never resident twice.
@@ -54,6 +74,14 @@ absl::StatusOr<const std::byte*> gt_buffer::Read() {
     GT_ASSIGN_OR_RETURN(original_, FindOriginal());
   }
   return original_.data();
+}
+
+absl::Status gt_buffer::ReadInto(size_t offset, size_t bytes, std::byte* to) {
+  const std::scoped_lock lock(mutex_);
+  if (!original_ && reader_) return reader_(offset, bytes, to);
+  GT_ASSIGN_OR_RETURN(original_, FindOriginal());
+  std::memcpy(to, original_.data() + offset, bytes);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<bool> gt_buffer::IsAllZero() {
@@ -95,6 +123,7 @@ void gt_buffer::DropIfPacked() {
   const std::scoped_lock lock(mutex_);
   if (!reversible_) return;
   original_ = {};
+  reader_ = nullptr;
   borrowed_ = false;
 }
 

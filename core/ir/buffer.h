@@ -3,6 +3,7 @@
 #define CORE_IR_BUFFER_H_
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -48,11 +49,20 @@ struct gt_buffer : geartrain::RefCounted<gt_buffer> {
   static geartrain::BufferRef Borrow(Block block);
   // Borrows part of a read-only file mapping, whose pages go once they are packed or copied.
   static geartrain::BufferRef Map(Block block);
+  // Writes `bytes` of a buffer, from `offset` on.
+  using Reader = std::function<absl::Status(size_t offset, size_t bytes, std::byte* to)>;
+  // Takes no memory until it is read. The reader counts as borrowed bytes do.
+  static geartrain::BufferRef Lazy(size_t size, Reader reader);
+  // Stands for bytes that a file lacks, and reads as zeros.
+  static geartrain::BufferRef Absent(size_t size);
 
   size_t size() const { return size_; }
+  bool absent() const { return absent_; }
 
   // The original bytes, rebuilt if they were dropped. Valid until the next Keep, Settle or drop.
   absl::StatusOr<const std::byte*> Read();
+  // Copies part of them, and reads no more than that.
+  absl::Status ReadInto(size_t offset, size_t bytes, std::byte* to);
   absl::StatusOr<bool> IsAllZero();
   // The original bytes for a plan to hold: never borrowed ones.
   absl::StatusOr<Block> Keep(geartrain::WeightAllocator& allocator);
@@ -80,6 +90,8 @@ struct gt_buffer : geartrain::RefCounted<gt_buffer> {
   Block original_;
   bool borrowed_;
   bool mapped_ = false;  // Matters only while the bytes are borrowed.
+  bool absent_ = false;
+  Reader reader_;
   std::weak_ptr<std::byte> original_in_plans_;
   std::map<std::string, std::pair<std::weak_ptr<std::byte>, size_t>> packed_;
   // The first packed form that can be unpacked.

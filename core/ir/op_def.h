@@ -52,7 +52,8 @@ enum class OpRole : uint8_t {
   kReshape,
   kFusion,
   kLoop,
-  kLiveSize
+  kLiveSize,
+  kWait
 };
 
 // The dtypes that an op's first operand may have.

@@ -37,6 +37,7 @@ class Profiler {
   PlanProfile Run() && {
     profile_.arena_bytes = plan_.arena_bytes;
     profile_.lower_bound_bytes = plan_.lower_bound_bytes;
+    profile_.bytes_sent = plan_.bytes_sent;
     AddWeights();
     AddTensors();
     AddSteps();

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -64,7 +65,8 @@ struct PlanProfile {
   std::vector<ProfileStep> steps;  // Never empty.
   std::vector<ProfileTensor> tensors;
   std::vector<ProfileWeight> weights;
-  size_t uncounted_tensors = 0;  // Those of a file whose lifetimes make no sense.
+  size_t uncounted_tensors = 0;                // Those of a file whose lifetimes make no sense.
+  std::map<std::string, uint64_t> bytes_sent;  // In a call, by op.
   std::string fp_start;
   std::string bp_end;
 };
@@ -74,6 +76,7 @@ struct MemoryProfile {
   int32_t rank = 0;
   uint64_t capacity = 0;
   std::vector<PlanProfile> plans;
+  int32_t rank_count = 1;
 };
 
 // The plan's weights were counted.

@@ -50,7 +50,7 @@ absl::StatusOr<GraphRef> RunListed(const std::vector<Pass>& passes, const Compil
 
 void PlaceNodes(const Graph& graph, Target& target, Support& support) {
   for (const Node& node : graph) {
-    if (!NeedsKernel(node)) continue;
+    if (!NeedsKernel(node) || node.Has(GT_TRAIT_COLLECTIVE)) continue;
     if (node.role() == OpRole::kLoop) {
       PlaceNodes(node.body(), target, support);
     } else if (const absl::StatusOr<const Device*> device = target.Place(node); !device.ok()) {
@@ -159,7 +159,9 @@ absl::StatusOr<GraphRef> RunChosenPasses(const std::string& path, const Options&
 absl::Status WithPreparedModel(
     const std::string& path, const Options& options,
     absl::FunctionRef<absl::Status(Compiler&, const PreparedModel&)> use) {
-  GT_ASSIGN_OR_RETURN(const std::unique_ptr<Compiler> compiler, Compiler::Create(options));
+  Options planning = options;
+  planning.plans_only = true;
+  GT_ASSIGN_OR_RETURN(const std::unique_ptr<Compiler> compiler, Compiler::Create(planning));
   GT_RETURN_IF_ERROR(compiler->OpenDevice(IfAbsent::kImagine));
   GT_ASSIGN_OR_RETURN(Program program, compiler->Import(path));
   GT_RETURN_IF_ERROR(Annotate(RefusalError(program.refusals), path));
@@ -176,6 +178,7 @@ absl::StatusOr<MemoryProfile> PlanMemory(const std::string& path, const Options&
         const uint64_t budget = target.config().memory_budget;
         profile = {target.device().name(), target.environment().rank,
                    budget > 0 ? budget : target.device().capacity()};
+        profile.rank_count = target.environment().rank_count;
         GT_ASSIGN_OR_RETURN(const std::vector<Piece> pieces, PiecesFor(model, shapes));
         absl::Status failure =
             absl::InvalidArgumentError("no combination of gears suits the model");
@@ -184,7 +187,7 @@ absl::StatusOr<MemoryProfile> PlanMemory(const std::string& path, const Options&
           if (plan.ok()) {
             profile.plans.push_back(*std::move(plan));
           } else if (failure = plan.status(); pieces.size() > 1) {
-            GT_LOG(WARNING, "leaving out a gear: ", failure.message());
+            GT_LOG_RANK0(WARNING, "leaving out a gear: ", failure.message());
           }
         }
         return profile.plans.empty() ? failure : absl::OkStatus();

@@ -7,6 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "core/base/logging.h"
 #include "core/base/status.h"
+#include "core/model/agreement.h"
 #include "core/runtime/tensor.h"
 
 namespace geartrain {
@@ -14,25 +15,34 @@ namespace geartrain {
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(const std::string& path,
                                                    const Options& options) {
   const Stopwatch stopwatch;
-  GT_ASSIGN_OR_RETURN(std::unique_ptr<Compiler> compiler, Compiler::Create(options));
-  GT_RETURN_IF_ERROR(compiler->OpenDevice());
-  GT_ASSIGN_OR_RETURN(Program program, compiler->Import(path));
-  absl::StatusOr<std::unique_ptr<Model>> model = Create(std::move(compiler), std::move(program));
-  GT_RETURN_IF_ERROR(Annotate(model.status(), path));
-  GT_LOG(INFO, "loaded ", path, " for ", (*model)->compiler_->target().device().name(), " in ",
+  Options running = options;
+  running.runs = true;
+  GT_ASSIGN_OR_RETURN(std::unique_ptr<Compiler> compiler, Compiler::Create(running));
+  std::unique_ptr<Model> model(new Model(std::move(compiler)));
+  std::optional<Team> team;
+  Team* everyone = model->team() != nullptr ? &team.emplace(model->team()->Everyone()) : nullptr;
+  GT_RETURN_IF_ERROR(DoTogether(everyone, [&]() -> absl::Status {
+    GT_RETURN_IF_ERROR(model->compiler_->OpenDevice());
+    GT_ASSIGN_OR_RETURN(Program program, model->compiler_->Import(path));
+    GT_RETURN_IF_ERROR(Annotate(model->Initialize(std::move(program), everyone), path));
+    return Meet(everyone, "the end of loading");
+  }));
+  GT_LOG(INFO, "loaded ", path, " for ", model->compiler_->target().device().name(), " in ",
          stopwatch.milliseconds(), " ms");
   return model;
 }
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Create(std::unique_ptr<Compiler> compiler,
                                                      Program program) {
+  GT_REQUIRE(compiler->target().environment().rank_count == 1, "this runs on one rank only");
   std::unique_ptr<Model> model(new Model(std::move(compiler)));
-  GT_RETURN_IF_ERROR(model->Initialize(std::move(program)));
+  GT_RETURN_IF_ERROR(model->Initialize(std::move(program), /*everyone=*/nullptr));
   return model;
 }
 
-absl::Status Model::Initialize(Program program) {
+absl::Status Model::Initialize(Program program, Team* everyone) {
   GT_RETURN_IF_ERROR(RefusalError(program.refusals));
+  if (everyone != nullptr) GT_RETURN_IF_ERROR(CompareImports(*everyone, config(), *program.graph));
   outline_ = std::move(program.outline);
   if (config().training) {
     GT_ASSIGN_OR_RETURN(state_dict_, StateDict::Of(*program.graph));
@@ -43,6 +53,10 @@ absl::Status Model::Initialize(Program program) {
     GT_RETURN_IF_ERROR(SetUpTraining(prepared));
   } else {
     GT_ASSIGN_OR_RETURN(initial_state_, InitialState::Of(*prepared.graph));
+  }
+  if (everyone != nullptr) {
+    GT_RETURN_IF_ERROR(OpenChannels(*everyone, team()->group(), *prepared.graph, state_specs_));
+    if (config().training) GT_RETURN_IF_ERROR(CompareReplicas(*everyone, state_specs_, state_));
   }
   GT_RETURN_IF_ERROR(
       Annotate(signature_.Bind(signature_.ExampleShapes()).status(), "the example sizes"));
@@ -60,7 +74,8 @@ absl::Status Model::SetUpTraining(const PreparedModel& prepared) {
   std::vector<Graph*> graphs = {prepared.graph.get()};
   if (prepared.gearing && prepared.gearing->graph) graphs.push_back(prepared.gearing->graph.get());
   GT_ASSIGN_OR_RETURN(state_specs_, TakeState(graphs, state_));
-  return absl::OkStatus();
+  const Environment& environment = compiler_->target().environment();
+  return FindCuts(*prepared.graph, environment.rank, environment.rank_count, state_specs_);
 }
 
 absl::Status Model::CompileExample() {
@@ -104,6 +119,11 @@ absl::Status Model::WithCaller(State& state, absl::FunctionRef<absl::Status(Call
 
 absl::Status Model::Run(State& state, absl::Span<const gt_tensor> inputs,
                         absl::Span<gt_tensor> outputs) {
+  return DoTogether(team(), [&] { return RunHere(state, inputs, outputs); });
+}
+
+absl::Status Model::RunHere(State& state, absl::Span<const gt_tensor> inputs,
+                            absl::Span<gt_tensor> outputs) {
   GT_REQUIRE(outputs.size() == signature_.outputs().size(), "the model has ",
              signature_.outputs().size(), " outputs, but there is room for ", outputs.size());
   GT_ASSIGN_OR_RETURN(const Gearbox::Call call, Prepare(inputs, /*count=*/true));
@@ -121,10 +141,18 @@ absl::Status Model::Run(State& state, absl::Span<const gt_tensor> inputs,
 
 absl::StatusOr<Profile> Model::Measure(absl::Span<const gt_tensor> inputs, int32_t repeats,
                                        bool trace_helpers) {
+  Profile profile;
+  GT_RETURN_IF_ERROR(
+      DoTogether(team(), [&] { return MeasureHere(inputs, repeats, trace_helpers, profile); }));
+  return profile;
+}
+
+absl::Status Model::MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repeats,
+                                bool trace_helpers, Profile& profile) {
   GT_REQUIRE(repeats > 0, "the number of repeats must be positive");
   GT_ASSIGN_OR_RETURN(const Gearbox::Call call, Prepare(inputs, /*count=*/false));
-  Profile profile = {call.plans[0]};
-  GT_RETURN_IF_ERROR(WithCaller(state_, [&](Caller& caller) -> absl::Status {
+  profile.plan = call.plans[0];
+  return WithCaller(state_, [&](Caller& caller) -> absl::Status {
     if (call.route != nullptr) {
       GT_ASSIGN_OR_RETURN(
           inputs, caller.padder.FirstInputs(*call.route, gearbox_->batch(), *profile.plan, inputs));
@@ -140,8 +168,7 @@ absl::StatusOr<Profile> Model::Measure(absl::Span<const gt_tensor> inputs, int32
     }
     if (recording) profile.helpers = recording->Take();
     return absl::OkStatus();
-  }));
-  return profile;
+  });
 }
 
 std::vector<PlanCache::Entry> Model::Plans() const {
@@ -162,6 +189,7 @@ ModelStats Model::Stats() const {
                       .plans_cached = plans.size(),
                       .arena_bytes = plans[0]->arena_bytes,
                       .lower_bound_bytes = plans[0]->lower_bound_bytes};
+  for (const auto& [op, bytes] : plans[0]->bytes_sent) stats.bytes_sent += bytes;
   if (gearbox_) stats.gears = gearbox_->Stats();
   absl::flat_hash_set<const std::byte*> counted;
   const auto count = [&](const std::vector<Block>& blocks) {

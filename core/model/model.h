@@ -38,6 +38,7 @@ struct ModelStats {
   // Of the plan that was used last.
   size_t arena_bytes = 0;
   size_t lower_bound_bytes = 0;
+  uint64_t bytes_sent = 0;  // In one call.
   std::optional<GearStats> gears;
 };
 
@@ -69,6 +70,7 @@ class Model {
   // A model that trains has that one state, which cannot be reset. These describe it.
   const Config& config() const { return compiler_->config(); }
   const std::vector<StateSpec>& state_specs() const { return state_specs_; }
+  Team* team() const { return compiler_->team(); }
   const StateDict& state_dict() const { return state_dict_; }
   // The names of the weights that have a gradient.
   const std::vector<std::string>& gradients() const { return gradients_; }
@@ -89,9 +91,14 @@ class Model {
   explicit Model(std::unique_ptr<Compiler> compiler)
       : compiler_(std::move(compiler)), workshop_(*compiler_) {}
 
-  absl::Status Initialize(Program program);
+  // `everyone` is null for a model on one rank.
+  absl::Status Initialize(Program program, Team* everyone);
   absl::Status SetUpTraining(const PreparedModel& prepared);
   absl::Status CompileExample();
+  absl::Status RunHere(State& state, absl::Span<const gt_tensor> inputs,
+                       absl::Span<gt_tensor> outputs);
+  absl::Status MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repeats, bool trace_helpers,
+                           Profile& profile);
   absl::StatusOr<Gearbox::Call> Prepare(absl::Span<const gt_tensor> inputs, bool count);
   // Lends out an idle caller's memory, and takes the caller's turn if there is state.
   absl::Status WithCaller(State& state, absl::FunctionRef<absl::Status(Caller&)> work);

@@ -66,11 +66,31 @@ absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs
       std::memset(block.data(), 0, block.size);
       continue;
     }
-    GT_ASSIGN_OR_RETURN(const std::byte* contents, node.data().Read());
-    std::memcpy(block.data(), contents, block.size);
+    GT_RETURN_IF_ERROR(node.data().ReadInto(0, block.size, block.data()));
     for (const std::vector<Node*>& copy : nodes) SetData(*copy[i], zeros);
   }
   return specs;
+}
+
+absl::Status FindCuts(const Graph& graph, int32_t rank, int32_t rank_count,
+                      std::vector<StateSpec>& specs) {
+  GT_ASSIGN_OR_RETURN(const auto all, ReadCuts(graph, rank_count));
+  for (StateSpec& spec : specs) {
+    auto found = all.find(spec.name);
+    const bool is_own = found != all.end();
+    if (!is_own) found = all.find(spec.name.substr(spec.name.find('/') + 1));
+    if (found == all.end()) continue;
+    Cuts cuts = found->second;
+    Type type = {spec.type.dtype, cuts[0].whole.shape};
+    for (Cut& cut : cuts) {
+      GT_REQUIRE(cut.whole.shape == type.shape, "the cuts of '", spec.name, "' do not fit");
+      cut.whole = type;
+      type = cut.PieceOf(cut.group.MemberOf(rank));
+    }
+    GT_REQUIRE(!is_own || type == spec.type, "a pass changed the piece of '", spec.name, "'");
+    if (type == spec.type) spec.cuts = std::move(cuts);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CopyState(const State& from, State& to) {

@@ -11,6 +11,7 @@
 #include "absl/types/span.h"
 #include "core/base/memory.h"
 #include "core/ir/graph.h"
+#include "core/ranks/cut.h"
 
 namespace geartrain {
 
@@ -42,11 +43,17 @@ class InitialState {
 struct StateSpec {
   std::string name;
   Type type;
+  Cuts cuts;  // Empty unless this rank holds a piece.
+
+  const Type& whole() const { return cuts.empty() ? type : cuts[0].whole; }
 };
 
 // For the one state of a trainer, which is too large to keep a second time. Moves the contents of
 // the `state` nodes into it, out of a graph and its copies.
 absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs, State& state);
+// Gives the specs their cuts. A state named `kind/NAME` that has the shape of NAME is cut likewise.
+absl::Status FindCuts(const Graph& graph, int32_t rank, int32_t rank_count,
+                      std::vector<StateSpec>& specs);
 
 // Gives a new state a copy of another's buffers.
 absl::Status CopyState(const State& from, State& to);

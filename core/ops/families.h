@@ -20,6 +20,7 @@ std::vector<OpDef> ReductionOps();
 std::vector<OpDef> ProductOps();
 std::vector<OpDef> AttentionOps();
 std::vector<OpDef> LinearAlgebraOps();
+std::vector<OpDef> CollectiveOps();
 
 inline AttrDef Flag(const char* name) { return {name, AttrType::kFlag, /*optional=*/true}; }
 inline AttrDef Axis() { return {"axis", AttrType::kInt}; }

@@ -79,6 +79,8 @@ absl::Status Verify(const Graph& graph) {
     absl::Status status = CheckLinks(node, earlier);
     if (status.ok()) status = CheckTypes(node);
     if (!status.ok()) return Annotate(status, node.Describe());
+    GT_REQUIRE(!graph.is_body() || !node.Has(GT_TRAIT_COLLECTIVE),
+               "a body cannot hold a collective");
     GT_REQUIRE(node.role() != OpRole::kUpdate || updated.insert(node.operands[0]).second,
                node.Describe(), ": the target is updated twice");
     earlier.insert(&node);

@@ -14,3 +14,7 @@ absl::StatusOr<const void*> gt_context::Pack(size_t /*operand*/,
                                              std::unique_ptr<geartrain::Packing> /*packing*/) {
   return absl::FailedPreconditionError("only a back end that prepares a node can pack constants");
 }
+
+absl::StatusOr<gt_node*> gt_context::Cut(gt_node& /*node*/, const gt_cut& /*cut*/) {
+  return absl::FailedPreconditionError("only a pass that runs at load can cut a weight");
+}

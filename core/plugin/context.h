@@ -25,6 +25,9 @@ struct Environment {
   std::string device;
   int32_t rank = 0;
   int32_t rank_count = 1;
+
+  // How many consecutive ranks run each call together.
+  int32_t team_size() const { return config.training ? rank_count : config.tp_size; }
 };
 
 }  // namespace geartrain
@@ -49,6 +52,7 @@ struct gt_context {
   virtual absl::StatusOr<std::vector<geartrain::BufferRef>> Evaluate(const gt_node& node);
   virtual absl::StatusOr<const void*> Pack(size_t operand,
                                            std::unique_ptr<geartrain::Packing> packing);
+  virtual absl::StatusOr<gt_node*> Cut(gt_node& node, const gt_cut& cut);
 
   // Records a failure in a service that cannot return one. The callback fails with it.
   void Fail(const absl::Status& status) { status_.Update(status); }

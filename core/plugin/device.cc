@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "core/base/logging.h"
 #include "core/base/memory.h"
+#include "core/base/placement.h"
 #include "core/base/status.h"
 #include "core/plugin/host.h"
 #include "core/plugin/library.h"
@@ -50,6 +51,11 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Catalog& catalog, std
       name == "auto" ? FirstWithDevice(catalog, /*fallback_only=*/false)
                      : catalog.Find(PluginKind::kBackend, name.substr(0, colon));
   if (!plugin.ok()) return Annotate(plugin.status(), absl::StrCat("device '", name, "'"));
+  if (colon == std::string_view::npos) {
+    // The ranks of a host share out its devices.
+    GT_ASSIGN_OR_RETURN(const gt_backend table, LoadBackend(**plugin));
+    index = Placement().local_rank % std::max(table.device_count(), 1);
+  }
   return OpenAt(**plugin, index, threads, if_absent);
 }
 

@@ -9,6 +9,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "core/base/logging.h"
+#include "core/base/placement.h"
 #include "core/base/sized_table.h"
 #include "core/base/status.h"
 #include "core/base/trace.h"
@@ -60,6 +61,11 @@ void AddStatusServices(gt_host& host) {
   host.log = [](gt_log_level level, const char* file, int32_t line, const char* message) {
     Quietly([&] {
       if (LogEnabled(level)) Log(level, OrEmpty(file), line, OrEmpty(message));
+    });
+  };
+  host.log_rank0 = [](gt_log_level level, const char* file, int32_t line, const char* message) {
+    Quietly([&] {
+      if (Rank0LogEnabled(level)) Log(level, OrEmpty(file), line, OrEmpty(message));
     });
   };
 }
@@ -121,6 +127,9 @@ void AddBufferServices(gt_host& host) {
   };
   host.buffer_borrow = BorrowBuffer<Buffer::Borrow>;
   host.buffer_map = BorrowBuffer<Buffer::Map>;
+  host.buffer_absent = [](size_t bytes) {
+    return OrElse<gt_buffer*>(nullptr, [&] { return Buffer::Absent(bytes).Detach(); });
+  };
   host.buffer_retain = [](gt_buffer* buffer) {
     if (buffer != nullptr) buffer->Retain();
   };
@@ -328,6 +337,14 @@ void AddContextServices(gt_host& host) {
       return absl::OkStatus();
     });
   };
+  host.context_cut = [](gt_context* context, gt_node* node, const gt_cut* cut, gt_node** piece) {
+    return Guarded([&]() -> absl::Status {
+      GT_REQUIRE(node != nullptr && cut != nullptr && piece != nullptr,
+                 "context_cut received a null pointer");
+      GT_ASSIGN_OR_RETURN(*piece, context->Cut(*node, ReadSizedTable(cut)));
+      return absl::OkStatus();
+    });
+  };
   host.context_pack = [](gt_context* context, size_t operand, const gt_packing* packing,
                          const void** packed) {
     return Guarded([&]() -> absl::Status {
@@ -353,6 +370,7 @@ const gt_host& HostTable() {
     AddSettingServices(host);
     AddContextServices(host);
     host.node_gradient = GradientByPlugin;
+    host.placement = ExportPlacement;
     host.trace_begin = BeginTraceSpan;
     host.trace_end = [](int64_t begin) { Quietly([&] { EndTraceSpan(begin); }); };
     return host;

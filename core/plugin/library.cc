@@ -53,6 +53,10 @@ bool IsComplete(const gt_backend& table) {
 }
 
 bool IsComplete(const gt_operator& table) { return table.infer != nullptr; }
+bool IsComplete(const gt_transport& table) {
+  return table.join != nullptr && table.open != nullptr && table.start != nullptr &&
+         table.wait != nullptr && table.leave != nullptr && table.abort != nullptr;
+}
 
 // The table that a library registers, by its kind and name.
 struct Wanted {
@@ -110,6 +114,11 @@ absl::StatusOr<gt_backend> LoadBackend(const Plugin& plugin) {
               &gt_plugin::backend_count);
 }
 
+absl::StatusOr<gt_transport> LoadTransport(const Plugin& plugin) {
+  return Load(plugin, {PluginKind::kTransport, plugin.manifest.name}, &gt_plugin::transports,
+              &gt_plugin::transport_count);
+}
+
 absl::StatusOr<gt_operator> LoadOperator(const Plugin& plugin, std::string_view name) {
   return Load(plugin, {PluginKind::kOperator, name}, &gt_plugin::operators,
               &gt_plugin::operator_count);
@@ -126,6 +135,8 @@ absl::Status CheckLoads(const Plugin& plugin) {
       return LoadPass(plugin).status();
     case PluginKind::kBackend:
       return LoadBackend(plugin).status();
+    case PluginKind::kTransport:
+      return LoadTransport(plugin).status();
     default:
       return plugin.error;
   }

@@ -15,6 +15,7 @@ namespace geartrain {
 absl::StatusOr<gt_frontend> LoadFrontend(const Plugin& plugin);
 absl::StatusOr<gt_pass> LoadPass(const Plugin& plugin);
 absl::StatusOr<gt_backend> LoadBackend(const Plugin& plugin);
+absl::StatusOr<gt_transport> LoadTransport(const Plugin& plugin);
 // The same for one of the manifest's `operators`.
 absl::StatusOr<gt_operator> LoadOperator(const Plugin& plugin, std::string_view name);
 

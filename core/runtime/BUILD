@@ -13,6 +13,7 @@ cc_library(
         "//core/base",
         "//core/ir",
         "//core/plugin",
+        "//core/ranks",
         "//support:elements",
     ],
 )

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/base/status.h"
-#include "core/base/trace.h"
 #include "core/runtime/tensor.h"
 
 namespace geartrain {
@@ -136,13 +135,7 @@ absl::Status Executor::Profile(const Plan& plan, absl::Span<const gt_tensor> inp
   GT_RETURN_IF_ERROR(Begin(plan, inputs, states, results_));
   const Frame frame(plan, bases_.data(), arguments_.data());
   times.resize(plan.steps.size() + 1);
-  times[0] = TraceClock();
-  const Location* next = plan.locations.data();
-  for (size_t step = 0; step < plan.steps.size(); ++step) {
-    GT_RETURN_IF_ERROR(frame.RunStep(step, next));
-    times[step + 1] = TraceClock();
-  }
-  return absl::OkStatus();
+  return frame.RunWatched(times.data());
 }
 
 }  // namespace geartrain

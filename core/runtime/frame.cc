@@ -2,7 +2,9 @@
 
 #include <cstring>
 
+#include "absl/crc/crc32c.h"
 #include "core/base/status.h"
+#include "core/base/trace.h"
 
 namespace geartrain {
 namespace {
@@ -24,27 +26,50 @@ absl::Status Frame::StepError(const Step& step, gt_status* status) const {
   return Annotate(AdoptStatus(status), absl::StrCat(info.op, SourceSuffix(info.source)));
 }
 
-absl::Status Frame::RunStep(size_t index, const Location*& next) const {
-  gt_status* failure = Call(plan_.steps[index], next);
-  return failure != nullptr ? StepError(plan_.steps[index], failure) : absl::OkStatus();
+void Frame::Poison(size_t step) const {
+  for (const int32_t dead : plan_.poisoned[step]) {
+    const PlanTensor& tensor = plan_.tensors[dead];
+    std::memset(bases_[kArenaBase] + tensor.offset, kPoison, tensor.footprint);
+  }
 }
 
-absl::Status Frame::RunPoisoning() const {
-  std::byte* arena = bases_[kArenaBase];
-  std::memset(arena, kPoison, plan_.arena_bytes);
-  const Location* next = plan_.locations.data();
-  for (size_t index = 0; index < plan_.steps.size(); ++index) {
-    GT_RETURN_IF_ERROR(RunStep(index, next));
-    for (const int32_t dead : plan_.poisoned[index]) {
-      std::memset(arena + plan_.tensors[dead].offset, kPoison, plan_.tensors[dead].footprint);
-    }
+Alike Frame::Inputs() const {
+  absl::crc32c_t checksum{0};
+  for (size_t i = 0; i < plan_.inputs.size() && plan_.input_sharers > 1; ++i) {
+    const Type& type = plan_.inputs[i].type;
+    const auto* sizes = reinterpret_cast<const char*>(type.shape.data());
+    const auto* data = reinterpret_cast<const char*>(bases_[Plan::InputBase(i)]);
+    checksum = absl::ExtendCrc32c(checksum, {sizes, type.shape.size() * sizeof(gt_dim)});
+    checksum = absl::ExtendCrc32c(checksum, {data, type.bytes()});
   }
-  return absl::OkStatus();
+  return {static_cast<uint32_t>(checksum), plan_.input_sharers,
+          "inputs, since they form a tensor-parallel group"};
+}
+
+absl::Status Frame::RunWatched(int64_t* times) const {
+  if (plan_.team != nullptr) GT_RETURN_IF_ERROR(plan_.team->Meet("a call", {}, Inputs()));
+  if (!plan_.poisoned.empty()) std::memset(bases_[kArenaBase], kPoison, plan_.arena_bytes);
+  const Location* next = plan_.locations.data();
+  absl::Status status;
+  for (size_t index = 0;; ++index) {
+    if (index == plan_.first_final_step)
+      GT_RETURN_IF_ERROR(Meet(plan_.team, "the end of a call", status));
+    if (times != nullptr) times[index] = TraceClock();
+    if (index == plan_.steps.size()) return status;
+    const Step& step = plan_.steps[index];
+    // After a failure the other ranks still wait for this one's part in each collective.
+    if (!status.ok() && !plan_.step_infos[index].communicates) {
+      next += size_t{step.operand_count} + step.result_count + 1;
+    } else if (gt_status* failure = Call(step, next)) {
+      status = StepError(step, failure);
+    }
+    if (!plan_.poisoned.empty()) Poison(index);
+  }
 }
 
 absl::Status Frame::Run() const {
-  if (!plan_.poisoned.empty()) {
-    GT_RETURN_IF_ERROR(RunPoisoning());
+  if (!plan_.poisoned.empty() || plan_.team != nullptr) {
+    GT_RETURN_IF_ERROR(RunWatched(nullptr));
   } else {
     const Location* next = plan_.locations.data();
     for (const Step& step : plan_.steps) {

@@ -3,6 +3,7 @@
 #define CORE_RUNTIME_FRAME_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -18,8 +19,8 @@ class Frame {
 
   // Runs every step, and the copies that complete the outputs.
   absl::Status Run() const;
-  // Runs one step, whose locations start at `next`, and moves that past them.
-  absl::Status RunStep(size_t index, const Location*& next) const;
+  // Runs the steps alone. `times` is null, or gets the TraceClock before each and after the last.
+  absl::Status RunWatched(int64_t* times) const;
   void RunCopies(const std::vector<Copy>& copies) const;
 
   std::byte* Resolve(const Location& location) const {
@@ -29,7 +30,8 @@ class Frame {
  private:
   gt_status* Call(const Step& step, const Location*& next) const;
   absl::Status StepError(const Step& step, gt_status* status) const;
-  absl::Status RunPoisoning() const;
+  void Poison(size_t step) const;
+  Alike Inputs() const;
 
   const Plan& plan_;
   std::byte* const* bases_;

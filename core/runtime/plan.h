@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "core/ir/source.h"
 #include "core/ir/type.h"
 #include "core/plugin/device.h"
+#include "core/ranks/team.h"
 
 namespace geartrain {
 
@@ -43,6 +45,9 @@ struct StepInfo {
   const Source* source = nullptr;
   Type result;
   size_t bytes = 0;  // Read and written.
+  // Whether it starts or ends a collective. One that starts names the step that ends it.
+  bool communicates = false;
+  size_t end = 0;
 };
 
 // A value or workspace that a call needs room for: in the arena, or as one of its results.
@@ -103,6 +108,13 @@ struct Plan {
   std::vector<Copy> state_updates;
   // Whether the last steps, which cannot fail, make some of the updates themselves.
   bool steps_write_state = false;
+
+  // If it is not null, these ranks meet before the first step, where each `input_sharers` of them
+  // must have the same inputs, and again before `first_final_step`.
+  Team* team = nullptr;
+  int32_t input_sharers = 1;
+  size_t first_final_step = 0;
+  std::map<std::string, uint64_t> bytes_sent;  // By op.
 
   size_t arena_bytes = 0;
   size_t lower_bound_bytes = 0;

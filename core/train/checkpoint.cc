@@ -13,7 +13,6 @@
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/crc/crc32c.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "nlohmann/json.hpp"
@@ -62,35 +61,16 @@ absl::Status WriteThrough(const fs::path& path, int flags,
 constexpr int kNewFile = O_WRONLY | O_CREAT | O_EXCL;
 constexpr int kFolder = O_RDONLY | O_DIRECTORY;
 
-Json Fingerprint(const std::vector<std::string_view>& pieces) {
-  size_t bytes = 0;
-  absl::crc32c_t crc{0};
-  for (const std::string_view piece : pieces) {
-    bytes += piece.size();
-    crc = absl::ExtendCrc32c(crc, piece);
-  }
-  return {{"bytes", bytes}, {"crc32c", static_cast<uint32_t>(crc)}};
-}
+Json ToJson(Fingerprint print) { return {{"bytes", print.bytes}, {"crc32c", print.crc32c}}; }
 
-absl::StatusOr<Json> WriteTensors(const fs::path& path, const std::vector<StoredTensor>& tensors) {
-  const std::string header = SafetensorsHeader(tensors);
-  std::vector<std::string_view> pieces = {header};
-  for (const StoredTensor& tensor : tensors) pieces.push_back(tensor.bytes);
-  GT_RETURN_IF_ERROR(WriteThrough(path, kNewFile, pieces));
-  return Fingerprint(pieces);
-}
-
-absl::Status WriteSnapshot(const fs::path& snapshot, const Checkpoint& checkpoint,
-                           const Json& position) {
-  GT_ASSIGN_OR_RETURN(const Json weights, WriteTensors(snapshot / kWeights, checkpoint.weights));
-  GT_ASSIGN_OR_RETURN(const Json rest, WriteTensors(snapshot / kRest, checkpoint.rest));
-  const Json description = {{"format", kFormat},
-                            {"format_version", kFormatVersion},
-                            {"updates", checkpoint.updates},
-                            {"position", position},
-                            {"files", {{kWeights, weights}, {kRest, rest}}}};
-  GT_RETURN_IF_ERROR(WriteThrough(snapshot / kDescription, kNewFile, {description.dump(2), "\n"}));
-  return WriteThrough(snapshot, kFolder);
+// Gives the size and checksum of each file.
+absl::StatusOr<Json> WriteTensors(Team* team, const fs::path& snapshot,
+                                  const NewCheckpoint& checkpoint) {
+  GT_ASSIGN_OR_RETURN(const Fingerprint weights,
+                      WriteStriped(team, snapshot / kWeights, checkpoint.weights));
+  GT_ASSIGN_OR_RETURN(const Fingerprint rest,
+                      WriteStriped(team, snapshot / kRest, checkpoint.rest));
+  return Json{{kWeights, ToJson(weights)}, {kRest, ToJson(rest)}};
 }
 
 // Removes the snapshots that `latest` does not name: the one before it, and unfinished ones. Files
@@ -111,13 +91,29 @@ void RemoveOtherSnapshots(const fs::path& folder) {
   }
 }
 
-absl::Status Commit(const fs::path& folder, const Checkpoint& checkpoint, const Json& position) {
+// Gives its name. It holds the files of tensors, which are empty.
+absl::StatusOr<std::string> NewSnapshot(const fs::path& folder) {
+  std::error_code ignored;
+  const fs::file_status latest = fs::symlink_status(folder / kLatest, ignored);
+  GT_REQUIRE(!fs::exists(latest) || fs::is_symlink(latest), "its '", kLatest,
+             "' is not a link, and would be lost; save to another folder");
+  GT_REQUIRE(!fs::exists(folder / kDescription, ignored),
+             "this is a snapshot, which is never changed; save to another folder");
+  RemoveOtherSnapshots(folder);
   std::string name = folder / kSnapshotPattern;
   struct stat parent{};
   if (stat(folder.c_str(), &parent) != 0 || mkdtemp(name.data()) == nullptr) return WriteError();
   const fs::path snapshot = name;
   chmod(snapshot.c_str(), parent.st_mode & 07777);  // Some file systems have no modes.
-  GT_RETURN_IF_ERROR(WriteSnapshot(snapshot, checkpoint, position));
+  for (const char* file : {kWeights, kRest})
+    GT_RETURN_IF_ERROR(WriteThrough(snapshot / file, kNewFile));
+  return snapshot.filename().string();
+}
+
+absl::Status Commit(const fs::path& snapshot, const Json& description) {
+  const fs::path folder = snapshot.parent_path();
+  GT_RETURN_IF_ERROR(WriteThrough(snapshot / kDescription, kNewFile, {description.dump(2), "\n"}));
+  GT_RETURN_IF_ERROR(WriteThrough(snapshot, kFolder));
   GT_RETURN_IF_ERROR(WriteThrough(folder, kFolder));
   if (symlink(snapshot.filename().c_str(), (snapshot / kLatest).c_str()) != 0 ||
       std::rename((snapshot / kLatest).c_str(), (folder / kLatest).c_str()) != 0) {
@@ -147,35 +143,53 @@ absl::StatusOr<Json> ReadDescription(const fs::path& path) {
   return description;
 }
 
-absl::StatusOr<std::vector<StoredTensor>> ReadTensors(const fs::path& path, const Json& expected,
+absl::StatusOr<std::vector<StoredTensor>> ReadTensors(Team* team, const fs::path& path,
+                                                      const Json& expected,
                                                       std::vector<MappedFile>& files) {
   GT_ASSIGN_OR_RETURN(files.emplace_back(), MapFile(path));
-  if (nlohmann::json(Fingerprint({files.back().bytes})) != nlohmann::json(expected))
+  GT_ASSIGN_OR_RETURN(const Fingerprint found, FingerprintOf(team, files.back().bytes));
+  if (nlohmann::json(ToJson(found)) != nlohmann::json(expected))
     return absl::DataLossError("it is damaged or cut off: its size or checksum has changed");
   return ParseSafetensors(files.back().bytes);
 }
 
 }  // namespace
 
-absl::Status WriteCheckpoint(const std::string& folder, const Checkpoint& checkpoint) {
+// Rank 0 looks after the folder, and commits once every rank's stripes are on the disk.
+absl::Status WriteCheckpoint(Team* team, const std::string& folder,
+                             const NewCheckpoint& checkpoint) {
   const absl::StatusOr<Json> position = ParseJson(checkpoint.position, kMaxNesting);
   GT_RETURN_IF_ERROR(Annotate(position.status(), "the position"));
-  std::error_code ignored;
-  fs::create_directories(folder, ignored);
-  GT_ASSIGN_OR_RETURN(const int lock, OpenLocked(folder, LOCK_EX));
-  const absl::Cleanup unlock = [lock] { close(lock); };
-  const fs::file_status latest = fs::symlink_status(fs::path(folder) / kLatest, ignored);
-  GT_REQUIRE(!fs::exists(latest) || fs::is_symlink(latest), "its '", kLatest,
-             "' is not a link, and would be lost; save to another folder");
-  GT_REQUIRE(!fs::exists(fs::path(folder) / kDescription, ignored),
-             "this is a snapshot, which is never changed; save to another folder");
-  RemoveOtherSnapshots(folder);
-  const absl::Status status = Commit(folder, checkpoint, *position);
-  RemoveOtherSnapshots(folder);
-  return status;
+  GT_RETURN_IF_ERROR(Meet(team, "saving"));
+  const bool leads = team == nullptr || team->world().rank() == 0;
+  int lock = -1;
+  std::string name;
+  const absl::Cleanup tidy = [&] {
+    if (!name.empty() && leads) RemoveOtherSnapshots(folder);
+    if (lock >= 0) close(lock);
+  };
+  if (leads) {
+    std::error_code ignored;
+    fs::create_directories(folder, ignored);
+    GT_ASSIGN_OR_RETURN(lock, OpenLocked(folder, LOCK_EX));
+    GT_ASSIGN_OR_RETURN(name, NewSnapshot(folder));
+  }
+  GT_RETURN_IF_ERROR(Meet(team, "naming a snapshot"));
+  if (team != nullptr) name = team->world().Broadcast(0, name);
+  const fs::path snapshot = fs::path(folder) / name;
+  GT_ASSIGN_OR_RETURN(const Json files, WriteTensors(team, snapshot, checkpoint));
+  if (leads) {
+    GT_RETURN_IF_ERROR(Commit(snapshot, {{"format", kFormat},
+                                         {"format_version", kFormatVersion},
+                                         {"updates", checkpoint.updates},
+                                         {"position", *position},
+                                         {"files", files}}));
+  }
+  return Meet(team, "the end of saving");
 }
 
-absl::StatusOr<Checkpoint> ReadCheckpoint(const std::string& folder) {
+absl::StatusOr<Checkpoint> ReadCheckpoint(Team* team, const std::string& folder) {
+  GT_RETURN_IF_ERROR(Meet(team, "opening a checkpoint"));
   GT_ASSIGN_OR_RETURN(const int lock, OpenLocked(folder, LOCK_SH));
   const absl::Cleanup unlock = [lock] { close(lock); };
   std::error_code ignored;
@@ -187,7 +201,7 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(const std::string& folder) {
   Checkpoint checkpoint = {.position = (*description)["position"].dump()};
   for (const auto& [name, tensors] :
        {std::pair(kWeights, &checkpoint.weights), std::pair(kRest, &checkpoint.rest)}) {
-    auto read = ReadTensors(snapshot / name, (*description)["files"][name], checkpoint.files);
+    auto read = ReadTensors(team, snapshot / name, (*description)["files"][name], checkpoint.files);
     GT_RETURN_IF_ERROR(Annotate(read.status(), name));
     *tensors = *std::move(read);
   }

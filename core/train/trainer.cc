@@ -8,11 +8,13 @@
 #include <set>
 #include <utility>
 
+#include "absl/crc/crc32c.h"
+#include "absl/strings/str_format.h"
 #include "core/base/logging.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/runtime/tensor.h"
-#include "core/train/checkpoint.h"
+#include "core/train/whole_state.h"
 
 // The outputs and the states that are named here are agreed with the passes; see docs/training.md.
 namespace geartrain {
@@ -38,17 +40,22 @@ absl::StatusOr<Trainer> Trainer::Create(std::shared_ptr<Model> loaded) {
     GT_REQUIRE(trainer.places_.emplace(spec.name, trainer.places_.size()).second,
                "two states are named '", spec.name, "'");
     if (!weights.contains(spec.name))
-      trainer.rest_.entries.push_back({spec.name, spec.name, spec.type});
+      trainer.rest_.entries.push_back({spec.name, spec.name, spec.whole()});
   }
   for (const StateDict::Entry& entry : model.state_dict().entries) {
     GT_REQUIRE(trainer.Find(entry.node, entry.type), "a pass changed the weight '", entry.key, "'");
+  }
+  for (size_t i = 0; i < model.gradients().size() && !model.config().has_optimizer; ++i) {
+    const std::string& name = model.gradients()[i];
+    GT_REQUIRE(trainer.places_.contains(name) && trainer.SpecOf(name).type == outputs[i + 1],
+               "the gradient of '", name, "' does not have the type of that weight");
   }
   return trainer;
 }
 
 std::byte* Trainer::Find(std::string_view name, const Type& type) const {
   const auto place = places_.find(name);
-  const bool found = place != places_.end() && model_->state_specs()[place->second].type == type;
+  const bool found = place != places_.end() && model_->state_specs()[place->second].whole() == type;
   return found ? model_->state().blocks[place->second].data() : nullptr;
 }
 
@@ -81,9 +88,9 @@ absl::StatusOr<gt_training_step> Trainer::Step(absl::Span<const gt_tensor> input
                                  .updates = std::llround(numbers[kUpdates]),
                                  .outcome = static_cast<int32_t>(std::lround(numbers[kOutcome]))};
   if (step.outcome == GT_STEP_SKIPPED) {
-    GT_LOG(WARNING, "skipped update ", step.updates + 1,
-           ", since a loss or gradient is not finite (loss ", step.loss, ", gradient norm ",
-           step.gradient_norm, ")");
+    GT_LOG_RANK0(WARNING, "skipped update ", step.updates + 1,
+                 ", since a loss or gradient is not finite (loss ", step.loss, ", gradient norm ",
+                 step.gradient_norm, ")");
   }
   return step;
 }
@@ -91,7 +98,44 @@ absl::StatusOr<gt_training_step> Trainer::Step(absl::Span<const gt_tensor> input
 absl::Status Trainer::Gradients(absl::Span<const gt_tensor> inputs, absl::Span<gt_tensor> outputs) {
   GT_REQUIRE(!model_->config().has_optimizer,
              "the optimizer consumes the gradients; leave it out of the configuration to get them");
-  return model_->Run(model_->state(), inputs, outputs);
+  GT_RETURN_IF_ERROR(model_->Run(model_->state(), inputs, outputs));
+  const absl::Status status = WithState([&]() -> absl::Status {
+    for (size_t i = 1; i < outputs.size(); ++i) {
+      const StateSpec& spec = SpecOf(model_->gradients()[i - 1]);
+      if (spec.cuts.empty()) continue;
+      GT_ASSIGN_OR_RETURN(const gt_tensor whole,
+                          Whole(spec, static_cast<std::byte*>(outputs[i].data)));
+      FreeResult(outputs[i]);
+      outputs[i] = whole;
+    }
+    return absl::OkStatus();
+  });
+  if (!status.ok()) std::ranges::for_each(outputs, FreeResult);
+  return status;
+}
+
+absl::Status Trainer::WithState(absl::FunctionRef<absl::Status()> work) const {
+  return DoTogether(model_->team(), [&] {
+    const std::scoped_lock lock(model_->state().mutex);
+    return work();
+  });
+}
+
+absl::Status Trainer::MeetWithSame(std::string_view what, std::string_view bytes) const {
+  Team* team = model_->team();
+  if (team == nullptr) return absl::OkStatus();
+  const auto checksum = static_cast<uint32_t>(absl::ComputeCrc32c(bytes));
+  return team->Meet(absl::StrCat("setting the ", what), {}, {checksum, team->group().size, what});
+}
+
+absl::StatusOr<gt_tensor> Trainer::Whole(const StateSpec& spec, const std::byte* piece) const {
+  gt_tensor whole = {};
+  if (!AllocateResult(spec.whole(), whole)) return OutOfMemoryError(spec.whole().bytes());
+  const absl::Status status =
+      JoinPieces(model_->team(), spec, piece, static_cast<std::byte*>(whole.data));
+  if (status.ok()) return whole;
+  FreeResult(whole);
+  return status;
 }
 
 absl::Status Trainer::SetLearningRate(std::optional<int32_t> group, double rate) {
@@ -100,9 +144,12 @@ absl::Status Trainer::SetLearningRate(std::optional<int32_t> group, double rate)
              "a learning rate must be finite and not negative, but this one is ", rate);
   std::byte* bytes = Find(group ? absl::StrCat(kRateState, "/", *group) : kRateState, {GT_F64, {}});
   GT_REQUIRE(bytes != nullptr, "the optimizer has no group ", group.value_or(-1));
-  const std::scoped_lock lock(model_->state().mutex);
-  std::memcpy(bytes, &rate, sizeof(rate));
-  return absl::OkStatus();
+  return WithState([&] {
+    GT_RETURN_IF_ERROR(
+        MeetWithSame("learning rate", absl::StrFormat("%d %a", group.value_or(-1), rate)));
+    std::memcpy(bytes, &rate, sizeof(rate));
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<const StateDict::Entry*> Trainer::FindWeight(std::string_view key) const {
@@ -118,9 +165,10 @@ absl::StatusOr<const StateDict::Entry*> Trainer::FindWeight(std::string_view key
 absl::StatusOr<gt_tensor> Trainer::GetWeight(std::string_view key) const {
   GT_ASSIGN_OR_RETURN(const StateDict::Entry* weight, FindWeight(key));
   gt_tensor copy = {};
-  if (!AllocateResult(weight->type, copy)) return OutOfMemoryError(weight->type.bytes());
-  const std::scoped_lock lock(model_->state().mutex);
-  std::memcpy(copy.data, Find(weight->node, weight->type), weight->type.bytes());
+  GT_RETURN_IF_ERROR(WithState([&]() -> absl::Status {
+    GT_ASSIGN_OR_RETURN(copy, Whole(SpecOf(weight->node), BytesOf(weight->node)));
+    return absl::OkStatus();
+  }));
   return copy;
 }
 
@@ -129,46 +177,59 @@ absl::Status Trainer::SetWeight(std::string_view key, const gt_tensor& value) {
   GT_RETURN_IF_ERROR(Annotate(CheckTensor(value), absl::StrCat("weight '", key, "'")));
   GT_REQUIRE(TypeOf(value) == weight->type, "weight '", key, "' is ", weight->type.text(), ", not ",
              TypeOf(value).text());
-  const std::scoped_lock lock(model_->state().mutex);
-  if (!IsEmpty(value)) CopyToPacked(value, Find(weight->node, weight->type));
-  return absl::OkStatus();
+  GT_ASSIGN_OR_RETURN(const Block packed, AllocateBlock(weight->type.bytes()));
+  if (!IsEmpty(value)) CopyToPacked(value, packed.data());
+  const std::string_view bytes(reinterpret_cast<char*>(packed.data()), packed.size);
+  return WithState([&] {
+    GT_RETURN_IF_ERROR(MeetWithSame(absl::StrCat("values of '", key, "'"), bytes));
+    return TakePiece(model_->team(), SpecOf(weight->node), bytes, BytesOf(weight->node));
+  });
 }
 
-std::vector<StoredTensor> Trainer::Views(const StateDict& dict) const {
-  std::vector<StoredTensor> tensors;
-  tensors.reserve(dict.entries.size());
-  for (const auto& [key, node, type] : dict.entries) {
-    tensors.push_back({key,
-                       type.dtype,
-                       {type.shape.begin(), type.shape.end()},
-                       {reinterpret_cast<const char*>(Find(node, type)), type.bytes()}});
-  }
-  return tensors;
+TensorSource Trainer::SourceOf(const StateDict& dict) const {
+  TensorSource source;
+  for (const auto& [key, node, type] : dict.entries)
+    source.tensors.push_back({key, type.dtype, {type.shape.begin(), type.shape.end()}});
+  source.fetch = [this, &dict](size_t index) -> absl::StatusOr<Block> {
+    const std::string& name = dict.entries[index].node;
+    const StateSpec& spec = SpecOf(name);
+    if (spec.cuts.empty()) return model_->state().blocks[places_.at(name)];
+    GT_ASSIGN_OR_RETURN(const Block whole, AllocateBlock(spec.whole().bytes()));
+    GT_RETURN_IF_ERROR(JoinPieces(model_->team(), spec, BytesOf(name), whole.data()));
+    return whole;
+  };
+  return source;
 }
 
 absl::Status Trainer::Save(const std::string& folder, std::string_view position) const {
-  const std::scoped_lock lock(model_->state().mutex);
-  const Checkpoint checkpoint = {.updates = ReadUpdates(),
-                                 .position = std::string(position),
-                                 .weights = Views(model_->state_dict()),
-                                 .rest = Views(rest_)};
-  return Annotate(WriteCheckpoint(folder, checkpoint), folder);
+  const auto save = [&] {
+    return WriteCheckpoint(
+        model_->team(), folder,
+        {ReadUpdates(), position, SourceOf(model_->state_dict()), SourceOf(rest_)});
+  };
+  return Annotate(WithState(save), folder);
 }
 
 absl::StatusOr<std::string> Trainer::Load(const std::string& folder) {
-  const absl::StatusOr<Checkpoint> checkpoint = ReadCheckpoint(folder);
-  GT_RETURN_IF_ERROR(Annotate(checkpoint.status(), folder));
-  auto weights = model_->state_dict().Match(checkpoint->weights);
-  GT_RETURN_IF_ERROR(Annotate(weights.status(), folder + ": its weights are another model's"));
-  auto rest = rest_.Match(checkpoint->rest);
-  GT_RETURN_IF_ERROR(Annotate(rest.status(), folder + ": it comes from another kind of training"));
-  weights->merge(*rest);
-  const std::scoped_lock lock(model_->state().mutex);
-  for (const auto& [name, tensor] : *weights) {
-    auto* state = reinterpret_cast<char*>(model_->state().blocks[places_.at(name)].data());
-    std::ranges::copy(tensor->bytes, state);
-  }
-  return checkpoint->position;
+  std::string position;
+  const auto load = [&]() -> absl::Status {
+    GT_ASSIGN_OR_RETURN(const Checkpoint checkpoint, ReadCheckpoint(model_->team(), folder));
+    auto weights = model_->state_dict().Match(checkpoint.weights);
+    GT_RETURN_IF_ERROR(Annotate(weights.status(), "its weights are another model's"));
+    auto rest = rest_.Match(checkpoint.rest);
+    GT_RETURN_IF_ERROR(Annotate(rest.status(), "it comes from another kind of training"));
+    weights->merge(*rest);
+    position = checkpoint.position;
+    GT_RETURN_IF_ERROR(Meet(model_->team(), "loading a checkpoint"));
+    for (const auto& [name, tensor] : *weights) {
+      GT_RETURN_IF_ERROR(TakePiece(model_->team(), SpecOf(name), tensor->bytes, BytesOf(name)));
+      EvictMappedPages(reinterpret_cast<const std::byte*>(tensor->bytes.data()),
+                       tensor->bytes.size());
+    }
+    return absl::OkStatus();
+  };
+  GT_RETURN_IF_ERROR(Annotate(WithState(load), folder));
+  return position;
 }
 
 }  // namespace geartrain

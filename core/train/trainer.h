@@ -13,11 +13,12 @@
 
 #include "absl/status/statusor.h"
 #include "core/model/model.h"
+#include "core/train/checkpoint.h"
 #include "geartrain/geartrain.h"
 
 namespace geartrain {
 
-// Thread-safe: calls take turns.
+// Thread-safe: calls take turns. With several ranks, all make the same calls.
 class Trainer {
  public:
   // The model was loaded for training.
@@ -45,10 +46,21 @@ class Trainer {
   explicit Trainer(std::shared_ptr<Model> model) : model_(std::move(model)) {}
 
   absl::StatusOr<const StateDict::Entry*> FindWeight(std::string_view key) const;
-  // Null if there is no state of this name and type.
+  const StateSpec& SpecOf(std::string_view name) const {
+    return model_->state_specs()[places_.find(name)->second];
+  }
+  std::byte* BytesOf(std::string_view name) const {
+    return model_->state().blocks[places_.find(name)->second].data();
+  }
+  // Null if there is no state of this name whose whole has this type.
   std::byte* Find(std::string_view name, const Type& type) const;
   int64_t ReadUpdates() const;
-  std::vector<StoredTensor> Views(const StateDict& dict) const;
+  // Takes the turn of the ranks and of the state.
+  absl::Status WithState(absl::FunctionRef<absl::Status()> work) const;
+  absl::Status MeetWithSame(std::string_view what, std::string_view bytes) const;
+  // The caller frees it.
+  absl::StatusOr<gt_tensor> Whole(const StateSpec& spec, const std::byte* piece) const;
+  TensorSource SourceOf(const StateDict& dict) const;
 
   std::shared_ptr<Model> model_;
   std::map<std::string, size_t, std::less<>> places_;  // In the state, by name.

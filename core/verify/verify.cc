@@ -222,6 +222,7 @@ absl::StatusOr<Verdict> VerifyCall(const std::string& path, const Options& optio
   GT_REQUIRE(tolerance >= 0 && std::isfinite(tolerance),
              "the tolerance must be finite and not negative");
   GT_ASSIGN_OR_RETURN(const std::unique_ptr<Compiler> compiler, Compiler::Create(options));
+  GT_REQUIRE(compiler->config().tp_size == 1, "verifying takes one rank; leave out tp_size");
   GT_RETURN_IF_ERROR(compiler->OpenDevice());
   GT_ASSIGN_OR_RETURN(const Program program, compiler->Import(path));
   GT_RETURN_IF_ERROR(Annotate(RefusalError(program.refusals), path));

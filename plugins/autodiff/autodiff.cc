@@ -57,7 +57,8 @@ class Autodiff : public sdk::Pass {
       return {GT_UNIMPLEMENTED, refusal.what()};
     }
     for (const Node node : graph.nodes()) {
-      if (node.Is("detach")) GT_RETURN_IF_ERROR(node.result().ReplaceUsesWith(node.operand(0)));
+      if (node.Is("detach") || node.Is("fan_out"))
+        GT_RETURN_IF_ERROR(node.result().ReplaceUsesWith(node.operand(0)));
     }
     return graph.EraseDeadNodes();
   }

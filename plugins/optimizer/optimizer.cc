@@ -20,10 +20,6 @@ namespace {
 // As in torch.nn.utils.clip_grad_norm_.
 constexpr double kNormEpsilon = 1e-6;
 
-void Check(const sdk::Status& status) {
-  if (!status.ok()) Refuse(status.message());
-}
-
 Tensor IsFinite(Tensor x) { return Abs(x) < INFINITY; }
 
 class StepBuilder {
@@ -68,7 +64,7 @@ class StepBuilder {
       if (node.Is("update") && node.operand(0).node().Is("state")) buffer_updates_.push_back(node);
       if (!node.Is("output")) continue;
       gradients_.emplace_back(node.operand(0), &emitter_);
-      Check(node.Erase());
+      RefuseFailure(node.Erase());
     }
     RefuseUnless(!names_.empty() && gradients_.size() == names_.size() + 1,
                  "no earlier pass left a loss and its gradients");
@@ -86,7 +82,25 @@ class StepBuilder {
     const bool all_single =
         std::ranges::all_of(sums, [](Tensor sum) { return sum.dtype() == GT_F32; });
     for (Tensor& sum : sums) sum = sum.To(all_single ? GT_F32 : GT_F64);
-    return Sqrt(Concat(sums, 0).To(GT_F64).Reduce("sum", {0}).Reshape({}));
+    return Sqrt(SumOverRanks(Concat(sums, 0).To(GT_F64)).Reshape({}));
+  }
+
+  // Sums a number for each weight. Where ranks hold pieces, each piece counts once.
+  Tensor SumOverRanks(Tensor numbers) const {
+    std::map<std::string, double, std::less<>> pieces;
+    for (const std::string_view line :
+         absl::StrSplit(context_.Note("cuts"), '\n', absl::SkipEmpty())) {
+      const std::pair<std::string, std::string> cut = absl::StrSplit(line, '\t');
+      pieces.try_emplace(cut.first, 1).first->second *= std::stod(cut.second);
+    }
+    if (pieces.empty()) return numbers.Reduce("sum", {0});
+    Tensors shares;
+    for (const std::string& name : names_) {
+      const double count = pieces.contains(name) ? pieces.at(name) : 1;
+      shares.push_back(numbers.Real(count / context_.rank_count()).Reshape({1}));
+    }
+    const Tensor mine = (numbers * Concat(shares, 0)).Reduce("sum", {0});
+    return mine.Op("all_reduce", {{"ranks", context_.rank_count()}});
   }
 
   // A batch that is not sound would leave NaN in the running statistics for good.
@@ -95,7 +109,7 @@ class StepBuilder {
       const Tensor state(update.operand(0), &emitter_);
       if (state.node().GetString("name").starts_with("training/")) continue;
       const Tensor value(update.operand(1), &emitter_);
-      Check(update.Erase());
+      RefuseFailure(update.Erase());
       emitter_.Create("update", {state, Where(sound, value, state)});
     }
   }

@@ -43,11 +43,12 @@ absl::Status CheckKeepsGradients(const Program& program, sdk::Context context) {
         "train, save the export without it");
   }
   if (const FxNode* node = FirstInFunction(program.graph)) {
-    context.Log(GT_LOG_WARNING,
-                absl::StrCat("node ", node->name,
-                             " seems to come from a torch.autograd.Function. Export drops its "
-                             "backward, so the gradients may differ from PyTorch's:\n",
-                             node->stack_trace));
+    context.LogOnRank0(
+        GT_LOG_WARNING,
+        absl::StrCat("node ", node->name,
+                     " seems to come from a torch.autograd.Function. Export drops its "
+                     "backward, so the gradients may differ from PyTorch's:\n",
+                     node->stack_trace));
   }
   return absl::OkStatus();
 }

@@ -100,6 +100,15 @@ absl::StatusOr<sdk::Buffer> ToBuffer(const Layout& layout, const Bytes& payload,
   return buffer;
 }
 
+absl::StatusOr<sdk::Buffer> AbsentBuffer(const Layout& layout) {
+  int64_t bytes = layout.element_bytes;
+  for (const int64_t size : layout.sizes) {
+    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes))
+      return absl::DataLossError("it has an impossible size");
+  }
+  return sdk::Buffer::Adopt(sdk::Host().buffer_absent(bytes));
+}
+
 }  // namespace
 
 Alias* Weights::NoteKey(const Spec& spec, Weight& weight) {
@@ -125,10 +134,10 @@ absl::StatusOr<Alias*> Weights::Load(const Spec& spec) {
   if (first_use) {
     GT_ASSIGN_OR_RETURN(storage.bytes, archive_.Read(payload.entry));
   }
-  RefuseUnless(layout.empty() || !storage.bytes.view.empty(),
-               "it has no values, as on the meta device; export with real weights");
+  // As on the meta device, where all weights share one entry, and nothing shows which are tied.
+  const bool absent = !layout.empty() && storage.bytes.view.empty();
   const std::tuple view(meta.scalar_type, layout.offset, layout.sizes, layout.strides);
-  if (const auto tied = storage.views.find(view); tied != storage.views.end()) {
+  if (const auto tied = storage.views.find(view); tied != storage.views.end() && !absent) {
     Weight& weight = weights_[tied->second];
     const bool was_trainable = weight.constant.node().GetFlag("trainable");
     RefuseUnless(!tracer_.emitter().for_training() || was_trainable == trainable,
@@ -136,9 +145,11 @@ absl::StatusOr<Alias*> Weights::Load(const Spec& spec) {
     return NoteKey(spec, weight);
   }
 
-  GT_ASSIGN_OR_RETURN(const std::string_view extent, Extent(layout, storage.bytes.view));
-  GT_ASSIGN_OR_RETURN(const sdk::Buffer buffer, ToBuffer(layout, storage.bytes, extent));
-  if (type.dtype == GT_BOOL && !layout.empty()) {
+  GT_ASSIGN_OR_RETURN(const std::string_view extent,
+                      absent ? std::string_view() : Extent(layout, storage.bytes.view));
+  GT_ASSIGN_OR_RETURN(const sdk::Buffer buffer,
+                      absent ? AbsentBuffer(layout) : ToBuffer(layout, storage.bytes, extent));
+  if (type.dtype == GT_BOOL && !extent.empty()) {
     const auto* flags = static_cast<const uint8_t*>(buffer.data());
     if (*std::max_element(flags, flags + buffer.size()) > 1) {
       return absl::DataLossError("it holds a bool that is neither 0 nor 1");

@@ -11,6 +11,7 @@ geartrain_plugin(
     ),
     copts = ["-O1"],
     deps = [
+        "//support:ranks",
         "//support:status_macros",
         "@libs//:absl",
     ],

@@ -1,14 +1,11 @@
 // Chooses what to compute twice: the modules that the configuration names, and as much more as the
 // memory budget demands. It runs after fusion, where it sees the buffers that a plan would keep,
 // and where no pass merges the repeats again.
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <map>
 #include <numeric>
 #include <string>
-#include <string_view>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -18,6 +15,7 @@
 #include "geartrain/sdk/plugin.h"
 #include "plugins/recompute/replay.h"
 #include "support/status_macros.h"
+#include "support/weight_globs.h"
 
 namespace geartrain::recompute {
 namespace {
@@ -27,24 +25,13 @@ constexpr double kGapShare = 0.03;
 constexpr double kWorkspaceBytes = 1 << 20;
 constexpr size_t kMostSegments = 256;
 
-// The outermost module around the node that the glob matches; empty if there is none.
-std::string MatchedModule(sdk::Node node, const std::string& glob) {
-  const std::string_view path = node.source().Get("module");
-  for (size_t end = 1; end <= path.size(); ++end) {
-    if (end < path.size() && path[end] != '.') continue;
-    std::string module(path.substr(0, end));
-    if (fnmatch(glob.c_str(), module.c_str(), 0) == 0) return module;
-  }
-  return "";
-}
-
 absl::StatusOr<Segments> ByModule(const Steps& steps, const std::vector<std::string>& globs) {
   Segments segments(steps.forward, kKept);
   std::map<std::string, int32_t> numbers;
   for (const std::string& glob : globs) {
     bool matched = false;
     for (size_t i = 0; i < steps.forward; ++i) {
-      const std::string module = MatchedModule(steps.steps[i].node, glob);
+      const std::string module = MatchedPrefix(steps.steps[i].node.source().Get("module"), glob);
       if (module.empty()) continue;
       matched = true;
       if (segments[i] == kKept) segments[i] = numbers.emplace(module, numbers.size()).first->second;

@@ -51,6 +51,7 @@ Replay::Replay(const Steps& steps, const Segments& segments) : steps_(steps) {
     }
   }
   std::vector<size_t> latest(steps.steps.size());  // The run that has each step's value.
+  absl::flat_hash_map<sdk::Value, size_t> gathers;
   const auto append = [&](size_t step, bool repeat) {
     Run run = {step, repeat, steps.steps[step].operands};
     for (size_t& operand : run.operands) operand = latest[operand];
@@ -71,6 +72,10 @@ Replay::Replay(const Steps& steps, const Segments& segments) : steps_(steps) {
     std::ranges::sort(missing);
     for (const size_t step : missing) append(step, /*repeat=*/true);
     append(i, /*repeat=*/false);
+    // Repeats read a weight that has been gathered again, so that its first copy can go.
+    if (!steps.steps[i].node.Is("all_gather")) continue;
+    const size_t first = gathers.try_emplace(steps.steps[i].node.operand(0), i).first->second;
+    latest[first] = latest[i];
   }
 }
 

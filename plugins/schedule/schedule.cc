@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -35,6 +36,7 @@ struct Problem {
   Problem(sdk::Graph graph, bool training) {
     absl::flat_hash_map<gt_value*, size_t> buffer_of;
     absl::flat_hash_map<gt_node*, size_t> task_of;
+    std::optional<size_t> last_collective;
     for (const Node node : graph.nodes()) {
       const bool is_sink = node.Is("output") || node.Is("update");
       const bool is_source = node.Has(GT_TRAIT_NO_KERNEL) && node.operand_count() == 0;
@@ -55,6 +57,11 @@ struct Problem {
         task.writes.push_back(buffer_of[result.raw()] = buffers.size());
         buffers.push_back(
             {result.element_count() * static_cast<int64_t>(gt_dtype_size(result.dtype()))});
+      }
+      // Other ranks may have other sizes, and must still agree on the order.
+      if (node.Has(GT_TRAIT_COLLECTIVE)) {
+        if (last_collective) task.after.push_back(*last_collective);
+        last_collective = tasks.size();
       }
       task_of[node.raw()] = tasks.size();
       AddTask(std::move(task));

@@ -53,6 +53,13 @@ Tensor Emitter::Op(const char* op, const Tensors& operands, const Attrs& attrs) 
   return Create(op, operands, attrs).at(0);
 }
 
+Tensor Emitter::Clone(sdk::Node model, const Tensors& operands, const Attrs& replaced) {
+  sdk::Builder builder = NewBuilder();
+  const sdk::Node node = builder.Clone(model, {operands.begin(), operands.end()}, replaced);
+  Check(builder);
+  return {node.result(), this};
+}
+
 Tensor Emitter::Real(gt_dtype dtype, double number) {
   if (dtype == GT_I64 && std::abs(number) < 0x1p63) {
     return Integer(dtype, static_cast<int64_t>(number));

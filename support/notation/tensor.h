@@ -21,6 +21,10 @@ using Attrs = std::vector<sdk::Attr>;
 class Tensor;
 using Tensors = std::vector<Tensor>;
 
+inline void RefuseFailure(const sdk::Status& status) {
+  if (!status.ok()) Refuse(status.message());
+}
+
 // Appends nodes to the graph.
 class Emitter {
  public:
@@ -35,6 +39,8 @@ class Emitter {
 
   Tensors Create(const char* op, const Tensors& operands, const Attrs& attrs = {});
   Tensor Op(const char* op, const Tensors& operands, const Attrs& attrs = {});
+  // The op and attributes of `model`, with other operands and some attributes replaced.
+  Tensor Clone(sdk::Node model, const Tensors& operands, const Attrs& replaced = {});
   // These three have rank 0.
   Tensor Real(gt_dtype dtype, double number);
   Tensor Integer(gt_dtype dtype, int64_t number);

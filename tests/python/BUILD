@@ -1,3 +1,4 @@
+load("@mpi//:prefix.bzl", "MPI_PREFIX")
 load("@toolchain//:prefix.bzl", "PREFIX", "TARGET")
 load(":pytest.bzl", "pytest")
 
@@ -17,6 +18,7 @@ pytest(
             "import_*",
             "page_test.py",
             "pretrained_test.py",
+            "ranks_*",
             "training_*",
         ],
     ),
@@ -40,6 +42,12 @@ pytest(
     env_inherit = ["GEARTRAIN_SEEDS"],
 )
 
+pytest(
+    name = "ranks_test",
+    srcs = glob(["ranks_*test.py"]),
+    env = {"MPI_PREFIX": MPI_PREFIX},
+)
+
 # Needs Chromium on the path, so it runs only when it is named.
 pytest(
     name = "page_test",
@@ -55,6 +63,7 @@ pytest(
     name = "architectures_test",
     srcs = ["architectures_test.py"],
     data = ["//tools/benchmarks:zoo.py"],
+    env = {"MPI_PREFIX": MPI_PREFIX},
     tags = ["manual"],
 )
 

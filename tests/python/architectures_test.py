@@ -5,6 +5,7 @@ from pathlib import Path
 
 import geartrain
 import pytest
+import ranks
 import torch
 from helpers import assert_same, export_to_file
 from torch.utils._pytree import tree_leaves
@@ -114,10 +115,29 @@ def test_has_the_gradients_of_eager(name, capfd):
     gradients = geartrain.Trainer(path).gradients(*args)[1]
     path.unlink()
     assert ("autograd.Function" in capfd.readouterr().err) == name.startswith("Bloom")
+    assert_gradients_near(gradients, module)
+
+
+def assert_gradients_near(gradients, module):
     wanted = {
         key: weight.grad for key, weight in module.named_parameters() if weight.grad is not None
     }
     whole = torch.cat([gradient.flatten() for gradient in wanted.values()]).norm()
     for key, want in wanted.items():
         # By norms, since rounding moves single elements across the corner of a ReLU.
-        assert (gradients[key] - want).norm() <= 1e-2 * want.norm() + 1e-5 * whole, key
+        assert (
+            torch.as_tensor(gradients[key]) - want
+        ).norm() <= 1e-2 * want.norm() + 1e-5 * whole, key
+
+
+@pytest.mark.parametrize("name", [*ENCODERS, *DECODERS, "BartModel", "deit_tiny_patch16_224"])
+def test_has_those_gradients_when_split(name):
+    net, args = CASES[name]()
+    module = Mixture(net).requires_grad_()
+    module(*args).backward()
+    job = export_to_file(module, args), {"tp_size": 2}, [ranks.parts(args, 2, 2)]
+    (found,), _ = ranks.on_ranks(2, ranks.train, [job])
+    assert_gradients_near(found["results"][0][1], module)
+    whole = sum(weight.nbytes for weight in module.parameters())
+    print(name, found["weights_bytes"] / whole)
+    assert found["weights_bytes"] < 0.8 * whole

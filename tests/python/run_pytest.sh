@@ -5,4 +5,5 @@ set -euo pipefail
 export PYTHONPATH=$PWD/python_package:$PWD/examples PYTHONDONTWRITEBYTECODE=1
 # Bazel gives each test one core.
 export OMP_NUM_THREADS=1
+[[ -z ${MPI_PREFIX:-} ]] || PATH=$MPI_PREFIX/bin:$PATH
 exec ../pytorch/python -m pytest --quiet --junitxml="$XML_OUTPUT_FILE" "$@"

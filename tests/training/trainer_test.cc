@@ -69,7 +69,9 @@ TEST_F(Training, ResumesWhereItWasSaved) {
   const TrainerPtr resumed = Create();
   Step(saved);
   ASSERT_EQ(TakeStatus(gt_trainer_save(saved.get(), folder.c_str(), "[7]")), absl::OkStatus());
-  const auto load = [&](char** text) { return gt_trainer_load(resumed.get(), folder.c_str(), text); };
+  const auto load = [&](char** text) {
+    return gt_trainer_load(resumed.get(), folder.c_str(), text);
+  };
   EXPECT_EQ(TakeText(load).value(), "[7]");
   for (int i = 0; i < 2; ++i) EXPECT_EQ(Step(resumed).loss, Step(saved).loss);
 }

@@ -2,13 +2,14 @@
 
 _EXPORTS = Label("//tools/build_defs:plugin_exports.lds")
 
-def geartrain_plugin(name, srcs = [], deps = [], manifest = "manifest.textproto", **kwargs):
+def geartrain_plugin(name, srcs = [], deps = [], linkopts = [], manifest = "manifest.textproto", **kwargs):
     """Declares lib<name>.so, and `name`, which holds the library and the manifest.
 
     Args:
       name: the plugin's name, as in its manifest.
       srcs: its sources, which include the file with the static registrar.
       deps: libraries besides the SDK.
+      linkopts: further options for the linker.
       manifest: the manifest in this package.
       **kwargs: passed on to cc_binary.
     """
@@ -17,7 +18,7 @@ def geartrain_plugin(name, srcs = [], deps = [], manifest = "manifest.textproto"
         name = library,
         srcs = srcs,
         linkshared = True,
-        linkopts = ["-Wl,-z,defs", "-Wl,--version-script=$(location %s)" % _EXPORTS],
+        linkopts = ["-Wl,-z,defs", "-Wl,--version-script=$(location %s)" % _EXPORTS] + linkopts,
         deps = deps + [Label("//core:sdk"), _EXPORTS],
         **kwargs
     )

@@ -47,6 +47,21 @@ absl::Status TakeStatus(gt_status* status) {
   return {static_cast<absl::StatusCode>(gt_status_code(status)), gt_status_message(status)};
 }
 
+absl::StatusOr<bool> OnAnyRank(bool holds) {
+  double count = holds ? 1 : 0;
+  GT_RETURN_IF_ERROR(TakeStatus(gt_ranks_sum(&count, 1)));
+  return count > 0;
+}
+
+bool Reports() {
+  gt_placement place = {.struct_size = sizeof(place)};
+  gt_ranks_placement(&place);
+  char* enabled = nullptr;
+  TakeStatus(gt_mpi_get("enable_mpi", &enabled)).IgnoreError();
+  const absl::Cleanup deleter = [enabled] { gt_text_free(enabled); };
+  return place.rank == 0 || enabled == nullptr || std::string_view(enabled) != "true";
+}
+
 absl::Status CallWithOptions(const Flags& flags,
                              absl::FunctionRef<gt_status*(const gt_options*)> call) {
   absl::StatusOr<std::string> config = "";
@@ -73,7 +88,9 @@ absl::Status CallWithOptions(const Flags& flags,
                               .plugin_dirs = plugin_dirs.data(),
                               .plugin_dir_count = plugin_dirs.size(),
                               .config_overrides = overrides.c_str(),
-                              .progress = DrawProgress};
+                              .progress = DrawProgress,
+                              .planned_rank_count = flags.world_size,
+                              .planned_rank = flags.rank};
   return TakeStatus(call(&options));
 }
 

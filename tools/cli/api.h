@@ -20,6 +20,11 @@ using Json = nlohmann::json;
 // Converts and frees a status.
 absl::Status TakeStatus(gt_status* status);
 
+// All ranks call this together.
+absl::StatusOr<bool> OnAnyRank(bool holds);
+// Whether this process prints and writes the results: it is alone, or the first of its job.
+bool Reports();
+
 // Calls a function of the API with the options that the flags give.
 absl::Status CallWithOptions(const Flags& flags,
                              absl::FunctionRef<gt_status*(const gt_options*)> call);

@@ -23,9 +23,9 @@ void CopySample(const Tensor& data, int64_t from, Tensor& batch, int64_t to) {
 
 }  // namespace
 
-absl::StatusOr<Batches> Batches::Create(Tensors data, int64_t batch_size,
-                                        std::optional<int64_t> seed) {
+absl::StatusOr<Batches> Batches::Create(Tensors data, Part part, std::optional<int64_t> seed) {
   Batches batches;
+  batches.part_ = part;
   for (const Tensor& tensor : data) {
     if (tensor.shape.empty() || tensor.ElementCount() == 0)
       return absl::InvalidArgumentError(absl::StrCat("'", tensor.name, "' holds no samples"));
@@ -34,12 +34,13 @@ absl::StatusOr<Batches> Batches::Create(Tensors data, int64_t batch_size,
                                                      " samples, but '", tensor.name, "' has ",
                                                      tensor.shape[0]));
     }
-    if (batch_size < 1 || tensor.shape[0] < batch_size) {
+    if (part.size < 1 || tensor.shape[0] / part.count < part.size) {
       return absl::InvalidArgumentError(
-          absl::StrCat(tensor.shape[0], " samples make no batch of ", batch_size));
+          absl::StrCat(tensor.shape[0], " samples make no batch of ", part.size,
+                       part.count > 1 ? absl::StrCat(" for each of ", part.count, " ranks") : ""));
     }
     Shape shape = tensor.shape;
-    shape[0] = batch_size;
+    shape[0] = part.size;
     GT_ASSIGN_OR_RETURN(Tensor batch, AllocateTensor(tensor.name, tensor.dtype, shape));
     batch.column_major = tensor.column_major;
     batches.batch_.push_back(std::move(batch));
@@ -62,9 +63,9 @@ void Batches::Shuffle(int64_t epoch) {
 
 const Tensors& Batches::Get(int64_t number) {
   if (number / per_epoch() != epoch_) Shuffle(number / per_epoch());
-  const int64_t first = number % per_epoch() * size();
+  const int64_t first = number % per_epoch() * size() + part_.index * part_.size;
   for (size_t i = 0; i < data_.size(); ++i) {
-    for (int64_t row = 0; row < size(); ++row)
+    for (int64_t row = 0; row < part_.size; ++row)
       CopySample(data_[i], order_[first + row], batch_[i], row);
   }
   return batch_;

@@ -15,15 +15,21 @@ namespace geartrain::cli {
 // the samples that do not fill a last batch.
 class Batches {
  public:
+  // Ranks take consecutive parts of each batch.
+  struct Part {
+    int64_t size;
+    int64_t index;
+    int64_t count;
+  };
+
   // The tensors have their samples along the first axis. Without a seed they stay in order.
-  static absl::StatusOr<Batches> Create(Tensors data, int64_t batch_size,
-                                        std::optional<int64_t> seed);
+  static absl::StatusOr<Batches> Create(Tensors data, Part part, std::optional<int64_t> seed);
 
   int64_t samples() const { return data_[0].shape[0]; }
-  int64_t size() const { return batch_[0].shape[0]; }
+  int64_t size() const { return part_.size * part_.count; }
   int64_t per_epoch() const { return samples() / size(); }
 
-  // Valid until the next call.
+  // This rank's part. Valid until the next call.
   const Tensors& Get(int64_t number);
 
  private:
@@ -31,6 +37,7 @@ class Batches {
 
   Tensors data_;
   Tensors batch_;
+  Part part_ = {};
   std::optional<int64_t> seed_;
   int64_t epoch_ = -1;
   std::vector<int64_t> order_;

@@ -25,6 +25,8 @@ struct Flags {
   std::string weights_prefix;
   bool train = false;
   bool json = false;
+  int world_size = 0;
+  int rank = 0;
 
   std::vector<std::string> input_files;
   uint64_t seed = 0;

@@ -69,6 +69,18 @@ void AddTrainFlag(CLI::App& command, Flags& flags) {
   command.add_flag("--train", flags.train, "Take the model's training step in its place");
 }
 
+void AddPlannedRanks(CLI::App& command, Flags& flags) {
+  command
+      .add_option("--world-size", flags.world_size,
+                  "Plan for a job of this many ranks, without MPI")
+      ->type_name("N")
+      ->check(AtLeast(1));
+  command.add_option("--rank", flags.rank, "The rank to plan for")
+      ->type_name("N")
+      ->capture_default_str()
+      ->check(AtLeast(0));
+}
+
 void AddCommonOptions(CLI::App& command, Flags& flags) {
   command.option_defaults()->group("COMMON OPTIONS");
   command.add_option("--device", flags.device, "auto, or a name from `geartrain devices`")
@@ -193,7 +205,8 @@ void AddTrainOptions(CLI::App& command, Flags& flags) {
       ->required();
   add_count("--save-every", flags.save_every, "Also save after every N batches");
   command.add_flag("--resume", flags.resume, "Go on from the checkpoint, if there is one");
-  add_count("--batch-size", flags.batch_size, "Default: the one that the model was exported with");
+  add_count("--batch-size", flags.batch_size,
+            "For each rank. Default: the one that the model was exported with");
   CLI::Option* epochs =
       add_count("--epochs", flags.epochs, "Passes over the data")->capture_default_str();
   add_count("--steps", flags.steps, "Stop after N batches in all")->excludes(epochs);
@@ -212,6 +225,7 @@ void AddTrainOptions(CLI::App& command, Flags& flags) {
 void AddCheckOptions(CLI::App& command, Flags& flags) {
   AddModel(command, flags);
   AddTrainFlag(command, flags);
+  AddPlannedRanks(command, flags);
   command.footer("Exits with 1 if the model cannot run.");
 }
 
@@ -243,6 +257,7 @@ void AddInspectOptions(CLI::App& command, Flags& flags) {
 void AddOptOptions(CLI::App& command, Flags& flags) {
   AddModel(command, flags);
   AddTrainFlag(command, flags);
+  AddPlannedRanks(command, flags);
   command
       .add_option_function<std::string>(
           "--passes", [&flags](const std::string& names) { flags.passes = names; },
@@ -264,6 +279,7 @@ void AddMemoryOptions(CLI::App& command, Flags& flags) {
       ->type_name("FILE")
       ->required();
   AddTrainFlag(command, flags);
+  AddPlannedRanks(command, flags);
   AddShapes(command, flags, "Size of an input, if not the exported one or every gear; repeatable");
   command.add_option("--top", flags.top, "Show the N largest tensors at the peak; 0 shows all")
       ->type_name("N")

@@ -72,8 +72,12 @@ void PrintPeak(const Json& plan, size_t top) {
 void PrintMemory(const Flags& flags, const Json& report) {
   const std::string device = Field(report, "device");
   const Json& capacity = report.at("capacity_bytes");
-  PrintLine(absl::StrCat(flags.model, device.empty() ? "" : " on ", device,
-                         capacity > 0 ? ", capacity " + Size(capacity) : ""));
+  PrintLine(absl::StrCat(
+      flags.model, device.empty() ? "" : " on ", device,
+      report.at("rank_count") > 1
+          ? absl::StrCat(", rank ", Field(report, "rank"), " of ", Field(report, "rank_count"))
+          : "",
+      capacity > 0 ? ", capacity " + Size(capacity) : ""));
   const Json& plans = report.at("plans");
   std::vector<Row> rows = {{"weights", "arena", "lower bound", "results", "total", "plan"}};
   for (const Json& plan : plans) {
@@ -88,6 +92,12 @@ void PrintMemory(const Flags& flags, const Json& report) {
                       " tensors have no valid lifetime)");
   }
   PrintTable("Plans", "rrrrrl", rows);
+  rows.clear();
+  for (const Json& plan : plans) {
+    for (const auto& [op, bytes] : plan.at("bytes_sent").items())
+      rows.push_back({Size(bytes), op, Field(plan, "label")});
+  }
+  PrintTable("Sent in each call", "rll", rows);
   PrintPeak(*std::max_element(plans.begin(), plans.end(),
                               [](const Json& a, const Json& b) {
                                 return a.at("total_bytes") < b.at("total_bytes");

@@ -103,7 +103,10 @@ absl::StatusOr<Json> MeasureLatency(const Flags& flags, const Model& model,
   std::vector<double> times;
   double total = 0;
   const size_t wanted = flags.runs > 0 ? flags.runs : kMinRuns;
-  while (times.size() < wanted || (flags.runs == 0 && total < flags.seconds)) {
+  while (true) {
+    GT_ASSIGN_OR_RETURN(const bool goes_on, OnAnyRank(times.size() < wanted ||
+                                                      (flags.runs == 0 && total < flags.seconds)));
+    if (!goes_on) break;
     const Clock::time_point start = Clock::now();
     GT_RETURN_IF_ERROR(model.Run(inputs).status());
     total += times.emplace_back(SecondsSince(start));
@@ -233,6 +236,7 @@ absl::Status Run(const Flags& flags) {
     }
   }
   GT_ASSIGN_OR_RETURN(const Tensors outputs, model.Run(views));
+  if (!Reports()) return absl::OkStatus();
   const bool to_file = !flags.output_file.empty();
   if (to_file) GT_RETURN_IF_ERROR(WriteTensors(flags.output_file, outputs));
   if (flags.json) {
@@ -260,8 +264,10 @@ absl::Status Bench(const Flags& flags) {
   report["kernels"] = TotalsByKernel(profile.at("steps"));
   if (!flags.trace_file.empty()) {
     GT_ASSIGN_OR_RETURN(const std::string trace, model.Trace(views, kTracedRuns));
-    GT_RETURN_IF_ERROR(Annotate(WriteFile(flags.trace_file, {trace}), flags.trace_file));
+    if (Reports())
+      GT_RETURN_IF_ERROR(Annotate(WriteFile(flags.trace_file, {trace}), flags.trace_file));
   }
+  if (!Reports()) return absl::OkStatus();
   GT_ASSIGN_OR_RETURN(report["memory"], model.Report(gt_model_memory));
   GT_ASSIGN_OR_RETURN(const Json stats, model.Report(gt_model_stats));
   report["device"] = stats.at("device");

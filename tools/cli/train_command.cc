@@ -74,7 +74,7 @@ class Training {
 
   absl::Status Run() {
     GT_RETURN_IF_ERROR(Resume());
-    if (!flags_.log_file.empty()) log_.open(flags_.log_file, std::ios::app);
+    if (!flags_.log_file.empty() && Reports()) log_.open(flags_.log_file, std::ios::app);
     GT_RETURN_IF_ERROR(CheckLog());
     CatchInterrupts();
     const int64_t first = done_;
@@ -84,10 +84,11 @@ class Training {
     // A step that fails changes nothing, so the work before it is worth keeping.
     if (done_ > first && done_ != saved_) status.Update(Save());
     GT_RETURN_IF_ERROR(status);
-    if (interrupted != 0) {
+    if (stopped_) {
       return absl::CancelledError(absl::StrCat(
           "interrupted after ", done_, " batches; --resume goes on from ", flags_.checkpoint));
     }
+    if (!Reports()) return absl::OkStatus();
     GT_ASSIGN_OR_RETURN(const Json description, model_.DescribeTrainer());
     const Json report = {{"batches", done_},    {"updates", description.at("updates")},
                          {"skipped", skipped_}, {"loss", done_ > first ? Json(last_.loss) : Json()},
@@ -150,7 +151,10 @@ class Training {
   absl::Status TakeSteps() {
     const int64_t total = flags_.steps > 0 ? flags_.steps : flags_.epochs * batches_.per_epoch();
     Progress progress(total);
-    while (done_ < total && interrupted == 0) {
+    while (done_ < total) {
+      // A signal reaches the ranks at different steps.
+      GT_ASSIGN_OR_RETURN(stopped_, OnAnyRank(interrupted != 0));
+      if (stopped_) break;
       const Clock::time_point start = Clock::now();
       const InputViews views(batches_.Get(done_));
       GT_RETURN_IF_ERROR(Annotate(
@@ -158,7 +162,8 @@ class Training {
           absl::StrCat("batch ", done_ + 1)));
       const double rate = static_cast<double>(batches_.size()) / SecondsSince(start);
       skipped_ += last_.outcome == GT_STEP_SKIPPED ? 1 : 0;
-      progress.Show(++done_, last_.loss, rate);
+      ++done_;
+      if (Reports()) progress.Show(done_, last_.loss, rate);
       GT_RETURN_IF_ERROR(Log(rate));
       if (flags_.save_every > 0 && done_ % flags_.save_every == 0) GT_RETURN_IF_ERROR(Save());
     }
@@ -183,6 +188,7 @@ class Training {
   Model model_;
   Batches batches_;
   std::ofstream log_;
+  bool stopped_ = false;
   int64_t done_ = 0;
   int64_t saved_ = 0;
   int64_t skipped_ = 0;
@@ -202,7 +208,9 @@ absl::Status Train(const Flags& flags) {
       flags.batch_size > 0 ? flags.batch_size : inputs[0]["example"][0].get<int64_t>();
   const std::optional<int64_t> seed =
       flags.in_order ? std::nullopt : std::optional(flags.training_seed.value_or(0));
-  absl::StatusOr<Batches> batches = Batches::Create(std::move(data), size, seed);
+  GT_ASSIGN_OR_RETURN(const Json description, model.DescribeTrainer());
+  const Batches::Part part = {size, description.at("batch_index"), description.at("batch_count")};
+  absl::StatusOr<Batches> batches = Batches::Create(std::move(data), part, seed);
   GT_RETURN_IF_ERROR(Annotate(batches.status(), flags.input_files[0]));
   return Training(flags, std::move(model), *std::move(batches)).Run();
 }

@@ -107,6 +107,9 @@ def _metadata(version: str) -> str:
         *(f"Requires-Dist: {requirement}" for requirement in PROJECT["dependencies"]),
         "Description-Content-Type: text/markdown",
     ]
+    for extra, requirements in PROJECT["optional-dependencies"].items():
+        fields.append(f"Provides-Extra: {extra}")
+        fields += [f'Requires-Dist: {needed}; extra == "{extra}"' for needed in requirements]
     return "\n".join([*fields, "", (ROOT / PROJECT["readme"]).read_text(encoding="utf-8")])
 
 

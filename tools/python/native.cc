@@ -285,6 +285,28 @@ std::vector<int64_t> SuggestGears(const std::vector<int64_t>& sizes,
   return gears;
 }
 
+void SetMpi(const nb::bytes& key, const nb::bytes& json) {
+  const char* name = key.c_str();
+  const char* value = json.c_str();
+  CallApi([&] { return gt_mpi_set(name, value); });
+}
+
+nb::object GetMpi(const nb::bytes& key) {
+  const char* name = key.c_str();
+  return FetchText([&](char** json) { return gt_mpi_get(name, json); });
+}
+
+nb::tuple Placement() {
+  gt_placement place = {.struct_size = sizeof(place)};
+  gt_ranks_placement(&place);
+  return nb::make_tuple(place.rank, place.rank_count, place.local_rank, place.local_rank_count);
+}
+
+std::vector<double> SumOverRanks(std::vector<double> numbers) {
+  CallApi([&] { return gt_ranks_sum(numbers.data(), numbers.size()); });
+  return numbers;
+}
+
 }  // namespace
 }  // namespace geartrain::python
 
@@ -326,6 +348,13 @@ NB_MODULE(_native, module) {
       .def("memory", &Trainer::Report<gt_model_memory>)
       .def("stats", &Trainer::Report<gt_model_stats>);
   module.def("suggest_gears", geartrain::python::SuggestGears);
+  module.def("set_mpi", geartrain::python::SetMpi);
+  module.def("get_mpi", geartrain::python::GetMpi);
+  module.def("placement", geartrain::python::Placement);
+  module.def("sum_over_ranks", geartrain::python::SumOverRanks);
+  module.def("log", [](gt_log_level level, const nb::bytes& file, int line, const nb::bytes& text) {
+    gt_log_rank0(level, file.c_str(), line, text.c_str());
+  });
   nb::class_<Gears>(module, "Gears")
       .def(nb::init<const nb::bytes&>())
       .def("layout", &Gears::Layout);

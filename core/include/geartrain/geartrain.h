@@ -32,6 +32,10 @@ typedef struct gt_options {
   /* Called while gears are compiled ahead, from `done` = 0 up to `total`. */
   void (*progress)(void* user, size_t done, size_t total);
   void* progress_user;
+  /* For reports on files: the job to plan for, and the rank in it. 0 ranks means the fewest that
+   * the configuration's degrees need. */
+  int32_t planned_rank_count;
+  int32_t planned_rank;
 } gt_options;
 
 enum { GT_TENSOR_READ_ONLY = 1 };
@@ -134,7 +138,23 @@ enum { GT_OPTIMIZE_EACH_PASS = 1, GT_OPTIMIZE_DOT = 2, GT_OPTIMIZE_ALL_CONSTANTS
 GT_EXPORT gt_status* gt_optimize_report(const char* path, const gt_options* options,
                                         const char* passes, uint32_t flags, char** json);
 
-/* Training; see docs/training.md. Calls on one trainer take turns. */
+/* Several ranks; see docs/distributed.md. */
+
+/* The settings of the whole process, as JSON: "enable_mpi", which cannot change once MPI has
+ * started, and "mpi_timeout_seconds". */
+GT_EXPORT gt_status* gt_mpi_set(const char* key, const char* json);
+GT_EXPORT gt_status* gt_mpi_get(const char* key, char** json);
+/* From the communicator once MPI has started, and until then from the launcher's variables. */
+GT_EXPORT void gt_ranks_placement(gt_placement* placement);
+/* Replaces each number with its sum over all ranks, which must all call this. Before MPI has
+ * started, it changes nothing. */
+GT_EXPORT gt_status* gt_ranks_sum(double* numbers, size_t count);
+/* Logs as the library does. Below GT_LOG_ERROR only rank 0 prints. */
+GT_EXPORT void gt_log_rank0(gt_log_level level, const char* file, int32_t line,
+                            const char* message);
+
+/* Training; see docs/training.md. Calls on one trainer take turns. With several ranks, all make the
+ * same calls in the same order, and a call that fails on one fails on all. */
 
 typedef struct gt_trainer gt_trainer;
 

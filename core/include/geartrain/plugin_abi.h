@@ -77,21 +77,22 @@ enum {
   GT_TRAIT_VIEW = 1 << 2,
   /* Has a decomposition into other ops. */
   GT_TRAIT_COMPOSITE = 1 << 3,
-  /* Is never removed, merged or folded: input, state, output, update, require. */
+  /* Is never removed, merged or folded: input, state, output, update, require, collectives. */
   GT_TRAIT_PINNED = 1 << 4,
   /* Is handled by the core and never offered to a back end: the pinned ops, constant, reshape. */
   GT_TRAIT_NO_KERNEL = 1 << 5,
+  /* Is run by a group of ranks together, which limits how it may move; see docs/ir.md. */
+  GT_TRAIT_COLLECTIVE = 1 << 6,
 };
-
-typedef int32_t gt_log_level;
-enum { GT_LOG_DEBUG = 0, GT_LOG_INFO = 1, GT_LOG_WARNING = 2, GT_LOG_ERROR = 3 };
 
 /* The stages of passes, in their order; docs/plugins.md describes them. */
 typedef int32_t gt_stage;
 enum {
   GT_STAGE_INSPECT = 50,
   GT_STAGE_PREPARE = 100,
+  GT_STAGE_SPLIT = 150,
   GT_STAGE_DIFFERENTIATE = 200,
+  GT_STAGE_SHARD = 225,
   GT_STAGE_UPDATE = 250,
   GT_STAGE_GEARS = 400,
   GT_STAGE_SPECIALIZE = 500,
@@ -124,6 +125,20 @@ typedef struct gt_packing {
   void (*unpack)(void* state, const void* packed, void* original);
   void (*destroy)(void* state);
 } gt_packing;
+
+/* How the members of a group share out a weight. The group is `ranks` ranks that lie `stride`
+ * apart. Of n places, each member in turn takes n / ranks rounded up, while there are any. */
+typedef struct gt_cut {
+  size_t struct_size;
+  int32_t ranks;
+  int32_t stride;
+  /* With GT_CUT_FLAT, the places are all elements, and zeros make the pieces equally long. */
+  int32_t axis;
+  /* Lengths that add up to the axis. Each is shared out by itself. */
+  const int64_t* segments;
+  size_t segment_count;
+} gt_cut;
+enum { GT_CUT_FLAT = -1 };
 
 typedef struct gt_host {
   size_t struct_size;
@@ -262,6 +277,16 @@ typedef struct gt_host {
   /* For passes. Calls the `gradient` of the plugin that defines the node's op. */
   gt_status* (*node_gradient)(gt_node* node, const gt_source* source, gt_value* const* of_results,
                               gt_value** of_operands);
+
+  /* As `log`, but below GT_LOG_ERROR only rank 0 prints. */
+  void (*log_rank0)(gt_log_level level, const char* file, int32_t line, const char* message);
+  /* As gt_ranks_placement. */
+  void (*placement)(gt_placement* placement);
+  /* For front ends: a buffer whose bytes the file lacks. Its model can be planned, and not run. */
+  gt_buffer* (*buffer_absent)(size_t bytes);
+  /* For passes at load. Inserts a twin of a constant or state that holds this rank's piece, which
+   * is read only when it is needed. The caller moves the uses over, and erases the node. */
+  gt_status* (*context_cut)(gt_context* context, gt_node* node, const gt_cut* cut, gt_node** piece);
 } gt_host;
 
 /* Reads a file into an empty graph. */
@@ -346,6 +371,36 @@ typedef struct gt_operator {
                          gt_value* const* of_results, gt_value** of_operands);
 } gt_operator;
 
+typedef int32_t gt_collective;
+enum {
+  GT_ALL_GATHER = 1,
+  GT_ALL_SUM = 2,
+  GT_ALL_MAX = 3,
+  GT_REDUCE_SCATTER = 4,
+};
+
+/* Moves host memory among the processes of a job. The core calls it from one thread at a time, and
+ * ends the job if `start` or `wait` fails. */
+typedef struct gt_transport {
+  size_t struct_size;
+  const char* name;
+  /* Joins the job, once. `*owned` is 0 if the program had done so, and will leave by itself. */
+  gt_status* (*join)(double timeout_seconds, int32_t* rank, int32_t* rank_count, int32_t* owned);
+  /* All ranks call this together. Each gets a channel to its own group; see gt_cut. */
+  gt_status* (*open)(int32_t ranks, int32_t stride, void** channel);
+  /* A channel's members start the same collectives in the same order, which then make progress by
+   * themselves. `count` is the elements of the smaller of the two buffers. Reductions are of
+   * float32, float64 or int64, and give every member the same bits. */
+  gt_status* (*start)(void* channel, gt_collective kind, gt_dtype dtype, const void* operand,
+                      void* result, size_t count, void** request);
+  /* Ends a request. The error names the ranks that have left, or that stall for this long. */
+  gt_status* (*wait)(void* request, double timeout_seconds);
+  /* Waits for all ranks to get here. */
+  void (*leave)(void);
+  /* Ends every process of the job. */
+  void (*abort)(void);
+} gt_transport;
+
 /* What a library registers. All of it lives until the process ends. */
 typedef struct gt_plugin {
   size_t struct_size;
@@ -358,6 +413,8 @@ typedef struct gt_plugin {
   size_t backend_count;
   const gt_operator* const* operators;
   size_t operator_count;
+  const gt_transport* const* transports;
+  size_t transport_count;
 } gt_plugin;
 
 /* The one symbol that a plugin exports, called once per process. It returns NULL if the host is too

@@ -28,6 +28,9 @@ enum {
   GT_DATA_LOSS = 15,
 };
 
+typedef int32_t gt_log_level;
+enum { GT_LOG_DEBUG = 0, GT_LOG_INFO = 1, GT_LOG_WARNING = 2, GT_LOG_ERROR = 3 };
+
 typedef int32_t gt_dtype;
 enum {
   GT_BOOL = 1, /* One byte, 0 or 1. */
@@ -41,6 +44,16 @@ enum {
   GT_F32 = 9,
   GT_F64 = 10,
 };
+
+/* A process's place in its job. Set struct_size. */
+typedef struct gt_placement {
+  size_t struct_size;
+  int32_t rank;
+  int32_t rank_count;
+  int32_t local_rank; /* Among the ranks on this host. */
+  int32_t local_rank_count;
+  int32_t core_sharers; /* The ranks on this host that may use the same cores, itself included. */
+} gt_placement;
 
 /* Bytes per element, or 0 for a number that is no dtype. */
 static inline size_t gt_dtype_size(gt_dtype dtype) {

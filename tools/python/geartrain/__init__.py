@@ -4,13 +4,14 @@
 >>> result = model(numpy_array_or_torch_tensor)
 """
 
-from geartrain import _native
+from geartrain import _native, log
 from geartrain._caller import TensorSpec
 from geartrain._error import Error
 from geartrain._gears import Gears, Group, Groups, ResultAxes, suggest_gears
 from geartrain._load import load
 from geartrain._model import Model, Session
 from geartrain._partitions import Partition, SourceNode
+from geartrain._ranks import Placement, get_mpi_config, placement, set_mpi_config, sum_over_ranks
 from geartrain._trainer import Step, Trainer
 
 __all__ = [
@@ -20,13 +21,19 @@ __all__ = [
     "Groups",
     "Model",
     "Partition",
+    "Placement",
     "ResultAxes",
     "Session",
     "SourceNode",
     "Step",
     "TensorSpec",
     "Trainer",
+    "get_mpi_config",
     "load",
+    "log",
+    "placement",
+    "set_mpi_config",
     "suggest_gears",
+    "sum_over_ranks",
 ]
 __version__ = _native.version

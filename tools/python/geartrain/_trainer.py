@@ -41,7 +41,8 @@ class Trainer:
     """Forward, backward, clipping and the optimizer as one compiled step.
 
     It takes the arguments of `geartrain.load`, and `config` names the optimizer. Every failure is a
-    `geartrain.Error`, after which nothing has changed.
+    `geartrain.Error`, after which nothing has changed. With several ranks, all make the same calls,
+    each `step` with its own batch.
 
     Attributes:
         inputs: the tensors that a step takes, flattened.

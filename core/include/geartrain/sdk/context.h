@@ -44,6 +44,10 @@ class Context {
            int32_t line = __builtin_LINE()) const {
     Host().log(level, file, line, (Host().context_plugin(raw_) + (": " + message)).c_str());
   }
+  void LogOnRank0(gt_log_level level, const std::string& message,
+                  const char* file = __builtin_FILE(), int32_t line = __builtin_LINE()) const {
+    Host().log_rank0(level, file, line, (Host().context_plugin(raw_) + (": " + message)).c_str());
+  }
 
   void Outline(gt_outline_kind kind, Source source,
                const std::vector<const char*>& operands) const {
@@ -67,6 +71,15 @@ class Context {
     if (status.ok()) {
       for (gt_buffer* buffer : buffers) results->push_back(Buffer::Adopt(buffer));
     }
+    return status;
+  }
+
+  Status Cut(Node node, int32_t ranks, int32_t stride, int32_t axis, const Ints& segments,
+             Node* piece) const {
+    const gt_cut cut = {sizeof(gt_cut), ranks, stride, axis, segments.data(), segments.size()};
+    gt_node* raw = nullptr;
+    Status status = Status::Adopt(Host().context_cut(raw_, node.raw(), &cut, &raw));
+    *piece = Node(raw);
     return status;
   }
 

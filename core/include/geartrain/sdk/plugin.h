@@ -274,7 +274,9 @@ extern "C" GT_EXPORT __attribute__((used)) inline const gt_plugin* gt_plugin_ent
                            internal::Registered<gt_backend>().data(),
                            internal::Registered<gt_backend>().size(),
                            internal::Registered<gt_operator>().data(),
-                           internal::Registered<gt_operator>().size()};
+                           internal::Registered<gt_operator>().size(),
+                           internal::Registered<gt_transport>().data(),
+                           internal::Registered<gt_transport>().size()};
   return &internal::description;
 }
 
@@ -285,5 +287,8 @@ extern "C" GT_EXPORT __attribute__((used)) inline const gt_plugin* gt_plugin_ent
 #define GEARTRAIN_REGISTER_FRONTEND(Class) GEARTRAIN_REGISTER(gt_frontend, FrontendTable, Class)
 #define GEARTRAIN_REGISTER_BACKEND(Class) GEARTRAIN_REGISTER(gt_backend, BackendTable, Class)
 #define GEARTRAIN_REGISTER_OPERATOR(Class) GEARTRAIN_REGISTER(gt_operator, OperatorTable, Class)
+// Takes a gt_transport.
+#define GEARTRAIN_REGISTER_TRANSPORT(table) \
+  static const ::geartrain::sdk::internal::Registrar<gt_transport> geartrain_transport(table)
 
 #endif  // GEARTRAIN_SDK_PLUGIN_H_

@@ -14,6 +14,9 @@
 
 #define GEARTRAIN_LOG(level, message) \
   ::geartrain::sdk::Host().log(GT_LOG_##level, __FILE__, __LINE__, std::string(message).c_str())
+#define GEARTRAIN_LOG_RANK0(level, message)                              \
+  ::geartrain::sdk::Host().log_rank0(GT_LOG_##level, __FILE__, __LINE__, \
+                                     std::string(message).c_str())
 
 namespace geartrain::sdk {
 namespace internal {
@@ -21,6 +24,13 @@ GEARTRAIN_PLUGIN_LOCAL inline const gt_host* host = nullptr;
 }  // namespace internal
 
 inline const gt_host& Host() { return *internal::host; }
+
+inline gt_placement Placement() {
+  gt_placement placement = {};
+  placement.struct_size = sizeof(placement);
+  Host().placement(&placement);
+  return placement;
+}
 
 class [[nodiscard]] Status {
  public:

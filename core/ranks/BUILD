@@ -1,0 +1,32 @@
+# The ranks of a job: joining it, staying in step, and weights that are held in pieces.
+
+cc_library(
+    name = "ranks",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    # Nothing here is hot, and the JSON library takes long to optimize.
+    copts = ["-O1"],
+    visibility = ["//core:__subpackages__"],
+    deps = [
+        "//core/base",
+        "//core/config",
+        "//core/ir",
+        "//core/ops",
+        "//core/plugin",
+        "@libs//:json",
+    ],
+)
+
+cc_test(
+    name = "ranks_test",
+    size = "small",
+    srcs = glob(["*_test.cc"]),
+    deps = [
+        ":ranks",
+        "//core/text",
+        "@libs//:gtest_main",
+    ],
+)

@@ -1,0 +1,41 @@
+// A safetensors file that the ranks of a team write, or check, a stripe each. The functions are
+// part of the team's work, and take null for one rank.
+#ifndef CORE_TRAIN_STRIPED_FILE_H_
+#define CORE_TRAIN_STRIPED_FILE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/base/memory.h"
+#include "core/ranks/team.h"
+#include "support/safetensors.h"
+
+namespace geartrain {
+
+// Tensors that come one at a time, since they may not fit in memory together.
+struct TensorSource {
+  std::vector<StoredTensor> tensors;  // Without their bytes.
+  // All ranks call it for each tensor in turn.
+  std::function<absl::StatusOr<Block>(size_t index)> fetch;
+};
+
+struct Fingerprint {
+  uint64_t bytes = 0;
+  uint32_t crc32c = 0;
+};
+
+// The file is there, and empty. On success every stripe is on the disk.
+absl::StatusOr<Fingerprint> WriteStriped(Team* team, const std::string& path,
+                                         const TensorSource& source);
+
+// `mapped` is a file's mapping, which each rank has.
+absl::StatusOr<Fingerprint> FingerprintOf(Team* team, std::string_view mapped);
+
+}  // namespace geartrain
+
+#endif  // CORE_TRAIN_STRIPED_FILE_H_

@@ -1,0 +1,25 @@
+// A trainer's state as whole tensors, of which this rank may hold pieces.
+#ifndef CORE_TRAIN_WHOLE_STATE_H_
+#define CORE_TRAIN_WHOLE_STATE_H_
+
+#include <cstddef>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "core/model/state.h"
+#include "core/ranks/team.h"
+
+namespace geartrain {
+
+// Writes the whole of a tensor that is laid out like this state. Where that has cuts, it is part of
+// the team's work.
+absl::Status JoinPieces(Team* team, const StateSpec& spec, const std::byte* piece,
+                        std::byte* whole);
+
+// Takes this rank's piece out of the whole, and reads no more than that.
+absl::Status TakePiece(const Team* team, const StateSpec& spec, std::string_view whole,
+                       std::byte* piece);
+
+}  // namespace geartrain
+
+#endif  // CORE_TRAIN_WHOLE_STATE_H_

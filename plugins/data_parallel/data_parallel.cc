@@ -1,0 +1,129 @@
+// DDP, FSDP and HSDP. Ahead of differentiation it makes each rank's loss its share of the mean, and
+// afterwards it sums the gradients, so the optimizer sees shards as if they were weights.
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_split.h"
+#include "geartrain/sdk/plugin.h"
+#include "plugins/data_parallel/gathers.h"
+#include "plugins/data_parallel/reductions.h"
+
+namespace geartrain::data_parallel {
+namespace {
+
+using sdk::Node;
+using sdk::Value;
+
+// Dropout differs from batch to batch, and so from rank to rank, but not within a tensor group.
+void VarySeed(sdk::Graph graph, Node seed, int32_t member) {
+  const std::vector<Node> users = seed.result().users();
+  sdk::Builder builder(graph, seed.next());
+  const Value own = builder.Op("random", {seed.result(), builder.Scalar(GT_I64, -1 - member)},
+                               {{"dtype", GT_I64}});
+  RefuseFailure(builder.status());
+  for (const Node user : users) {
+    for (size_t i = 0; i < user.operand_count(); ++i) {
+      if (user.operand(i) == seed.result()) RefuseFailure(user.SetOperand(i, own));
+    }
+  }
+}
+
+void ShareLoss(sdk::Graph graph, const Mesh& mesh) {
+  for (const Node node : graph.nodes()) {
+    if (node.Is("state") && node.GetString("name") == "training/seed")
+      VarySeed(graph, node, mesh.data.member);
+    if (!node.Is("output")) continue;
+    const Value loss = node.operand(0);
+    if (!IsFloat(loss.dtype())) return;
+    sdk::Builder builder(graph, node);
+    const Value share = builder.Op("div", {loss, builder.Scalar(loss.dtype(), mesh.data.size)});
+    RefuseFailure(builder.status());
+    return RefuseFailure(node.SetOperand(0, share));
+  }
+}
+
+bool UpdatesBuffer(Node node) {
+  const Node target = node.Is("update") ? node.operand(0).node() : Node();
+  return target.Is("state") && !target.GetString("name").starts_with("training/");
+}
+
+// The loss and the gradients in order, and then the buffers, which take the first rank's values as
+// they do under PyTorch's DDP.
+std::vector<Reductions::Term> ListTerms(sdk::Context context, const std::vector<Node>& nodes,
+                                        const Gathers& gathers) {
+  const std::vector<std::string> names =
+      absl::StrSplit(context.Note("gradients"), '\n', absl::SkipEmpty());
+  const size_t last = nodes.size() - 1;
+  absl::flat_hash_map<Node, size_t> places;
+  std::vector<Reductions::Term> terms;
+  for (const Node node : nodes) {
+    const size_t place = places.size();
+    places[node] = place;
+    if (!node.Is("output")) continue;
+    if (terms.empty()) {
+      terms.push_back({"loss", node, last, false});
+      continue;
+    }
+    RefuseUnless(terms.size() <= names.size(), "there are more outputs than gradients");
+    const std::string& name = names[terms.size() - 1];
+    const size_t ready =
+        gathers.IsWeight(node.operand(0)) ? place : places.at(node.operand(0).node());
+    terms.push_back({name, node, ready, gathers.IsSharded(name)});
+  }
+  for (const Node node : nodes) {
+    if (UpdatesBuffer(node))
+      terms.push_back(
+          {std::string(node.operand(0).node().GetString("name")), node, last, false, true});
+  }
+  return terms;
+}
+
+void Shard(sdk::Graph graph, sdk::Context context, const Mesh& mesh) {
+  Emitter emitter(graph);
+  const std::vector<Node> nodes = graph.nodes();
+  const auto loss = std::ranges::find_if(nodes, [](Node node) { return node.Is("output"); });
+  RefuseUnless(loss != nodes.end(), "no earlier pass left a loss and its gradients");
+  Gathers gathers(emitter, context, nodes, loss - nodes.begin() + 1);
+  const std::vector<Reductions::Term> terms = ListTerms(context, nodes, gathers);
+  Reductions reductions(emitter, mesh, terms, context.config().Get<int64_t>("bucket_bytes"));
+  for (size_t place = 0; place < nodes.size(); ++place) {
+    gathers.Serve(place);
+    RefuseFailure(nodes[place].MoveBefore({}));
+    reductions.After(place);
+  }
+  const Tensors sums = reductions.Finish();
+  for (size_t i = 0; i < terms.size(); ++i) {
+    Tensors operands = {sums[i]};
+    const Node reader = terms[i].reader;
+    if (reader.Is("update")) operands.emplace(operands.begin(), reader.operand(0), &emitter);
+    emitter.set_source(reader.source());
+    emitter.Create(reader.Is("update") ? "update" : "output", operands);
+    RefuseFailure(reader.Erase());
+  }
+  RefuseFailure(graph.EraseDeadNodes());
+  gathers.EraseWholeWeights();
+  context.LeaveNote("gradients.averaged", "1");
+}
+
+class DataParallel : public sdk::Pass {
+ public:
+  static constexpr char kName[] = "data_parallel";
+
+  sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
+    const Mesh mesh(context());
+    if (!config.Get<bool>("training") || mesh.data.size == 1) return {};
+    try {
+      context().stage() == GT_STAGE_SPLIT ? ShareLoss(graph, mesh) : Shard(graph, context(), mesh);
+    } catch (const Refusal& refusal) {
+      return {GT_INVALID_ARGUMENT, refusal.what()};
+    }
+    return {};
+  }
+};
+
+GEARTRAIN_REGISTER_PASS(DataParallel);
+
+}  // namespace
+}  // namespace geartrain::data_parallel

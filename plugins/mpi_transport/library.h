@@ -1,0 +1,34 @@
+// MPI's functions, from a library that is found at run time.
+#ifndef PLUGINS_MPI_TRANSPORT_LIBRARY_H_
+#define PLUGINS_MPI_TRANSPORT_LIBRARY_H_
+
+#define MPICH_SKIP_MPICXX
+#define OMPI_SKIP_MPICXX
+#include <mpi.h>
+
+#include "geartrain/sdk/status.h"
+
+namespace geartrain::mpi {
+
+#define GT_MPI_FUNCTIONS(X)                                                                   \
+  X(Abort)                                                                                    \
+  X(Comm_dup) X(Comm_rank) X(Comm_set_errhandler) X(Comm_size) X(Comm_split) X(Error_string)  \
+      X(Finalize) X(Finalized) X(Get_library_version) X(Iallgather) X(Iallreduce) X(Ibarrier) \
+          X(Init_thread) X(Initialized) X(Iprobe) X(Ireduce_scatter_block) X(Isend)           \
+              X(Query_thread) X(Recv) X(Request_free) X(Test)
+
+struct Library {
+  // Takes the MPI that the process has, or else that of the mpiexec on the path.
+  sdk::Status Load();
+  // Of what a function returned.
+  sdk::Status Check(int code) const;
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
+#define GT_MPI_MEMBER(name) decltype(&MPI_##name) name = nullptr;
+  GT_MPI_FUNCTIONS(GT_MPI_MEMBER)
+#undef GT_MPI_MEMBER
+};
+
+}  // namespace geartrain::mpi
+
+#endif  // PLUGINS_MPI_TRANSPORT_LIBRARY_H_

@@ -1,0 +1,292 @@
+// Non-blocking MPI collectives, which a thread moves along while kernels run. The plugin needs only
+// the SDK, so that users can build it against an MPI of their own.
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <condition_variable>
+#include <cstdlib>
+#include <functional>
+#include <future>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <thread>
+
+#include "geartrain/sdk/plugin.h"
+#include "library.h"
+#include "roll_call.h"
+#include "witness.h"
+
+namespace geartrain::mpi {
+namespace {
+
+using namespace std::chrono_literals;
+using Seconds = std::chrono::duration<double>;
+
+// The thread shares its core with the kernels, and a socket's buffer lasts about this long.
+constexpr auto kProgressPeriod = 500us;
+// A test that takes longer has moved data, so more may be ready.
+constexpr auto kIdleTest = 10us;
+constexpr auto kSpinTime = 5ms;
+constexpr auto kNap = 50us;
+// A rank that waits for one that waits leaves it this long to name the culprit.
+constexpr auto kGrace = 3s;
+
+std::string Text(double seconds) {
+  std::ostringstream text;
+  text << seconds << " s";
+  return text.str();
+}
+
+MPI_Datatype TypeOf(gt_collective kind, gt_dtype dtype) {
+  if (kind != GT_ALL_GATHER && dtype != GT_I64) return dtype == GT_F32 ? MPI_FLOAT : MPI_DOUBLE;
+  const size_t size = gt_dtype_size(dtype);
+  return size == 8 ? MPI_INT64_T : size == 4 ? MPI_INT32_T : size == 2 ? MPI_INT16_T : MPI_INT8_T;
+}
+
+struct Request {
+  bool is_pending() const { return code == MPI_SUCCESS && handle != MPI_REQUEST_NULL; }
+
+  Channel* channel = nullptr;
+  int64_t number = 0;  // In its channel, from 1.
+  MPI_Request handle = MPI_REQUEST_NULL;
+  int code = MPI_SUCCESS;
+};
+
+class Transport {
+ public:
+  // It outlives the process's other objects, since its thread may still run.
+  static Transport& Get() {
+    static auto* const kTransport = new Transport();
+    return *kTransport;
+  }
+
+  sdk::Status Join(double timeout_seconds, int32_t* rank, int32_t* count, int32_t* owned) {
+    if (sdk::Status status = mpi_.Load(); !status.ok()) return status;
+    if (IsFinalized()) return {GT_FAILED_PRECONDITION, "the program has already finalized MPI"};
+    int was_started = 0;
+    mpi_.Initialized(&was_started);
+    *owned = was_started == 0 ? 1 : 0;
+    int level = MPI_THREAD_SINGLE;
+    const int code = OrGiveUp(timeout_seconds, [&] {
+      const int started = *owned != 0
+                              ? mpi_.Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level)
+                              : mpi_.Query_thread(&level);
+      return started == MPI_SUCCESS ? mpi_.Comm_dup(MPI_COMM_WORLD, &world_) : started;
+    });
+    if (code != MPI_SUCCESS) return mpi_.Check(code);
+    mpi_.Comm_set_errhandler(world_, MPI_ERRORS_RETURN);
+    mpi_.Comm_rank(world_, &rank_);
+    mpi_.Comm_size(world_, count);
+    *rank = rank_;
+    if (*owned != 0 && *count > 1) CallWitness(rank_);
+    roll_call_.emplace(mpi_, world_, *count, channels_);
+    if (level >= MPI_THREAD_SERIALIZED) {
+      std::thread([this] { MakeProgress(); }).detach();
+    } else if (rank_ == 0) {
+      GEARTRAIN_LOG(WARNING,
+                    "the program started MPI without MPI_THREAD_SERIALIZED, so little "
+                    "communication will overlap with computation");
+    }
+    return {};
+  }
+
+  sdk::Status Open(int32_t ranks, int32_t stride, void** opened) {
+    const std::scoped_lock lock(mutex_);
+    if (IsFinalized()) return Finalized();
+    Channel& channel = channels_.emplace_back();
+    channel.number = static_cast<int64_t>(channels_.size()) - 1;
+    const int first = rank_ - rank_ / stride % ranks * stride;
+    for (int i = 0; i < ranks; ++i) {
+      if (first + i * stride != rank_) channel.members.push_back(first + i * stride);
+    }
+    *opened = &channel;
+    return mpi_.Check(mpi_.Comm_split(world_, first, rank_, &channel.communicator));
+  }
+
+  sdk::Status Start(Channel& channel, gt_collective kind, gt_dtype dtype, const void* operand,
+                    void* result, size_t elements, void** started) {
+    if (elements > INT_MAX)
+      return {GT_UNIMPLEMENTED, "a collective has 2^31 elements or more from each rank"};
+    const std::scoped_lock lock(mutex_);
+    if (IsFinalized()) return Finalized();
+    Request& request = requests_.emplace_back(Request{&channel, ++channel.started});
+    *started = &request;
+    const auto count = static_cast<int>(elements);
+    MPI_Datatype type = TypeOf(kind, dtype);
+    MPI_Op op = kind == GT_ALL_MAX ? MPI_MAX : MPI_SUM;
+    MPI_Comm group = channel.communicator;
+    const auto reduce = kind == GT_REDUCE_SCATTER ? mpi_.Ireduce_scatter_block : mpi_.Iallreduce;
+    request.code =
+        kind == GT_ALL_GATHER
+            ? mpi_.Iallgather(operand, count, type, result, count, type, group, &request.handle)
+            : reduce(operand, result, count, type, op, group, &request.handle);
+    has_work_.notify_one();
+    return mpi_.Check(request.code);
+  }
+
+  sdk::Status Wait(Request* request, double timeout_seconds) {
+    const std::scoped_lock lock(mutex_);
+    const Clock::time_point start = Clock::now();
+    // Large groups ask seldom, since all members may be asking.
+    const Seconds period(std::min(
+        timeout_seconds / 4, 0.5 + 0.01 * static_cast<double>(request->channel->members.size())));
+    Seconds next_question = period;
+    while (!Finishes(*request)) {
+      const Seconds waited = Clock::now() - start;
+      if (waited < kSpinTime) {
+        std::this_thread::yield();
+        continue;
+      }
+      roll_call_->Listen(/*leaving=*/false);
+      if (sdk::Status status = Blame(*request, waited, Seconds(timeout_seconds)); !status.ok())
+        return status;
+      if (waited > next_question) {
+        roll_call_->Ask(*request->channel);
+        next_question = waited + period;
+      }
+      if (Advance()) continue;
+      std::this_thread::sleep_for(waited > 1s ? kProgressPeriod : kNap);
+    }
+    const int code = request->code;
+    requests_.remove_if([&](const Request& other) { return &other == request; });
+    return mpi_.Check(code);
+  }
+
+  // Others may have long work of their own to finish, so this has no timeout.
+  void Leave() {
+    const std::scoped_lock lock(mutex_);
+    if (IsFinalized()) return;
+    Request barrier;
+    for (bool entered = false; !entered || !Finishes(barrier); std::this_thread::sleep_for(2ms)) {
+      roll_call_->Listen(/*leaving=*/true);
+      if (entered || !roll_call_->HasAllAnswers()) continue;
+      barrier.code = mpi_.Ibarrier(world_, &barrier.handle);
+      entered = true;
+    }
+    mpi_.Finalize();
+  }
+
+  void Abort() const {
+    DismissWitness();
+    // The launcher drops what it has not read of the error message.
+    int unread = 0;
+    for (int i = 0; i < 100 && ioctl(STDERR_FILENO, FIONREAD, &unread) == 0 && unread > 0; ++i)
+      std::this_thread::sleep_for(10ms);
+    std::this_thread::sleep_for(100ms);
+    if (!IsFinalized()) mpi_.Abort(MPI_COMM_WORLD, 1);
+  }
+
+ private:
+  bool IsFinalized() const {
+    int finalized = 0;
+    mpi_.Finalized(&finalized);
+    return finalized != 0;
+  }
+  static sdk::Status Finalized() {
+    return {GT_FAILED_PRECONDITION, "the program has finalized MPI"};
+  }
+
+  // Nothing can interrupt MPI while it starts, so the process ends if a rank never comes.
+  template <typename Function>
+  static int OrGiveUp(double timeout_seconds, Function function) {
+    std::promise<void> done;
+    std::thread watch([&, finished = done.get_future()] {
+      if (finished.wait_for(Seconds(timeout_seconds)) == std::future_status::ready) return;
+      GEARTRAIN_LOG(ERROR, "not all ranks have started MPI after " + Text(timeout_seconds) +
+                               "; those that say nothing are missing");
+      std::_Exit(1);
+    });
+    const int code = function();
+    done.set_value();
+    watch.join();
+    return code;
+  }
+
+  bool Finishes(Request& request) const {
+    int done = 0;
+    if (request.is_pending()) request.code = mpi_.Test(&request.handle, &done, MPI_STATUS_IGNORE);
+    return !request.is_pending();
+  }
+
+  // Testing one request moves all of them. Gives whether there seemed to be work.
+  bool Advance() {
+    const Clock::time_point start = Clock::now();
+    const bool all_done = std::all_of(requests_.begin(), requests_.end(),
+                                      [this](Request& request) { return Finishes(request); });
+    return !all_done && Clock::now() - start > kIdleTest;
+  }
+
+  [[noreturn]] void MakeProgress() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      for (int i = 0; i < kMostTests && Advance(); ++i) {
+      }
+      has_work_.wait(lock, [this] {
+        return std::any_of(requests_.begin(), requests_.end(), std::mem_fn(&Request::is_pending));
+      });
+      lock.unlock();
+      std::this_thread::sleep_for(kProgressPeriod);
+      lock.lock();
+    }
+  }
+
+  sdk::Status Blame(const Request& request, Seconds waited, Seconds timeout) const {
+    if (const std::optional<int> rank = roll_call_->FindDeserter(*request.channel, request.number))
+      return {GT_FAILED_PRECONDITION,
+              "rank " + std::to_string(*rank) + " has ended, while others still need it"};
+    if (waited < timeout) return {};
+    const auto patience =
+        std::chrono::duration_cast<Clock::duration>(std::min<Seconds>(timeout / 2, kGrace));
+    std::string names;
+    for (const int rank : roll_call_->FindSilent(*request.channel, patience))
+      names += (names.empty() ? "rank " : ", rank ") + std::to_string(rank);
+    if (names.empty() && waited < timeout + kGrace) return {};
+    return {GT_FAILED_PRECONDITION,
+            (names.empty() ? "all ranks of a group wait, but their collective has not finished"
+                           : "there is no sign of " + names) +
+                " after " + Text(timeout.count()) + " (mpi_timeout_seconds)"};
+  }
+
+  static constexpr int kMostTests = 16;
+
+  Library mpi_;
+  MPI_Comm world_ = MPI_COMM_NULL;
+  int rank_ = 0;
+
+  std::mutex mutex_;  // Held to call MPI.
+  std::condition_variable has_work_;
+  std::deque<Channel> channels_;
+  std::list<Request> requests_;
+  std::optional<RollCall> roll_call_;
+};
+
+using sdk::internal::Guarded;
+
+GEARTRAIN_REGISTER_TRANSPORT((gt_transport{
+    sizeof(gt_transport), "mpi_transport",
+    [](double timeout_seconds, int32_t* rank, int32_t* count, int32_t* owned) {
+      return Guarded([&] { return Transport::Get().Join(timeout_seconds, rank, count, owned); });
+    },
+    [](int32_t ranks, int32_t stride, void** channel) {
+      return Guarded([&] { return Transport::Get().Open(ranks, stride, channel); });
+    },
+    [](void* channel, gt_collective kind, gt_dtype dtype, const void* operand, void* result,
+       size_t count, void** request) {
+      return Guarded([&] {
+        return Transport::Get().Start(*static_cast<Channel*>(channel), kind, dtype, operand, result,
+                                      count, request);
+      });
+    },
+    [](void* request, double timeout_seconds) {
+      return Guarded(
+          [&] { return Transport::Get().Wait(static_cast<Request*>(request), timeout_seconds); });
+    },
+    [] { Transport::Get().Leave(); }, [] { Transport::Get().Abort(); }}));
+
+}  // namespace
+}  // namespace geartrain::mpi

@@ -1,0 +1,51 @@
+#include "witness.h"
+
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+#include <string>
+
+namespace geartrain::mpi {
+namespace {
+
+// It reads from what is given as its output, since a background job has no input. In the background
+// it is no child that the program would have to wait for.
+constexpr char kScript[] = R"({ read -r line || echo "$0" >&2; } <&1 &)";
+
+int line_to_witness = -1;
+pid_t watched = 0;
+
+}  // namespace
+
+void CallWitness(int rank) {
+  std::array<int, 2> ends = {};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return;
+  watched = getpid();
+  const std::string name = "rank " + std::to_string(rank);
+  const std::string message = "[geartrain error " + name + "] " + name + " died (process " +
+                              std::to_string(watched) + "), which ends the job";
+  const std::array<const char*, 5> words = {"sh", "-c", kScript, message.c_str(), nullptr};
+  const std::array<char*, 1> no_variables = {};
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, ends[0], STDOUT_FILENO);
+  pid_t shell = 0;
+  if (posix_spawn(&shell, "/bin/sh", &actions, nullptr, const_cast<char* const*>(words.data()),
+                  no_variables.data()) == 0) {
+    waitpid(shell, nullptr, 0);
+  }
+  posix_spawn_file_actions_destroy(&actions);
+  close(ends[0]);
+  line_to_witness = ends[1];
+  std::atexit(DismissWitness);
+}
+
+void DismissWitness() {
+  if (getpid() == watched) send(line_to_witness, "\n", 1, MSG_NOSIGNAL);
+}
+
+}  // namespace geartrain::mpi

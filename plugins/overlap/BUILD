@@ -1,0 +1,15 @@
+load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
+
+geartrain_plugin(
+    name = "overlap",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    copts = ["-O1"],
+    deps = [
+        "//support:attention",
+        "//support:ranks",
+        "@libs//:absl",
+    ],
+)

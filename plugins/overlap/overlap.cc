@@ -1,0 +1,165 @@
+// Runs communication beside computation. Weights are gathered ahead within a budget, any other
+// collective starts once its operand exists, and each is waited for as late as can be.
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <ranges>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "geartrain/sdk/plugin.h"
+#include "support/attention.h"
+#include "support/ranks.h"
+
+namespace geartrain {
+namespace {
+
+using sdk::Node;
+using sdk::Value;
+
+bool IsProduct(Node node) {
+  if (node.Is("fusion")) return std::ranges::any_of(node.GetGraph("body").nodes(), IsProduct);
+  return node.Is("matmul") || node.Is("conv") || node.Is("filter_gradient") || IsAttention(node);
+}
+
+// A shard, or a bucket of them.
+bool IsStored(Node node) {
+  if (node.Is("state") || node.Is("constant")) return true;
+  return node.Is("concat") &&
+         std::ranges::all_of(node.operands(), [](Value part) { return part.node().Is("state"); });
+}
+
+int64_t HeldBytes(Node collective) {
+  return std::max(BytesOf(collective.operand(0)), BytesOf(collective.result()));
+}
+
+// Moves the nodes to the end of the graph in their new order. Starts only move up and waits only
+// down, which is what keeps ranks from deadlock; see docs/ir.md.
+class Overlapper {
+ public:
+  Overlapper(sdk::Graph graph, int64_t budget) : builder_(graph), budget_(budget) {}
+
+  sdk::Status Run() {
+    const std::vector<Node> nodes = builder_.graph().nodes();
+    for (const Node node : std::views::reverse(nodes)) {
+      if (node.Has(GT_TRAIT_COLLECTIVE)) unstarted_[ChannelOf(node)].push_front(node);
+      if (!IsProduct(node) && !urgent_.contains(node)) continue;
+      for (const Value operand : node.operands()) urgent_.insert(operand.node());
+    }
+    if (unstarted_.empty()) return {};
+    std::vector<Node> sinks;
+    for (const Node node : nodes) {
+      if (node.result_count() == 0) sinks.push_back(node);
+      if (node.operand_count() == 0 && node.result_count() > 0) Place(node);
+    }
+    for (const Node node : nodes) {
+      if (node.result_count() > 0) node.Has(GT_TRAIT_COLLECTIVE) ? Reach(node) : Compute(node);
+      StartWhatCan();
+    }
+    while (!patient_.empty()) FinishOldest();
+    for (const Node sink : sinks) Compute(sink);
+    return builder_.status();
+  }
+
+ private:
+  void Place(Node node) {
+    builder_.Fail(node.MoveBefore({}));
+    placed_.insert(node);
+  }
+
+  // Whether the value is there, or can be waited for at once.
+  bool IsAtHand(Value value) const {
+    const Node node = value.node();
+    return placed_.contains(node) && !(in_flight_.contains(node) && !urgent_.contains(node));
+  }
+
+  void Wait(Node collective) {
+    if (in_flight_.erase(collective) == 0) return;
+    builder_.set_source(collective.source());
+    const Value result = collective.result();
+    const Node wait = builder_.Create("wait", {result});
+    if (!wait) return;
+    builder_.Fail(result.ReplaceUsesWith(wait.result()));
+    builder_.Fail(wait.SetOperand(0, result));
+    placed_.insert(wait);
+  }
+
+  // What no product depends on, such as the norm of a gradient, is put off with its collective.
+  void Compute(Node node) {
+    if (placed_.contains(node)) return;
+    if (!std::ranges::all_of(node.operands(), [this](Value x) { return IsAtHand(x); }))
+      return put_off_.push_back(node);
+    for (const Value operand : node.operands()) Wait(operand.node());
+    Place(node);
+  }
+
+  void FinishOldest() {
+    patient_bytes_ -= HeldBytes(patient_.front());
+    Wait(patient_.front());
+    patient_.pop_front();
+    for (const Node node : std::exchange(put_off_, {})) Compute(node);
+  }
+
+  void Start(Node collective) {
+    Compute(collective.operand(0).node());
+    Compute(collective);
+    in_flight_.insert(collective);
+    unstarted_.at(ChannelOf(collective)).pop_front();
+    if (IsStored(collective.operand(0).node())) early_bytes_ += HeldBytes(collective);
+  }
+
+  // At the collective's own place.
+  void Reach(Node collective) {
+    if (!placed_.contains(collective)) {
+      while (!IsAtHand(collective.operand(0))) FinishOldest();
+      Start(collective);
+    }
+    if (IsStored(collective.operand(0).node())) early_bytes_ -= HeldBytes(collective);
+    if (urgent_.contains(collective)) return;
+    patient_.push_back(collective);
+    patient_bytes_ += HeldBytes(collective);
+    while (patient_bytes_ > budget_ && patient_.size() > 1) FinishOldest();
+  }
+
+  bool CanStartEarly(Node collective) const {
+    const Node operand = collective.operand(0).node();
+    if (IsStored(operand))
+      return early_bytes_ == 0 || early_bytes_ + HeldBytes(collective) <= budget_;
+    return placed_.contains(operand) && !in_flight_.contains(operand);
+  }
+
+  void StartWhatCan() {
+    for (const auto& [channel, queue] : unstarted_) {
+      while (!queue.empty() && CanStartEarly(queue.front())) Start(queue.front());
+    }
+  }
+
+  sdk::Builder builder_;
+  int64_t budget_;
+  absl::flat_hash_set<Node> urgent_;  // A product depends on them.
+  absl::flat_hash_set<Node> placed_;
+  absl::flat_hash_set<Node> in_flight_;
+  std::map<ChannelKey, std::deque<Node>> unstarted_;
+  int64_t early_bytes_ = 0;   // Of the weights that are gathered ahead of their place.
+  std::deque<Node> patient_;  // In flight, past their place, and not urgent.
+  int64_t patient_bytes_ = 0;
+  std::vector<Node> put_off_;
+};
+
+class Overlap : public sdk::Pass {
+ public:
+  static constexpr char kName[] = "overlap";
+
+  sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
+    if (!config.enable_overlap()) return {};
+    return Overlapper(graph, config.Get<int64_t>("max_in_flight_bytes")).Run();
+  }
+};
+
+GEARTRAIN_REGISTER_PASS(Overlap);
+
+}  // namespace
+}  // namespace geartrain

@@ -1,0 +1,93 @@
+// Splits a model among the ranks of a group, ahead of differentiation.
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "geartrain/sdk/plugin.h"
+#include "plugins/tensor_parallel/regions.h"
+#include "plugins/tensor_parallel/rewrite.h"
+#include "support/notation/refusal.h"
+#include "support/ranks.h"
+#include "support/status_macros.h"
+#include "support/weight_globs.h"
+
+namespace geartrain::tensor_parallel {
+namespace {
+
+// Training computes no other result, and one such as the logits would keep the loss whole.
+absl::Status KeepLossAlone(sdk::Graph graph) {
+  bool seen = false;
+  for (const Node node : graph.nodes()) {
+    if (node.Is("output") && std::exchange(seen, true)) GT_RETURN_IF_ERROR(node.Erase());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Report(sdk::Context context, const std::vector<Node>& nodes, const Choice& choice,
+                    const Overrides& overrides) {
+  constexpr size_t kMostNamed = 8;
+  std::vector<std::string> names;
+  double all_bytes = 0;
+  double whole_bytes = 0;
+  for (const Node node : nodes) {
+    if (!IsWeight(node) || node.result().rank() < 2) continue;
+    const std::string name(node.GetString("name"));
+    const auto bytes = static_cast<double>(BytesOf(node.result()));
+    all_bytes += bytes;
+    if (const auto cut = choice.weights.find(node); cut != choice.weights.end()) {
+      context.LogOnRank0(GT_LOG_INFO,
+                         absl::StrFormat("splits axis %d of '%s'", cut->second.axis, name));
+      continue;
+    }
+    if (overrides.columns.contains(name) || overrides.rows.contains(name)) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "'%s' cannot be split as tp_columns or tp_rows asks, since it is too short or is also "
+          "used in another way",
+          name));
+    }
+    if (name.empty() || overrides.whole.contains(name)) continue;
+    whole_bytes += bytes;
+    names.push_back(name);
+    context.LogOnRank0(GT_LOG_INFO, absl::StrFormat("keeps '%s' whole", name));
+  }
+  if (names.empty()) return absl::OkStatus();
+  if (names.size() > kMostNamed) {
+    names[kMostNamed - 1] = absl::StrFormat("and %d more", names.size() - kMostNamed + 1);
+    names.resize(kMostNamed);
+  }
+  context.LogOnRank0(GT_LOG_WARNING,
+                     absl::StrFormat("%.1f%% of the matrices' bytes stay whole on every rank: %s",
+                                     100 * whole_bytes / all_bytes, absl::StrJoin(names, ", ")));
+  return absl::OkStatus();
+}
+
+class TensorParallel : public sdk::Pass {
+ public:
+  static constexpr char kName[] = "tensor_parallel";
+
+  sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
+    if (config.tp_size() == 1) return {};
+    Overrides overrides;
+    GT_ASSIGN_OR_RETURN(overrides.whole, ChooseWeights(graph, context(), "tp_whole"));
+    GT_ASSIGN_OR_RETURN(overrides.columns, ChooseWeights(graph, context(), "tp_columns"));
+    GT_ASSIGN_OR_RETURN(overrides.rows, ChooseWeights(graph, context(), "tp_rows"));
+    if (config.Get<bool>("training")) GT_RETURN_IF_ERROR(KeepLossAlone(graph));
+    GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
+    const std::vector<Node> nodes = graph.nodes();
+    const Choice choice = Choose(nodes, config.tp_size(), overrides);
+    GT_RETURN_IF_ERROR(Report(context(), nodes, choice, overrides));
+    try {
+      Rewrite(graph, context(), choice);
+    } catch (const Refusal& refusal) {
+      return {GT_UNIMPLEMENTED, refusal.what()};
+    }
+    return {};
+  }
+};
+
+GEARTRAIN_REGISTER_PASS(TensorParallel);
+
+}  // namespace
+}  // namespace geartrain::tensor_parallel
