@@ -22,6 +22,7 @@ struct Channel {
   MPI_Comm communicator = MPI_COMM_NULL;
   std::vector<int> members;
   int64_t started = 0;
+  int running = 0;
 };
 
 // Not thread-safe.

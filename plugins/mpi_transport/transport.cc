@@ -31,6 +31,10 @@ using Seconds = std::chrono::duration<double>;
 constexpr auto kProgressPeriod = 500us;
 // A test that takes longer has moved data, so more may be ready.
 constexpr auto kIdleTest = 10us;
+constexpr int kMostTests = 16;
+// Collectives that run at once share the link, so that the one needed first would finish last. A
+// second hides the gap between two.
+constexpr int kMostRunning = 2;
 constexpr auto kSpinTime = 5ms;
 constexpr auto kNap = 50us;
 // A rank that waits for one that waits leaves it this long to name the culprit.
@@ -49,10 +53,16 @@ MPI_Datatype TypeOf(gt_collective kind, gt_dtype dtype) {
 }
 
 struct Request {
-  bool is_pending() const { return code == MPI_SUCCESS && handle != MPI_REQUEST_NULL; }
+  bool is_pending() const { return code == MPI_SUCCESS && (queued || handle != MPI_REQUEST_NULL); }
 
   Channel* channel = nullptr;
   int64_t number = 0;  // In its channel, from 1.
+  gt_collective kind = 0;
+  gt_dtype dtype = 0;
+  const void* operand = nullptr;
+  void* result = nullptr;
+  int count = 0;
+  bool queued = false;
   MPI_Request handle = MPI_REQUEST_NULL;
   int code = MPI_SUCCESS;
 };
@@ -114,19 +124,11 @@ class Transport {
       return {GT_UNIMPLEMENTED, "a collective has 2^31 elements or more from each rank"};
     const std::scoped_lock lock(mutex_);
     if (IsFinalized()) return Finalized();
-    Request& request = requests_.emplace_back(Request{&channel, ++channel.started});
-    *started = &request;
-    const auto count = static_cast<int>(elements);
-    MPI_Datatype type = TypeOf(kind, dtype);
-    MPI_Op op = kind == GT_ALL_MAX ? MPI_MAX : MPI_SUM;
-    MPI_Comm group = channel.communicator;
-    const auto reduce = kind == GT_REDUCE_SCATTER ? mpi_.Ireduce_scatter_block : mpi_.Iallreduce;
-    request.code =
-        kind == GT_ALL_GATHER
-            ? mpi_.Iallgather(operand, count, type, result, count, type, group, &request.handle)
-            : reduce(operand, result, count, type, op, group, &request.handle);
+    *started = &requests_.emplace_back(Request{&channel, ++channel.started, kind, dtype, operand,
+                                               result, static_cast<int>(elements), true});
+    LaunchQueued();
     has_work_.notify_one();
-    return mpi_.Check(request.code);
+    return {};
   }
 
   sdk::Status Wait(Request* request, double timeout_seconds) {
@@ -136,10 +138,11 @@ class Transport {
     const Seconds period(std::min(
         timeout_seconds / 4, 0.5 + 0.01 * static_cast<double>(request->channel->members.size())));
     Seconds next_question = period;
-    while (!Finishes(*request)) {
+    while (request->is_pending()) {
+      const bool was_busy = Advance();
       const Seconds waited = Clock::now() - start;
       if (waited < kSpinTime) {
-        std::this_thread::yield();
+        if (request->is_pending()) std::this_thread::yield();
         continue;
       }
       roll_call_->Listen(/*leaving=*/false);
@@ -149,7 +152,7 @@ class Transport {
         roll_call_->Ask(*request->channel);
         next_question = waited + period;
       }
-      if (Advance()) continue;
+      if (was_busy || !request->is_pending()) continue;
       std::this_thread::sleep_for(waited > 1s ? kProgressPeriod : kNap);
     }
     const int code = request->code;
@@ -161,12 +164,15 @@ class Transport {
   void Leave() {
     const std::scoped_lock lock(mutex_);
     if (IsFinalized()) return;
-    Request barrier;
-    for (bool entered = false; !entered || !Finishes(barrier); std::this_thread::sleep_for(2ms)) {
+    MPI_Request barrier = MPI_REQUEST_NULL;
+    int code = MPI_SUCCESS;
+    for (int done = 0; done == 0 && code == MPI_SUCCESS; std::this_thread::sleep_for(2ms)) {
       roll_call_->Listen(/*leaving=*/true);
-      if (entered || !roll_call_->HasAllAnswers()) continue;
-      barrier.code = mpi_.Ibarrier(world_, &barrier.handle);
-      entered = true;
+      if (barrier != MPI_REQUEST_NULL) {
+        code = mpi_.Test(&barrier, &done, MPI_STATUS_IGNORE);
+      } else if (roll_call_->HasAllAnswers()) {
+        code = mpi_.Ibarrier(world_, &barrier);
+      }
     }
     mpi_.Finalize();
   }
@@ -207,18 +213,39 @@ class Transport {
     return code;
   }
 
-  bool Finishes(Request& request) const {
-    int done = 0;
-    if (request.is_pending()) request.code = mpi_.Test(&request.handle, &done, MPI_STATUS_IGNORE);
-    return !request.is_pending();
+  void Launch(Request& request) const {
+    MPI_Datatype type = TypeOf(request.kind, request.dtype);
+    MPI_Op op = request.kind == GT_ALL_MAX ? MPI_MAX : MPI_SUM;
+    MPI_Comm group = request.channel->communicator;
+    const auto reduce =
+        request.kind == GT_REDUCE_SCATTER ? mpi_.Ireduce_scatter_block : mpi_.Iallreduce;
+    request.queued = false;
+    ++request.channel->running;
+    request.code = request.kind == GT_ALL_GATHER
+                       ? mpi_.Iallgather(request.operand, request.count, type, request.result,
+                                         request.count, type, group, &request.handle)
+                       : reduce(request.operand, request.result, request.count, type, op, group,
+                                &request.handle);
+    if (!request.is_pending()) --request.channel->running;
   }
 
-  // Testing one request moves all of them. Gives whether there seemed to be work.
+  void LaunchQueued() {
+    for (Request& request : requests_) {
+      if (request.queued && request.channel->running < kMostRunning) Launch(request);
+    }
+  }
+
+  // Gives whether there seemed to be work.
   bool Advance() {
     const Clock::time_point start = Clock::now();
-    const bool all_done = std::all_of(requests_.begin(), requests_.end(),
-                                      [this](Request& request) { return Finishes(request); });
-    return !all_done && Clock::now() - start > kIdleTest;
+    for (Request& request : requests_) {
+      if (request.queued || !request.is_pending()) continue;
+      int done = 0;
+      request.code = mpi_.Test(&request.handle, &done, MPI_STATUS_IGNORE);
+      if (!request.is_pending()) --request.channel->running;
+    }
+    LaunchQueued();
+    return Clock::now() - start > kIdleTest;
   }
 
   [[noreturn]] void MakeProgress() {
@@ -251,8 +278,6 @@ class Transport {
                            : "there is no sign of " + names) +
                 " after " + Text(timeout.count()) + " (mpi_timeout_seconds)"};
   }
-
-  static constexpr int kMostTests = 16;
 
   Library mpi_;
   MPI_Comm world_ = MPI_COMM_NULL;

@@ -136,9 +136,9 @@ def launch(command: list[str], hosts: list[str] | None) -> None:
         launcher += [":"] * (i > 0) + ["-n", "1", "ip", "netns", "exec", host, *command]
     over_tcp = {
         "MPIR_CVAR_NOLOCAL": "1",
-        "MPIR_CVAR_CH4_NETMOD": "ofi",
-        "FI_PROVIDER": "tcp",
-        "FI_TCP_IFACE": "link",
+        "MPIR_CVAR_CH4_NETMOD": "ucx",
+        "UCX_TLS": "tcp,self",
+        "UCX_NET_DEVICES": "link",
     }
     subprocess.run(launcher, check=True, env=os.environ | over_tcp)
 
@@ -176,6 +176,7 @@ def linked_hosts() -> Iterator[list[str]]:
             ip("-n", host, "address", "add", f"192.0.2.{number}/24", "dev", "link")
             ip("-n", host, "link", "set", "dev", "link", "mtu", "9000", "up")
             ip("-n", host, "link", "set", "dev", "lo", "up")
+        time.sleep(2)  # Until the link is reported as running.
         yield hosts
 
 

@@ -45,7 +45,7 @@ def get_mpi_config(key: str) -> Any:
 
 
 def sum_over_ranks(numbers: Iterable[float]) -> list[float]:
-    """Each number's sum over all ranks, which must all call this. Before MPI starts, it is itself."""
+    """Each number's sum over all ranks, which must all call this. Without MPI it is itself."""
     try:
         floats = [float(number) for number in numbers]
     except (TypeError, ValueError, OverflowError) as error:
