@@ -10,12 +10,13 @@
 
 namespace geartrain::mpi {
 
-#define GT_MPI_FUNCTIONS(X)                                                                   \
-  X(Abort)                                                                                    \
-  X(Comm_dup) X(Comm_rank) X(Comm_set_errhandler) X(Comm_size) X(Comm_split) X(Error_string)  \
-      X(Finalize) X(Finalized) X(Get_library_version) X(Iallgather) X(Iallreduce) X(Ibarrier) \
-          X(Init_thread) X(Initialized) X(Iprobe) X(Ireduce_scatter_block) X(Isend)           \
-              X(Query_thread) X(Recv) X(Request_free) X(Test)
+// clang-format off
+#define GT_MPI_FUNCTIONS(X)                                                                    \
+  X(Abort) X(Comm_dup) X(Comm_rank) X(Comm_set_errhandler) X(Comm_size) X(Comm_split)          \
+  X(Error_string) X(Finalize) X(Finalized) X(Get_library_version) X(Iallgather) X(Iallreduce)  \
+  X(Ibarrier) X(Init_thread) X(Initialized) X(Iprobe) X(Ireduce_scatter_block) X(Isend)        \
+  X(Query_thread) X(Recv) X(Request_free) X(Test)
+// clang-format on
 
 struct Library {
   // Takes the MPI that the process has, or else that of the mpiexec on the path.

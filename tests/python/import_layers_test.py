@@ -54,7 +54,7 @@ def test_a_recurrent_layer_takes_any_batch_but_no_dropout():
     path = export_to_file(gru, (rand(5, 2, 4),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
     x = rand(7, 2, 4)
     assert_same(geartrain.load(path)(x), gru(x))
-    with pytest.raises(geartrain.Error, match=r"dropout.*model\.eval"):
+    with pytest.raises(geartrain.Error, match=r"rnn_tanh.*model\.eval"):
         geartrain.load(export_to_file(nn.RNN(2, 2, 2, dropout=0.5), (rand(1, 1, 2),)))
 
 

@@ -244,5 +244,5 @@ def test_a_random_number_is_refused_only_if_it_is_read():
     x = torch.randn(3)
     model = geartrain.load(export_to_file(Function(lambda x: function(x, False)), (x,)))
     assert_same(model(x), x + 1)
-    with pytest.raises(geartrain.Error, match="random numbers are not supported"):
+    with pytest.raises(geartrain.Error, match="random numbers are for training"):
         geartrain.load(export_to_file(Function(lambda x: function(x, True)), (x,)))

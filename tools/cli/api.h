@@ -22,7 +22,7 @@ absl::Status TakeStatus(gt_status* status);
 
 // All ranks call this together.
 absl::StatusOr<bool> OnAnyRank(bool holds);
-// Whether this process prints and writes the results: it is alone, or the first of its job.
+// Whether this process prints the reports: it is alone, or the first of its job.
 bool Reports();
 
 // Calls a function of the API with the options that the flags give.

@@ -236,9 +236,9 @@ absl::Status Run(const Flags& flags) {
     }
   }
   GT_ASSIGN_OR_RETURN(const Tensors outputs, model.Run(views));
-  if (!Reports()) return absl::OkStatus();
   const bool to_file = !flags.output_file.empty();
   if (to_file) GT_RETURN_IF_ERROR(WriteTensors(flags.output_file, outputs));
+  if (!Reports()) return absl::OkStatus();
   if (flags.json) {
     report["outputs"] = OutputsReport(outputs, /*with_values=*/!to_file);
     PrintJson(report);

@@ -83,7 +83,7 @@ class Training {
     const double seconds = SecondsSince(start);
     // A step that fails changes nothing, so the work before it is worth keeping.
     if (done_ > first && done_ != saved_) status.Update(Save());
-    GT_RETURN_IF_ERROR(status);
+    if (!status.ok()) return status;
     if (stopped_) {
       return absl::CancelledError(absl::StrCat(
           "interrupted after ", done_, " batches; --resume goes on from ", flags_.checkpoint));

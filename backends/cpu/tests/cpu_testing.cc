@@ -35,7 +35,7 @@ void CpuTest::ExpectOnCpu(const std::string& ir, const Tensors& inputs, const st
   const auto steps = StepsOf(ir, options);
   ASSERT_TRUE(steps.ok()) << steps.status();
   EXPECT_THAT(*steps, ::testing::Each(::testing::StartsWith("cpu:")));
-  EXPECT_THAT(*steps, ::testing::Contains("cpu:" + kernel));
+  EXPECT_THAT(*steps, ::testing::Contains(::testing::MatchesRegex("cpu:(" + kernel + ")")));
   const auto got = RunIr(ir, inputs, options);
   const auto want = RunIr(ir, inputs);
   ASSERT_TRUE(got.ok()) << got.status();

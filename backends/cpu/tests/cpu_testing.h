@@ -27,7 +27,8 @@ class CpuTest : public ::testing::TestWithParam<const char*> {
   }
   int64_t OneOf(const Ints& choices) { return choices[Between(0, std::ssize(choices) - 1)]; }
 
-  // The whole pipeline matches the reference, runs on the CPU alone, and uses `kernel`.
+  // The whole pipeline matches the reference, runs on the CPU alone, and uses a kernel that the
+  // regular expression `kernel` matches.
   static void ExpectOnCpu(const std::string& ir, const std::string& kernel,
                           double tolerance = 1e-5);
   // The same on given inputs.

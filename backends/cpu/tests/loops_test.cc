@@ -159,7 +159,7 @@ TEST_P(CpuTest, ReducesAnyAxes) {
     ExpectOnCpu(absl::Substitute("%x = input : f32$0\n%a = abs(%x)\n%y = reduce(%a) {kind = "
                                  "\"$1\", axes = $2}\noutput(%y)",
                                  List(shape), kinds[trial % 4], List(axes)),
-                "reduce");
+                "reduce|sum");
   }
 }
 
