@@ -100,7 +100,7 @@ class Mixture(torch.nn.Module):
 
 
 # In float32, eager's own gradients of these are over 1% from the float64 ones.
-ILL_CONDITIONED = ("inception_v3", "regnety_002")
+ILL_CONDITIONED = ("inception_v3", "levit_128s", "regnety_002")
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in zoo.MODELS])
@@ -139,5 +139,4 @@ def test_has_those_gradients_when_split(name):
     (found,), _ = ranks.on_ranks(2, ranks.train, [job])
     assert_gradients_near(found["results"][0][1], module)
     whole = sum(weight.nbytes for weight in module.parameters())
-    print(name, found["weights_bytes"] / whole)
     assert found["weights_bytes"] < 0.8 * whole

@@ -2,6 +2,7 @@
 
 import copy
 
+import geartrain
 import pytest
 import torch
 from helpers import assert_same, config_file, export_to_file, report, run_command
@@ -95,6 +96,26 @@ def test_accumulation_and_gradients_alone(dynamic):
             assert_same(gradient, module.get_parameter(name).grad)
         whole = sum(weight.nbytes for weight in module.parameters())
         assert found["weights_bytes"] < 0.4 * whole
+
+
+def test_half_types_and_a_batch_that_is_not_finite():
+    module = Classifier(nn.Linear(5, 19), nn.Tanh(), nn.Linear(19, 3))
+    batches = [rows(4) for _ in range(3)]
+    batches[1][0][3] = torch.nan
+    half = copy.deepcopy(module).half()
+    narrow = [(x.half(), target) for x, target in batches]
+    settings = {"optimizer": {"type": "sgd", "lr": 0.5}}
+    cases = [(half, narrow, settings), (module, batches, settings | {"compute_dtype": "bfloat16"})]
+    jobs, wanted = [], []
+    for net, data, config in cases:
+        path = export_to_file(net, data[0], dynamic_shapes=({0: Dim("b", max=8)},) * 2)
+        jobs += [(path, config | {"tp_size": tp}, [parts(b, 2, tp) for b in data]) for tp in (1, 2)]
+        alone = geartrain.Trainer(path, config=config)
+        wanted += [([alone.step(*batch) for batch in data], alone.state_dict())] * 2
+    for reports in on_ranks(2, train, jobs):
+        for found, (losses, state) in zip(reports, wanted, strict=True):
+            assert found["results"] == pytest.approx(losses, rel=1e-2, nan_ok=True)
+            assert_same(found["state"], state, 3e-2)
 
 
 def test_ranks_in_different_gears_stay_in_step(dynamic):
