@@ -21,10 +21,28 @@
 
 namespace geartrain::sdk {
 namespace pattern {
+
+// Borrows the function that matches the rest. With a type of its own for each, the names in a deep
+// pattern would grow until the compiler gives up.
+class Rest {
+ public:
+  template <typename Function>
+  Rest(const Function& function)  // NOLINT(google-explicit-constructor)
+      : function_(&function), call_([](const void* borrowed) -> bool {
+          return (*static_cast<const Function*>(borrowed))();
+        }) {}
+
+  bool operator()() const { return call_(function_); }
+
+ private:
+  const void* function_;
+  bool (*call_)(const void*);
+};
+
 namespace internal {
 
-template <size_t kIndex, typename Patterns, typename Rest>
-bool MatchOperands(Node node, bool swapped, const Patterns& patterns, const Rest& rest) {
+template <size_t kIndex, typename Patterns>
+bool MatchOperands(Node node, bool swapped, const Patterns& patterns, Rest rest) {
   if constexpr (kIndex == std::tuple_size_v<Patterns>) {
     return rest();
   } else {
@@ -38,7 +56,7 @@ bool MatchOperands(Node node, bool swapped, const Patterns& patterns, const Rest
 
 // Any value, which is stored in `*capture`.
 inline auto Any(Value* capture = nullptr) {
-  return [capture](Value value, const auto& rest) {
+  return [capture](Value value, Rest rest) {
     if (capture != nullptr) *capture = value;
     return rest();
   };
@@ -46,13 +64,13 @@ inline auto Any(Value* capture = nullptr) {
 
 // The value that a pattern further left has captured.
 inline auto Same(const Value* captured) {
-  return [captured](Value value, const auto& rest) { return value == *captured && rest(); };
+  return [captured](Value value, Rest rest) { return value == *captured && rest(); };
 }
 
 // The first result of a node with this op and these operands.
 template <typename... Patterns>
 auto Op(std::string_view op, Patterns... operands) {
-  return [op, patterns = std::make_tuple(operands...)](Value value, const auto& rest) {
+  return [op, patterns = std::make_tuple(operands...)](Value value, Rest rest) {
     const Node node = value.node();
     if (!node.Is(op) || node.operand_count() != sizeof...(Patterns) || node.result() != value) {
       return false;
@@ -68,7 +86,7 @@ auto Op(std::string_view op, Patterns... operands) {
 // A match of `inner` whose value also passes `test`, which may read the captures so far.
 template <typename Pattern, typename Test>
 auto Where(Pattern inner, Test test) {
-  return [inner, test](Value value, const auto& rest) {
+  return [inner, test](Value value, Rest rest) {
     return inner(value, [&] { return test(value) && rest(); });
   };
 }
@@ -76,15 +94,13 @@ auto Where(Pattern inner, Test test) {
 // A match of `inner` that nothing else uses, so that a rewrite leaves no copy of it behind.
 template <typename Pattern>
 auto Only(Pattern inner) {
-  return [inner](Value value, const auto& rest) {
-    return value.use_count() == 1 && inner(value, rest);
-  };
+  return [inner](Value value, Rest rest) { return value.use_count() == 1 && inner(value, rest); };
 }
 
 // A match of `inner`, which is stored in `*capture`.
 template <typename Pattern>
 auto Capture(Value* capture, Pattern inner) {
-  return [capture, inner](Value value, const auto& rest) {
+  return [capture, inner](Value value, Rest rest) {
     *capture = value;
     return inner(value, rest);
   };
