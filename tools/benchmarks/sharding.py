@@ -186,7 +186,7 @@ def limit(hosts: list[str], megabits: float) -> None:
         ip("netns", "exec", host, "tc", "qdisc", "replace", "dev", "link", "root", *bucket)
 
 
-def overlap(folder: Path, trace: str | None) -> None:
+def overlap(folder: Path, traces: str | None) -> None:
     def best(contender: str, hosts: list[str] | None) -> Report:
         return min(
             (run(contender, folder, hosts) for _ in range(ROUNDS)), key=lambda r: r["seconds"]
@@ -197,12 +197,11 @@ def overlap(folder: Path, trace: str | None) -> None:
     with linked_hosts() as hosts:
         limit(hosts, megabits)
         serial, hidden = (best(name, hosts)["seconds"] for name in ("no overlap", "overlap"))
-        if trace:
-            (folder / "config.json").write_text(json.dumps(config_for(overlap=True)))
-            chosen = "--train", "--threads", "1", "--config", str(folder / "config.json")
-            launch(
-                ["geartrain", "bench", str(folder / "model.pt2"), *chosen, "--trace", trace], hosts
-            )
+        for name in ("no overlap", "overlap") if traces else ():
+            config, trace = folder / "config.json", f"{traces}/{name}.json"
+            config.write_text(json.dumps(config_for(name == "overlap")))
+            chosen = "--train", "--threads", "1", "--config", str(config), "--trace", trace
+            launch(["geartrain", "bench", str(folder / "model.pt2"), *chosen], hosts)
     print(f"{alone['bytes_sent'] / 2**20:.0f} MiB a step, at {megabits:.0f} Mbit/s each way")
     print(
         f"shared memory {alone['seconds']:.3f} s  no overlap {serial:.3f} s  overlap {hidden:.3f} s"
@@ -213,7 +212,7 @@ def overlap(folder: Path, trace: str | None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=["race", "overlap"])
-    parser.add_argument("--trace", help="write a Chrome trace of the run with overlap")
+    parser.add_argument("--traces", help="a folder for Chrome traces across the link")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
@@ -224,7 +223,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         batch = tuple(torch.from_numpy(array.copy()) for array in batch_of(0))
         torch.export.save(torch.export.export(build(), batch), Path(name, "model.pt2"))
-        race(Path(name)) if options.job == "race" else overlap(Path(name), options.trace)
+        race(Path(name)) if options.job == "race" else overlap(Path(name), options.traces)
 
 
 if __name__ == "__main__":
