@@ -1,5 +1,7 @@
 # Small helpers that the core, the plugins and the tools share. They depend on none of them.
 
+load("//tools/build_defs:cc.bzl", "cc_library")
+
 package(default_visibility = ["//:__subpackages__"])
 
 cc_library(

@@ -1,5 +1,7 @@
 # The C API.
 
+load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
+
 genrule(
     name = "memory_page",
     srcs = ["memory_page.html"],

@@ -1,5 +1,7 @@
 # Errors, logging and memory.
 
+load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
+
 cc_library(
     name = "base",
     srcs = glob(

@@ -1,5 +1,7 @@
 # tools/bazel run //core/benchmarks
 
+load("//tools/build_defs:cc.bzl", "cc_binary")
+
 cc_binary(
     name = "benchmarks",
     testonly = True,

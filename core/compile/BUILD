@@ -1,5 +1,7 @@
 # From a file to a plan: import, passes and lowering.
 
+load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
+
 cc_library(
     name = "compile",
     srcs = glob(

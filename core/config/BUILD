@@ -1,5 +1,7 @@
 # Reads configurations and manifests. Their Protobuf messages go no further than this package.
 
+load("//tools/build_defs:cc.bzl", "cc_library")
+
 cc_library(
     name = "config",
     srcs = glob(

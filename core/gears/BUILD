@@ -1,5 +1,7 @@
 # Shape gears at run time: which axes get them, and how a call is padded, split and trimmed.
 
+load("//tools/build_defs:cc.bzl", "cc_library")
+
 cc_library(
     name = "gears",
     srcs = glob(

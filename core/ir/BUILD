@@ -1,5 +1,7 @@
 # Sizes, types, buffers and the graph.
 
+load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
+
 cc_library(
     name = "ir",
     srcs = glob(

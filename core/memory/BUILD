@@ -1,5 +1,7 @@
 # The arena's layout, its check, and the reports on a plan's memory.
 
+load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
+
 package(default_visibility = ["//core:__subpackages__"])
 
 cc_library(

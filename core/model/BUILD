@@ -1,5 +1,7 @@
 # A loaded model, which joins the compiler and the runtime.
 
+load("//tools/build_defs:cc.bzl", "cc_library")
+
 cc_library(
     name = "model",
     srcs = glob(

@@ -1,5 +1,7 @@
 # The definition of every op, and the builder and verifier that share them.
 
+load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
+
 cc_library(
     name = "ops",
     srcs = glob(

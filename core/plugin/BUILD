@@ -1,5 +1,7 @@
 # The host's side of the plugin ABI: finding, loading and serving plugins.
 
+load("//tools/build_defs:cc.bzl", "cc_library")
+
 cc_library(
     name = "plugin",
     srcs = glob(

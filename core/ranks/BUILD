@@ -1,5 +1,7 @@
 # The ranks of a job: joining it, staying in step, and weights that are held in pieces.
 
+load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
+
 cc_library(
     name = "ranks",
     srcs = glob(

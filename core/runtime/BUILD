@@ -1,5 +1,7 @@
 # Plans, and the executor that runs them. It knows nothing of the compiler.
 
+load("//tools/build_defs:cc.bzl", "cc_library")
+
 cc_library(
     name = "runtime",
     srcs = glob(

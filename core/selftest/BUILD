@@ -1,5 +1,7 @@
 # The conformance suite that compares a back end with the reference.
 
+load("//tools/build_defs:cc.bzl", "cc_library")
+
 cc_library(
     name = "selftest",
     srcs = glob(

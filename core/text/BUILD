@@ -1,5 +1,7 @@
 # Prints and parses the text form of the IR.
 
+load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
+
 cc_library(
     name = "text",
     srcs = glob(

@@ -1,5 +1,7 @@
 # A model whose call is a training step, and its checkpoints.
 
+load("//tools/build_defs:cc.bzl", "cc_library")
+
 cc_library(
     name = "train",
     srcs = glob(["*.cc"]),

@@ -1,5 +1,7 @@
 # Compares a compiled model with its graph as imported, and finds what made them differ.
 
+load("//tools/build_defs:cc.bzl", "cc_library")
+
 cc_library(
     name = "verify",
     srcs = glob(

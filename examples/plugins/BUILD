@@ -12,6 +12,7 @@ load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
             ],
         ),
         manifest = manifest,
+        sdk_only = True,
     )
     for manifest in glob(["*/manifest.textproto"])
 ]

@@ -1,3 +1,4 @@
+load("//tools/build_defs:cc.bzl", "cc_test")
 load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
 
 geartrain_plugin(

@@ -1,3 +1,4 @@
+load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
 load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
 
 # The front end's own code is a small part of a load, so it is built for a short compile.

@@ -1,5 +1,7 @@
 # Lets plugins write graphs as formulas.
 
+load("//tools/build_defs:cc.bzl", "cc_library")
+
 cc_library(
     name = "notation",
     srcs = ["tensor.cc"],

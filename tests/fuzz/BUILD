@@ -1,5 +1,7 @@
 # The parsers under libFuzzer, which tests/fuzz/run builds and starts.
 
+load("//tools/build_defs:cc.bzl", "cc_binary", "cc_library", "cc_test")
+
 package(default_testonly = True)
 
 cc_library(

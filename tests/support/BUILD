@@ -1,5 +1,7 @@
 # What the tests of the core, the passes and the back ends share.
 
+load("//tools/build_defs:cc.bzl", "cc_library")
+
 package(
     default_testonly = True,
     default_visibility = ["//:__subpackages__"],

@@ -1,3 +1,5 @@
+load("//tools/build_defs:cc.bzl", "cc_test")
+
 cc_test(
     name = "trainer_test",
     srcs = ["trainer_test.cc"],

@@ -1,8 +1,10 @@
 """Builds a plugin: one library with one exported symbol, beside its manifest."""
 
+load(":cc.bzl", "cc_binary")
+
 _EXPORTS = Label("//tools/build_defs:plugin_exports.lds")
 
-def geartrain_plugin(name, srcs = [], deps = [], linkopts = [], manifest = "manifest.textproto", **kwargs):
+def geartrain_plugin(name, srcs = [], deps = [], linkopts = [], manifest = "manifest.textproto", sdk_only = False, **kwargs):
     """Declares lib<name>.so, and `name`, which holds the library and the manifest.
 
     Args:
@@ -11,10 +13,12 @@ def geartrain_plugin(name, srcs = [], deps = [], linkopts = [], manifest = "mani
       deps: libraries besides the SDK.
       linkopts: further options for the linker.
       manifest: the manifest in this package.
+      sdk_only: whether to go without the precompiled headers, which bring Abseil.
       **kwargs: passed on to cc_binary.
     """
     library = "lib%s.so" % name
-    native.cc_binary(
+    binary = native.cc_binary if sdk_only else cc_binary
+    binary(
         name = library,
         srcs = srcs,
         linkshared = True,

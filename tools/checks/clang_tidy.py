@@ -5,22 +5,42 @@ import json
 import os
 import re
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 _OPTIONS_WITH_FOLDER = ("-iquote", "-isystem")
+_COMMON_HEADERS = ["-include", "tools/build_defs/common_headers.h"]
 
 
 def check(clang_tidy: Path, files: Sequence[str]) -> bool:
     """`files` are relative to the working directory, which is the repository's root."""
     if not files:
         return True
-    try:
-        flags = _compile_flags(files)
-    except subprocess.CalledProcessError as error:
-        print(error.stderr)
-        return False
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            flags = _compile_flags(files)
+            _precompile(clang_tidy.with_name("clang-22"), flags, f"{scratch}/common.pch")
+        except subprocess.CalledProcessError as error:
+            print(error.stderr)
+            return False
+        return _check_each(clang_tidy, files, flags)
 
+
+def _precompile(clang: Path, flags: dict[str, list[str]], output: str) -> None:
+    """Parses the common headers once, and points the flags that include them at the result."""
+    users = [each for each in flags.values() if each[-2:] == _COMMON_HEADERS]
+    if not users:
+        return
+    # A file may define more macros than the header was parsed with, but not fewer.
+    plainest = min(users, key=lambda each: sum(flag.startswith("-D") for flag in each))
+    as_header = ["-fpch-instantiate-templates", "-x", "c++-header", _COMMON_HEADERS[1]]
+    _output(str(clang), *plainest[:-2], *as_header, "-o", output)
+    for each in users:
+        each[-2:] = ["-include-pch", output]
+
+
+def _check_each(clang_tidy: Path, files: Sequence[str], flags: dict[str, list[str]]) -> bool:
     def findings(file: str) -> str:
         if file not in flags:
             return f"{file}: no Bazel target compiles this file\n"
@@ -90,4 +110,4 @@ def _for_clang(arguments: Sequence[str], execution_root: Path) -> list[str]:
             flags += ["-I", str(locate(argument[2:]))]
         elif re.match(r"-(std=|m|[DU](?!__))", argument):
             flags.append(argument)
-    return flags
+    return flags + _COMMON_HEADERS if "-include" in arguments else flags

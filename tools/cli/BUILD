@@ -1,3 +1,5 @@
+load("//tools/build_defs:cc.bzl", "cc_binary", "cc_library", "cc_test")
+
 cc_library(
     name = "tensor_files",
     srcs = [

@@ -1,3 +1,5 @@
+load("//tools/build_defs:cc.bzl", "cc_library")
+
 cc_library(
     name = "steps",
     srcs = glob(

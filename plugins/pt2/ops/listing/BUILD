@@ -1,3 +1,5 @@
+load("//tools/build_defs:cc.bzl", "cc_binary")
+
 # Prints docs/operators.md.
 cc_binary(
     name = "listing",
