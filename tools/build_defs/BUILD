@@ -11,6 +11,10 @@ exports_files([
 precompiled_header(
     name = "common_headers",
     header = "common_headers.h",
+    levels = [
+        "O1",
+        "O2",
+    ],
     deps = ["@libs//:absl"],
 )
 
