@@ -69,8 +69,9 @@ def _compile_flags(files: Sequence[str]) -> dict[str, list[str]]:
     packages = sorted({_package_of(file) for file in files})
     cc_rules = f"kind('^cc_.* rule', set({' '.join(packages)}))"
     targets = _output("tools/bazel", "query", cc_rules).split()
-    # This generates headers, and compiles nothing.
-    _output("tools/bazel", "build", "--output_groups=compilation_prerequisites_INTERNAL_", *targets)
+    # Some headers are generated.
+    if generators := _output("tools/bazel", "query", f"kind(genrule, deps({cc_rules}))").split():
+        _output("tools/bazel", "build", *generators)
     query = f"mnemonic(CppCompile, set({' '.join(targets)}))"
     actions = _output("tools/bazel", "aquery", "--output=jsonproto", "--noinclude_artifacts", query)
     execution_root = Path(_output("tools/bazel", "info", "execution_root"))
