@@ -70,7 +70,8 @@ def _compile_flags(files: Sequence[str]) -> dict[str, list[str]]:
     cc_rules = f"kind('^cc_.* rule', set({' '.join(packages)}))"
     targets = _output("tools/bazel", "query", cc_rules).split()
     # Some headers are generated.
-    if generators := _output("tools/bazel", "query", f"kind(genrule, deps({cc_rules}))").split():
+    genrules = f"kind(genrule, deps({cc_rules}))"
+    if generators := _output("tools/bazel", "query", "--noimplicit_deps", genrules).split():
         _output("tools/bazel", "build", *generators)
     query = f"mnemonic(CppCompile, set({' '.join(targets)}))"
     actions = _output("tools/bazel", "aquery", "--output=jsonproto", "--noinclude_artifacts", query)
