@@ -5,7 +5,12 @@ Code that has to build from the SDK alone, or under `#pragma GCC target`, uses t
 
 _PLAIN = Label("//tools/build_defs:plain_headers")
 _PRECOMPILED = Label("//tools/build_defs:common_headers")
-_INCLUDE = ["-include", "$(BINDIR)/tools/build_defs/precompiled/common_headers.h"]
+_INCLUDE = [
+    "-include",
+    "$(BINDIR)/tools/build_defs/precompiled/common_headers.h",
+    # GCC 12 raises this falsely in library code that comes from a precompiled header.
+    "-Wno-array-bounds",
+]
 
 def _unless_plain(values):
     return select({_PLAIN: [], "//conditions:default": values})
