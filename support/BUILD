@@ -77,3 +77,31 @@ cc_library(
         "@libs//:absl",
     ],
 )
+
+cc_library(
+    name = "region",
+    srcs = ["region.cc"],
+    hdrs = ["region.h"],
+    deps = [
+        ":strided_view",
+        "//core:sdk",
+    ],
+)
+
+cc_library(
+    name = "shared_library",
+    srcs = ["shared_library.cc"],
+    hdrs = ["shared_library.h"],
+    linkopts = ["-ldl"],
+    deps = ["@libs//:absl"],
+)
+
+cc_library(
+    name = "staging",
+    srcs = ["staging.cc"],
+    hdrs = ["staging.h"],
+    deps = [
+        ":status_macros",
+        "@libs//:absl",
+    ],
+)

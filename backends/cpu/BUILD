@@ -18,6 +18,7 @@ geartrain_plugin(
         "//backends/cpu/fused",
         "//backends/cpu/host",
         "//backends/cpu/steps",
+        "//support:region",
         "//support:status_macros",
         "@libs//:absl",
     ],

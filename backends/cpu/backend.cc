@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "backends/cpu/device.h"
-#include "backends/cpu/fused/region.h"
+#include "support/region.h"
 #include "backends/cpu/host/host_info.h"
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/steps.h"

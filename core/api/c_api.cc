@@ -32,6 +32,12 @@ gt_status* ReportOnCatalog(const gt_options* given, char** out,
   });
 }
 
+absl::StatusOr<std::pair<std::string, int32_t>> FindDevice(const gt_options* given) {
+  GT_ASSIGN_OR_RETURN(const Options options, ReadOptions(given));
+  GT_ASSIGN_OR_RETURN(const Catalog catalog, Catalog::Discover(options.plugin_dirs));
+  return Device::Find(catalog, options.device);
+}
+
 }  // namespace
 
 // C linkage ignores the namespace, so these define what geartrain.h declares.
@@ -89,8 +95,7 @@ GT_EXPORT gt_status* gt_model_run(gt_model* model, const gt_tensor* inputs, size
 GT_EXPORT gt_status* gt_model_reset(gt_model* model) {
   return Guarded([&] {
     GT_RETURN_IF_ERROR(CheckRunnable(model));
-    model->model->initial_state().Reset(model->model->state());
-    return absl::OkStatus();
+    return model->model->initial_state().Reset(model->model->state());
   });
 }
 
@@ -121,8 +126,7 @@ GT_EXPORT gt_status* gt_session_run(gt_session* session, const gt_tensor* inputs
 GT_EXPORT gt_status* gt_session_reset(gt_session* session) {
   return Guarded([&] {
     GT_REQUIRE(session != nullptr, "the session is null");
-    session->model->initial_state().Reset(session->state);
-    return absl::OkStatus();
+    return session->model->initial_state().Reset(session->state);
   });
 }
 
@@ -191,6 +195,24 @@ GT_EXPORT gt_status* gt_plugins(const gt_options* options, char** json) {
 GT_EXPORT gt_status* gt_devices(const gt_options* options, char** json) {
   return ReportOnCatalog(options, json, DevicesReport);
 }
+
+GT_EXPORT gt_status* gt_device_current(const gt_options* options, char** name) {
+  return GiveText(name, [&]() -> Text {
+    GT_ASSIGN_OR_RETURN(const auto found, FindDevice(options));
+    return found.first;
+  });
+}
+
+GT_EXPORT gt_status* gt_device_count(const gt_options* options, int32_t* count) {
+  return Guarded([&]() -> absl::Status {
+    GT_REQUIRE(count != nullptr, "the pointer that receives the count is null");
+    GT_ASSIGN_OR_RETURN(const auto found, FindDevice(options));
+    *count = found.second;
+    return absl::OkStatus();
+  });
+}
+
+GT_EXPORT void gt_device_empty_cache(void) { Accelerator::EmptyCache(); }
 
 }  // extern "C"
 }  // namespace geartrain

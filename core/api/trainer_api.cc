@@ -49,6 +49,7 @@ GT_EXPORT gt_status* gt_trainer_describe(const gt_trainer* trainer, char** json)
     for (const StateDict::Entry& entry : model.state_dict().entries) {
       weights.emplace_back(TensorJson(entry.key, entry.type))["stored_as"] = entry.node;
     }
+    GT_ASSIGN_OR_RETURN(const int64_t updates, trainer->trainer.updates());
     return Dump(
         {{"weights", std::move(weights)},
          {"gradients", model.gradients()},
@@ -57,7 +58,7 @@ GT_EXPORT gt_status* gt_trainer_describe(const gt_trainer* trainer, char** json)
           model.team() != nullptr ? model.team()->group().size / model.config().tp_size : 1},
          {"batch_index",
           model.team() != nullptr ? model.team()->world().rank() / model.config().tp_size : 0},
-         {"updates", trainer->trainer.updates()}});
+         {"updates", updates}});
   });
 }
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 
 #include "core/base/status.h"
 
@@ -51,6 +52,37 @@ absl::StatusOr<Block> AllocateBlock(size_t bytes) {
   return Block{{static_cast<std::byte*>(data), [](std::byte* start) { std::free(start); }}, bytes};
 }
 
+absl::StatusOr<Block> OnHost(const Block& block) {
+  if (block.device == nullptr) return block;
+  GT_ASSIGN_OR_RETURN(Block copy, AllocateBlock(block.size));
+  GT_RETURN_IF_ERROR(CopyBlock(block, copy));
+  return copy;
+}
+
+absl::Status Overwrite(const Block& block, absl::FunctionRef<absl::Status(std::byte*)> write) {
+  if (block.device == nullptr) return write(block.data());
+  GT_ASSIGN_OR_RETURN(const Block staged, AllocateBlock(block.size));
+  GT_RETURN_IF_ERROR(write(staged.data()));
+  return CopyBlock(staged, block);
+}
+
+absl::Status CopyBlock(const Block& from, const Block& to) {
+  if (to.device != nullptr) {
+    const gt_copy kind = from.device != nullptr ? GT_COPY_ON_DEVICE : GT_COPY_TO_DEVICE;
+    return to.device->Copy(kind, to.data(), from.data(), to.size);
+  }
+  if (from.device != nullptr)
+    return from.device->Copy(GT_COPY_TO_HOST, to.data(), from.data(), to.size);
+  std::memcpy(to.data(), from.data(), to.size);
+  return absl::OkStatus();
+}
+
+absl::Status ClearBlock(const Block& block) {
+  if (block.device != nullptr) return block.device->Clear(block);
+  std::memset(block.data(), 0, block.size);
+  return absl::OkStatus();
+}
+
 void EvictMappedPages(const std::byte* data, size_t bytes) {
   const size_t into_page = reinterpret_cast<uintptr_t>(data) % sysconf(_SC_PAGESIZE);
   if (bytes > 0)
@@ -58,6 +90,7 @@ void EvictMappedPages(const std::byte* data, size_t bytes) {
 }
 
 absl::StatusOr<Block> WeightAllocator::Allocate(size_t bytes) {
+  if (device_ != nullptr) return device_->Allocate(bytes);
   if (bytes < kMinMappedBytes || bytes > kMaxCarvedBytes) return AllocateBlock(bytes);
   const size_t padded = AlignUp(bytes + kSlackBytes);
   if (padded > slab_.size - used_) {

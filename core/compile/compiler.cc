@@ -114,6 +114,8 @@ absl::Status Compiler::OpenDevice(IfAbsent if_absent) {
   if (!device->delegate().empty())
     delegate = Device::Open(catalog_, device->delegate(), options_.threads);
   GT_RETURN_IF_ERROR(Annotate(delegate.status(), "the delegate of '" + device->backend() + "'"));
+  GT_REQUIRE(*delegate == nullptr || (*delegate)->accelerator() == nullptr, "the delegate of '",
+             device->backend(), "' must run on host memory");
   environment_.backend = device->backend();
   environment_.device = device->name();
   target_ = std::make_unique<Target>(catalog_, environment_, std::move(device),

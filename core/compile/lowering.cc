@@ -1,6 +1,7 @@
 #include "core/compile/lowering.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -12,6 +13,7 @@
 #include "core/memory/arena.h"
 #include "core/memory/overlap_check.h"
 #include "core/ranks/collectives.h"
+#include "core/runtime/host_kernel.h"
 #include "core/runtime/loop_kernel.h"
 
 namespace geartrain {
@@ -45,15 +47,18 @@ class Lowering {
 
   absl::StatusOr<std::unique_ptr<Plan>> Run() {
     plan_->sources = graph_.sources();
+    plan_->accelerator = target_.device().accelerator();
+    plan_->results_on_host = target_.config().training;
     GT_ASSIGN_OR_RETURN(kernels_, PrepareKernels(graph_, target_, weights_));
     ReadInterface();
     std::vector<const Node*> last_steps;
     for (const Node& node : graph_) {
       if (node.role() == OpRole::kWait) EndCollective(*node.operands[0]->node, node);
-      if (!NeedsKernel(node)) continue;
       if (node.Has(GT_TRAIT_COLLECTIVE)) {
-        GT_RETURN_IF_ERROR(StartCollective(node));
+        GT_RETURN_IF_ERROR(StartInTurn(node));
         EndCollective(node, node);
+      } else if (!NeedsKernel(node)) {
+        continue;
       } else if (target_.config().training && OnlyUpdatesState(node)) {
         last_steps.push_back(&node);
       } else {
@@ -149,7 +154,7 @@ class Lowering {
     if (std::exchange(storage.placed, true)) {
       if (location.tensor != kNoTensor) plan_->tensors[location.tensor].last = Now();
     } else if (value->node->role() == OpRole::kConstant) {
-      GT_ASSIGN_OR_RETURN(const Block block, weights_.Keep(*value->node, user));
+      GT_ASSIGN_OR_RETURN(const Block block, weights_.Keep(*value->node, user, plan_->accelerator));
       location.address = block.data();
     } else {
       location.base = kArenaBase;
@@ -159,9 +164,26 @@ class Lowering {
     return location;
   }
 
+  // Has a kernel on the host fetch its operands from the accelerator, except for the constants.
+  absl::Status Detour(const Node& node, PreparedNode& prepared) {
+    HostCall call = {std::move(prepared.kernel)};
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      Block& operand = call.operands.emplace_back();
+      const Node& producer = *Root(node.operands[i])->node;
+      if (prepared.packed[i]) continue;
+      operand.size = node.operand_type(i).bytes();
+      if (producer.role() != OpRole::kConstant) continue;
+      GT_ASSIGN_OR_RETURN(operand, weights_.Keep(producer, node.source, /*device=*/nullptr));
+      prepared.packed[i] = true;
+    }
+    for (const Value* result : node.results) call.result_bytes.push_back(result->type.bytes());
+    prepared.kernel = MakeHostKernel(std::move(call), *plan_->accelerator);
+    return absl::OkStatus();
+  }
+
   absl::StatusOr<PlacedKernel> KernelFor(const Node& node) {
     if (node.Has(GT_TRAIT_COLLECTIVE))
-      return PlacedKernel{&target_.device(), {StartKernel(node, world()), {false}}};
+      return PlacedKernel{&target_.device(), {StartKernel(node, world(), plan_->accelerator), {false}}};
     if (node.role() != OpRole::kLoop) return std::move(kernels_.at(&node));
     GT_ASSIGN_OR_RETURN(std::unique_ptr<Plan> body, Lowering(node.body(), target_, weights_).Run());
     Kernel kernel = MakeLoopKernel(std::move(body), target_.config().max_loop_iterations);
@@ -208,6 +230,8 @@ class Lowering {
 
   absl::Status AddStep(const Node& node, bool is_final = false) {
     GT_ASSIGN_OR_RETURN(PlacedKernel placed, KernelFor(node));
+    const bool detours = placed.device->accelerator() != plan_->accelerator;
+    if (detours) GT_RETURN_IF_ERROR(Detour(node, placed.prepared));
     Kernel& kernel = placed.prepared.kernel;
     for (size_t i = 0; i < node.operands.size(); ++i) {
       Location& location = plan_->locations.emplace_back();
@@ -230,10 +254,22 @@ class Lowering {
                             static_cast<uint32_t>(node.results.size())});
     plan_->step_infos.push_back({node.def->name, placed.device, target_.IsFallback(*placed.device),
                                  node.source, node.result_type(), BytesMoved(node)});
+    plan_->step_infos.back().waits = detours || node.role() == OpRole::kLoop;
+    return absl::OkStatus();
+  }
+
+  // An accelerator runs its collectives one after the other, so ranks that have other schedules
+  // must still start them in one order. By the time that one ends, its turn has come.
+  absl::Status StartInTurn(const Node& node) {
+    if (plan_->accelerator == nullptr) return StartCollective(node);
+    early_[node.Int("order")] = &node;
+    for (; early_.contains(next_turn_); early_.erase(next_turn_++))
+      GT_RETURN_IF_ERROR(StartCollective(*early_[next_turn_]));
     return absl::OkStatus();
   }
 
   absl::Status StartCollective(const Node& node) {
+    if (!NeedsKernel(node)) return absl::OkStatus();
     in_flight_[&node] = {Now(), plan_->locations.size()};
     GT_RETURN_IF_ERROR(AddStep(node));
     plan_->step_infos.back().communicates = true;
@@ -260,7 +296,7 @@ class Lowering {
     info.bytes = 0;
     plan_->step_infos[step].end = Now();
     plan_->step_infos.push_back(std::move(info));
-    plan_->steps.push_back({WaitKernel(world()), kHeld});
+    plan_->steps.push_back({WaitKernel(world(), plan_->accelerator), kHeld});
   }
 
   absl::Status CopyOutputs() {
@@ -304,6 +340,8 @@ class Lowering {
   absl::flat_hash_map<const Value*, Storage> storages_;
   // Each collective's first step, and the first of that step's locations.
   absl::flat_hash_map<const Node*, std::pair<size_t, size_t>> in_flight_;
+  std::map<int64_t, const Node*> early_;
+  int64_t next_turn_ = 1;
   std::vector<const Value*> outputs_;
   std::vector<const Node*> updates_;
   absl::flat_hash_set<const Value*> updated_;

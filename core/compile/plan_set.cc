@@ -45,7 +45,12 @@ absl::StatusOr<std::unique_ptr<Plan>> LowerWithinBudget(const Graph& graph, Targ
     GT_ASSIGN_OR_RETURN(const std::unique_ptr<Plan> counted, CountPlan(graph, target));
     GT_RETURN_IF_ERROR(CheckBudget(ProfileOf(*counted), budget));
   }
-  return Lower(graph, target, weights);
+  absl::StatusOr<std::unique_ptr<Plan>> plan = Lower(graph, target, weights);
+  if (!absl::IsResourceExhausted(plan.status()) || target.device().accelerator() == nullptr)
+    return plan;
+  GT_ASSIGN_OR_RETURN(const std::unique_ptr<Plan> counted, CountPlan(graph, target));
+  return Annotate(plan.status(),
+                  absl::StrCat("the plan needs ", ProfileOf(*counted).total_bytes(), " bytes"));
 }
 
 }  // namespace

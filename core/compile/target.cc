@@ -18,9 +18,10 @@ absl::StatusOr<const Node*> ConstantOperand(const Node& node, size_t index) {
 
 class PrepareContext : public Context {
  public:
-  PrepareContext(const Target& target, std::string plugin, const Node& node, WeightStore& weights,
+  PrepareContext(const Target& target, std::string plugin, DeviceMemory* device, const Node& node, WeightStore& weights,
                  PreparedNode& prepared)
       : Context(target.environment(), std::move(plugin)),
+        device_(device),
         node_(node),
         weights_(weights),
         prepared_(prepared) {}
@@ -28,12 +29,13 @@ class PrepareContext : public Context {
   absl::StatusOr<const void*> Pack(size_t operand, std::unique_ptr<Packing> packing) override {
     GT_ASSIGN_OR_RETURN(const Node* constant, ConstantOperand(node_, operand));
     GT_ASSIGN_OR_RETURN(const Block packed,
-                        weights_.Pack(*constant, std::move(packing), node_.source));
+                        weights_.Pack(*constant, std::move(packing), node_.source, device_));
     prepared_.packed[operand] = true;
     return packed.data();
   }
 
  private:
+  DeviceMemory* device_;
   const Node& node_;
   WeightStore& weights_;
   PreparedNode& prepared_;
@@ -80,7 +82,8 @@ std::vector<std::string> Target::backends() const {
 const Device* Target::Taker(const Node& node) const {
   if (node.role() == OpRole::kLoop || node.Has(GT_TRAIT_COLLECTIVE)) return nullptr;
   if (device_->Supports(node)) return device_.get();
-  if (delegate_ == nullptr) return nullptr;
+  // For an accelerator, any rewrite that it takes is better than a trip to the host.
+  if (delegate_ == nullptr || device_->accelerator() != nullptr) return nullptr;
   if (node.role() == OpRole::kFusion) {
     // The delegate must not fuse away what the chosen device would run.
     for (const Node& inner : node.body()) {
@@ -92,7 +95,10 @@ const Device* Target::Taker(const Node& node) const {
 
 absl::StatusOr<const Device*> Target::Place(const Node& node) {
   const Device* taker = Taker(node);
-  return taker != nullptr ? taker : FallbackFor(node);
+  if (taker != nullptr) return taker;
+  const bool delegated =
+      device_->accelerator() != nullptr && delegate_ != nullptr && delegate_->Supports(node);
+  return delegated ? delegate_.get() : FallbackFor(node);
 }
 
 absl::StatusOr<PreparedNode> Target::Prepare(const Device& device, const Node& node,
@@ -100,7 +106,7 @@ absl::StatusOr<PreparedNode> Target::Prepare(const Device& device, const Node& n
   PreparedNode prepared;
   prepared.packed.resize(node.operands.size());
   const bool own_kernel = &device == &Device::ForPluginOps();
-  PrepareContext context(*this, own_kernel ? node.def->plugin : device.backend(), node, weights,
+  PrepareContext context(*this, own_kernel ? node.def->plugin : device.backend(), device.accelerator(), node, weights,
                          prepared);
   GT_ASSIGN_OR_RETURN(prepared.kernel, device.Prepare(node, context));
   return prepared;

@@ -54,13 +54,14 @@ class Target {
   // The chosen back end, and its delegate if it has one.
   std::vector<std::string> backends() const;
 
-  // The chosen device or its delegate, if one takes the node.
+  // The chosen device or its delegate, if one takes the node. An accelerator's delegate does not
+  // count.
   const Device* Taker(const Node& node) const;
-  // The taker, or else the fallback. The error says why neither can run the node.
+  // The taker, or else the delegate or the fallback. The error says why none can run the node.
   absl::StatusOr<const Device*> Place(const Node& node);
   // Whether the device only runs a node because the chosen one cannot.
   bool IsFallback(const Device& device) const {
-    return device.is_fallback() && &device != device_.get();
+    return (device.is_fallback() || device_->accelerator() != nullptr) && &device != device_.get();
   }
   // Opened on first need. Fails if it declines the node. A plugin's op has a kernel of its own.
   absl::StatusOr<const Device*> FallbackFor(const Node& node);

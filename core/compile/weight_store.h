@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -26,10 +26,10 @@ class WeightStore {
   Mode mode() const { return mode_; }
   WeightAllocator& allocator() { return allocator_; }
 
-  // `user` is the source of the step that reads the constant.
-  absl::StatusOr<Block> Keep(const Node& constant, const Source* user);
+  // `user` is the source of the step that reads the constant. `device` is null for the host.
+  absl::StatusOr<Block> Keep(const Node& constant, const Source* user, DeviceMemory* device);
   absl::StatusOr<Block> Pack(const Node& constant, std::unique_ptr<Packing> packing,
-                             const Source* user);
+                             const Source* user, DeviceMemory* device);
 
   // Each distinct form of each buffer, once.
   const std::vector<Block>& blocks() const { return blocks_; }
@@ -40,7 +40,7 @@ class WeightStore {
 
   Mode mode_;
   WeightAllocator allocator_;
-  absl::flat_hash_set<std::pair<const Buffer*, std::string>> seen_;
+  absl::flat_hash_set<std::tuple<const Buffer*, std::string, const DeviceMemory*>> seen_;
   std::vector<Block> blocks_;
   std::vector<PlanWeight> infos_;
 };

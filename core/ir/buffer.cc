@@ -89,8 +89,19 @@ absl::StatusOr<bool> gt_buffer::IsAllZero() {
   return std::all_of(bytes, bytes + size_, [](std::byte x) { return x == std::byte{0}; });
 }
 
+absl::StatusOr<Block> gt_buffer::Upload(WeightAllocator& allocator) {
+  if (Block held = {original_on_device_.lock(), size_, allocator.device()}) return held;
+  GT_ASSIGN_OR_RETURN(const Block original, FindOriginal());
+  GT_ASSIGN_OR_RETURN(Block copy, allocator.Allocate(size_));
+  GT_RETURN_IF_ERROR(CopyBlock(original, copy));
+  if (borrowed_ && mapped_) geartrain::EvictMappedPages(original.data(), size_);
+  original_on_device_ = copy.bytes;
+  return copy;
+}
+
 absl::StatusOr<Block> gt_buffer::Keep(WeightAllocator& allocator) {
   const std::scoped_lock lock(mutex_);
+  if (allocator.device() != nullptr) return Upload(allocator);
   GT_RETURN_IF_ERROR(OwnOriginal(allocator));
   original_in_plans_ = original_.bytes;
   return original_;
@@ -100,19 +111,22 @@ absl::StatusOr<Block> gt_buffer::Pack(std::unique_ptr<geartrain::Packing> packin
                                       WeightAllocator& allocator) {
   const gt_packing& table = packing->table();
   const std::scoped_lock lock(mutex_);
-  auto& [cached, cached_bytes] = packed_[table.key];
-  if (Block found = {cached.lock(), cached_bytes}) {
+  auto& [cached, cached_bytes] = packed_[{table.key, allocator.device() != nullptr}];
+  if (Block found = {cached.lock(), cached_bytes, allocator.device()}) {
     GT_REQUIRE(found.size == table.packed_bytes, "the packing '", table.key, "' had ", found.size,
                " bytes and now has ", table.packed_bytes);
     return found;
   }
   GT_ASSIGN_OR_RETURN(const Block original, FindOriginal());
   GT_ASSIGN_OR_RETURN(Block packed, allocator.Allocate(table.packed_bytes));
-  table.pack(table.state, original.data(), packed.data());
+  GT_RETURN_IF_ERROR(Overwrite(packed, [&](std::byte* bytes) {
+    table.pack(table.state, original.data(), bytes);
+    return absl::OkStatus();
+  }));
   if (borrowed_ && mapped_) geartrain::EvictMappedPages(original.data(), size_);
   cached = packed.bytes;
   cached_bytes = packed.size;
-  if (table.unpack != nullptr && !reversible_) {
+  if (table.unpack != nullptr && !reversible_ && packed.device == nullptr) {
     reversible_ = packed;
     unpacker_ = std::move(packing);
   }

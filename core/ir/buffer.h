@@ -64,7 +64,7 @@ struct gt_buffer : geartrain::RefCounted<gt_buffer> {
   // Copies part of them, and reads no more than that.
   absl::Status ReadInto(size_t offset, size_t bytes, std::byte* to);
   absl::StatusOr<bool> IsAllZero();
-  // The original bytes for a plan to hold: never borrowed ones.
+  // The original bytes for a plan to hold, where the allocator puts them: never borrowed ones.
   absl::StatusOr<Block> Keep(geartrain::WeightAllocator& allocator);
   // Finds or makes the packed form. The packing has a key and a function.
   absl::StatusOr<Block> Pack(std::unique_ptr<geartrain::Packing> packing,
@@ -84,6 +84,7 @@ struct gt_buffer : geartrain::RefCounted<gt_buffer> {
 
   absl::StatusOr<Block> FindOriginal() const;
   absl::Status OwnOriginal(geartrain::WeightAllocator& allocator);
+  absl::StatusOr<Block> Upload(geartrain::WeightAllocator& allocator);
 
   const size_t size_;
   mutable std::mutex mutex_;
@@ -93,7 +94,10 @@ struct gt_buffer : geartrain::RefCounted<gt_buffer> {
   bool absent_ = false;
   Reader reader_;
   std::weak_ptr<std::byte> original_in_plans_;
-  std::map<std::string, std::pair<std::weak_ptr<std::byte>, size_t>> packed_;
+  // A buffer belongs to one model, and so meets one device at most.
+  std::weak_ptr<std::byte> original_on_device_;
+  // By key, and whether it is on the device.
+  std::map<std::pair<std::string, bool>, std::pair<std::weak_ptr<std::byte>, size_t>> packed_;
   // The first packed form that can be unpacked.
   Block reversible_;
   std::unique_ptr<geartrain::Packing> unpacker_;

@@ -18,11 +18,15 @@ absl::Status CompareImports(Team& everyone, const Config& config, const Graph& g
 }
 
 absl::Status OpenChannels(Team& everyone, Group callers, const Graph& graph,
-                          const std::vector<StateSpec>& specs) {
+                          const std::vector<StateSpec>& specs, const Device& device) {
   Lines lines = DescribeCollectives(graph);
+  lines.push_back("on the back end " + (device.accelerator() != nullptr ? device.backend() : "of the host"));
+  std::set<Group> groups;
   std::set<Channel> channels = {{callers}};
   for (const Node& node : graph) {
-    if (node.Has(GT_TRAIT_COLLECTIVE)) channels.insert(ChannelOf(node));
+    if (!node.Has(GT_TRAIT_COLLECTIVE)) continue;
+    channels.insert(ChannelOf(node));
+    if (device.accelerator() != nullptr) groups.insert(ChannelOf(node).group);
   }
   for (const StateSpec& spec : specs) {
     std::string& line = lines.emplace_back("state " + spec.name);
@@ -33,13 +37,18 @@ absl::Status OpenChannels(Team& everyone, Group callers, const Graph& graph,
   }
   GT_RETURN_IF_ERROR(everyone.Compare("collectives", lines));
   for (const Channel channel : channels) everyone.world().Open(channel);
+  for (const Group group : groups) {
+    GT_RETURN_IF_ERROR(
+        everyone.Meet("linking devices", everyone.world().OpenLink(*device.accelerator(), group)));
+  }
   return absl::OkStatus();
 }
 
 absl::Status CompareReplicas(Team& everyone, const std::vector<StateSpec>& specs,
                              const State& state) {
   std::vector<int32_t> mine;
-  for (const Block& block : state.blocks) {
+  for (const Block& held : state.blocks) {
+    GT_ASSIGN_OR_RETURN(const Block block, OnHost(held));
     const std::string_view bytes(reinterpret_cast<const char*>(block.data()), block.size);
     mine.push_back(static_cast<int32_t>(static_cast<uint32_t>(absl::ComputeCrc32c(bytes))));
   }

@@ -9,6 +9,7 @@
 #include "core/config/config.h"
 #include "core/ir/graph.h"
 #include "core/model/state.h"
+#include "core/plugin/device.h"
 #include "core/ranks/team.h"
 
 namespace geartrain {
@@ -18,7 +19,7 @@ absl::Status CompareImports(Team& everyone, const Config& config, const Graph& g
 // Compares the collectives of a prepared graph, and opens their channels, those of the state's
 // cuts, and that of the ranks that run each call together.
 absl::Status OpenChannels(Team& everyone, Group callers, const Graph& graph,
-                          const std::vector<StateSpec>& specs);
+                          const std::vector<StateSpec>& specs, const Device& device);
 
 // Ranks that hold the same piece of a state must start with the same values.
 absl::Status CompareReplicas(Team& everyone, const std::vector<StateSpec>& specs,

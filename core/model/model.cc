@@ -1,5 +1,6 @@
 #include "core/model/model.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -7,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "core/base/logging.h"
 #include "core/base/status.h"
+#include "core/gears/host_copies.h"
 #include "core/model/agreement.h"
 #include "core/runtime/tensor.h"
 
@@ -27,7 +29,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const std::string& path,
     GT_RETURN_IF_ERROR(Annotate(model->Initialize(std::move(program), everyone), path));
     return Meet(everyone, "the end of loading");
   }));
-  GT_LOG(INFO, "loaded ", path, " for ", model->compiler_->target().device().name(), " in ",
+  GT_LOG(INFO, "loaded ", path, " for ", model->device().name(), " in ",
          stopwatch.milliseconds(), " ms");
   return model;
 }
@@ -52,10 +54,10 @@ absl::Status Model::Initialize(Program program, Team* everyone) {
   if (config().training) {
     GT_RETURN_IF_ERROR(SetUpTraining(prepared));
   } else {
-    GT_ASSIGN_OR_RETURN(initial_state_, InitialState::Of(*prepared.graph));
+    GT_ASSIGN_OR_RETURN(initial_state_, InitialState::Of(*prepared.graph, device().accelerator()));
   }
   if (everyone != nullptr) {
-    GT_RETURN_IF_ERROR(OpenChannels(*everyone, team()->group(), *prepared.graph, state_specs_));
+    GT_RETURN_IF_ERROR(OpenChannels(*everyone, team()->group(), *prepared.graph, state_specs_, device()));
     if (config().training) GT_RETURN_IF_ERROR(CompareReplicas(*everyone, state_specs_, state_));
   }
   GT_RETURN_IF_ERROR(
@@ -73,7 +75,7 @@ absl::Status Model::SetUpTraining(const PreparedModel& prepared) {
   gradients_ = absl::StrSplit(prepared.graph->MetadataValue("gradients"), '\n', absl::SkipEmpty());
   std::vector<Graph*> graphs = {prepared.graph.get()};
   if (prepared.gearing && prepared.gearing->graph) graphs.push_back(prepared.gearing->graph.get());
-  GT_ASSIGN_OR_RETURN(state_specs_, TakeState(graphs, state_));
+  GT_ASSIGN_OR_RETURN(state_specs_, TakeState(graphs, device().accelerator(), state_));
   const Environment& environment = compiler_->target().environment();
   return FindCuts(*prepared.graph, environment.rank, environment.rank_count, state_specs_);
 }
@@ -128,14 +130,20 @@ absl::Status Model::RunHere(State& state, absl::Span<const gt_tensor> inputs,
              signature_.outputs().size(), " outputs, but there is room for ", outputs.size());
   GT_ASSIGN_OR_RETURN(const Gearbox::Call call, Prepare(inputs, /*count=*/true));
   calls_.fetch_add(1, std::memory_order_relaxed);
-  return WithCaller(state, [&](Caller& caller) {
+  return WithCaller(state, [&](Caller& caller) -> absl::Status {
     if (call.route == nullptr)
       return caller.executor.Run(*call.plans[0], inputs, state.blocks, outputs.data());
     last_was_geared_.store(call.route->pieces[0].geared, std::memory_order_relaxed);
     absl::InlinedVector<const Plan*, 2> plans;
     for (const PlanCache::Entry& plan : call.plans) plans.push_back(plan.get());
-    return caller.padder.Run(*call.route, gearbox_->batch(), plans, caller.executor, inputs,
-                             state.blocks, outputs.data());
+    const auto run = [&](absl::Span<const gt_tensor> on_host) {
+      return caller.padder.Run(*call.route, gearbox_->batch(), plans, caller.executor, on_host,
+                               state.blocks, outputs.data());
+    };
+    if (std::ranges::none_of(inputs, IsOnDevice)) return run(inputs);
+    GT_ASSIGN_OR_RETURN(const HostCopies copies, HostCopies::Of(*plans[0], inputs));
+    GT_RETURN_IF_ERROR(run(copies.inputs()));
+    return copies.Return(outputs);
   });
 }
 
@@ -154,6 +162,8 @@ absl::Status Model::MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repe
   profile.plan = call.plans[0];
   return WithCaller(state_, [&](Caller& caller) -> absl::Status {
     if (call.route != nullptr) {
+      GT_REQUIRE(std::ranges::none_of(inputs, IsOnDevice),
+                 "a model with gears is measured on inputs in host memory");
       GT_ASSIGN_OR_RETURN(
           inputs, caller.padder.FirstInputs(*call.route, gearbox_->batch(), *profile.plan, inputs));
     }
@@ -182,7 +192,7 @@ std::vector<PlanCache::Entry> Model::Plans() const {
 
 ModelStats Model::Stats() const {
   const std::vector<PlanCache::Entry> plans = Plans();
-  ModelStats stats = {.device = compiler_->target().device().name(),
+  ModelStats stats = {.device = device().name(),
                       .threads = compiler_->options().threads,
                       .plans_compiled = workshop_.plans_compiled,
                       .calls = calls_,
@@ -194,7 +204,7 @@ ModelStats Model::Stats() const {
   absl::flat_hash_set<const std::byte*> counted;
   const auto count = [&](const std::vector<Block>& blocks) {
     for (const Block& block : blocks) {
-      if (counted.insert(block.data()).second) stats.weights_bytes += block.size;
+      if (block.device == device().accelerator() && counted.insert(block.data()).second) stats.weights_bytes += block.size;
     }
   };
   count(state_.blocks);

@@ -91,6 +91,7 @@ class Model {
   explicit Model(std::unique_ptr<Compiler> compiler)
       : compiler_(std::move(compiler)), workshop_(*compiler_) {}
 
+  const Device& device() const { return compiler_->target().device(); }
   // `everyone` is null for a model on one rank.
   absl::Status Initialize(Program program, Team* everyone);
   absl::Status SetUpTraining(const PreparedModel& prepared);

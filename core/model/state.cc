@@ -1,15 +1,14 @@
 #include "core/model/state.h"
 
-#include <cstring>
-
 #include "core/base/status.h"
 #include "core/compile/state_dict.h"
 
 namespace geartrain {
 
-absl::StatusOr<InitialState> InitialState::Of(const Graph& graph) {
+absl::StatusOr<InitialState> InitialState::Of(const Graph& graph, DeviceMemory* device) {
   InitialState initial;
-  WeightAllocator allocator;
+  initial.device_ = device;
+  WeightAllocator allocator(device);
   for (const Node& node : graph) {
     if (node.role() != OpRole::kState) continue;
     Buffer& buffer = node.data();
@@ -24,26 +23,23 @@ absl::StatusOr<InitialState> InitialState::Of(const Graph& graph) {
 }
 
 absl::Status InitialState::Create(State& state) const {
-  WeightAllocator allocator;
+  WeightAllocator allocator(device_);
   for (const size_t size : sizes_) {
     GT_ASSIGN_OR_RETURN(state.blocks.emplace_back(), allocator.Allocate(size));
   }
-  Reset(state);
+  return Reset(state);
+}
+
+absl::Status InitialState::Reset(State& state) const {
+  const std::scoped_lock lock(state.mutex);
+  for (size_t i = 0; i < sizes_.size(); ++i) {
+    const Block& block = state.blocks[i];
+    GT_RETURN_IF_ERROR(contents_[i] ? CopyBlock(contents_[i], block) : ClearBlock(block));
+  }
   return absl::OkStatus();
 }
 
-void InitialState::Reset(State& state) const {
-  const std::scoped_lock lock(state.mutex);
-  for (size_t i = 0; i < sizes_.size(); ++i) {
-    if (contents_[i]) {
-      std::memcpy(state.blocks[i].data(), contents_[i].data(), sizes_[i]);
-    } else {
-      std::memset(state.blocks[i].data(), 0, sizes_[i]);
-    }
-  }
-}
-
-absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs, State& state) {
+absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs, DeviceMemory* device, State& state) {
   std::vector<std::vector<Node*>> nodes;
   for (Graph* graph : graphs) {
     std::vector<Node*>& states = nodes.emplace_back();
@@ -52,7 +48,7 @@ absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs
     }
     GT_REQUIRE(states.size() == nodes[0].size(), "a pass changed the model's state");
   }
-  WeightAllocator allocator;
+  WeightAllocator allocator(device);
   GT_ASSIGN_OR_RETURN(const Block nothing, AllocateBlock(0));
   const BufferRef zeros = Buffer::Own(nothing);
   std::vector<StateSpec> specs;
@@ -63,10 +59,10 @@ absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs
     GT_ASSIGN_OR_RETURN(const Block block, allocator.Allocate(node.result_type().bytes()));
     state.blocks.push_back(block);
     if (node.data().size() == 0) {
-      std::memset(block.data(), 0, block.size);
+      GT_RETURN_IF_ERROR(ClearBlock(block));
       continue;
     }
-    GT_RETURN_IF_ERROR(node.data().ReadInto(0, block.size, block.data()));
+    GT_RETURN_IF_ERROR(Overwrite(block, [&](std::byte* to) { return node.data().ReadInto(0, block.size, to); }));
     for (const std::vector<Node*>& copy : nodes) SetData(*copy[i], zeros);
   }
   return specs;
@@ -94,10 +90,10 @@ absl::Status FindCuts(const Graph& graph, int32_t rank, int32_t rank_count,
 }
 
 absl::Status CopyState(const State& from, State& to) {
-  WeightAllocator allocator;
+  WeightAllocator allocator(from.blocks.empty() ? nullptr : from.blocks[0].device);
   for (const Block& block : from.blocks) {
     GT_ASSIGN_OR_RETURN(to.blocks.emplace_back(), allocator.Allocate(block.size));
-    std::memcpy(to.blocks.back().data(), block.data(), block.size);
+    GT_RETURN_IF_ERROR(CopyBlock(block, to.blocks.back()));
   }
   return absl::OkStatus();
 }

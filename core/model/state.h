@@ -24,7 +24,8 @@ struct State {
 // What every State of a model starts as. Immutable.
 class InitialState {
  public:
-  static absl::StatusOr<InitialState> Of(const Graph& graph);
+  // `device` is null for the host, here and below.
+  static absl::StatusOr<InitialState> Of(const Graph& graph, DeviceMemory* device);
 
   const std::vector<size_t>& sizes() const { return sizes_; }
   // Null for a buffer of zeros, as a cache usually is, which is not worth keeping.
@@ -33,9 +34,10 @@ class InitialState {
   // Gives a new state its buffers.
   absl::Status Create(State& state) const;
   // Waits for the call that is using the state.
-  void Reset(State& state) const;
+  absl::Status Reset(State& state) const;
 
  private:
+  DeviceMemory* device_ = nullptr;
   std::vector<size_t> sizes_;
   std::vector<Block> contents_;
 };
@@ -50,7 +52,7 @@ struct StateSpec {
 
 // For the one state of a trainer, which is too large to keep a second time. Moves the contents of
 // the `state` nodes into it, out of a graph and its copies.
-absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs, State& state);
+absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs, DeviceMemory* device, State& state);
 // Gives the specs their cuts. A state named `kind/NAME` that has the shape of NAME is cut likewise.
 absl::Status FindCuts(const Graph& graph, int32_t rank, int32_t rank_count,
                       std::vector<StateSpec>& specs);

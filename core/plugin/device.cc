@@ -8,6 +8,7 @@
 #include "core/base/logging.h"
 #include "core/base/memory.h"
 #include "core/base/placement.h"
+#include "core/base/sized_table.h"
 #include "core/base/status.h"
 #include "core/plugin/host.h"
 #include "core/plugin/library.h"
@@ -34,14 +35,13 @@ absl::StatusOr<const Plugin*> FirstWithDevice(const Catalog& catalog, bool fallb
                                           absl::StrJoin(catalog.search_path(), ":")));
 }
 
-}  // namespace
+struct Choice {
+  const Plugin* plugin;
+  gt_backend table;
+  int32_t index = 0;
+};
 
-std::string DeviceName(std::string_view backend, int32_t index) {
-  return index == 0 ? std::string(backend) : absl::StrCat(backend, ":", index);
-}
-
-absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Catalog& catalog, std::string_view name,
-                                                     int32_t threads, IfAbsent if_absent) {
+absl::StatusOr<Choice> Choose(const Catalog& catalog, std::string_view name) {
   const size_t colon = name.find(':');
   int32_t index = 0;
   GT_REQUIRE(colon == std::string_view::npos ||
@@ -51,12 +51,52 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Catalog& catalog, std
       name == "auto" ? FirstWithDevice(catalog, /*fallback_only=*/false)
                      : catalog.Find(PluginKind::kBackend, name.substr(0, colon));
   if (!plugin.ok()) return Annotate(plugin.status(), absl::StrCat("device '", name, "'"));
-  if (colon == std::string_view::npos) {
-    // The ranks of a host share out its devices.
-    GT_ASSIGN_OR_RETURN(const gt_backend table, LoadBackend(**plugin));
+  GT_ASSIGN_OR_RETURN(const gt_backend table, LoadBackend(**plugin));
+  // The ranks of a host share out its devices.
+  if (colon == std::string_view::npos)
     index = Placement().local_rank % std::max(table.device_count(), 1);
-  }
-  return OpenAt(**plugin, index, threads, if_absent);
+  return Choice{*plugin, table, index};
+}
+
+absl::Status AbsentError(std::string_view name, const gt_backend& table) {
+  const int32_t count = table.device_count();
+  return absl::NotFoundError(
+      absl::StrCat("device '", name, "' does not exist: ",
+                   count > 0 ? absl::StrCat("its back end has ", count) : AbsenceOf(table)));
+}
+
+}  // namespace
+
+std::string DeviceName(std::string_view backend, int32_t index) {
+  return index == 0 ? std::string(backend) : absl::StrCat(backend, ":", index);
+}
+
+std::string AbsenceOf(const gt_backend& table) {
+  const char* reason = table.absence != nullptr ? table.absence() : nullptr;
+  return reason != nullptr ? reason : "it found no device";
+}
+
+Device::Device(Manifest manifest, const gt_backend& table, int32_t index, void* handle)
+    : manifest_(std::move(manifest)),
+      table_(table),
+      index_(index),
+      handle_(handle, [close = table.device_close](void* device) {
+        if (close != nullptr) close(device);
+      }) {}
+
+absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Catalog& catalog, std::string_view name,
+                                                     int32_t threads, IfAbsent if_absent) {
+  GT_ASSIGN_OR_RETURN(const Choice choice, Choose(catalog, name));
+  return OpenAt(*choice.plugin, choice.index, threads, if_absent);
+}
+
+absl::StatusOr<std::pair<std::string, int32_t>> Device::Find(const Catalog& catalog,
+                                                             std::string_view name) {
+  GT_ASSIGN_OR_RETURN(const Choice choice, Choose(catalog, name));
+  const std::string found = DeviceName(choice.plugin->manifest.name, choice.index);
+  const int32_t count = choice.table.device_count();
+  if (choice.index >= count) return AbsentError(found, choice.table);
+  return std::pair(found, count);
 }
 
 const Device& Device::ForPluginOps() {
@@ -79,14 +119,12 @@ absl::StatusOr<std::unique_ptr<Device>> Device::OpenFallback(const Catalog& cata
 absl::StatusOr<std::unique_ptr<Device>> Device::OpenAt(const Plugin& plugin, int32_t index,
                                                        int32_t threads, IfAbsent if_absent) {
   GT_ASSIGN_OR_RETURN(const gt_backend table, LoadBackend(plugin));
-  const std::string subject =
-      absl::StrCat("device '", DeviceName(plugin.manifest.name, index), "'");
+  const std::string name = DeviceName(plugin.manifest.name, index);
+  const std::string subject = absl::StrCat("device '", name, "'");
   const int32_t count = table.device_count();
   const auto imagine = if_absent == IfAbsent::kImagine ? table.device_imagine : nullptr;
   const auto open = index < count ? table.device_open : imagine;
-  if (open == nullptr) {
-    return absl::NotFoundError(absl::StrCat(subject, " does not exist: its back end has ", count));
-  }
+  if (open == nullptr) return AbsentError(name, table);
   void* handle = nullptr;
   GT_RETURN_IF_ERROR(Annotate(AdoptStatus(open(index, threads, &handle)), subject));
   std::unique_ptr<Device> device(new Device(plugin.manifest, table, index, handle));
@@ -95,6 +133,13 @@ absl::StatusOr<std::unique_ptr<Device>> Device::OpenAt(const Plugin& plugin, int
   GT_REQUIRE(memory.alignment <= kHugePageBytes && memory.padding <= kHugePageBytes &&
                  std::popcount(memory.alignment) <= 1,
              subject, ": its alignment is no power of two, or that or its padding is above 2 MiB");
+  if (table.accelerator == nullptr) return device;
+  const gt_accelerator services = ReadSizedTable(table.accelerator);
+  GT_REQUIRE(Accelerator::IsComplete(services) && !plugin.manifest.fallback, subject,
+             ": its back end leaves out a function of accelerators, or claims to be the fallback");
+  const Accelerator::Identity identity = {name, index, std::max<size_t>(memory.alignment, kAlignment),
+                                          memory.padding};
+  device->accelerator_ = std::make_shared<Accelerator>(services, device->handle_, identity);
   return device;
 }
 
@@ -103,18 +148,14 @@ size_t Device::Footprint(size_t bytes) const {
   return AlignUp(bytes + memory_.padding, std::max<size_t>(memory_.alignment, kAlignment));
 }
 
-Device::~Device() {
-  if (table_.device_close != nullptr) table_.device_close(handle_);
-}
-
 std::string Device::name() const { return DeviceName(backend(), index_); }
 
 absl::StatusOr<Kernel> Device::Prepare(const Node& node, Context& context) const {
   gt_step step = {.struct_size = sizeof(gt_step)};
   absl::Status status =
-      CallPlugin(context, [&] { return table_.prepare(handle_, &node, &context, &step); });
+      CallPlugin(context, [&] { return table_.prepare(handle_.get(), &node, &context, &step); });
   Kernel kernel(step);
-  if (step.run == nullptr) status.Update(absl::InternalError("it gave no step"));
+  if (accelerator_ != nullptr ? step.enqueue == nullptr : step.run == nullptr) status.Update(absl::InternalError("it gave no step"));
   if (step.workspace_bytes > kMaxBytes) status.Update(OutOfMemoryError(step.workspace_bytes));
   if (status.ok()) return kernel;
   return Annotate(

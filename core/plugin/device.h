@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "core/plugin/accelerator.h"
 #include "core/plugin/catalog.h"
 #include "core/plugin/context.h"
 #include "geartrain/plugin_abi.h"
@@ -32,6 +33,10 @@ class Kernel {
   gt_status* Run(const void* const* operands, void* const* results, void* workspace) const {
     return table_.run(table_.state, operands, results, workspace);
   }
+  gt_status* Enqueue(const Queue& queue, const void* const* operands, void* const* results,
+                     void* workspace) const {
+    return table_.enqueue(table_.state, queue.handle(), operands, results, workspace);
+  }
   size_t workspace_bytes() const { return table_.workspace_bytes; }
   const char* name() const { return table_.kernel != nullptr ? table_.kernel : ""; }
   double flops() const { return table_.flops; }
@@ -52,6 +57,9 @@ class Device {
   static absl::StatusOr<std::unique_ptr<Device>> Open(const Catalog& catalog, std::string_view name,
                                                       int32_t threads,
                                                       IfAbsent if_absent = IfAbsent::kFail);
+  // The device that Open would take, and how many its back end has.
+  static absl::StatusOr<std::pair<std::string, int32_t>> Find(const Catalog& catalog,
+                                                              std::string_view name);
   // Runs the ops that plugins define, with the kernels that come with them.
   static const Device& ForPluginOps();
   static absl::StatusOr<std::unique_ptr<Device>> OpenFallback(const Catalog& catalog,
@@ -59,23 +67,23 @@ class Device {
 
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
-  ~Device();
 
   const std::string& backend() const { return manifest_.name; }
   bool is_fallback() const { return manifest_.fallback; }
   const std::string& delegate() const { return manifest_.delegate; }
   std::string name() const;
+  // Null if its steps run on host memory.
+  Accelerator* accelerator() const { return accelerator_.get(); }
   // 0 if it is not known.
   uint64_t capacity() const { return memory_.capacity; }
   // What a buffer of this size takes on the device: a multiple of kAlignment.
   size_t Footprint(size_t bytes) const;
 
-  bool Supports(const Node& node) const { return table_.supports(handle_, &node) != 0; }
+  bool Supports(const Node& node) const { return table_.supports(handle_.get(), &node) != 0; }
   absl::StatusOr<Kernel> Prepare(const Node& node, Context& context) const;
 
  private:
-  Device(Manifest manifest, const gt_backend& table, int32_t index, void* handle)
-      : manifest_(std::move(manifest)), table_(table), index_(index), handle_(handle) {}
+  Device(Manifest manifest, const gt_backend& table, int32_t index, void* handle);
 
   static absl::StatusOr<std::unique_ptr<Device>> OpenAt(const Plugin& plugin, int32_t index,
                                                         int32_t threads, IfAbsent if_absent);
@@ -83,12 +91,15 @@ class Device {
   Manifest manifest_;
   gt_backend table_;
   int32_t index_;
-  void* handle_;
+  std::shared_ptr<void> handle_;
+  std::shared_ptr<Accelerator> accelerator_;
   gt_device_memory memory_ = {.struct_size = sizeof(gt_device_memory)};
 };
 
 // "cpu" for the first device, then "cpu:1" and so on.
 std::string DeviceName(std::string_view backend, int32_t index);
+// Why a back end has no device.
+std::string AbsenceOf(const gt_backend& table);
 
 }  // namespace geartrain
 

@@ -11,6 +11,7 @@ namespace {
 
 struct Start {
   World* world;
+  Accelerator* device;
   Channel channel;
   gt_dtype dtype;
   size_t count;
@@ -80,7 +81,7 @@ absl::Status CheckCollectiveOrder(const Graph& graph, int64_t count) {
   return absl::OkStatus();
 }
 
-Kernel StartKernel(const Node& collective, World* world) {
+Kernel StartKernel(const Node& collective, World* world, Accelerator* device) {
   const gt_dtype dtype = collective.result_type().dtype;
   const auto run = [](void* state, const void* const* operands, void* const* results,
                       void* workspace) -> gt_status* {
@@ -89,15 +90,29 @@ Kernel StartKernel(const Node& collective, World* world) {
         start.world->Start(start.channel, start.dtype, operands[0], results[0], start.count);
     return nullptr;
   };
-  return Kernel({.state = new Start{world, ChannelOf(collective), dtype,
+  const auto enqueue = [](void* state, void* queue, const void* const* operands,
+                          void* const* results, void* /*workspace*/) {
+    const Start& start = *static_cast<Start*>(state);
+    return start.world->Start(*start.device, queue, start.channel, start.dtype, operands[0],
+                              results[0], start.count);
+  };
+  return Kernel({.state = new Start{world, device, ChannelOf(collective), dtype,
                                     SmallerBytes(collective) / gt_dtype_size(dtype)},
                  .run = run,
                  .destroy = [](void* state) { delete static_cast<Start*>(state); },
                  .workspace_bytes = sizeof(void*),
-                 .kernel = collective.def->name});
+                 .kernel = collective.def->name,
+                 .enqueue = enqueue});
 }
 
-Kernel WaitKernel(World* world) {
+Kernel WaitKernel(World* world, Accelerator* device) {
+  if (device != nullptr) {
+    const auto enqueue = [](void* state, void* queue, const void* const* operands,
+                            void* const* /*results*/, void* /*workspace*/) {
+      return static_cast<Accelerator*>(state)->table().wait(queue, operands[1]);
+    };
+    return Kernel({.state = device, .kernel = "wait", .enqueue = enqueue});
+  }
   const auto run = [](void* state, const void* const* operands, void* const* /*results*/,
                       void* /*workspace*/) -> gt_status* {
     static_cast<World*>(state)->Wait(*static_cast<void* const*>(operands[2]));

@@ -25,9 +25,9 @@ absl::StatusOr<int64_t> NumberCollectives(Graph& graph, int32_t rank_count);
 absl::Status CheckCollectiveOrder(const Graph& graph, int64_t count);
 
 // The kernel that starts a collective keeps its request in its workspace. The one that waits takes
-// that as its third operand. `world` is null in a plan that is never run.
-Kernel StartKernel(const Node& collective, World* world);
-Kernel WaitKernel(World* world);
+// that as its third operand. `world` is null in a plan that is never run, and `device` on the host.
+Kernel StartKernel(const Node& collective, World* world, Accelerator* device);
+Kernel WaitKernel(World* world, Accelerator* device);
 
 }  // namespace geartrain
 

@@ -147,8 +147,11 @@ void World::Leave(int exit_status) {
 }
 
 void World::EndJobIfFailed(gt_status* status) const {
-  if (status == nullptr) return;
-  GT_LOG(ERROR, AdoptStatus(status).message(), "; ending the job");
+  if (status != nullptr) EndJob(AdoptStatus(status));
+}
+
+void World::EndJob(const absl::Status& failure) const {
+  GT_LOG(ERROR, failure.message(), "; ending the job");
   std::fflush(nullptr);
   transport_.abort();
   std::_Exit(1);
@@ -169,6 +172,31 @@ void* World::Start(Channel channel, gt_dtype dtype, const void* operand, void* r
 }
 
 void World::Wait(void* request) { EndJobIfFailed(transport_.wait(request, timeout_seconds)); }
+
+absl::Status World::OpenLink(Accelerator& device, Group group) {
+  const gt_accelerator& table = device.table();
+  const std::string& name = device.identity().name;
+  GT_REQUIRE(table.token_bytes > 0, "device '", name, "' cannot run collectives");
+  Open({group});
+  const auto known = links_.find({name, group});
+  if (std::ranges::count(Exchange(group, known != links_.end() ? "open" : ""), "") == 0)
+    return absl::OkStatus();
+  // Each member makes a token, which shows that it can join. The first one's is used.
+  std::string token(table.token_bytes, '\0');
+  const absl::Status made = AdoptStatus(table.link_token(device.device(), token.data()));
+  const std::vector<std::string> tokens = Exchange(group, made.ok() ? token : "");
+  GT_RETURN_IF_ERROR(Annotate(made, name));
+  GT_REQUIRE(std::ranges::count(tokens, "") == 0, "another rank cannot link its device");
+  EndJobIfFailed(table.link_open(device.device(), tokens[0].data(), group.MemberOf(rank_), group.size,
+                                 &links_[{name, group}]));
+  return absl::OkStatus();
+}
+
+gt_status* World::Start(Accelerator& device, void* queue, Channel channel, gt_dtype dtype,
+                        const void* operand, void* result, size_t count) {
+  return device.table().start(queue, links_.at({device.identity().name, channel.group}), channel.kind,
+                              dtype, operand, result, count, timeout_seconds);
+}
 
 std::vector<std::string> World::Exchange(Group group, std::string_view mine) {
   const int64_t size = std::ssize(mine);

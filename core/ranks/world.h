@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/config/config.h"
+#include "core/plugin/accelerator.h"
 #include "core/plugin/catalog.h"
 #include "core/ranks/group.h"
 
@@ -44,6 +45,12 @@ class World {
   void Run(Channel channel, gt_dtype dtype, const void* operand, void* result, size_t count) {
     Wait(Start(channel, dtype, operand, result, count));
   }
+  // The same for the members' devices. A failure to make a token is an error on every member.
+  absl::Status OpenLink(Accelerator& device, Group group);
+  gt_status* Start(Accelerator& device, void* queue, Channel channel, gt_dtype dtype,
+                   const void* operand, void* result, size_t count);
+  // For a failure that leaves the other ranks waiting.
+  [[noreturn]] void EndJob(const absl::Status& failure) const;
   // Each member's bytes, which should be few.
   std::vector<std::string> Exchange(Group group, std::string_view mine);
   // The bytes of one rank, on all.
@@ -64,6 +71,7 @@ class World {
   int64_t models_ = 0;
   std::mutex turn_;
   std::map<Channel, void*> channels_;
+  std::map<std::pair<std::string, Group>, void*> links_;  // By device.
 };
 
 }  // namespace geartrain

@@ -23,6 +23,17 @@ absl::Status CheckMutable(const Plan& plan, absl::Span<const gt_tensor> inputs, 
   return absl::OkStatus();
 }
 
+absl::Status CheckOnDevice(const Plan& plan, const gt_tensor& input, std::string_view name) {
+  const Accelerator* device = plan.accelerator;
+  GT_REQUIRE(device != nullptr && input.device_type == device->table().dlpack_type &&
+                 input.device_index == device->identity().index,
+             "input '", name, "' is on another device than the model, which is on ",
+             device != nullptr ? device->identity().name : "the host");
+  GT_REQUIRE(IsEmpty(input) || IsPacked(input), "input '", name,
+             "' is on the device, where it must be contiguous");
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Grow(Block& block, size_t bytes) {
@@ -36,8 +47,9 @@ absl::Status Grow(Block& block, size_t bytes) {
 
 absl::Status CheckInputMemory(const Plan& plan, absl::Span<const gt_tensor> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (IsEmpty(inputs[i])) continue;
     const std::string& name = plan.inputs[i].name;
+    if (IsOnDevice(inputs[i])) GT_RETURN_IF_ERROR(CheckOnDevice(plan, inputs[i], name));
+    if (IsEmpty(inputs[i])) continue;
     GT_REQUIRE(inputs[i].data != nullptr, "input '", name, "' has no data");
     GT_REQUIRE(IsPacked(inputs[i]) || HasSaneStrides(inputs[i]), "input '", name,
                "' has impossible strides");
@@ -58,6 +70,16 @@ absl::Status PendingResults::Allocate(const std::vector<Type>& types) {
   for (const Type& type : types) {
     if (!AllocateResult(type, results_.emplace_back())) return OutOfMemoryError(type.bytes());
   }
+  return absl::OkStatus();
+}
+
+absl::Status PendingResults::Allocate(const std::vector<Type>& types, const Plan& plan,
+                                      absl::Span<const gt_tensor> inputs) {
+  if (plan.accelerator == nullptr || plan.results_on_host) return Allocate(types);
+  const auto first = std::ranges::find_if(inputs, IsOnDevice);
+  if (first == inputs.end()) return Allocate(types);
+  for (const Type& type : types)
+    GT_RETURN_IF_ERROR(AllocateResult(type, *plan.accelerator, first->stream, results_.emplace_back()));
   return absl::OkStatus();
 }
 
@@ -92,7 +114,6 @@ absl::Status Executor::BindInputs(const Plan& plan, absl::Span<const gt_tensor> 
 
 absl::Status Executor::Begin(const Plan& plan, absl::Span<const gt_tensor> inputs,
                              absl::Span<const Block> states, absl::Span<const gt_tensor> outputs) {
-  GT_RETURN_IF_ERROR(CheckInputMemory(plan, inputs));
   GT_RETURN_IF_ERROR(Grow(arena_, plan.arena_bytes));
   bases_.resize(plan.base_count());
   arguments_.resize(plan.max_step_locations);
@@ -107,6 +128,8 @@ absl::Status Executor::Begin(const Plan& plan, absl::Span<const gt_tensor> input
 absl::Status Executor::RunInto(const Plan& plan, absl::Span<const gt_tensor> inputs,
                                absl::Span<const Block> states,
                                absl::Span<const gt_tensor> outputs) {
+  GT_RETURN_IF_ERROR(CheckInputMemory(plan, inputs));
+  if (plan.accelerator != nullptr) return on_device_.Run({plan, inputs, states, outputs});
   GT_RETURN_IF_ERROR(Begin(plan, inputs, states, outputs));
   const Frame frame(plan, bases_.data(), arguments_.data());
   GT_RETURN_IF_ERROR(frame.Run());
@@ -122,7 +145,7 @@ absl::Status Executor::RunInto(const Plan& plan, absl::Span<const gt_tensor> inp
 absl::Status Executor::Run(const Plan& plan, absl::Span<const gt_tensor> inputs,
                            absl::Span<const Block> states, gt_tensor* outputs) {
   PendingResults pending(results_);
-  GT_RETURN_IF_ERROR(pending.Allocate(plan.outputs));
+  GT_RETURN_IF_ERROR(pending.Allocate(plan.outputs, plan, inputs));
   GT_RETURN_IF_ERROR(RunInto(plan, inputs, states, results_));
   pending.GiveTo(outputs);
   return absl::OkStatus();
@@ -132,10 +155,12 @@ absl::Status Executor::Profile(const Plan& plan, absl::Span<const gt_tensor> inp
                                absl::Span<const Block> states, std::vector<int64_t>& times) {
   PendingResults pending(results_);
   GT_RETURN_IF_ERROR(pending.Allocate(plan.outputs));
-  GT_RETURN_IF_ERROR(Begin(plan, inputs, states, results_));
-  const Frame frame(plan, bases_.data(), arguments_.data());
+  GT_RETURN_IF_ERROR(CheckInputMemory(plan, inputs));
   times.resize(plan.steps.size() + 1);
-  return frame.RunWatched(times.data());
+  if (plan.accelerator != nullptr)
+    return on_device_.Run({plan, inputs, states, results_, times.data()});
+  GT_RETURN_IF_ERROR(Begin(plan, inputs, states, results_));
+  return Frame(plan, bases_.data(), arguments_.data()).RunWatched(times.data());
 }
 
 }  // namespace geartrain

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "core/base/memory.h"
+#include "core/runtime/device_executor.h"
 #include "core/runtime/frame.h"
 #include "core/runtime/plan.h"
 #include "geartrain/geartrain.h"
@@ -41,6 +42,7 @@ class Executor {
   std::vector<std::byte*> bases_;
   std::vector<void*> arguments_;
   std::vector<gt_tensor> results_;
+  DeviceExecutor on_device_;
 };
 
 // The results of a call, which are freed unless they are given away.
@@ -53,6 +55,9 @@ class PendingResults {
   ~PendingResults();
 
   absl::Status Allocate(const std::vector<Type>& types);
+  // On the plan's device if an input is.
+  absl::Status Allocate(const std::vector<Type>& types, const Plan& plan,
+                        absl::Span<const gt_tensor> inputs);
   void GiveTo(gt_tensor* outputs);
 
  private:

@@ -7,18 +7,17 @@
 #include "core/base/trace.h"
 
 namespace geartrain {
-namespace {
 
-// NaN in every float type, and -1 in every signed one.
-constexpr int kPoison = 0xFF;
-
-}  // namespace
-
-gt_status* Frame::Call(const Step& step, const Location*& next) const {
+void* Frame::Bind(const Step& step, const Location*& next) const {
   const size_t count = size_t{step.operand_count} + step.result_count;
   for (size_t i = 0; i <= count; ++i) arguments_[i] = Resolve(next[i]);
   next += count + 1;
-  return step.kernel.Run(arguments_, arguments_ + step.operand_count, arguments_[count]);
+  return arguments_[count];
+}
+
+gt_status* Frame::Call(const Step& step, const Location*& next) const {
+  void* workspace = Bind(step, next);
+  return step.kernel.Run(arguments_, arguments_ + step.operand_count, workspace);
 }
 
 absl::Status Frame::StepError(const Step& step, gt_status* status) const {
@@ -33,21 +32,25 @@ void Frame::Poison(size_t step) const {
   }
 }
 
-Alike Frame::Inputs() const {
+absl::Status Frame::MeetAtStart(absl::FunctionRef<absl::StatusOr<Block>(size_t)> input) const {
+  if (plan_.team == nullptr) return absl::OkStatus();
   absl::crc32c_t checksum{0};
   for (size_t i = 0; i < plan_.inputs.size() && plan_.input_sharers > 1; ++i) {
     const Type& type = plan_.inputs[i].type;
     const auto* sizes = reinterpret_cast<const char*>(type.shape.data());
-    const auto* data = reinterpret_cast<const char*>(bases_[Plan::InputBase(i)]);
+    GT_ASSIGN_OR_RETURN(const Block block, input(i));
+    const auto* data = reinterpret_cast<const char*>(block.data());
     checksum = absl::ExtendCrc32c(checksum, {sizes, type.shape.size() * sizeof(gt_dim)});
     checksum = absl::ExtendCrc32c(checksum, {data, type.bytes()});
   }
-  return {static_cast<uint32_t>(checksum), plan_.input_sharers,
-          "inputs, since they form a tensor-parallel group"};
+  return plan_.team->Meet("a call", {}, {static_cast<uint32_t>(checksum), plan_.input_sharers,
+          "inputs, since they form a tensor-parallel group"});
 }
 
 absl::Status Frame::RunWatched(int64_t* times) const {
-  if (plan_.team != nullptr) GT_RETURN_IF_ERROR(plan_.team->Meet("a call", {}, Inputs()));
+  GT_RETURN_IF_ERROR(MeetAtStart([&](size_t i) {
+    return Block::Lend(bases_[Plan::InputBase(i)], plan_.inputs[i].type.bytes());
+  }));
   if (!plan_.poisoned.empty()) std::memset(bases_[kArenaBase], kPoison, plan_.arena_bytes);
   const Location* next = plan_.locations.data();
   absl::Status status;

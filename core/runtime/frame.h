@@ -27,15 +27,23 @@ class Frame {
     return location.base == kNoBase ? location.address : bases_[location.base] + location.offset;
   }
 
- private:
-  gt_status* Call(const Step& step, const Location*& next) const;
+ protected:
+  // NaN in every float type, and -1 in every signed one.
+  static constexpr uint8_t kPoison = 0xFF;
+
+  // Resolves the step's locations into `arguments_`, and gives its workspace.
+  void* Bind(const Step& step, const Location*& next) const;
   absl::Status StepError(const Step& step, gt_status* status) const;
-  void Poison(size_t step) const;
-  Alike Inputs() const;
+  // Meets the other ranks before the first step. `input` gives an input's bytes on the host.
+  absl::Status MeetAtStart(absl::FunctionRef<absl::StatusOr<Block>(size_t)> input) const;
 
   const Plan& plan_;
   std::byte* const* bases_;
   void** arguments_;
+
+ private:
+  gt_status* Call(const Step& step, const Location*& next) const;
+  void Poison(size_t step) const;
 };
 
 }  // namespace geartrain

@@ -48,6 +48,8 @@ struct StepInfo {
   // Whether it starts or ends a collective. One that starts names the step that ends it.
   bool communicates = false;
   size_t end = 0;
+  // Whether the host waits for the accelerator in this step.
+  bool waits = false;
 };
 
 // A value or workspace that a call needs room for: in the arena, or as one of its results.
@@ -90,6 +92,12 @@ struct PlanInput {
 
 // Immutable once built, and shared by every caller.
 struct Plan {
+  // Where every address of the plan is. Null on the host.
+  Accelerator* accelerator = nullptr;
+  bool results_on_host = false;  // Even if the inputs are on the device.
+  // Lets those who keep something for the plan see when it is gone.
+  std::shared_ptr<void> life = std::make_shared<bool>();
+
   // Declared ahead of the steps, which may point into them.
   std::vector<Block> weights;
   std::shared_ptr<SourceTable> sources;

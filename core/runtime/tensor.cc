@@ -108,6 +108,12 @@ void CopyRow(const Layout& layout, const std::byte* from, int64_t from_stride, s
   }
 }
 
+// A result points at the shape, which comes first.
+struct DeviceResult {
+  int64_t shape[GT_MAX_RANK];
+  Block block;
+};
+
 std::byte* AlignPointer(std::byte* pointer, size_t alignment) {
   const auto address = reinterpret_cast<uintptr_t>(pointer);
   return pointer + (AlignUp(address, alignment) - address);
@@ -134,6 +140,7 @@ absl::Status CheckTensorType(const gt_tensor& tensor) {
 
 absl::Status CheckTensor(const gt_tensor& tensor) {
   GT_RETURN_IF_ERROR(CheckTensorType(tensor));
+  GT_REQUIRE(!IsOnDevice(tensor), "it must be in host memory");
   GT_REQUIRE(IsEmpty(tensor) || (tensor.data != nullptr && HasSaneStrides(tensor)),
              "it has no data, or impossible strides");
   return absl::OkStatus();
@@ -155,8 +162,26 @@ bool AllocateResult(const Type& type, gt_tensor& result) {
   return true;
 }
 
+absl::Status AllocateResult(const Type& type, Accelerator& device, void* stream, gt_tensor& result) {
+  GT_ASSIGN_OR_RETURN(Block block, device.AllocateResult(type.bytes(), stream));
+  auto* owner = new DeviceResult{.block = std::move(block)};
+  std::ranges::copy(type.shape, owner->shape);
+  result = {.data = owner->block.data(),
+            .shape = owner->shape,
+            .dtype = type.dtype,
+            .rank = type.rank(),
+            .device_type = device.table().dlpack_type,
+            .device_index = device.identity().index,
+            .stream = stream};
+  return absl::OkStatus();
+}
+
 void FreeResult(gt_tensor& result) {
-  std::free(const_cast<int64_t*>(result.shape));
+  if (IsOnDevice(result)) {
+    delete reinterpret_cast<const DeviceResult*>(result.shape);
+  } else {
+    std::free(const_cast<int64_t*>(result.shape));
+  }
   result = {};
 }
 

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "core/ir/type.h"
+#include "core/plugin/accelerator.h"
 #include "geartrain/geartrain.h"
 
 namespace geartrain {
@@ -19,6 +20,8 @@ inline absl::Span<const int64_t> ShapeOf(const gt_tensor& tensor) {
 }
 
 inline bool IsEmpty(const gt_tensor& tensor) { return std::ranges::count(ShapeOf(tensor), 0) > 0; }
+
+inline bool IsOnDevice(const gt_tensor& tensor) { return tensor.device_type != 0; }
 
 inline Type TypeOf(const gt_tensor& tensor) {
   return {tensor.dtype, Shape(ShapeOf(tensor).begin(), ShapeOf(tensor).end())};
@@ -38,6 +41,7 @@ std::vector<Shape> ShapesOf(absl::Span<const gt_tensor> tensors);
 
 // One allocation holds the shape and the aligned data. False if memory ran out.
 bool AllocateResult(const Type& type, gt_tensor& result);
+absl::Status AllocateResult(const Type& type, Accelerator& device, void* stream, gt_tensor& result);
 void FreeResult(gt_tensor& result);
 
 // The rest are for tensors that have elements.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 #include <mutex>
 #include <set>
 #include <utility>
@@ -53,20 +52,20 @@ absl::StatusOr<Trainer> Trainer::Create(std::shared_ptr<Model> loaded) {
   return trainer;
 }
 
-std::byte* Trainer::Find(std::string_view name, const Type& type) const {
+const Block* Trainer::Find(std::string_view name, const Type& type) const {
   const auto place = places_.find(name);
   const bool found = place != places_.end() && model_->state_specs()[place->second].whole() == type;
-  return found ? model_->state().blocks[place->second].data() : nullptr;
+  return found ? &model_->state().blocks[place->second] : nullptr;
 }
 
-int64_t Trainer::ReadUpdates() const {
+absl::StatusOr<int64_t> Trainer::ReadUpdates() const {
   int64_t count = 0;
-  if (const std::byte* bytes = Find(kUpdatesState, {GT_I64, {}}))
-    std::memcpy(&count, bytes, sizeof(count));
+  if (const Block* block = Find(kUpdatesState, {GT_I64, {}}))
+    GT_RETURN_IF_ERROR(CopyBlock(*block, Block::Lend(&count, sizeof(count))));
   return count;
 }
 
-int64_t Trainer::updates() const {
+absl::StatusOr<int64_t> Trainer::updates() const {
   const std::scoped_lock lock(model_->state().mutex);
   return ReadUpdates();
 }
@@ -104,7 +103,7 @@ absl::Status Trainer::Gradients(absl::Span<const gt_tensor> inputs, absl::Span<g
       const StateSpec& spec = SpecOf(model_->gradients()[i - 1]);
       if (spec.cuts.empty()) continue;
       GT_ASSIGN_OR_RETURN(const gt_tensor whole,
-                          Whole(spec, static_cast<std::byte*>(outputs[i].data)));
+                          Whole(spec, Block::Lend(outputs[i].data, spec.type.bytes())));
       FreeResult(outputs[i]);
       outputs[i] = whole;
     }
@@ -128,7 +127,7 @@ absl::Status Trainer::MeetWithSame(std::string_view what, std::string_view bytes
   return team->Meet(absl::StrCat("setting the ", what), {}, {checksum, team->group().size, what});
 }
 
-absl::StatusOr<gt_tensor> Trainer::Whole(const StateSpec& spec, const std::byte* piece) const {
+absl::StatusOr<gt_tensor> Trainer::Whole(const StateSpec& spec, const Block& piece) const {
   gt_tensor whole = {};
   if (!AllocateResult(spec.whole(), whole)) return OutOfMemoryError(spec.whole().bytes());
   const absl::Status status =
@@ -142,13 +141,12 @@ absl::Status Trainer::SetLearningRate(std::optional<int32_t> group, double rate)
   GT_REQUIRE(model_->config().has_optimizer, "there is no optimizer in the configuration");
   GT_REQUIRE(!(rate < 0) && !std::isinf(rate),
              "a learning rate must be finite and not negative, but this one is ", rate);
-  std::byte* bytes = Find(group ? absl::StrCat(kRateState, "/", *group) : kRateState, {GT_F64, {}});
-  GT_REQUIRE(bytes != nullptr, "the optimizer has no group ", group.value_or(-1));
+  const Block* block = Find(group ? absl::StrCat(kRateState, "/", *group) : kRateState, {GT_F64, {}});
+  GT_REQUIRE(block != nullptr, "the optimizer has no group ", group.value_or(-1));
   return WithState([&] {
     GT_RETURN_IF_ERROR(
         MeetWithSame("learning rate", absl::StrFormat("%d %a", group.value_or(-1), rate)));
-    std::memcpy(bytes, &rate, sizeof(rate));
-    return absl::OkStatus();
+    return CopyBlock(Block::Lend(&rate, sizeof(rate)), *block);
   });
 }
 
@@ -166,7 +164,7 @@ absl::StatusOr<gt_tensor> Trainer::GetWeight(std::string_view key) const {
   GT_ASSIGN_OR_RETURN(const StateDict::Entry* weight, FindWeight(key));
   gt_tensor copy = {};
   GT_RETURN_IF_ERROR(WithState([&]() -> absl::Status {
-    GT_ASSIGN_OR_RETURN(copy, Whole(SpecOf(weight->node), BytesOf(weight->node)));
+    GT_ASSIGN_OR_RETURN(copy, Whole(SpecOf(weight->node), BlockOf(weight->node)));
     return absl::OkStatus();
   }));
   return copy;
@@ -182,7 +180,7 @@ absl::Status Trainer::SetWeight(std::string_view key, const gt_tensor& value) {
   const std::string_view bytes(reinterpret_cast<char*>(packed.data()), packed.size);
   return WithState([&] {
     GT_RETURN_IF_ERROR(MeetWithSame(absl::StrCat("values of '", key, "'"), bytes));
-    return TakePiece(model_->team(), SpecOf(weight->node), bytes, BytesOf(weight->node));
+    return TakePiece(model_->team(), SpecOf(weight->node), bytes, BlockOf(weight->node));
   });
 }
 
@@ -193,19 +191,20 @@ TensorSource Trainer::SourceOf(const StateDict& dict) const {
   source.fetch = [this, &dict](size_t index) -> absl::StatusOr<Block> {
     const std::string& name = dict.entries[index].node;
     const StateSpec& spec = SpecOf(name);
-    if (spec.cuts.empty()) return model_->state().blocks[places_.at(name)];
+    if (spec.cuts.empty()) return OnHost(BlockOf(name));
     GT_ASSIGN_OR_RETURN(const Block whole, AllocateBlock(spec.whole().bytes()));
-    GT_RETURN_IF_ERROR(JoinPieces(model_->team(), spec, BytesOf(name), whole.data()));
+    GT_RETURN_IF_ERROR(JoinPieces(model_->team(), spec, BlockOf(name), whole.data()));
     return whole;
   };
   return source;
 }
 
 absl::Status Trainer::Save(const std::string& folder, std::string_view position) const {
-  const auto save = [&] {
+  const auto save = [&]() -> absl::Status {
+    GT_ASSIGN_OR_RETURN(const int64_t updates, ReadUpdates());
     return WriteCheckpoint(
         model_->team(), folder,
-        {ReadUpdates(), position, SourceOf(model_->state_dict()), SourceOf(rest_)});
+        {updates, position, SourceOf(model_->state_dict()), SourceOf(rest_)});
   };
   return Annotate(WithState(save), folder);
 }
@@ -222,7 +221,7 @@ absl::StatusOr<std::string> Trainer::Load(const std::string& folder) {
     position = checkpoint.position;
     GT_RETURN_IF_ERROR(Meet(model_->team(), "loading a checkpoint"));
     for (const auto& [name, tensor] : *weights) {
-      GT_RETURN_IF_ERROR(TakePiece(model_->team(), SpecOf(name), tensor->bytes, BytesOf(name)));
+      GT_RETURN_IF_ERROR(TakePiece(model_->team(), SpecOf(name), tensor->bytes, BlockOf(name)));
       EvictMappedPages(reinterpret_cast<const std::byte*>(tensor->bytes.data()),
                        tensor->bytes.size());
     }

@@ -25,7 +25,7 @@ class Trainer {
   static absl::StatusOr<Trainer> Create(std::shared_ptr<Model> model);
 
   Model& model() const { return *model_; }
-  int64_t updates() const;
+  absl::StatusOr<int64_t> updates() const;
 
   absl::StatusOr<gt_training_step> Step(absl::Span<const gt_tensor> inputs);
   // Without an optimizer: the loss, and then the gradients.
@@ -49,17 +49,17 @@ class Trainer {
   const StateSpec& SpecOf(std::string_view name) const {
     return model_->state_specs()[places_.find(name)->second];
   }
-  std::byte* BytesOf(std::string_view name) const {
-    return model_->state().blocks[places_.find(name)->second].data();
+  const Block& BlockOf(std::string_view name) const {
+    return model_->state().blocks[places_.find(name)->second];
   }
   // Null if there is no state of this name whose whole has this type.
-  std::byte* Find(std::string_view name, const Type& type) const;
-  int64_t ReadUpdates() const;
+  const Block* Find(std::string_view name, const Type& type) const;
+  absl::StatusOr<int64_t> ReadUpdates() const;
   // Takes the turn of the ranks and of the state.
   absl::Status WithState(absl::FunctionRef<absl::Status()> work) const;
   absl::Status MeetWithSame(std::string_view what, std::string_view bytes) const;
   // The caller frees it.
-  absl::StatusOr<gt_tensor> Whole(const StateSpec& spec, const std::byte* piece) const;
+  absl::StatusOr<gt_tensor> Whole(const StateSpec& spec, const Block& piece) const;
   TensorSource SourceOf(const StateDict& dict) const;
 
   std::shared_ptr<Model> model_;

@@ -29,6 +29,30 @@ absl::StatusOr<Arrays> RunPrepared(const Node& node, const PreparedNode& prepare
   return results;
 }
 
+absl::StatusOr<Arrays> RunQueued(const Node& node, const PreparedNode& prepared,
+                                 const Arrays& operands, Accelerator& device) {
+  GT_ASSIGN_OR_RETURN(Arrays results, AllocateResults(node));
+  std::vector<Block> blocks;
+  std::vector<void*> addresses;
+  const auto allocate = [&](size_t bytes) -> absl::Status {
+    GT_ASSIGN_OR_RETURN(blocks.emplace_back(), device.Allocate(bytes));
+    addresses.push_back(blocks.back().data());
+    return absl::OkStatus();
+  };
+  for (const Array& operand : operands) {
+    GT_RETURN_IF_ERROR(allocate(operand.type.bytes()));
+    GT_RETURN_IF_ERROR(CopyBlock(operand.block, blocks.back()));
+  }
+  for (const Array& result : results) GT_RETURN_IF_ERROR(allocate(result.type.bytes()));
+  GT_RETURN_IF_ERROR(allocate(prepared.kernel.workspace_bytes()));
+  GT_ASSIGN_OR_RETURN(const std::shared_ptr<Queue> queue, device.OpenQueue());
+  GT_RETURN_IF_ERROR(queue->Finish(AdoptStatus(prepared.kernel.Enqueue(
+      *queue, addresses.data(), addresses.data() + operands.size(), addresses.back()))));
+  for (size_t i = 0; i < results.size(); ++i)
+    GT_RETURN_IF_ERROR(CopyBlock(blocks[operands.size() + i], results[i].block));
+  return results;
+}
+
 std::vector<Effect> Joined(std::vector<Effect> first, const std::vector<Effect>& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
@@ -164,7 +188,10 @@ KernelRun RunKernel(const Node& node, const Target& target, const Device& device
   WeightStore weights;
   const absl::StatusOr<PreparedNode> prepared = target.Prepare(device, node, weights);
   if (!prepared.ok()) return {"", prepared.status()};
-  return {prepared->kernel.name(), RunPrepared(node, *prepared, operands)};
+  Accelerator* accelerator = device.accelerator();
+  return {prepared->kernel.name(), accelerator != nullptr
+                                       ? RunQueued(node, *prepared, operands, *accelerator)
+                                       : RunPrepared(node, *prepared, operands)};
 }
 
 }  // namespace geartrain

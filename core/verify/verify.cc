@@ -69,7 +69,7 @@ absl::StatusOr<std::vector<Effect>> CallModel(Model& model, absl::Span<const gt_
   for (const Array& input : inputs) (effect++)->array = input;
   for (const Block& state : states) {
     GT_REQUIRE(state.size == effect->array.type.bytes(), effect->name, " has changed its size");
-    (effect++)->array.block = state;
+    GT_ASSIGN_OR_RETURN((effect++)->array.block, OnHost(state));
   }
   return effects;
 }

@@ -4,7 +4,7 @@ load(":cc.bzl", "cc_binary")
 
 _EXPORTS = Label("//tools/build_defs:plugin_exports.lds")
 
-def geartrain_plugin(name, srcs = [], deps = [], linkopts = [], manifest = "manifest.textproto", sdk_only = False, **kwargs):
+def geartrain_plugin(name, srcs = [], deps = [], linkopts = [], manifest = "manifest.textproto", library = None, sdk_only = False, **kwargs):
     """Declares lib<name>.so, and `name`, which holds the library and the manifest.
 
     Args:
@@ -13,10 +13,11 @@ def geartrain_plugin(name, srcs = [], deps = [], linkopts = [], manifest = "mani
       deps: libraries besides the SDK.
       linkopts: further options for the linker.
       manifest: the manifest in this package.
+      library: the file, if it is not lib<name>.so.
       sdk_only: whether to go without the precompiled headers, which bring Abseil.
       **kwargs: passed on to cc_binary.
     """
-    library = "lib%s.so" % name
+    library = library or "lib%s.so" % name
     binary = native.cc_binary if sdk_only else cc_binary
     binary(
         name = library,

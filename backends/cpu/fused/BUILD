@@ -14,6 +14,7 @@ cc_library(
         "//backends/cpu:device",
         "//core:sdk",
         "//support:random",
+        "//support:region",
         "//support:strided_view",
         "@libs//:highway",
     ],

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/cpu/fused/region.h"
+#include "support/region.h"
 
 namespace geartrain::cpu {
 

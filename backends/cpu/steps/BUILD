@@ -14,6 +14,7 @@ cc_library(
         "//core:sdk",
         "//support:attention",
         "//support:random",
+        "//support:region",
         "//support:status_macros",
         "//support:strided_view",
         "@libs//:absl",

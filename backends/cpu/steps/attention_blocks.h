@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "backends/cpu/fused/region.h"
+#include "support/region.h"
 #include "backends/cpu/steps/panels.h"
 #include "backends/cpu/steps/steps.h"
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "backends/cpu/fused/region.h"
+#include "support/region.h"
 
 namespace geartrain::cpu {
 

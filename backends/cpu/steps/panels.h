@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 #include "backends/cpu/device.h"
-#include "backends/cpu/fused/region.h"
+#include "support/region.h"
 #include "geartrain/sdk/context.h"
 
 namespace geartrain::cpu {

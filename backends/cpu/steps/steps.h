@@ -6,7 +6,7 @@
 
 #include "absl/status/status.h"
 #include "backends/cpu/device.h"
-#include "backends/cpu/fused/region.h"
+#include "support/region.h"
 #include "geartrain/sdk/context.h"
 #include "geartrain/sdk/step.h"
 

@@ -40,7 +40,9 @@ typedef struct gt_options {
 
 enum { GT_TENSOR_READ_ONLY = 1 };
 
-/* A tensor in host memory. */
+/* A tensor in host memory, unless device_type says otherwise. Only the inputs of a call or a
+ * training step may be on a device: the model's own, and packed. If one is, so are the results of
+ * gt_model_run, which are complete when it returns. */
 typedef struct gt_tensor {
   void* data;
   const int64_t* shape;
@@ -48,6 +50,11 @@ typedef struct gt_tensor {
   gt_dtype dtype;
   int32_t rank;
   uint32_t flags; /* A model that changes an input refuses a GT_TENSOR_READ_ONLY one. */
+  int32_t device_type; /* 0 for the host, and otherwise DLPack's number, such as 2 for CUDA. */
+  int32_t device_index;
+  /* The call waits for the work on this stream, such as a CUstream. NULL is the default stream. A
+   * freed result's memory is used again only by calls that wait for the same stream. */
+  void* stream;
 } gt_tensor;
 
 /* Frees the data and shape of a result of gt_model_run. */
@@ -126,6 +133,13 @@ GT_EXPORT gt_status* gt_inspect_gears(const char* path, const gt_options* option
 GT_EXPORT gt_status* gt_selftest(const gt_options* options, const char* ops, char** json);
 GT_EXPORT gt_status* gt_plugins(const gt_options* options, char** json);
 GT_EXPORT gt_status* gt_devices(const gt_options* options, char** json);
+
+/* The name of the device that a model with these options would get, as in "cuda:1". */
+GT_EXPORT gt_status* gt_device_current(const gt_options* options, char** name);
+/* How many devices its back end has. Both fail for a device that is named and absent. */
+GT_EXPORT gt_status* gt_device_count(const gt_options* options, int32_t* count);
+/* Gives back the device memory that is kept from freed results. Without any, it does nothing. */
+GT_EXPORT void gt_device_empty_cache(void);
 
 /* Imports a file, runs passes on it at the sizes it was exported with, and gives the IR as text,
  * leaving out the contents of large constants. `passes` is a comma-separated list of names, which

@@ -119,7 +119,7 @@ typedef struct gt_packing {
   const char* key;
   size_t packed_bytes;
   void* state;
-  /* `packed` is aligned to 64 bytes and not cleared. */
+  /* `packed` is host memory, aligned to 64 bytes and not cleared. */
   void (*pack)(void* state, const void* original, void* packed);
   /* Optional. Rebuilds every byte of the original, which lets the core free it. */
   void (*unpack)(void* state, const void* packed, void* original);
@@ -265,7 +265,8 @@ typedef struct gt_host {
 
   /* For back ends, in `prepare`. Packs a constant operand of the node, or finds it packed.
    * `*packed` outlives the step, and `run` receives NULL for that operand. Where memory is only
-   * being planned, `*packed` is NULL and the step is never run. */
+   * being planned, `*packed` is NULL and the step is never run. An accelerator gets an address on
+   * its device. */
   gt_status* (*context_pack)(gt_context* context, size_t operand, const gt_packing* packing,
                              const void** packed);
 
@@ -304,7 +305,8 @@ typedef struct gt_pass {
 } gt_pass;
 
 /* A node, ready to run. It must keep nothing borrowed from the graph. The core zeroes the struct
- * and sets struct_size; the back end fills in the fields that fit. */
+ * and sets struct_size; the back end fills in the fields that fit. An accelerator's steps have
+ * `enqueue`, and all others `run`. */
 typedef struct gt_step {
   size_t struct_size;
   void* state;
@@ -319,6 +321,10 @@ typedef struct gt_step {
   double flops;
   /* Bit i is set if any one result may have the very address of operand i, which has its size. */
   uint64_t in_place_operands;
+  /* As `run`, but it adds the work to a queue. The addresses are the device's, and aligned as in
+   * gt_device_memory. A fault in the data, such as a stray index, is for `finish` to report. */
+  gt_status* (*enqueue)(void* state, void* queue, const void* const* operands, void* const* results,
+                        void* workspace);
 } gt_step;
 
 /* A buffer of n bytes takes n + padding, rounded up to a multiple of the alignment. */
@@ -328,6 +334,62 @@ typedef struct gt_device_memory {
   uint64_t alignment;
   uint64_t padding;
 } gt_device_memory;
+
+typedef int32_t gt_collective;
+enum {
+  GT_ALL_GATHER = 1,
+  GT_ALL_SUM = 2,
+  GT_ALL_MAX = 3,
+  GT_REDUCE_SCATTER = 4,
+};
+
+typedef int32_t gt_copy;
+enum { GT_COPY_TO_DEVICE = 1, GT_COPY_TO_HOST = 2, GT_COPY_ON_DEVICE = 3 };
+
+/* The services of a back end whose devices have memory of their own, which the core never reads.
+ *
+ * A queue does its work in order, and is used by one thread at a time. No size is 0. GT_INTERNAL
+ * means that the device itself has failed, which ends a job of several ranks. */
+typedef struct gt_accelerator {
+  size_t struct_size;
+  int32_t dlpack_type; /* DLPack's number for this kind of device. */
+
+  gt_status* (*allocate)(void* device, size_t bytes, void** memory);
+  /* No queue uses the memory any more, but a stream of the caller's may. */
+  void (*release)(void* device, void* memory);
+
+  gt_status* (*queue_open)(void* device, void** queue);
+  /* The queue is finished. */
+  void (*queue_close)(void* queue);
+  /* Host memory is read before this returns, and written by the time `finish` does. */
+  gt_status* (*copy)(void* queue, gt_copy kind, void* to, const void* from, size_t bytes);
+  gt_status* (*fill)(void* queue, void* to, uint8_t value, size_t bytes);
+  /* Puts later work behind what a stream of the caller's holds now; see gt_tensor. */
+  gt_status* (*follow)(void* queue, void* stream);
+  /* Waits for all the work, and gives the first fault of a step, with its node. Whatever the
+   * outcome, the queue is then empty. */
+  gt_status* (*finish)(void* queue);
+
+  /* Optional. Keeps what `enqueue` adds, without running it. That is no copy to or from the host,
+   * and the queue has run the same work before. A recording is replayed only on its queue while
+   * its steps live, and is freed before the queue is closed. */
+  gt_status* (*record)(void* queue, gt_status* (*enqueue)(void* user), void* user,
+                       void** recording);
+  gt_status* (*replay)(void* queue, void* recording);
+  void (*recording_free)(void* recording);
+
+  /* Optional. A link joins the devices of a group of ranks until the process ends. One member makes
+   * a token, and all open the link with it. */
+  size_t token_bytes;
+  gt_status* (*link_token)(void* device, void* token);
+  gt_status* (*link_open)(void* device, const void* token, int32_t member, int32_t members,
+                          void** link);
+  /* As in gt_transport. All ranks start their collectives in one order. Each runs beside the
+   * queue's later work, up to the `wait` for its result. `finish` gives up after the timeout. */
+  gt_status* (*start)(void* queue, void* link, gt_collective kind, gt_dtype dtype,
+                      const void* operand, void* result, size_t count, double timeout_seconds);
+  gt_status* (*wait)(void* queue, const void* result);
+} gt_accelerator;
 
 typedef struct gt_backend {
   size_t struct_size;
@@ -346,6 +408,10 @@ typedef struct gt_backend {
   /* Optional. As device_open, for a device that is not there, so that its memory can be planned.
    * Its steps are prepared and never run. */
   gt_status* (*device_imagine)(int32_t index, int32_t threads, void** device);
+  /* Optional. Why there is no device, such as a missing library. Valid as the description is. */
+  const char* (*absence)(void);
+  /* NULL where steps run on host memory. */
+  const gt_accelerator* accelerator;
 } gt_backend;
 
 /* An op that a plugin defines. It is pure: its results depend on its operands and attributes. */
@@ -370,14 +436,6 @@ typedef struct gt_operator {
   gt_status* (*gradient)(gt_graph* graph, gt_node* node, const gt_source* source,
                          gt_value* const* of_results, gt_value** of_operands);
 } gt_operator;
-
-typedef int32_t gt_collective;
-enum {
-  GT_ALL_GATHER = 1,
-  GT_ALL_SUM = 2,
-  GT_ALL_MAX = 3,
-  GT_REDUCE_SCATTER = 4,
-};
 
 /* Moves host memory among the processes of a job. The core calls it from one thread at a time, and
  * ends the job if `start` or `wait` fails. */

@@ -59,6 +59,8 @@ class Frontend {
 class Backend {
  public:
   virtual ~Backend() = default;
+  // A subclass may hide this, to say why it has no device. It must not throw.
+  static std::string Absence() { return "it found no device"; }
   // `threads` is 0 where the user did not choose.
   virtual Status Open(int32_t index, int32_t threads) = 0;
   virtual bool Supports(Node node) const = 0;
@@ -138,6 +140,15 @@ inline void ExportStep(std::unique_ptr<Step> step, gt_step* table) {
   table->run = [](void* state, const void* const* operands, void* const* results, void* workspace) {
     return Guarded([&] { return static_cast<Step*>(state)->Run(operands, results, workspace); });
   };
+  if (step->queued()) {
+    table->enqueue = [](void* state, void* queue, const void* const* operands, void* const* results,
+                        void* workspace) {
+      return Guarded([&] {
+        return static_cast<QueuedStep*>(static_cast<Step*>(state))
+            ->Enqueue(*static_cast<Queue*>(queue), operands, results, workspace);
+      });
+    };
+  }
   table->destroy = [](void* state) { delete static_cast<Step*>(state); };
   table->workspace_bytes = step->workspace_bytes();
   table->kernel = step->kernel();
@@ -179,6 +190,11 @@ gt_backend BackendTable() {
     thread_local std::string description;
     description = T::Describe(index);
     return description.c_str();
+  };
+  table.absence = [] {
+    thread_local std::string reason;
+    reason = T::Absence();
+    return reason.c_str();
   };
   table.device_open = OpenDevice<T, &Backend::Open>;
   table.device_imagine = OpenDevice<T, &Backend::Imagine>;

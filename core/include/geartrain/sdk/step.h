@@ -19,6 +19,22 @@ class Step {
   virtual size_t workspace_bytes() const { return 0; }
   virtual double flops() const { return 0; }
   virtual uint64_t in_place_operands() const { return 0; }
+  virtual bool queued() const { return false; }
+};
+
+class Queue;
+
+// The step of an accelerator, which is never Run.
+class QueuedStep : public Step {
+ public:
+  virtual Status Enqueue(Queue& queue, const void* const* operands, void* const* results,
+                         void* workspace) const = 0;
+  bool queued() const final { return true; }
+
+ private:
+  Status Run(const void* const*, void* const*, void*) const final {
+    return {GT_INTERNAL, "this step needs a queue"};
+  }
 };
 
 }  // namespace geartrain::sdk

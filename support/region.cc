@@ -1,9 +1,9 @@
-#include "backends/cpu/fused/region.h"
+#include "support/region.h"
 
 #include <algorithm>
 #include <utility>
 
-namespace geartrain::cpu {
+namespace geartrain {
 namespace {
 
 bool TouchesEmptyTensor(sdk::Node node) {
@@ -100,4 +100,4 @@ std::optional<std::vector<Access>> Region::PlainAnchorOperands() const {
   return operands;
 }
 
-}  // namespace geartrain::cpu
+}  // namespace geartrain

@@ -1,8 +1,8 @@
 // Gives a fusion and a lone node one form: views of operands, then at most one anchor (an op that
 // is neither a view nor elementwise), then elementwise ops. A reduction may have its elementwise
 // ops ahead of it instead.
-#ifndef BACKENDS_CPU_FUSED_REGION_H_
-#define BACKENDS_CPU_FUSED_REGION_H_
+#ifndef SUPPORT_REGION_H_
+#define SUPPORT_REGION_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -12,7 +12,7 @@
 #include "geartrain/sdk/graph.h"
 #include "support/strided_view.h"
 
-namespace geartrain::cpu {
+namespace geartrain {
 
 // A view of one of the step's operands.
 struct Access {
@@ -63,6 +63,6 @@ class Region {
   std::vector<sdk::Value> results_;
 };
 
-}  // namespace geartrain::cpu
+}  // namespace geartrain
 
-#endif  // BACKENDS_CPU_FUSED_REGION_H_
+#endif  // SUPPORT_REGION_H_

@@ -1,0 +1,15 @@
+load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
+
+geartrain_plugin(
+    name = "cuda",
+    srcs = ["backend.cc"],
+    # The driver is libcuda.so.
+    library = "libcuda_backend.so",
+    copts = ["-O1"],
+    deps = [
+        "//backends/cuda/runtime",
+        "//backends/cuda/steps",
+        "//support:status_macros",
+        "@libs//:absl",
+    ],
+)

@@ -1,0 +1,12 @@
+# Writes the text of kernels.
+
+load("//tools/build_defs:cc.bzl", "cc_library")
+
+cc_library(
+    name = "codegen",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = ["-O1"],
+    visibility = ["//backends/cuda:__subpackages__"],
+    deps = ["//backends/cuda/kernels", "//backends/cuda/runtime", "//support:region", "//support:strided_view", "//core:sdk", "//support:status_macros", "@libs//:absl"],
+)

@@ -1,0 +1,12 @@
+# NVIDIA's libraries, and the GPU's memory and streams. It knows nothing of graphs.
+
+load("//tools/build_defs:cc.bzl", "cc_library")
+
+cc_library(
+    name = "runtime",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = ["-O1"],
+    visibility = ["//backends/cuda:__subpackages__"],
+    deps = ["//backends/cuda/kernels", "//support:files", "//support:shared_library", "//support:staging", "//core:sdk", "//support:status_macros", "@libs//:absl"],
+)

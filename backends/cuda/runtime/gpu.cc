@@ -1,0 +1,156 @@
+#include "backends/cuda/runtime/gpu.h"
+
+#include <array>
+#include <utility>
+
+#include "absl/base/no_destructor.h"
+#include "absl/strings/str_cat.h"
+#include "backends/cuda/runtime/compiler.h"
+#include "backends/cuda/runtime/libraries.h"
+#include "geartrain/sdk/status.h"
+#include "support/status_macros.h"
+
+namespace geartrain::cuda {
+namespace {
+
+// A failure to free something can only be logged. At exit the driver may have gone first.
+void WarnIfFailed(const absl::Status& status) {
+  if (!status.ok() && !absl::IsCancelled(status))
+    GEARTRAIN_LOG(WARNING, absl::StrCat("cuda: ", status.message()));
+}
+
+}  // namespace
+
+absl::StatusOr<int32_t> CountGpus() {
+  GT_RETURN_IF_ERROR(Annotate(Driver::Get().status, "there is no NVIDIA driver"));
+  GT_TRY(Driver, cuInit, 0);
+  int count = 0;
+  GT_TRY(Driver, cuDeviceGetCount, &count);
+  if (count == 0) return absl::NotFoundError("the NVIDIA driver sees no GPU");
+  for (const absl::Status& status : {Nvrtc::Get().status, Blas::Get().status})
+    GT_RETURN_IF_ERROR(Annotate(status, "install the CUDA toolkit, or set GEARTRAIN_CUDA_PATH"));
+  // Older GPUs must not take `auto` away from the CPU.
+  for (int32_t index = 0; index < count; ++index) {
+    GT_ASSIGN_OR_RETURN(const Properties properties, PropertiesOf(index));
+    if (properties.architecture >= kOldestArchitecture) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat(properties.name, " is older than sm_", kOldestArchitecture,
+                     "; hide it with CUDA_VISIBLE_DEVICES"));
+  }
+  return count;
+}
+
+absl::StatusOr<Properties> PropertiesOf(int32_t index) {
+  int device = 0;
+  int major = 0;
+  int minor = 0;
+  size_t bytes = 0;
+  std::array<char, 256> name = {};
+  GT_TRY(Driver, cuDeviceGet, &device, index);
+  GT_TRY(Driver, cuDeviceGetName, name.data(), name.size() - 1, device);
+  GT_TRY(Driver, cuDeviceGetAttribute, &major, kCapabilityMajor, device);
+  GT_TRY(Driver, cuDeviceGetAttribute, &minor, kCapabilityMinor, device);
+  GT_TRY(Driver, cuDeviceTotalMem_v2, &bytes, device);
+  return Properties{name.data(), 10 * major + minor, bytes};
+}
+
+absl::StatusOr<Gpu*> Gpu::Get(int32_t index) {
+  static absl::NoDestructor<std::mutex> mutex;
+  static absl::NoDestructor<std::map<int32_t, Gpu*>> gpus;
+  const std::scoped_lock lock(*mutex);
+  Gpu*& gpu = (*gpus)[index];
+  if (gpu != nullptr) return gpu;
+  GT_ASSIGN_OR_RETURN(Properties properties, PropertiesOf(index));
+  int device = 0;
+  void* context = nullptr;
+  GT_TRY(Driver, cuDeviceGet, &device, index);
+  GT_TRY(Driver, cuDevicePrimaryCtxRetain, &context, device);
+  return gpu = new Gpu(std::move(properties), context);
+}
+
+absl::Status Gpu::With(absl::FunctionRef<absl::Status()> work) const {
+  GT_TRY(Driver, cuCtxPushCurrent_v2, context_);
+  absl::Status status;
+  try {
+    status = work();
+  } catch (const std::bad_alloc&) {
+    status = absl::ResourceExhaustedError("out of host memory");
+  }
+  void* popped = nullptr;
+  status.Update(GT_CALL(Driver, cuCtxPopCurrent_v2, &popped));
+  return status;
+}
+
+Handle Gpu::Own(void* object, std::function<absl::Status(void*)> destroy) const {
+  return {object, [this, destroy = std::move(destroy)](void* owned) {
+            WarnIfFailed(With([&] { return destroy(owned); }));
+          }};
+}
+
+absl::StatusOr<void*> Gpu::Allocate(size_t bytes) const {
+  DevicePointer address = 0;
+  GT_RETURN_IF_ERROR(With([&] {
+    absl::Status status = GT_CALL(Driver, cuMemAlloc_v2, &address, bytes);
+    if (!absl::IsResourceExhausted(status)) return status;
+    size_t free = 0;
+    size_t total = 0;
+    GT_TRY(Driver, cuMemGetInfo_v2, &free, &total);
+    return absl::ResourceExhaustedError(
+        absl::StrCat("out of memory for ", bytes, " bytes, with ", free, " of ", total, " free"));
+  }));
+  return reinterpret_cast<void*>(address);
+}
+
+void Gpu::Release(void* memory) {
+  const std::scoped_lock lock(capture_mutex_);
+  WarnIfFailed(With([&] {
+    // The driver only says that it may wait for the streams that still read the memory.
+    absl::Status status = GT_CALL(Driver, cuCtxSynchronize);
+    status.Update(GT_CALL(Driver, cuMemFree_v2, AddressOf(memory)));
+    return status;
+  }));
+}
+
+absl::StatusOr<Handle> Gpu::Load(const std::string& text) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (functions_.size() >= sweep_at_) {
+      std::erase_if(functions_, [](const auto& entry) { return entry.second.expired(); });
+      sweep_at_ = 2 * functions_.size() + 64;
+    }
+    if (Handle function = functions_[text].lock()) return function;
+  }
+  GT_ASSIGN_OR_RETURN(const std::string binary, Compile(text, properties_.architecture));
+  void* module = nullptr;
+  GT_TRY(Driver, cuModuleLoadData, &module, binary.data());
+  const Handle owner = Own(module, [](void* own) { return GT_CALL(Driver, cuModuleUnload, own); });
+  void* function = nullptr;
+  GT_TRY(Driver, cuModuleGetFunction, &function, module, "kernel");
+  Handle handle(owner, function);
+  const std::scoped_lock lock(mutex_);
+  functions_[text] = handle;
+  return handle;
+}
+
+absl::StatusOr<void*> Gpu::BlasHandle() {
+  const std::scoped_lock lock(mutex_);
+  if (blas_ == nullptr) GT_TRY(Blas, cublasLtCreate, &blas_);
+  return blas_;
+}
+
+absl::StatusOr<Handle> Gpu::NewDnnHandle() const {
+  GT_RETURN_IF_ERROR(Annotate(Dnn::Get().status, "convolutions need cuDNN"));
+  void* handle = nullptr;
+  GT_TRY(Dnn, cudnnCreate, &handle);
+  return Own(handle, [](void* own) { return GT_CALL(Dnn, cudnnDestroy, own); });
+}
+
+absl::Status Gpu::WithDnnHandle(absl::FunctionRef<absl::Status(void*)> work) {
+  const std::scoped_lock lock(mutex_);
+  if (dnn_ == nullptr) {
+    GT_ASSIGN_OR_RETURN(dnn_, NewDnnHandle());
+  }
+  return work(dnn_.get());
+}
+
+}  // namespace geartrain::cuda

@@ -1,0 +1,12 @@
+# One planner for each kind of op.
+
+load("//tools/build_defs:cc.bzl", "cc_library")
+
+cc_library(
+    name = "steps",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = ["-O1"],
+    visibility = ["//backends/cuda:__subpackages__"],
+    deps = ["//backends/cuda/codegen", "//backends/cuda/kernels", "//backends/cuda/runtime", "//support:attention", "//support:region", "//support:strided_view", "//core:sdk", "//support:status_macros", "@libs//:absl"],
+)
