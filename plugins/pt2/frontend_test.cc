@@ -143,7 +143,7 @@ TEST(Pt2Test, RefusesGuardsThatItCannotKeepExactly) {
   EXPECT_THAT(Complaint(WithGuard("N / 3 * 3 == N")), HasSubstr("how floats are rounded"));
   EXPECT_THAT(Complaint(WithGuard("1 < N < 9")), HasSubstr("cannot be read"));
   EXPECT_THAT(Complaint(WithGuard("L['z'].size()[0] > 1")), HasSubstr("other than an input"));
-  EXPECT_THAT(Complaint(WithGuard(std::string(999, '(') + "1")), HasSubstr("too deeply"));
+  EXPECT_THAT(Complaint(WithGuard(std::string(999, '(').append("1"))), HasSubstr("too deeply"));
 }
 
 TEST(Pt2Test, RefusesAnArgumentThatItDoesNotKnow) {

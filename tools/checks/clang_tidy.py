@@ -70,9 +70,8 @@ def _compile_flags(files: Sequence[str]) -> dict[str, list[str]]:
     cc_rules = f"kind('^cc_.* rule', set({' '.join(packages)}))"
     targets = _output("tools/bazel", "query", cc_rules).split()
     # Some headers are generated.
-    genrules = f"kind(genrule, deps({cc_rules}))"
-    if generators := _output("tools/bazel", "query", "--noimplicit_deps", genrules).split():
-        _output("tools/bazel", "build", *generators)
+    generators = _output("tools/bazel", "query", "kind(genrule, //...)").split()
+    _output("tools/bazel", "build", *generators)
     query = f"mnemonic(CppCompile, set({' '.join(targets)}))"
     actions = _output("tools/bazel", "aquery", "--output=jsonproto", "--noinclude_artifacts", query)
     execution_root = Path(_output("tools/bazel", "info", "execution_root"))
