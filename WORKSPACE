@@ -1,5 +1,6 @@
 workspace(name = "geartrain")
 
+load("//third_party:cuda.bzl", "cuda_repository")
 load("//third_party:mpi.bzl", "mpi_repository")
 load("//third_party:python.bzl", "python_repositories")
 load("//third_party:repositories.bzl", "geartrain_repositories")
@@ -9,3 +10,5 @@ geartrain_repositories()
 python_repositories()
 
 mpi_repository(name = "mpi")
+
+cuda_repository(name = "cuda")

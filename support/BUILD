@@ -79,6 +79,13 @@ cc_library(
 )
 
 cc_library(
+    name = "expression",
+    srcs = ["expression.cc"],
+    hdrs = ["expression.h"],
+    deps = [":region"],
+)
+
+cc_library(
     name = "region",
     srcs = ["region.cc"],
     hdrs = ["region.h"],

@@ -119,7 +119,7 @@ absl::StatusOr<PlanProfile> ProfilePiece(Compiler& compiler, const PreparedModel
 
 absl::StatusOr<Support> CheckSupport(const std::string& path, const Options& options) {
   GT_ASSIGN_OR_RETURN(const std::unique_ptr<Compiler> compiler, Compiler::Create(options));
-  GT_RETURN_IF_ERROR(compiler->OpenDevice());
+  GT_RETURN_IF_ERROR(compiler->OpenDevice(IfAbsent::kImagine));
   Support support;
   GT_ASSIGN_OR_RETURN(support.program, compiler->Import(path));
   if (!support.program.refusals.empty()) return support;

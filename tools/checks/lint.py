@@ -31,7 +31,7 @@ def ending(files: Sequence[str], *suffixes: str) -> list[str]:
 
 def clang_format(files: Sequence[str], fix: bool) -> bool:
     options = ["-i"] if fix else ["--dry-run", "--Werror"]
-    return run("clang-format", options, ending(files, ".c", ".cc", ".h"))
+    return run("clang-format", options, ending(files, ".c", ".cc", ".cu", ".h"))
 
 
 def buildifier(files: Sequence[str], fix: bool) -> bool:

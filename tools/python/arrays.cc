@@ -11,6 +11,8 @@ namespace {
 
 namespace nb = nanobind;
 
+constexpr const char* kCapsuleName = "dltensor";
+
 // Indexed by gt_dtype.
 constexpr std::array<uint8_t, GT_F64 + 1> kTypeCodes = {
     kDLOpaqueHandle, kDLBool,  kDLUInt,   kDLInt,   kDLInt,  kDLInt,
@@ -71,6 +73,18 @@ const Torch* FindTorch() {
   return &torch;
 }
 
+// Where torch is putting its work on the tensor's device.
+void* CurrentStream(const Torch& torch, nb::handle tensor, const gt_tensor& view) {
+  void* stream = nullptr;
+  if (torch.exchange != nullptr && view.device_type == kDLCUDA) {
+    if (torch.exchange->current_work_stream(kDLCUDA, view.device_index, &stream) != 0) throw nb::python_error();
+    return stream;
+  }
+  const nb::object kind = tensor.attr("device").attr("type");
+  const nb::object current = nb::getattr(nb::module_::import_("torch"), kind).attr("current_stream")(view.device_index);
+  return PyLong_AsVoidPtr(nb::getattr(current, kind + nb::str("_stream")).ptr());
+}
+
 bool IsInstance(nb::handle object, nb::handle type) {
   return type.is_valid() &&
          PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr()));
@@ -90,7 +104,7 @@ DLTensor DescribeResult(Result& result) {
   }
   const auto bits = static_cast<uint8_t>(gt_dtype_size(tensor.dtype) * 8);
   return {.data = tensor.data,
-          .device = {kDLCPU, 0},
+          .device = {tensor.device_type != 0 ? static_cast<DLDeviceType>(tensor.device_type) : kDLCPU, tensor.device_index},
           .ndim = tensor.rank,
           .dtype = {kTypeCodes[tensor.dtype], bits, 1},
           .shape = const_cast<int64_t*>(tensor.shape),
@@ -113,7 +127,7 @@ bool TorchIsImported() { return FindTorch() != nullptr; }
 bool BorrowedTensor::Borrow(nb::handle object) {
   const Torch* torch = FindTorch();
   is_torch_ = torch != nullptr && IsInstance(object, torch->tensor_type);
-  if (!(is_torch_ ? BorrowTorch(object) : BorrowNumpy(object))) return false;
+  if (!(is_torch_ ? BorrowTorch(object) : BorrowNumpy(object) || BorrowCapsule(object))) return false;
   view_.shape = shape_.data();
   // Fake tensors and wrapper subclasses have a shape but no memory.
   const bool empty = std::count(view_.shape, view_.shape + view_.rank, 0) > 0;
@@ -127,23 +141,33 @@ bool BorrowedTensor::BorrowTorch(nb::handle tensor) {
     // DLPack drops the flag that says the values in memory are to be negated.
     if (torch.is_neg(tensor).is(Py_True)) return false;
     if (torch.exchange == nullptr) {
-      const nb::capsule capsule = nb::borrow<nb::capsule>(torch.to_capsule(tensor));
-      return Describe(static_cast<DLManagedTensor*>(capsule.data("dltensor"))->dl_tensor);
+      if (!BorrowCapsule(torch.to_capsule(tensor))) return false;
+    } else {
+      DLTensor described;
+      if (torch.exchange->dltensor_from_py_object_no_sync(tensor.ptr(), &described) != 0) {
+        throw nb::python_error();
+      }
+      if (!Describe(described)) return false;
     }
-    DLTensor described;
-    if (torch.exchange->dltensor_from_py_object_no_sync(tensor.ptr(), &described) != 0) {
-      throw nb::python_error();
-    }
-    return Describe(described);
+    if (view_.device_type == 0) return true;
+    view_.stream = CurrentStream(torch, tensor, view_);
+    return tensor.attr("is_contiguous")().is(Py_True);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     return false;
   }
 }
 
+bool BorrowedTensor::BorrowCapsule(nb::handle capsule) {
+  return PyCapsule_IsValid(capsule.ptr(), kCapsuleName) &&
+         Describe(static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName))->dl_tensor);
+}
+
 bool BorrowedTensor::Describe(const DLTensor& tensor) {
-  if (tensor.device.device_type != kDLCPU || tensor.ndim > GT_MAX_RANK || tensor.dtype.lanes != 1) {
-    return false;
+  if (tensor.ndim > GT_MAX_RANK || tensor.dtype.lanes != 1) return false;
+  if (tensor.device.device_type != kDLCPU && tensor.device.device_type != kDLCUDAHost) {
+    view_.device_type = tensor.device.device_type;
+    view_.device_index = tensor.device.device_id;
   }
   if (tensor.data != nullptr) view_.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
   view_.dtype = TypeOf(tensor.dtype.code, tensor.dtype.bits);
@@ -181,7 +205,7 @@ nb::object ToTorch(std::unique_ptr<Result> result) {
   const Torch& torch = *FindTorch();
   if (torch.exchange == nullptr) {
     return torch.from_capsule(
-        nb::capsule(HandOver(std::move(result), &Result::unversioned), "dltensor"));
+        nb::capsule(HandOver(std::move(result), &Result::unversioned), kCapsuleName));
   }
   DLManagedTensorVersioned* managed = HandOver(std::move(result), &Result::versioned);
   managed->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
@@ -205,6 +229,53 @@ nb::object ToNumpy(std::unique_ptr<Result> result) {
           .cast();
   // It arrives as numpy.longlong, whose elements are not instances of numpy.int64.
   return is_int64 ? array.attr("view")("int64") : array;
+}
+
+struct DeviceArray::Shared {
+  ~Shared() {
+    result.reset();
+    // Only giving the memory back waits for that stream.
+    if (read_on_another_stream) gt_device_empty_cache();
+  }
+
+  std::unique_ptr<Result> result;
+  bool read_on_another_stream = false;
+};
+
+DeviceArray::DeviceArray(std::unique_ptr<Result> result) : shared_(std::make_shared<Shared>()) {
+  shared_->result = std::move(result);
+}
+
+nb::tuple DeviceArray::shape() const {
+  const gt_tensor& tensor = shared_->result->tensor;
+  nb::list sizes;
+  for (int axis = 0; axis < tensor.rank; ++axis) sizes.append(tensor.shape[axis]);
+  return nb::tuple(sizes);
+}
+
+nb::tuple DeviceArray::device() const {
+  return nb::make_tuple(shared_->result->tensor.device_type, shared_->result->tensor.device_index);
+}
+
+nb::object DeviceArray::Export(nb::handle stream, const nb::kwargs& options) const {
+  const nb::object wanted = options.attr("get")("dl_device");
+  if (options.attr("get")("copy").is(Py_True) || !(wanted.is_none() || wanted.equal(device())))
+    throw nb::buffer_error("a DeviceArray is only shared, never copied");
+  // DLPack calls the default stream None or 1.
+  if (!stream.is_none() && !stream.equal(nb::int_(1))) shared_->read_on_another_stream = true;
+  struct Exported {
+    DLManagedTensor managed;
+    std::shared_ptr<Shared> shared;
+  };
+  auto* exported = new Exported{{.dl_tensor = DescribeResult(*shared_->result)}, shared_};
+  exported->managed.manager_ctx = exported;
+  exported->managed.deleter = [](DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); };
+  // A consumer renames the capsule.
+  return nb::steal(PyCapsule_New(&exported->managed, kCapsuleName, [](PyObject* capsule) {
+    if (!PyCapsule_IsValid(capsule, kCapsuleName)) return;
+    auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule, kCapsuleName));
+    managed->deleter(managed);
+  }));
 }
 
 }  // namespace geartrain::python

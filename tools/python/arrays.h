@@ -15,7 +15,7 @@ namespace geartrain::python {
 // Whether the process has imported torch, which this module never does itself.
 bool TorchIsImported();
 
-// A view of a torch tensor or a NumPy array, which must outlive it.
+// A view of a torch tensor, a NumPy array or a DLPack capsule, which must outlive it.
 class BorrowedTensor {
  public:
   BorrowedTensor() = default;
@@ -32,6 +32,7 @@ class BorrowedTensor {
  private:
   bool BorrowTorch(nanobind::handle tensor);
   bool BorrowNumpy(nanobind::handle array);
+  bool BorrowCapsule(nanobind::handle capsule);
   bool Describe(const DLTensor& tensor);
 
   gt_tensor view_{};
@@ -58,6 +59,22 @@ struct Result {
 
 nanobind::object ToTorch(std::unique_ptr<Result> result);
 nanobind::object ToNumpy(std::unique_ptr<Result> result);
+
+// A result on a device, for callers without torch.
+class DeviceArray {
+ public:
+  explicit DeviceArray(std::unique_ptr<Result> result);
+
+  nanobind::tuple shape() const;
+  nanobind::tuple device() const;
+  // Gives a capsule that shares the memory.
+  nanobind::object Export(nanobind::handle stream, const nanobind::kwargs& options) const;
+
+ private:
+  struct Shared;
+
+  std::shared_ptr<Shared> shared_;
+};
 
 }  // namespace geartrain::python
 

@@ -103,7 +103,11 @@ nb::object RunCall(gt_status* (*run)(Handle*, const gt_tensor*, size_t, gt_tenso
   for (const gt_tensor& output : outputs) results.push_back(std::make_unique<Result>(output));
   nb::list converted;
   for (auto& result : results) {
-    converted.append(as_torch ? ToTorch(std::move(result)) : ToNumpy(std::move(result)));
+    if (!as_torch && result->tensor.device_type != 0) {
+      converted.append(DeviceArray(std::move(result)));
+    } else {
+      converted.append(as_torch ? ToTorch(std::move(result)) : ToNumpy(std::move(result)));
+    }
   }
   return converted;
 }
@@ -296,6 +300,13 @@ nb::object GetMpi(const nb::bytes& key) {
   return FetchText([&](char** json) { return gt_mpi_get(name, json); });
 }
 
+nb::tuple FindDevice(const nb::bytes& device) {
+  const gt_options options = {.struct_size = sizeof(gt_options), .device = device.c_str()};
+  int32_t count = 0;
+  CallApi([&] { return gt_device_count(&options, &count); });
+  return nb::make_tuple(FetchText([&](char** name) { return gt_device_current(&options, name); }), count);
+}
+
 nb::tuple Placement() {
   gt_placement place = {.struct_size = sizeof(place)};
   gt_ranks_placement(&place);
@@ -313,6 +324,7 @@ std::vector<double> SumOverRanks(std::vector<double> numbers) {
 NB_MODULE(_native, module) {
   namespace nb = nanobind;
   using geartrain::python::BorrowedTensor;
+  using geartrain::python::DeviceArray;
   using geartrain::python::Gears;
   using geartrain::python::Model;
   using geartrain::python::Session;
@@ -347,6 +359,12 @@ NB_MODULE(_native, module) {
       .def("signature", &Trainer::Report<gt_model_signature>)
       .def("memory", &Trainer::Report<gt_model_memory>)
       .def("stats", &Trainer::Report<gt_model_stats>);
+  nb::class_<DeviceArray>(module, "DeviceArray")
+      .def_prop_ro("shape", &DeviceArray::shape)
+      .def("__dlpack_device__", &DeviceArray::device)
+      .def("__dlpack__", &DeviceArray::Export, nb::kw_only(), nb::arg("stream").none() = nb::none(), nb::arg("options"));
+  module.def("find_device", geartrain::python::FindDevice);
+  module.def("empty_cache", gt_device_empty_cache, nb::call_guard<nb::gil_scoped_release>());
   module.def("suggest_gears", geartrain::python::SuggestGears);
   module.def("set_mpi", geartrain::python::SetMpi);
   module.def("get_mpi", geartrain::python::GetMpi);

@@ -13,6 +13,7 @@ cc_library(
     deps = [
         "//backends/cpu:device",
         "//core:sdk",
+        "//support:expression",
         "//support:random",
         "//support:region",
         "//support:strided_view",

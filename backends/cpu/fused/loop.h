@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "backends/cpu/device.h"
-#include "backends/cpu/fused/expression.h"
+#include "support/expression.h"
 #include "backends/cpu/fused/tile_program.h"
 
 namespace geartrain::cpu {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "backends/cpu/device.h"
-#include "backends/cpu/fused/expression.h"
+#include "support/expression.h"
 
 namespace geartrain::cpu {
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "backends/cpu/fused/expression.h"
+#include "support/expression.h"
 #include "backends/cpu/fused/loop.h"
 #include "backends/cpu/steps/steps.h"
 

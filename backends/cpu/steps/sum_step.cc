@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "backends/cpu/fused/expression.h"
+#include "support/expression.h"
 #include "backends/cpu/fused/tile_program.h"
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/steps.h"
@@ -155,8 +155,12 @@ std::unique_ptr<Step> PlanSum(const Region& region, const Device& device) {
     return nullptr;
   const std::optional<sdk::Ints> sizes = MergedSizes(node);
   if (!sizes || (region.PlainAnchorOperands() && (*sizes)[1] < kLongSum)) return nullptr;
-  std::optional<Expression> expression = Expression::SumOfAnchorOperand(region);
+  std::optional<Expression> expression = Expression::OfAnchorOperand(region);
   if (!expression) return nullptr;
+  // Each tile is added to what the output already holds.
+  Operation& last = expression->operations.back();
+  last.op = "add";
+  last.args.insert(last.args.begin(), {Term::kAnchor});
   for (Access& leaf : expression->leaves) {
     std::optional<StridedView> view = leaf.view.Reshaped(*sizes);
     if (!view) return nullptr;

@@ -6,15 +6,18 @@
 
 from geartrain import _native, log
 from geartrain._caller import TensorSpec
+from geartrain._devices import current_device, device_count, empty_cache
 from geartrain._error import Error
 from geartrain._gears import Gears, Group, Groups, ResultAxes, suggest_gears
 from geartrain._load import load
 from geartrain._model import Model, Session
+from geartrain._native import DeviceArray
 from geartrain._partitions import Partition, SourceNode
 from geartrain._ranks import Placement, get_mpi_config, placement, set_mpi_config, sum_over_ranks
 from geartrain._trainer import Step, Trainer
 
 __all__ = [
+    "DeviceArray",
     "Error",
     "Gears",
     "Group",
@@ -28,6 +31,9 @@ __all__ = [
     "Step",
     "TensorSpec",
     "Trainer",
+    "current_device",
+    "device_count",
+    "empty_cache",
     "get_mpi_config",
     "load",
     "log",

@@ -7,10 +7,19 @@ from typing import Any
 from geartrain import _native
 from geartrain._error import Error
 
+_HOST_MEMORY = (1, 3)  # DLPack's numbers for plain and for pinned memory.
+
 
 def is_torch(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_on_device(value: Any) -> bool:
+    """Whether it is another library's array in an accelerator's memory."""
+    if is_torch(value) or not hasattr(value, "__dlpack_device__"):
+        return False
+    return value.__dlpack_device__()[0] not in _HOST_MEMORY
 
 
 def borrowable(value: Any, name: str, dtype: str) -> Any:
@@ -20,18 +29,18 @@ def borrowable(value: Any, name: str, dtype: str) -> Any:
     array = _plain_tensor(value, name) if is_torch(value) else _plain_array(value, name)
     if _native.can_borrow(array):
         return array
-    given = str(array.dtype).removeprefix("torch.")
+    given = str(getattr(array, "dtype", None) or getattr(value, "dtype", dtype)).removeprefix("torch.")
     if given != dtype:
         raise Error(f"input '{name}' must be {dtype}, not {given}")
     raise Error(f"input '{name}' is a {type(value).__name__} whose memory cannot be read")
 
 
 def _plain_tensor(tensor: Any, name: str) -> Any:
-    if tensor.device.type != "cpu":
-        raise Error(f"input '{name}' is on the device '{tensor.device}'; it must be on the CPU")
+    if tensor.device.type == "meta":
+        raise Error(f"input '{name}' is on the device 'meta', where it has no data")
     if tensor.is_nested or str(tensor.layout) != "torch.strided":
         raise Error(f"input '{name}' is sparse or nested; it must be a dense tensor")
-    return tensor.detach().clone()
+    return tensor.detach().clone(memory_format=sys.modules["torch"].contiguous_format)
 
 
 def _plain_array(value: Any, name: str) -> Any:
@@ -43,7 +52,8 @@ def _plain_array(value: Any, name: str) -> Any:
         kind = type(value).__name__
         raise Error(f"input '{name}' must be a NumPy array or a torch tensor, not {kind}")
     try:
-        return numpy.from_dlpack(value)
+        # With no stream named, the producer orders its work ahead of the default stream's.
+        return value.__dlpack__() if is_on_device(value) else numpy.from_dlpack(value)
     except Exception as error:
         raise Error(f"input '{name}' cannot be read through DLPack: {error}") from error
 

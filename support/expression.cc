@@ -3,7 +3,7 @@
 #include <unordered_map>
 #include <utility>
 
-namespace geartrain::cpu {
+namespace geartrain {
 namespace {
 
 // Reads a region's nodes, of which those that compute must have this many elements.
@@ -22,6 +22,7 @@ class Reader {
     if (node == region_.anchor()) return computed_.emplace(result, Term{Term::kAnchor}).second;
     Operation operation{std::string(node.op()), {}, node.operands().back().dtype(), result.dtype()};
     if (node.Is("gelu") && node.GetFlag("tanh")) operation.op = "gelu_tanh";
+    if (node.Is("special")) operation.op = node.GetString("kind");
     for (size_t index = 0; index < node.operand_count(); ++index) {
       const std::optional<Term> arg = Operand(node, index, result.sizes());
       if (!arg) return false;
@@ -86,7 +87,7 @@ std::optional<Expression> Expression::Of(const Region& region) {
   return std::move(expression);
 }
 
-std::optional<Expression> Expression::SumOfAnchorOperand(const Region& region) {
+std::optional<Expression> Expression::OfAnchorOperand(const Region& region) {
   const sdk::Node anchor = region.anchor();
   const sdk::Value x = anchor.operand(0);
   if (region.result().node() != anchor) return std::nullopt;
@@ -96,8 +97,8 @@ std::optional<Expression> Expression::SumOfAnchorOperand(const Region& region) {
   }
   const std::optional<Term> term = reader.Operand(anchor, 0, x.sizes());
   if (!term) return std::nullopt;
-  reader.expression.operations.push_back({"add", {{Term::kAnchor}, *term}, x.dtype(), x.dtype()});
+  reader.expression.operations.push_back({"copy", {*term}, x.dtype(), x.dtype()});
   return std::move(reader.expression);
 }
 
-}  // namespace geartrain::cpu
+}  // namespace geartrain

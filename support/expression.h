@@ -1,6 +1,6 @@
 // The elementwise part of a region, detached from the graph.
-#ifndef BACKENDS_CPU_FUSED_EXPRESSION_H_
-#define BACKENDS_CPU_FUSED_EXPRESSION_H_
+#ifndef SUPPORT_EXPRESSION_H_
+#define SUPPORT_EXPRESSION_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 #include "support/region.h"
 
-namespace geartrain::cpu {
+namespace geartrain {
 
 struct Term {
   enum Kind : uint8_t { kAnchor, kLeaf, kOperation };
@@ -21,7 +21,7 @@ struct Term {
 };
 
 struct Operation {
-  // An IR op, "gelu_tanh" or "copy".
+  // An IR op, the kind of a `special`, "gelu_tanh" or "copy".
   std::string op;
   std::vector<Term> args;
   // That of the last argument.
@@ -35,8 +35,8 @@ struct Expression {
   // Empty where a computed value is broadcast or rearranged.
   static std::optional<Expression> Of(const Region& region);
   static Expression CopyOf(const Access& source);
-  // The first operand of the anchor, added to what the output already holds.
-  static std::optional<Expression> SumOfAnchorOperand(const Region& region);
+  // The first operand of an anchor that nothing follows. Its last operation is a copy.
+  static std::optional<Expression> OfAnchorOperand(const Region& region);
 
   std::vector<Access> leaves;
   // The last ones give the results. With none, the anchor does.
@@ -44,6 +44,6 @@ struct Expression {
   size_t results = 1;
 };
 
-}  // namespace geartrain::cpu
+}  // namespace geartrain
 
-#endif  // BACKENDS_CPU_FUSED_EXPRESSION_H_
+#endif  // SUPPORT_EXPRESSION_H_

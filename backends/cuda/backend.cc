@@ -1,0 +1,141 @@
+// The CUDA back end: picks a planner for each node.
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "backends/cuda/runtime/gpu.h"
+#include "backends/cuda/runtime/libraries.h"
+#include "backends/cuda/runtime/queue.h"
+#include "backends/cuda/steps/steps.h"
+#include "geartrain/sdk/accelerator.h"
+#include "support/status_macros.h"
+
+namespace geartrain::cuda {
+namespace {
+
+Planner* PlannerFor(const Region& region) {
+  using Entry = std::pair<std::string_view, Planner*>;
+  static constexpr Entry kPlanners[] = {
+      {"arg_reduce", PlanArgReduce},
+      {"assert", PlanAssert},
+      {"attention", PlanAttention},
+      {"attention_gradient", PlanAttention},
+      {"concat", PlanConcat},
+      {"conv", PlanConv},
+      {"dropout_attention", PlanAttention},
+      {"filter_gradient", PlanConv},
+      {"gather", PlanGather},
+      {"iota", PlanSequence},
+      {"layer_norm", PlanRows},
+      {"matmul", PlanMatmul},
+      {"pad", PlanPad},
+      {"reduce", PlanReduce},
+      {"rms_norm", PlanRows},
+      {"scan", PlanScan},
+      {"scatter", PlanScatter},
+      {"size", PlanSequence},
+      {"softmax", PlanRows},
+      {"sort", PlanSort},
+      {"update_slice", PlanUpdateSlice},
+      {"window_reduce", PlanWindowReduce},
+      {"window_scatter", PlanWindowScatter},
+  };
+  const sdk::Node anchor = region.anchor();
+  if (!anchor) return PlanElementwise;
+  const bool several = region.results().size() > 1 || anchor.result_count() > 1;
+  if (several && region.results() != anchor.results()) return nullptr;
+  const Entry* found = std::ranges::find(kPlanners, anchor.op(), &Entry::first);
+  return found != std::end(kPlanners) ? found->second : nullptr;
+}
+
+absl::StatusOr<std::unique_ptr<Program>> Plan(sdk::Node node, const Setting& setting) {
+  const std::optional<Region> region = Region::Of(node);
+  Planner* planner = region ? PlannerFor(*region) : nullptr;
+  if (planner == nullptr) return Declined();
+  auto program = std::make_unique<Program>(node, setting);
+  GT_RETURN_IF_ERROR(planner(*region, *program));
+  GT_RETURN_IF_ERROR(program->CheckLimits());
+  return program;
+}
+
+class CudaBackend : public sdk::Accelerator {
+ public:
+  static constexpr char kName[] = "cuda";
+  static constexpr int32_t kDlpackType = 2;
+  static constexpr size_t kTokenBytes = sizeof(NcclId);
+
+  static int32_t DeviceCount() { return CountGpus().value_or(0); }
+  static std::string Absence() { return std::string(CountGpus().status().message()); }
+  static std::string Describe(int32_t index) {
+    const absl::StatusOr<Properties> gpu = PropertiesOf(index);
+    if (!gpu.ok()) return std::string(gpu.status().message());
+    std::string text = absl::StrCat(gpu->name, "; sm_", gpu->architecture, "; ", gpu->memory_bytes >> 20, " MiB");
+    for (const absl::Status& status : {Dnn::Get().status, Nccl::Get().status}) {
+      if (!status.ok()) absl::StrAppend(&text, "; ", status.message());
+    }
+    return text;
+  }
+
+  sdk::Status Open(int32_t index, int32_t /*threads*/) override {
+    GT_ASSIGN_OR_RETURN(gpu_, Gpu::Get(index));
+    return {};
+  }
+  sdk::Status Imagine(int32_t /*index*/, int32_t /*threads*/) override { return {}; }
+
+  void DescribeMemory(gt_device_memory* memory) const noexcept override {
+    memory->capacity = gpu_ != nullptr ? gpu_->properties().memory_bytes : 0;
+    memory->alignment = kAlignment;
+  }
+
+  bool Supports(sdk::Node node) const override { return Plan(node, {}).ok(); }
+
+  sdk::Status Prepare(sdk::Node node, sdk::Context context, std::unique_ptr<sdk::Step>* step) const override {
+    const sdk::Config config = context.config();
+    const auto prepare = [&]() -> absl::Status {
+      GT_ASSIGN_OR_RETURN(std::unique_ptr<Program> program, Plan(node, {gpu_, &context, config.Option<bool>("tf32")}));
+      GT_RETURN_IF_ERROR(program->Compile(config.Option<std::vector<int64_t>>("compile_for")));
+      *step = std::move(program);
+      return absl::OkStatus();
+    };
+    return gpu_ != nullptr ? gpu_->With(prepare) : prepare();
+  }
+
+  sdk::Status Allocate(size_t bytes, void** memory) override {
+    if (gpu_ == nullptr) return {GT_NOT_FOUND, Absence()};
+    GT_ASSIGN_OR_RETURN(*memory, gpu_->Allocate(bytes));
+    return {};
+  }
+  void Release(void* memory) noexcept override { gpu_->Release(memory); }
+
+  sdk::Status OpenQueue(std::unique_ptr<sdk::Queue>* queue) override {
+    if (gpu_ == nullptr) return {GT_NOT_FOUND, Absence()};
+    GT_ASSIGN_OR_RETURN(*queue, Queue::Open(*gpu_));
+    return {};
+  }
+
+  sdk::Status MakeToken(void* token) override {
+    GT_RETURN_IF_ERROR(Annotate(Nccl::Get().status, "several ranks need NCCL"));
+    return gpu_->With([&] { return GT_CALL(Nccl, ncclGetUniqueId, static_cast<NcclId*>(token)); });
+  }
+
+  sdk::Status OpenLink(const void* token, int32_t member, int32_t members, void** link) override {
+    GT_RETURN_IF_ERROR(Annotate(Nccl::Get().status, "several ranks need NCCL"));
+    NcclId id = {};
+    std::memcpy(&id, token, sizeof(id));
+    return gpu_->With([&] { return GT_CALL(Nccl, ncclCommInitRank, link, members, id, member); });
+  }
+
+ private:
+  Gpu* gpu_ = nullptr;
+};
+
+GEARTRAIN_REGISTER_ACCELERATOR(CudaBackend);
+
+}  // namespace
+}  // namespace geartrain::cuda

@@ -1,0 +1,145 @@
+// Matrix products go to cuBLASLt. Integers, and what it declines, go to a generated kernel.
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "backends/cuda/runtime/blas.h"
+#include "backends/cuda/steps/steps.h"
+
+namespace geartrain::cuda {
+namespace {
+
+// The operand as [batch..., rows, columns].
+Access Oriented(Access operand, bool transposed, sdk::Ints batch) {
+  StridedView& view = operand.view;
+  if (transposed) {
+    std::swap(view.sizes.end()[-1], view.sizes.end()[-2]);
+    std::swap(view.strides.end()[-1], view.strides.end()[-2]);
+  }
+  batch.insert(batch.end(), view.sizes.end() - 2, view.sizes.end());
+  view = view.BroadcastTo(batch);
+  return operand;
+}
+
+std::optional<Matrix> AsMatrix(const Access& operand, int64_t batch, int64_t rows, int64_t columns) {
+  const std::optional<StridedView> view = operand.view.Reshaped({batch, rows, columns});
+  if (!view || view->strides[0] < 0) return std::nullopt;
+  const sdk::Ints& strides = view->strides;
+  Matrix matrix = {.transposed = columns > 1 && strides[2] != 1, .batch_stride = strides[0]};
+  const int64_t lines = matrix.transposed ? columns : rows;
+  const int64_t length = matrix.transposed ? rows : columns;
+  matrix.leading = lines == 1 ? length : strides[matrix.transposed ? 2 : 1];
+  matrix.alignment = std::gcd<uint64_t>(view->offset * gt_dtype_size(operand.dtype), kAlignment);
+  const bool fits = (!matrix.transposed || rows == 1 || strides[1] == 1) &&
+                    matrix.leading >= length && matrix.leading <= INT32_MAX;
+  return fits ? std::optional(matrix) : std::nullopt;
+}
+
+// The part of an epilogue that cuBLASLt can do.
+struct Additions {
+  // False if there is more to it.
+  bool Read(const Expression& expression, int64_t columns) {
+    Term latest = {Term::kAnchor};
+    for (size_t i = 0; i < expression.operations.size(); latest = {Term::kOperation, i++}) {
+      const Operation& operation = expression.operations[i];
+      if (tanh_gelu || std::ranges::count(operation.args, latest) != 1) return false;
+      tanh_gelu = operation.op == "gelu_tanh";
+      if (tanh_gelu) continue;
+      if (operation.op != "add") return false;
+      const Term other = operation.args[operation.args[0] == latest ? 1 : 0];
+      if (other.kind != Term::kLeaf || !Take(expression.leaves[other.index], columns)) return false;
+    }
+    return true;
+  }
+
+  bool Take(const Access& leaf, int64_t columns) {
+    const int64_t rows = leaf.view.element_count() / columns;
+    const std::optional<StridedView> view = leaf.view.Reshaped({rows, columns});
+    if (!view || view->offset != 0 || (columns > 1 && view->strides[1] != 1)) return false;
+    std::optional<Access>& place = !bias && view->strides[0] == 0 ? bias : addend;
+    if (place || (&place == &addend && !view->IsContiguous())) return false;
+    place = leaf;
+    return true;
+  }
+
+  std::optional<Access> bias;
+  std::optional<Access> addend;
+  bool tanh_gelu = false;
+};
+
+absl::Status AddLibraryProduct(Program& program, Access left, Access right, const Additions& additions) {
+  ProductShape shape = {.dtype = left.dtype,
+                        .batch = SizeOf(left.view.sizes, 0, left.view.rank() - 2),
+                        .rows = left.view.sizes.end()[-2],
+                        .depth = left.view.sizes.back(),
+                        .columns = right.view.sizes.back(),
+                        .bias = additions.bias.has_value(),
+                        .addend = additions.addend.has_value(),
+                        .tanh_gelu = additions.tanh_gelu,
+                        .tf32 = program.setting().tf32};
+  const int64_t batch_rank = right.view.rank() - 2;
+  if (std::ranges::all_of(right.view.Axes(0, batch_rank).strides, [](int64_t x) { return x == 0; })) {
+    shape.rows *= std::exchange(shape.batch, 1);
+    const int64_t offset = right.view.offset;
+    right.view = right.view.Axes(batch_rank, batch_rank + 2);
+    right.view.offset = offset;
+  }
+  if (std::max({shape.batch, shape.rows, shape.depth, shape.columns}) > INT32_MAX) return Declined();
+  const auto matrix_of = [&](Access& operand, int64_t rows, int64_t columns) {
+    if (!AsMatrix(operand, shape.batch, rows, columns)) operand = Contiguous(program, operand);
+    return AsMatrix(operand, shape.batch, rows, columns).value_or(Matrix());
+  };
+  shape.left = matrix_of(left, shape.rows, shape.depth);
+  shape.right = matrix_of(right, shape.depth, shape.columns);
+  if (program.setting().gpu == nullptr) {
+    program.Scratch(GT_U8, {BlasProduct::kMaxWorkspaceBytes});
+    return absl::OkStatus();
+  }
+  GT_ASSIGN_OR_RETURN(const BlasProduct product, BlasProduct::Create(*program.setting().gpu, shape));
+  const Access workspace = program.Scratch(GT_U8, {static_cast<int64_t>(product.workspace_bytes())});
+  program.Add([=, result = program.Result()](Queue& queue, const Program::Addresses& at) {
+    GT_ASSIGN_OR_RETURN(void* const stream, queue.ComputeStream());
+    return product.Enqueue({at(left), at(right), additions.bias ? at(*additions.bias) : nullptr,
+                            additions.addend ? at(*additions.addend) : nullptr, at(result), at(workspace)},
+                           stream);
+  });
+  return absl::OkStatus();
+}
+
+void AddGeneratedProduct(Program& program, Access left, Access right, const Epilogue& epilogue) {
+  // Both become [batch..., rows, columns, depth].
+  StridedView& a = left.view;
+  StridedView& b = right.view;
+  a.sizes.insert(a.sizes.end() - 1, b.sizes.back());
+  a.strides.insert(a.strides.end() - 1, 0);
+  b.sizes = a.sizes;
+  std::swap(b.strides.end()[-1], b.strides.end()[-2]);
+  b.strides.insert(b.strides.end() - 2, 0);
+  AddContraction(program, left, right, 1, epilogue);
+}
+
+}  // namespace
+
+absl::Status PlanMatmul(const Region& region, Program& program) {
+  GT_ASSIGN_OR_RETURN(const std::vector<Access> operands, OperandsOf(region));
+  GT_ASSIGN_OR_RETURN(const Epilogue epilogue, program.EpilogueOf(region));
+  const sdk::Node node = region.anchor();
+  const sdk::Ints sizes = node.result().sizes();
+  const sdk::Ints batch(sizes.begin(), sizes.end() - 2);
+  const Access left = Oriented(operands[0], node.GetFlag("transpose_a"), batch);
+  const Access right = Oriented(operands[1], node.GetFlag("transpose_b"), batch);
+  const double flops = 2.0 * static_cast<double>(left.view.element_count()) * static_cast<double>(sizes.back());
+  if (sdk::IsFloat(left.dtype)) {
+    Additions additions;
+    // The rest is better off in the loop that follows.
+    if (!additions.Read(epilogue.expression, sizes.back())) return Declined();
+    program.Describe("cublaslt", flops);
+    absl::Status status = AddLibraryProduct(program, left, right, additions);
+    if (!absl::IsUnimplemented(status)) return status;
+  }
+  program.Describe("cuda_matmul", flops);
+  AddGeneratedProduct(program, left, right, epilogue);
+  return absl::OkStatus();
+}
+
+}  // namespace geartrain::cuda

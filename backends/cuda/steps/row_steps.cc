@@ -1,0 +1,69 @@
+// Ops in which a block of threads takes one row.
+#include <algorithm>
+
+#include "backends/cuda/kernels/texts.h"
+#include "backends/cuda/steps/steps.h"
+
+namespace geartrain::cuda {
+namespace {
+
+constexpr int64_t kWarp = 32;
+
+Grid GridFor(int64_t rows, int64_t wanted_threads, int64_t most_threads) {
+  const int64_t threads = std::min(DivideUp(wanted_threads, kWarp) * kWarp, most_threads);
+  return {rows, threads, threads * sizeof(double)};
+}
+
+}  // namespace
+
+absl::Status PlanRows(const Region& region, Program& program) {
+  GT_ASSIGN_OR_RETURN(const std::vector<Access> operands, OperandsOf(region));
+  GT_ASSIGN_OR_RETURN(const Epilogue epilogue, program.EpilogueOf(region));
+  const sdk::Node node = region.anchor();
+  const Access& x = operands[0];
+  const bool softmax = node.Is("softmax");
+  const int64_t axis = softmax ? node.GetInt("axis") : x.view.rank() - 1;
+  const int64_t length = x.view.sizes[axis];
+  if (SizeOf(x.view.sizes, axis, x.view.rank()) != length) return Declined();
+  const int64_t width = WidthFor(x.dtype, length);
+  KernelWriter writer;
+  writer.Line("#define SOFTMAX $0\nusing Lane = $1;", softmax ? 1 : 0, LaneType(x.dtype));
+  writer.Constant("kLength", length);
+  writer.Constant("kWidth", width);
+  if (softmax) {
+    writer.Constant("kLogarithm", node.GetInt("log"));
+  } else {
+    const bool centred = node.Is("layer_norm");
+    writer.Constant("kCentred", centred ? 1 : 0);
+    writer.Line("#define kEpsilon Lane($0)", Literal(node.GetFloat("epsilon")));
+    writer.Reader("Scale", operands[1], width);
+    // Adding -0 changes nothing.
+    writer.Reader("Bias", centred ? operands[2] : Access{.scalar = -0.0F}, width);
+  }
+  writer.Reader("Produce", x, width);
+  WriteFinish(writer, epilogue, width);
+  writer.Append(kRowsText);
+  program.Add(writer.Finish(GridFor(x.view.element_count() / length, length / width, 512)));
+  program.Describe(softmax ? "cuda_softmax" : "cuda_norm", static_cast<double>(x.view.element_count()));
+  return absl::OkStatus();
+}
+
+absl::Status PlanScan(const Region& region, Program& program) {
+  constexpr int64_t kLeastStretch = 16;
+  GT_ASSIGN_OR_RETURN(const std::vector<Access> operands, OperandsOfLoneAnchor(region));
+  const Access& x = operands[0];
+  const int64_t axis = region.anchor().GetInt("axis");
+  const int64_t length = x.view.sizes[axis];
+  KernelWriter writer;
+  writer.Constant("kLength", length);
+  writer.Constant("kInner", SizeOf(x.view.sizes, axis + 1, x.view.rank()));
+  writer.Reader("Read", x, 1);
+  writer.Writer("Write", program.Result(), 1);
+  WriteCombiner(writer, region.anchor().GetString("kind"), x.dtype);
+  writer.Append(kScanText);
+  program.Add(writer.Finish(GridFor(x.view.element_count() / length, DivideUp(length, kLeastStretch), 256)));
+  program.Describe("cuda_scan");
+  return absl::OkStatus();
+}
+
+}  // namespace geartrain::cuda

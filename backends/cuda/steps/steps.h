@@ -1,0 +1,75 @@
+// The planners, and the pieces that they share. A planner declines with Unimplemented.
+#ifndef BACKENDS_CUDA_STEPS_STEPS_H_
+#define BACKENDS_CUDA_STEPS_STEPS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "backends/cuda/codegen/formulas.h"
+#include "backends/cuda/steps/program.h"
+#include "support/region.h"
+#include "support/status_macros.h"
+
+namespace geartrain::cuda {
+
+using Planner = absl::Status(const Region& region, Program& program);
+
+Planner PlanElementwise, PlanSequence, PlanAssert, PlanConcat, PlanPad, PlanUpdateSlice;
+Planner PlanGather, PlanScatter, PlanSort, PlanWindowReduce, PlanWindowScatter;
+Planner PlanReduce, PlanArgReduce, PlanRows, PlanScan;
+Planner PlanAttention, PlanMatmul, PlanConv;
+
+inline absl::StatusOr<std::vector<Access>> OperandsOf(const Region& region) {
+  std::optional<std::vector<Access>> operands = region.AnchorOperands();
+  if (!operands) return Declined();
+  return *std::move(operands);
+}
+
+// The same, where nothing follows the anchor.
+inline absl::StatusOr<std::vector<Access>> OperandsOfLoneAnchor(const Region& region) {
+  return region.results() == region.anchor().results() ? OperandsOf(region) : Declined();
+}
+
+inline Access WithView(Access access, StridedView view) {
+  access.view = std::move(view);
+  return access;
+}
+
+// Of the axes from `first` up to `last`.
+inline int64_t SizeOf(const sdk::Ints& sizes, int64_t first, int64_t last) {
+  return StridedView::Packed(sizes).Axes(first, last).element_count();
+}
+
+// Ends a kernel that has defined `void Element(a, i)`.
+KernelText AsLoop(KernelWriter& writer, int64_t count, int64_t width);
+// Ends one that has defined `Pack Anchor(a, i)`.
+KernelText AsLoop(KernelWriter& writer, const Epilogue& epilogue, int64_t width);
+
+void AddCopy(Program& program, const Access& from, const Access& to);
+// A copy in the workspace, unless it is contiguous and starts its slot.
+Access Contiguous(Program& program, const Access& from);
+// Puts `from` in the first result, which may be the same memory.
+void StartFrom(Program& program, const Access& from);
+
+// Per axis: how far apart the elements come to lie, and what is put before them, or cut.
+struct Spread {
+  sdk::Ints sizes;  // Of the result.
+  sdk::Ints low;
+  sdk::Ints dilations;
+};
+void AddSpread(Program& program, const Access& from, const Access& fill, const Spread& spread,
+               const Epilogue& epilogue);
+
+// The terms' index runs over the views' axes, of which the last `summed` are summed.
+void AddContraction(Program& program, const Access& left, const Access& right, int64_t summed,
+                    const Epilogue& epilogue);
+
+// Gives the stable order of the last axis of [rows, length] keys, as int64 [rows, length].
+Access AddOrder(Program& program, const Access& keys, int64_t length, bool descending);
+
+}  // namespace geartrain::cuda
+
+#endif  // BACKENDS_CUDA_STEPS_STEPS_H_

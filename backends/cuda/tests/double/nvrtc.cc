@@ -1,0 +1,67 @@
+// NVRTC, whose "binary" is the text itself. The tests give the texts to the real one as well.
+#include "nvrtc.h"
+
+#include <algorithm>
+#include <string>
+
+#include "tests/doubles/ledger.h"
+
+using namespace geartrain::doubles;  // NOLINT(google-build-using-namespace): this is C's namespace.
+
+struct _nvrtcProgram {  // NOLINT(bugprone-reserved-identifier)
+  std::string text;
+  bool compiled = false;
+};
+
+#define NVRTC_CALL DOUBLE_CALL(NVRTC_ERROR_INTERNAL_ERROR)
+
+const char* nvrtcGetErrorString(nvrtcResult /*result*/) { return "NVRTC_ERROR_INTERNAL_ERROR"; }
+
+// No real release has this version, so the two never share a cached kernel.
+nvrtcResult nvrtcVersion(int* major, int* minor) {
+  NVRTC_CALL;
+  *major = *minor = 0;
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcCreateProgram(nvrtcProgram* prog, const char* src, const char* /*name*/, int /*count*/,
+                               const char* const* /*headers*/, const char* const* /*names*/) {
+  NVRTC_CALL;
+  *prog = New(_nvrtcProgram{src});
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int /*count*/, const char* const* /*options*/) {
+  NVRTC_CALL;
+  Get(prog).compiled = true;
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram /*prog*/, size_t* size) {
+  *size = 1;
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetProgramLog(nvrtcProgram /*prog*/, char* log) {
+  *log = '\0';
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram prog, size_t* size) {
+  NVRTC_CALL;
+  DOUBLE_REQUIRE(Get(prog).compiled, "it is not compiled");
+  *size = Get(prog).text.size() + 1;
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetCUBIN(nvrtcProgram prog, char* cubin) {
+  NVRTC_CALL;
+  *std::ranges::copy(Get(prog).text, cubin).out = '\0';
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcDestroyProgram(nvrtcProgram* prog) {
+  NVRTC_CALL;
+  Delete(*prog);
+  return NVRTC_SUCCESS;
+}

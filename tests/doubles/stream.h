@@ -1,0 +1,44 @@
+// Streams that put off all work until the host waits for it, and then do only what that wait
+// covers. So a missing wait leaves a result unwritten, or reads one too early.
+#ifndef TESTS_DOUBLES_STREAM_H_
+#define TESTS_DOUBLES_STREAM_H_
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+namespace geartrain::doubles {
+
+using Work = std::function<void()>;
+
+class Stream {
+ public:
+  // A point in a stream, as an event records it. Null is the start.
+  struct Task;
+  using Mark = std::shared_ptr<Task>;
+
+  Stream();
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream();
+
+  void Add(Work work);
+  Mark mark() const { return last_; }
+  // With the setting DROP_WAITS = 10 * a + b, it ignores marks of role a if its own role is b.
+  void WaitFor(const Mark& mark);
+  bool idle() const;
+  void Synchronize();
+  static void SynchronizeAll();
+
+  // Takes the work in place of the stream, while it is set.
+  std::unique_ptr<std::vector<Work>> capture;
+  // By the last work that it got: 1 for kernels, 2 for copies with the host, 3 for collectives.
+  int role = 0;
+
+ private:
+  Mark last_;
+};
+
+}  // namespace geartrain::doubles
+
+#endif  // TESTS_DOUBLES_STREAM_H_
