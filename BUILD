@@ -31,6 +31,18 @@ installed_tree(
     root = "geartrain",
 )
 
+# To copy to a machine with a GPU; see docs/cuda.md.
+installed_tree(
+    name = "gpu_bundle",
+    contents = INSTALLATION | {
+        "//backends/cuda/bundle:_native.abi3.so": ".",
+        "//backends/cuda/bundle:scripts": "..",
+        "//tools/python:package": ".",
+    },
+    root = "geartrain",
+    tags = ["manual"],
+)
+
 sh_binary(
     name = "geartrain",
     srcs = ["//tools/build_defs:launch.sh"],

@@ -64,14 +64,19 @@ absl::StatusOr<std::unique_ptr<Program>> Plan(sdk::Node node, const Setting& set
   return program;
 }
 
+const absl::StatusOr<int32_t>& GpuCount() {
+  static const auto* const kCount = new absl::StatusOr<int32_t>(CountGpus());
+  return *kCount;
+}
+
 class CudaBackend : public sdk::Accelerator {
  public:
   static constexpr char kName[] = "cuda";
   static constexpr int32_t kDlpackType = 2;
   static constexpr size_t kTokenBytes = sizeof(NcclId);
 
-  static int32_t DeviceCount() { return CountGpus().value_or(0); }
-  static std::string Absence() { return std::string(CountGpus().status().message()); }
+  static int32_t DeviceCount() { return GpuCount().value_or(0); }
+  static std::string Absence() { return std::string(GpuCount().status().message()); }
   static std::string Describe(int32_t index) {
     const absl::StatusOr<Properties> gpu = PropertiesOf(index);
     if (!gpu.ok()) return std::string(gpu.status().message());

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "core/base/logging.h"
 #include "core/base/status.h"
@@ -147,7 +148,15 @@ absl::Status RunCase(const Options& options, const Case& test, uint32_t seed, Su
 
 absl::StatusOr<Summary> Run(const Options& options, const std::string& ops) {
   const std::vector<Case> cases = AllCases();
-  const std::vector<std::string> chosen = absl::StrSplit(ops, ',', absl::SkipEmpty());
+  std::vector<std::string> chosen = absl::StrSplit(ops, ',', absl::SkipEmpty());
+  size_t share = 1;
+  size_t shares = 1;
+  if (!chosen.empty() && chosen.back().find('/') != std::string::npos) {
+    const std::pair<std::string, std::string> parts = absl::StrSplit(chosen.back(), '/');
+    GT_REQUIRE(absl::SimpleAtoi(parts.first, &share) && absl::SimpleAtoi(parts.second, &shares) && share >= 1 && share <= shares,
+               "the share '", chosen.back(), "' must be I/N, with I from 1 to N");
+    chosen.pop_back();
+  }
   std::vector<std::string> known(cases.size());
   std::ranges::transform(cases, known.begin(), &Case::op);
   for (const std::string& op : chosen) {
@@ -155,7 +164,7 @@ absl::StatusOr<Summary> Run(const Options& options, const std::string& ops) {
                SuggestNearest(op, known));
   }
   Summary summary;
-  for (size_t i = 0; i < cases.size(); ++i) {
+  for (size_t i = share - 1; i < cases.size(); i += std::min(shares, cases.size())) {
     if (!chosen.empty() && std::ranges::count(chosen, cases[i].op) == 0) continue;
     GT_RETURN_IF_ERROR(RunCase(options, cases[i], static_cast<uint32_t>(i), summary));
   }

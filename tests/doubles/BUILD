@@ -12,3 +12,8 @@ cc_library(
     deps = ["//support:elements", "@libs//:absl"],
     alwayslink = True,
 )
+
+exports_files([
+    "accelerator_test.py",
+    "double.py",
+])

@@ -2,6 +2,17 @@ load("@mpi//:prefix.bzl", "MPI_PREFIX")
 load("@toolchain//:prefix.bzl", "PREFIX", "TARGET")
 load(":pytest.bzl", "pytest")
 
+exports_files(["run_pytest.sh"])
+
+filegroup(
+    name = "helpers",
+    srcs = glob(
+        ["*.py"],
+        exclude = ["*test.py"],
+    ),
+    visibility = ["//backends:__subpackages__"],
+)
+
 # Few targets with many files each, because importing PyTorch takes seconds.
 pytest(
     name = "import_test",

@@ -5,7 +5,7 @@ def pytest(name, srcs, data = [], tags = [], **kwargs):
 
     Args:
       name: the test's name.
-      srcs: the test files. They may import the package's other files.
+      srcs: the test files. They may import their package's other files, and this one's.
       data: other files that they read.
       tags: tags besides "python".
       **kwargs: passed on to sh_test.
@@ -13,13 +13,14 @@ def pytest(name, srcs, data = [], tags = [], **kwargs):
     native.sh_test(
         name = name,
         size = "large",
-        srcs = ["run_pytest.sh"],
-        args = ["%s/%s" % (native.package_name(), file) for file in srcs],
+        srcs = ["//tests/python:run_pytest.sh"],
+        args = ["$(rootpath %s)" % file for file in srcs],
         data = srcs + data + native.glob(["*.py"], exclude = ["*test.py"]) + [
             "//:pyproject.toml",
             "//:python_package",
             "//examples:digits",
             "//examples:scripts",
+            "//tests/python:helpers",
             "@pytorch//:python",
         ],
         tags = ["python"] + tags,

@@ -2,7 +2,7 @@
 # Runs pytest in the environment that has PyTorch, with the built package importable.
 set -euo pipefail
 
-export PYTHONPATH=$PWD/python_package:$PWD/examples PYTHONDONTWRITEBYTECODE=1
+export PYTHONPATH=$PWD/python_package:$PWD/examples:$PWD/tests/python:$PWD/tests/doubles PYTHONDONTWRITEBYTECODE=1
 # Bazel gives each test one core.
 export OMP_NUM_THREADS=1
 [[ -z ${MPI_PREFIX:-} ]] || PATH=$MPI_PREFIX/bin:$PATH

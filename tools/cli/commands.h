@@ -52,6 +52,7 @@ struct Flags {
   std::string print = "both";
   std::string dot_file;
   std::string ops;
+  std::string share;
 
   std::string html_file;
   std::string profile_folder;

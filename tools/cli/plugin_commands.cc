@@ -73,7 +73,7 @@ absl::Status Optimize(const Flags& flags) {
 
 absl::Status Selftest(const Flags& flags) {
   GT_ASSIGN_OR_RETURN(const Json report, FetchReport(flags, [&](auto* options, char** text) {
-                        return gt_selftest(options, flags.ops.c_str(), text);
+                        return gt_selftest(options, (flags.ops + "," + flags.share).c_str(), text);
                       }));
   flags.json ? PrintJson(report) : PrintSelftest(report);
   if (!report.at("failures").empty()) return absl::InternalError("");  // The report is the message.

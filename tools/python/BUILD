@@ -1,11 +1,18 @@
 # The interpreter supplies Python's symbols, so the extension links no libpython.
+exports_files(["exports.lds"])
+
+filegroup(
+    name = "sources",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    visibility = ["//backends/cuda/bundle:__pkg__"],
+)
+
 cc_binary(
     name = "_native.so",
-    srcs = [
-        "arrays.cc",
-        "arrays.h",
-        "native.cc",
-    ],
+    srcs = [":sources"],
     linkopts = ["-Wl,--version-script=$(location exports.lds)"],
     linkshared = True,
     deps = [

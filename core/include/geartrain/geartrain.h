@@ -129,7 +129,7 @@ GT_EXPORT gt_status* gt_verify(const char* path, const gt_options* options, cons
 /* Which axes get gears under the configuration, and whether each can be padded and split. */
 GT_EXPORT gt_status* gt_inspect_gears(const char* path, const gt_options* options, char** json);
 /* Compares the device with the reference back end. A failed case is a successful report. `ops` is a
- * comma-separated list, or NULL for all. */
+ * comma-separated list, or NULL for all. A last item such as "2/8" takes that share of the cases. */
 GT_EXPORT gt_status* gt_selftest(const gt_options* options, const char* ops, char** json);
 GT_EXPORT gt_status* gt_plugins(const gt_options* options, char** json);
 GT_EXPORT gt_status* gt_devices(const gt_options* options, char** json);

@@ -1,0 +1,43 @@
+"""The whole selftest, and every kernel of the full-size models. It takes minutes."""
+
+import concurrent.futures
+import os
+import subprocess
+import sys
+
+import double
+import nvrtc
+import pytest
+import torch
+from helpers import INSTALLATION, config_file, export_to_file, report
+
+sys.path.append("tools/benchmarks")
+import zoo  # noqa: E402
+
+
+def test_selftest():
+    def selftest(*options, **settings):
+        command = [INSTALLATION / "bin/geartrain", "selftest", "--device", "cuda", *options]
+        done = subprocess.run(command, capture_output=True, text=True, env=double.environment(**settings))
+        assert done.returncode == 0, done.stdout + done.stderr
+        print(done.stdout.splitlines()[-1])
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        generated = pool.submit(selftest, "--ops", "matmul,conv,filter_gradient,fusion", DECLINE=1)
+        selftest()
+        generated.result()
+    nvrtc.compile_all(nvrtc.cached_kernels())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", zoo.MODELS)
+def test_full_size_models_compile_with_no_fallback(name, dtype):
+    module, args = zoo.MODELS[name]()
+    path = export_to_file(module.to(dtype), tuple(a.to(dtype) if a.is_floating_point() else a for a in args))
+    real = {**os.environ, "GEARTRAIN_CUDA_PATH": nvrtc.FOLDER}
+    assert report("check", path, "--device", "cuda", env=real)["fallback"] == []
+    config = config_file({"plugin_options": {"cuda": {"compile_for": nvrtc.ARCHITECTURES}}})
+    report("memory", path, "--device", "cuda", "--config", config, env=real)
+    path.unlink()
+    binaries = [file for file in (double.FOLDER / "cuda-kernels").glob("sm_80*") if b"\x7fELF" in file.read_bytes()]
+    assert binaries
