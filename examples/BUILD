@@ -1,4 +1,4 @@
-package(default_visibility = ["//tests:__subpackages__"])
+package(default_visibility = ["//backends:__subpackages__", "//tests:__subpackages__"])
 
 filegroup(
     name = "digits",

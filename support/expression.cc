@@ -1,4 +1,4 @@
-#include "backends/cpu/fused/expression.h"
+#include "support/expression.h"
 
 #include <unordered_map>
 #include <utility>

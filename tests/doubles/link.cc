@@ -52,9 +52,9 @@ void Link::Enqueue(Stream& stream, Kind kind, gt_dtype dtype, const void* from, 
                      Holds(Space::kDevice, to, bytes * (kind == kAllGather ? members_ : 1)),
                  "a buffer is not on the device");
   stream.role = 3;
-  stream.Add([=, this, turn = turns_++] {
+  stream.Add([=, this] {
     const std::vector<std::string> parts =
-        Exchange(turn, absl::StrCat(kind, " ", dtype, " ", count), {static_cast<const char*>(from), sent});
+        Exchange(turns_++, absl::StrCat(kind, " ", dtype, " ", count), {static_cast<const char*>(from), sent});
     if (kind == kAllGather) {
       for (int i = 0; i < members_; ++i) std::ranges::copy(parts[i], static_cast<char*>(to) + i * bytes);
       return;

@@ -12,6 +12,7 @@ struct Stream::Task {
   Work work;
   std::vector<Mark> after;
   int role = 0;
+  Stream* origin = nullptr;
   bool done = false;
 };
 
@@ -22,7 +23,7 @@ std::set<Stream*>& Streams() {
   return *kStreams;
 }
 
-void Complete(const Stream::Mark& goal) {
+void Complete(const Stream::Mark& goal, absl::FunctionRef<void(const Work&)> take) {
   std::vector<Stream::Mark> path = {goal};
   while (!path.empty()) {
     const Stream::Mark task = path.back();
@@ -33,7 +34,7 @@ void Complete(const Stream::Mark& goal) {
     }
     path.pop_back();
     if (task == nullptr || std::exchange(task->done, true)) continue;
-    if (const Work work = std::exchange(task->work, nullptr)) work();
+    if (const Work work = std::exchange(task->work, nullptr)) take(work);
   }
 }
 
@@ -43,21 +44,45 @@ Stream::Stream() { Streams().insert(this); }
 Stream::~Stream() { Streams().erase(this); }
 
 void Stream::Add(Work work) {
-  if (capture != nullptr) return capture->push_back(std::move(work));
-  last_ = std::make_shared<Task>(Task{std::move(work), {last_}, role});
+  last_ = std::make_shared<Task>(Task{std::move(work), {last_}, role, origin_});
 }
 
 void Stream::WaitFor(const Mark& mark) {
-  DOUBLE_REQUIRE(capture == nullptr, "a capture waits for work outside it");
   if (mark == nullptr || Setting("DROP_WAITS", -1) == 10 * mark->role + role) return;
-  last_ = std::make_shared<Task>(Task{nullptr, {mark, last_}, role});
+  if (origin_ == nullptr && mark->origin != nullptr) {
+    DOUBLE_REQUIRE(!mark->done, "the event was recorded in a capture that has ended");
+    origin_ = mark->origin;
+    before_capture_ = std::exchange(last_, nullptr);
+  }
+  DOUBLE_REQUIRE(mark->origin == origin_, "a capture waits for work outside it");
+  last_ = std::make_shared<Task>(Task{nullptr, {mark, last_}, role, origin_});
+}
+
+void Stream::BeginCapture() {
+  DOUBLE_REQUIRE(origin_ == nullptr, "it is being captured already");
+  origin_ = this;
+  before_capture_ = std::exchange(last_, nullptr);
+  Add(nullptr);
+}
+
+std::vector<Work> Stream::EndCapture() {
+  DOUBLE_REQUIRE(origin_ == this, "no capture began here");
+  std::vector<Work> all;
+  Complete(last_, [&](const Work& work) { all.push_back(work); });
+  for (Stream* stream : Streams()) {
+    if (stream->origin_ != this) continue;
+    DOUBLE_REQUIRE(stream->idle(), "a stream has not been joined");
+    stream->origin_ = nullptr;
+    stream->last_ = std::move(stream->before_capture_);
+  }
+  return all;
 }
 
 bool Stream::idle() const { return last_ == nullptr || last_->done; }
 
 void Stream::Synchronize() {
-  DOUBLE_REQUIRE(capture == nullptr, "the host waits for a stream that is being captured");
-  if (!idle()) AsDevice([&] { Complete(last_); });
+  DOUBLE_REQUIRE(origin_ == nullptr, "the host waits for a stream that is being captured");
+  if (!idle()) AsDevice([&] { Complete(last_, [](const Work& work) { work(); }); });
 }
 
 void Stream::SynchronizeAll() {

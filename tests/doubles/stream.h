@@ -30,13 +30,17 @@ class Stream {
   void Synchronize();
   static void SynchronizeAll();
 
-  // Takes the work in place of the stream, while it is set.
-  std::unique_ptr<std::vector<Work>> capture;
+  // Streams that wait for a captured mark join the capture, and must have been waited for by its end.
+  void BeginCapture();
+  std::vector<Work> EndCapture();
+
   // By the last work that it got: 1 for kernels, 2 for copies with the host, 3 for collectives.
   int role = 0;
 
  private:
   Mark last_;
+  Stream* origin_ = nullptr;  // Of the capture that it is part of.
+  Mark before_capture_;
 };
 
 }  // namespace geartrain::doubles

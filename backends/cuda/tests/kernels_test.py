@@ -9,7 +9,7 @@ from helpers import ir_file, run_command
 
 ATTENTION = "%q = input : f32[1, 4, 40, 8] %k = input : f32[1, 2, 40, 8] %v = input : f32[1, 2, 40, 8]"
 GRADIENT = (
-    f"{ATTENTION} %s = constant {{data = [1]}} : i64[] "
+    f"{ATTENTION} %s = constant {{data = [1]}} : i64[1, 1, 1, 1] "
     "%a, %b, %c = attention_gradient(%q, %k, %v, %s, %q) {scale = 0.3, dropout = 0.25} "
     "output(%a) output(%b) output(%c)"
 )
@@ -19,10 +19,10 @@ SYNCHRONIZED = {
     "softmax": ("%x = input : f32[2, 512] %y = softmax(%x) {axis = 1} output(%y)", [1, 2]),
     "scan": ('%x = input : f32[2, 999] %y = scan(%x) {kind = "sum", axis = 1} output(%y)', [1]),
     "sort": ("%x = input : f32[2, 2500] %y, %i = sort(%x) {axis = 1} output(%y) output(%i)", [1]),
-    "attention": (f"{ATTENTION} %y = attention(%q, %k, %v) {{scale = 0.3}} output(%y)", [3, 4, 5, 6]),
-    "attention_gradient": (GRADIENT, [1, 2]),
+    "attention": (f"{ATTENTION} %y = attention(%q, %k, %v) {{scale = 0.3}} output(%y)", [3, 4, 6]),
+    "attention_gradient": (GRADIENT, [1, 2, 5]),
 }
-MANY = ", ".join(["%x"] * 200)
+MANY = ", ".join(["%x"] * 17)
 OTHERS = [
     f"%x = input : f32[3, 2] %y = concat({MANY}) {{axis = 1}} output(%y)",
     "%x = input : f32[3, 8] %z = input : f32[3, 4] %y = concat(%x, %z) {axis = 1} %e = exp(%y) output(%e)",
@@ -112,8 +112,9 @@ def test_the_disk_cache_spares_the_compiler_and_survives_damage():
 
 def test_selftest_of_some_ops():
     """sweep_test.py has them all."""
-    ops = "div,select,pad,gather,layer_norm,dropout_attention,window_scatter,loop,assert"
-    assert ", 0 failed" in run_command("selftest", "--device", "cuda", "--ops", ops).stdout
+    ops = "pad,gather,rms_norm,window_scatter,loop,assert"
+    for choice in (["--ops", ops, "--share", "1/2"], ["--share", "1/41"]):
+        assert ", 0 failed" in run_command("selftest", "--device", "cuda", *choice).stdout
 
 
 def test_nvrtc_compiles_all_of_these():

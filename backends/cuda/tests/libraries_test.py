@@ -24,8 +24,7 @@ class Block(nn.Module):
         self.conv, self.up, self.down = nn.Conv1d(4, 4, 3, padding=1), nn.Linear(8, 12), nn.Linear(12, 8)
 
     def forward(self, x):
-        x = self.conv(x)
-        return self.down(nn.functional.gelu(self.up(x), approximate="tanh")) + x
+        return self.conv(self.down(nn.functional.gelu(self.up(x), approximate="tanh")) + x)
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +36,7 @@ def block():
 
 def test_products_take_their_epilogues(block):
     kernels = [step["kernel"] for step in report("bench", block[0], "--device", "cuda", "--runs", 1)["steps"]]
-    assert kernels.count("cudnn") == 1 and kernels[-2:] == ["cublaslt", "cublaslt"]
+    assert kernels.count("cudnn") == 1 and kernels[:2] == ["cublaslt", "cublaslt"]
 
 
 def test_tf32_is_used_only_on_request(block):

@@ -244,7 +244,6 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   CONTEXT_CALL;
-  DOUBLE_REQUIRE(StreamOf(stream).capture == nullptr, "captures across streams are not modelled");
   Get(event).mark = StreamOf(stream).mark();
   return CUDA_SUCCESS;
 }
@@ -287,8 +286,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode /*mode*/) {
   CONTEXT_CALL;
-  DOUBLE_REQUIRE(stream != nullptr && StreamOf(stream).capture == nullptr, "this cannot be captured");
-  StreamOf(stream).capture = std::make_unique<std::vector<Work>>();
+  DOUBLE_REQUIRE(stream != nullptr, "the default stream cannot be captured");
+  StreamOf(stream).BeginCapture();
   return CUDA_SUCCESS;
 }
 
@@ -296,9 +295,8 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode /*mode*/) {
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   const Call call(__func__);
   RequireContext();
-  const std::unique_ptr<std::vector<Work>> work = std::move(StreamOf(stream).capture);
-  DOUBLE_REQUIRE(work != nullptr, "there is no capture");
-  *graph = call.fails() ? nullptr : New(CUgraph_st{*work});
+  const std::vector<Work> work = StreamOf(stream).EndCapture();
+  *graph = call.fails() ? nullptr : New(CUgraph_st{work});
   return call.fails() ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
 }
 

@@ -10,7 +10,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
-#include <memory>
+#include <functional>
 #include <utility>
 
 #include "tests/doubles/heap.h"
@@ -30,7 +30,7 @@ class Block {
     return *kBlock;
   }
 
-  void Run(Work body, unsigned* thread_index, unsigned threads, bool backwards) {
+  void Run(std::function<void()> body, unsigned* thread_index, unsigned threads, bool backwards) {
     body_ = std::move(body);
     thread_index_ = thread_index;
     backwards_ = backwards;
@@ -48,7 +48,6 @@ class Block {
   }
 
  private:
-  using Work = std::function<void()>;
   enum State : uint8_t { kReady, kAtWarpBarrier, kAtBlockBarrier, kDone };
   struct Fiber {
     ucontext_t context;
@@ -116,7 +115,7 @@ class Block {
     }
   }
 
-  Work body_;
+  std::function<void()> body_;
   unsigned* thread_index_ = nullptr;
   bool backwards_ = false;
   std::vector<Thread> threads_;
