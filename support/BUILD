@@ -95,20 +95,3 @@ cc_library(
     ],
 )
 
-cc_library(
-    name = "shared_library",
-    srcs = ["shared_library.cc"],
-    hdrs = ["shared_library.h"],
-    linkopts = ["-ldl"],
-    deps = ["@libs//:absl"],
-)
-
-cc_library(
-    name = "staging",
-    srcs = ["staging.cc"],
-    hdrs = ["staging.h"],
-    deps = [
-        ":status_macros",
-        "@libs//:absl",
-    ],
-)

@@ -1,5 +1,5 @@
 // Writes the text of one kernel. Sizes and strides are constants of the text, and only addresses
-// are passed at a launch. An Access's `operand` is a slot of the step: see steps/program.h.
+// are passed at a launch. An Access's `operand` is a slot of the step: see SlottedStep.
 #ifndef BACKENDS_CUDA_CODEGEN_KERNEL_WRITER_H_
 #define BACKENDS_CUDA_CODEGEN_KERNEL_WRITER_H_
 

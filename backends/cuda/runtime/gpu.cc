@@ -7,19 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "backends/cuda/runtime/compiler.h"
 #include "backends/cuda/runtime/libraries.h"
-#include "geartrain/sdk/status.h"
 #include "support/status_macros.h"
 
 namespace geartrain::cuda {
-namespace {
-
-// A failure to free something can only be logged. At exit the driver may have gone first.
-void WarnIfFailed(const absl::Status& status) {
-  if (!status.ok() && !absl::IsCancelled(status))
-    GEARTRAIN_LOG(WARNING, absl::StrCat("cuda: ", status.message()));
-}
-
-}  // namespace
 
 absl::StatusOr<int32_t> CountGpus() {
   GT_RETURN_IF_ERROR(Annotate(Driver::Get().status, "there is no NVIDIA driver"));
@@ -68,24 +58,9 @@ absl::StatusOr<Gpu*> Gpu::Get(int32_t index) {
   return gpu = new Gpu(std::move(properties), context);
 }
 
-absl::Status Gpu::With(absl::FunctionRef<absl::Status()> work) const {
-  GT_TRY(Driver, cuCtxPushCurrent_v2, context_);
-  absl::Status status;
-  try {
-    status = work();
-  } catch (const std::bad_alloc&) {
-    status = absl::ResourceExhaustedError("out of host memory");
-  }
-  void* popped = nullptr;
-  status.Update(GT_CALL(Driver, cuCtxPopCurrent_v2, &popped));
-  return status;
-}
+absl::Status Gpu::Enter(void** /*previous*/) const { return GT_CALL(Driver, cuCtxPushCurrent_v2, context_); }
 
-Handle Gpu::Own(void* object, std::function<absl::Status(void*)> destroy) const {
-  return {object, [this, destroy = std::move(destroy)](void* owned) {
-            WarnIfFailed(With([&] { return destroy(owned); }));
-          }};
-}
+absl::Status Gpu::Leave(void* previous) const { return GT_CALL(Driver, cuCtxPopCurrent_v2, &previous); }
 
 absl::StatusOr<void*> Gpu::Allocate(size_t bytes) const {
   DevicePointer address = 0;
@@ -103,12 +78,12 @@ absl::StatusOr<void*> Gpu::Allocate(size_t bytes) const {
 
 void Gpu::Release(void* memory) {
   const std::scoped_lock lock(capture_mutex_);
-  WarnIfFailed(With([&] {
+  CleanUp([&] {
     // The driver only says that it may wait for the streams that still read the memory.
     absl::Status status = GT_CALL(Driver, cuCtxSynchronize);
     status.Update(GT_CALL(Driver, cuMemFree_v2, AddressOf(memory)));
     return status;
-  }));
+  });
 }
 
 absl::StatusOr<Handle> Gpu::Load(const std::string& text) {

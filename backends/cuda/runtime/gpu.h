@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -12,11 +11,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "support/accelerator/context.h"
 
 namespace geartrain::cuda {
-
-// An object of one of NVIDIA's libraries, destroyed with its last copy.
-using Handle = std::shared_ptr<void>;
 
 struct Properties {
   std::string name;
@@ -29,15 +26,11 @@ absl::StatusOr<int32_t> CountGpus();
 absl::StatusOr<Properties> PropertiesOf(int32_t index);
 
 // Thread-safe, and lasts as long as the process. It uses the primary context, as PyTorch does.
-class Gpu {
+class Gpu : public DeviceContext {
  public:
   static absl::StatusOr<Gpu*> Get(int32_t index);
 
   const Properties& properties() const { return properties_; }
-
-  // Makes the context current for the work, and then puts back the caller's.
-  absl::Status With(absl::FunctionRef<absl::Status()> work) const;
-  Handle Own(void* object, std::function<absl::Status(void*)> destroy) const;
 
   absl::StatusOr<void*> Allocate(size_t bytes) const;
   void Release(void* memory);
@@ -55,6 +48,9 @@ class Gpu {
 
  private:
   Gpu(Properties properties, void* context) : properties_(std::move(properties)), context_(context) {}
+
+  absl::Status Enter(void** previous) const override;
+  absl::Status Leave(void* previous) const override;
 
   const Properties properties_;
   void* const context_;

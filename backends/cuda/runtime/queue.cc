@@ -19,20 +19,6 @@ struct Graph : sdk::Recording {
   Handle executable;
 };
 
-absl::Status Communicate(const sdk::Collective& part, void* stream) {
-  if (part.kind == GT_ALL_GATHER) {
-    return GT_CALL(Nccl, ncclAllGather, part.operand, part.result,
-                   part.count * gt_dtype_size(part.dtype), kNcclU8, part.link, stream);
-  }
-  const int type = part.dtype == GT_F32 ? kNcclF32 : part.dtype == GT_F64 ? kNcclF64 : kNcclI64;
-  if (part.kind == GT_REDUCE_SCATTER) {
-    return GT_CALL(Nccl, ncclReduceScatter, part.operand, part.result, part.count, type, kNcclSum,
-                   part.link, stream);
-  }
-  return GT_CALL(Nccl, ncclAllReduce, part.operand, part.result, part.count, type,
-                 part.kind == GT_ALL_MAX ? kNcclMax : kNcclSum, part.link, stream);
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Queue>> Queue::Open(Gpu& gpu) {
@@ -42,12 +28,7 @@ absl::StatusOr<std::unique_ptr<Queue>> Queue::Open(Gpu& gpu) {
 }
 
 absl::Status Queue::Create() {
-  for (Handle& handle : streams_) {
-    void* stream = nullptr;
-    GT_TRY(Driver, cuStreamCreate, &stream, kNonBlockingStream);
-    handle = gpu_.Own(stream, [](void* own) { return GT_CALL(Driver, cuStreamDestroy_v2, own); });
-  }
-  GT_ASSIGN_OR_RETURN(event_, NewEvent());
+  GT_RETURN_IF_ERROR(CreateStreams());
   GT_ASSIGN_OR_RETURN(fault_, AllocatePinned(sizeof(FaultRecord)));
   new (fault_.get()) FaultRecord{};
   DevicePointer address = 0;
@@ -56,25 +37,28 @@ absl::Status Queue::Create() {
   return absl::OkStatus();
 }
 
+absl::StatusOr<Handle> Queue::NewStream() const {
+  void* stream = nullptr;
+  GT_TRY(Driver, cuStreamCreate, &stream, kNonBlockingStream);
+  return gpu_.Own(stream, [](void* own) { return GT_CALL(Driver, cuStreamDestroy_v2, own); });
+}
+
 absl::StatusOr<Handle> Queue::NewEvent() const {
   void* event = nullptr;
   GT_TRY(Driver, cuEventCreate, &event, kUntimedEvent);
   return gpu_.Own(event, [](void* own) { return GT_CALL(Driver, cuEventDestroy_v2, own); });
 }
 
-absl::Status Queue::Order(void* earlier, void* later) const {
-  GT_TRY(Driver, cuEventRecord, event_.get(), earlier);
-  return GT_CALL(Driver, cuStreamWaitEvent, later, event_.get(), 0);
+absl::Status Queue::RecordEvent(void* event, void* stream) const {
+  return GT_CALL(Driver, cuEventRecord, event, stream);
 }
 
-absl::StatusOr<void*> Queue::Use(Role role) {
-  if (role != last_) GT_RETURN_IF_ERROR(Order(streams_[last_].get(), streams_[role].get()));
-  last_ = role;
-  return streams_[role].get();
+absl::Status Queue::WaitForEvent(void* event, void* stream) const {
+  return GT_CALL(Driver, cuStreamWaitEvent, stream, event, 0);
 }
 
 absl::StatusOr<void*> Queue::DnnHandle() {
-  GT_ASSIGN_OR_RETURN(void* const stream, Use(kCompute));
+  GT_ASSIGN_OR_RETURN(void* const stream, ComputeStream());
   if (dnn_ == nullptr) {
     GT_ASSIGN_OR_RETURN(Handle handle, gpu_.NewDnnHandle());
     GT_TRY(Dnn, cudnnSetStream, handle.get(), stream);
@@ -90,14 +74,30 @@ absl::StatusOr<std::shared_ptr<std::byte>> Queue::AllocatePinned(size_t bytes) {
       gpu_.Own(memory, [](void* own) { return GT_CALL(Driver, cuMemFreeHost, own); }));
 }
 
-absl::Status Queue::StartUpload(void* to, const void* pinned, size_t bytes) {
-  GT_ASSIGN_OR_RETURN(void* const stream, Use(kCopy));
-  return GT_CALL(Driver, cuMemcpyHtoDAsync_v2, AddressOf(to), pinned, bytes, stream);
+absl::Status Queue::StartCopy(gt_copy kind, void* to, const void* from, size_t bytes, void* stream) const {
+  if (kind == GT_COPY_TO_DEVICE) return GT_CALL(Driver, cuMemcpyHtoDAsync_v2, AddressOf(to), from, bytes, stream);
+  if (kind == GT_COPY_TO_HOST) return GT_CALL(Driver, cuMemcpyDtoHAsync_v2, to, AddressOf(from), bytes, stream);
+  return GT_CALL(Driver, cuMemcpyDtoDAsync_v2, AddressOf(to), AddressOf(from), bytes, stream);
 }
 
-absl::Status Queue::StartDownload(void* pinned, const void* from, size_t bytes) {
-  GT_ASSIGN_OR_RETURN(void* const stream, Use(kCopy));
-  return GT_CALL(Driver, cuMemcpyDtoHAsync_v2, pinned, AddressOf(from), bytes, stream);
+absl::Status Queue::StartFill(void* to, uint8_t value, size_t bytes, void* stream) const {
+  return GT_CALL(Driver, cuMemsetD8Async, AddressOf(to), value, bytes, stream);
+}
+
+absl::Status Queue::Communicate(const sdk::Collective& part, void* stream) {
+  links_.insert(part.link);
+  timeout_seconds_ = part.timeout_seconds;
+  if (part.kind == GT_ALL_GATHER) {
+    return GT_CALL(Nccl, ncclAllGather, part.operand, part.result,
+                   part.count * gt_dtype_size(part.dtype), kNcclU8, part.link, stream);
+  }
+  const int type = part.dtype == GT_F32 ? kNcclF32 : part.dtype == GT_F64 ? kNcclF64 : kNcclI64;
+  if (part.kind == GT_REDUCE_SCATTER) {
+    return GT_CALL(Nccl, ncclReduceScatter, part.operand, part.result, part.count, type, kNcclSum,
+                   part.link, stream);
+  }
+  return GT_CALL(Nccl, ncclAllReduce, part.operand, part.result, part.count, type,
+                 part.kind == GT_ALL_MAX ? kNcclMax : kNcclSum, part.link, stream);
 }
 
 // NCCL would wait for a stalled rank for ever, so a queue that communicates polls.
@@ -119,44 +119,15 @@ absl::Status Queue::Await(void* stream) const {
   }
 }
 
-absl::Status Queue::Synchronize() {
-  return gpu_.With([&] {
-    GT_RETURN_IF_ERROR(Await(streams_[last_].get()));
-    return in_flight_.empty() ? absl::OkStatus() : Await(streams_[kCommunication].get());
-  });
-}
-
-sdk::Status Queue::Copy(gt_copy kind, void* to, const void* from, size_t bytes) {
-  return gpu_.With([&] {
-    if (kind == GT_COPY_TO_DEVICE) return staging_.Upload(to, from, bytes);
-    if (kind == GT_COPY_TO_HOST) return staging_.Download(to, from, bytes);
-    GT_ASSIGN_OR_RETURN(void* const stream, Use(kCompute));
-    return GT_CALL(Driver, cuMemcpyDtoDAsync_v2, AddressOf(to), AddressOf(from), bytes, stream);
-  });
-}
-
-sdk::Status Queue::Fill(void* to, uint8_t value, size_t bytes) {
-  return gpu_.With([&] {
-    GT_ASSIGN_OR_RETURN(void* const stream, Use(kCompute));
-    return GT_CALL(Driver, cuMemsetD8Async, AddressOf(to), value, bytes, stream);
-  });
-}
-
-sdk::Status Queue::Follow(void* stream) {
-  return gpu_.With([&] { return Order(stream, streams_[last_].get()); });
-}
-
-sdk::Status Queue::Finish() {
-  const absl::Status status = staging_.Drain();
+absl::Status Queue::TakeFault() {
   auto& record = *reinterpret_cast<FaultRecord*>(fault_.get());
   const std::vector<Fault>* site = std::exchange(record.site, nullptr);
-  if (!status.ok() || site == nullptr) return status;
+  if (site == nullptr) return absl::OkStatus();
   const Fault& fault = site->at(record.kind);
   return absl::Status(fault.code, absl::StrReplaceAll(fault.message, {{"$0", absl::StrCat(record.values[record.kind])}}));
 }
 
-absl::StatusOr<Handle> Queue::Capture(const std::function<sdk::Status()>& enqueue) {
-  void* stream = streams_[kCompute].get();
+absl::StatusOr<Handle> Queue::Capture(const std::function<sdk::Status()>& enqueue, void* stream) {
   const std::scoped_lock lock(gpu_.capture_mutex());
   GT_TRY(Driver, cuStreamBeginCapture_v2, stream, kRelaxedCapture);
   absl::Status status = ToAbsl(enqueue());
@@ -175,8 +146,8 @@ sdk::Status Queue::Record(const std::function<sdk::Status()>& enqueue,
                           std::unique_ptr<sdk::Recording>* recording) {
   if (!records_) return {};
   return gpu_.With([&] {
-    GT_RETURN_IF_ERROR(Use(kCompute).status());
-    absl::StatusOr<Handle> graph = Capture(enqueue);
+    GT_ASSIGN_OR_RETURN(void* const stream, ComputeStream());
+    absl::StatusOr<Handle> graph = Capture(enqueue, stream);
     if (graph.ok()) {
       *recording = std::make_unique<Graph>(*std::move(graph));
     } else {
@@ -190,33 +161,9 @@ sdk::Status Queue::Record(const std::function<sdk::Status()>& enqueue,
 
 sdk::Status Queue::Replay(sdk::Recording& recording) {
   return gpu_.With([&] {
-    GT_ASSIGN_OR_RETURN(void* const stream, Use(kCompute));
+    GT_ASSIGN_OR_RETURN(void* const stream, ComputeStream());
     return GT_CALL(Driver, cuGraphLaunch, static_cast<Graph&>(recording).executable.get(), stream);
   });
-}
-
-sdk::Status Queue::Start(const sdk::Collective& collective) {
-  links_.insert(collective.link);
-  timeout_seconds_ = collective.timeout_seconds;
-  return gpu_.With([&] {
-    if (spare_events_.empty()) {
-      GT_ASSIGN_OR_RETURN(Handle event, NewEvent());
-      spare_events_.push_back(std::move(event));
-    }
-    const Handle& end = in_flight_[collective.result] = std::move(spare_events_.back());
-    spare_events_.pop_back();
-    void* stream = streams_[kCommunication].get();
-    GT_RETURN_IF_ERROR(Order(streams_[last_].get(), stream));
-    GT_RETURN_IF_ERROR(Communicate(collective, stream));
-    return GT_CALL(Driver, cuEventRecord, end.get(), stream);
-  });
-}
-
-sdk::Status Queue::Wait(const void* result) {
-  auto entry = in_flight_.extract(result);
-  if (!entry) return {GT_INTERNAL, "no collective was started for this result"};
-  void* end = spare_events_.emplace_back(std::move(entry.mapped())).get();
-  return gpu_.With([&] { return GT_CALL(Driver, cuStreamWaitEvent, streams_[last_].get(), end, 0); });
 }
 
 }  // namespace geartrain::cuda

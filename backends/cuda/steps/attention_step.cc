@@ -113,18 +113,6 @@ class Attention {
   sdk::Ints v_;
 };
 
-// The result with the anchor's axes, where at most a transpose follows.
-absl::StatusOr<Access> ResultOf(const Region& region, Access result) {
-  const sdk::Node last = region.result().node();
-  if (last == region.anchor()) return result;
-  if (!last.Is("transpose") || last.operand(0).node() != region.anchor()) return Declined();
-  const sdk::Ints permutation = last.GetInts("permutation");
-  sdk::Ints inverse(permutation.size());
-  for (int64_t axis = 0; axis < std::ssize(permutation); ++axis) inverse[permutation[axis]] = axis;
-  result.view = result.view.Transposed(inverse);
-  return result;
-}
-
 }  // namespace
 
 absl::Status PlanAttention(const Region& region, Program& program) {
@@ -138,7 +126,7 @@ absl::Status PlanAttention(const Region& region, Program& program) {
     program.Describe("cuda_attention_gradient", 2.5 * attention.flops());
     return absl::OkStatus();
   }
-  GT_ASSIGN_OR_RETURN(const Access result, ResultOf(region, program.Result()));
+  GT_ASSIGN_OR_RETURN(const Access result, AnchorInResult(region, program.Result()));
   program.Add(attention.Forward(result));
   program.Describe("cuda_attention", attention.flops());
   return absl::OkStatus();

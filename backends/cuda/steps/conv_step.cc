@@ -13,15 +13,6 @@ namespace {
 
 using sdk::Ints;
 
-// Views with the axes [batch or out, channels, spatial...], and the same with the channels last.
-Access Rotated(Access access, bool to_last) {
-  Ints axes(access.view.rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  std::rotate(axes.begin() + 1, to_last ? axes.begin() + 2 : axes.end() - 1, axes.end());
-  access.view = access.view.Transposed(axes);
-  return access;
-}
-
 class ChannelsLastFilter : public sdk::Packing {
  public:
   explicit ChannelsLastFilter(const Access& filter)
@@ -90,7 +81,7 @@ class Convolution {
     }
     if (convolution) {
       const Access workspace = program_.Scratch(GT_U8, {static_cast<int64_t>(convolution->workspace_bytes())});
-      program_.Add([=, call = *std::move(convolution)](Queue& queue, const Program::Addresses& at) {
+      program_.Add([=, call = *std::move(convolution)](Queue& queue, const Program::Memory& at) {
         GT_ASSIGN_OR_RETURN(void* const handle, queue.DnnHandle());
         return call.Enqueue(handle, at(image), at(other), at(result), at(workspace));
       });

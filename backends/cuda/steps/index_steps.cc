@@ -94,7 +94,7 @@ absl::Status PlanScatter(const Region& region, Program& program) {
   const Addressing addressing(region.anchor(), {operands.begin() + 2, operands.end()}, updates.view.sizes);
   const Access places = AddPlaces(program, addressing);
   StartFrom(program, x);
-  if (x.view.offset == 0 && x.view.IsContiguous() && x.operand != updates.operand)
+  if (IsWhole(x) && x.operand != updates.operand)
     program.AllowInPlace(x.operand);
 
   const bool sorts = addressing.picks > kMaxUnsorted;

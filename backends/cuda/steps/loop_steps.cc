@@ -10,8 +10,6 @@
 namespace geartrain::cuda {
 namespace {
 
-bool IsWhole(const Access& access) { return access.view.offset == 0 && access.view.IsContiguous(); }
-
 KernelText Evaluate(const Epilogue& epilogue) {
   // Wide types are split into several loads.
   gt_dtype narrowest = epilogue.results[0].dtype;
@@ -54,7 +52,7 @@ Access Contiguous(Program& program, const Access& from) {
 void StartFrom(Program& program, const Access& from) {
   const Access to = program.Result();
   if (!IsWhole(from) || from.operand_elements != to.operand_elements) return AddCopy(program, from, to);
-  program.Add([from, to](Queue& queue, const Program::Addresses& at) {
+  program.Add([from, to](Queue& queue, const Program::Memory& at) {
     if (at(from) == at(to)) return absl::OkStatus();
     return ToAbsl(queue.Copy(GT_COPY_ON_DEVICE, at(to), at(from),
                              to.operand_elements * gt_dtype_size(to.dtype)));

@@ -10,14 +10,9 @@ namespace geartrain::cuda {
 namespace {
 
 // The operand as [batch..., rows, columns].
-Access Oriented(Access operand, bool transposed, sdk::Ints batch) {
-  StridedView& view = operand.view;
-  if (transposed) {
-    std::swap(view.sizes.end()[-1], view.sizes.end()[-2]);
-    std::swap(view.strides.end()[-1], view.strides.end()[-2]);
-  }
-  batch.insert(batch.end(), view.sizes.end() - 2, view.sizes.end());
-  view = view.BroadcastTo(batch);
+Access Batched(Access operand, sdk::Ints batch) {
+  batch.insert(batch.end(), operand.view.sizes.end() - 2, operand.view.sizes.end());
+  operand.view = operand.view.BroadcastTo(batch);
   return operand;
 }
 
@@ -97,7 +92,7 @@ absl::Status AddLibraryProduct(Program& program, Access left, Access right, cons
   }
   GT_ASSIGN_OR_RETURN(const BlasProduct product, BlasProduct::Create(*program.setting().gpu, shape));
   const Access workspace = program.Scratch(GT_U8, {static_cast<int64_t>(product.workspace_bytes())});
-  program.Add([=, result = program.Result()](Queue& queue, const Program::Addresses& at) {
+  program.Add([=, result = program.Result()](Queue& queue, const Program::Memory& at) {
     GT_ASSIGN_OR_RETURN(void* const stream, queue.ComputeStream());
     return product.Enqueue({at(left), at(right), additions.bias ? at(*additions.bias) : nullptr,
                             additions.addend ? at(*additions.addend) : nullptr, at(result), at(workspace)},
@@ -126,8 +121,8 @@ absl::Status PlanMatmul(const Region& region, Program& program) {
   const sdk::Node node = region.anchor();
   const sdk::Ints sizes = node.result().sizes();
   const sdk::Ints batch(sizes.begin(), sizes.end() - 2);
-  const Access left = Oriented(operands[0], node.GetFlag("transpose_a"), batch);
-  const Access right = Oriented(operands[1], node.GetFlag("transpose_b"), batch);
+  const Access left = Batched(Oriented(operands[0], node.GetFlag("transpose_a")), batch);
+  const Access right = Batched(Oriented(operands[1], node.GetFlag("transpose_b")), batch);
   const double flops = 2.0 * static_cast<double>(left.view.element_count()) * static_cast<double>(sizes.back());
   if (sdk::IsFloat(left.dtype)) {
     Additions additions;

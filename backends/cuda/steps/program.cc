@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -22,11 +21,11 @@ struct Arguments {
 };
 
 absl::Status Launch(const KernelText& kernel, void* function, Queue& queue,
-                    const Program::Addresses& address_of) {
+                    const Program::Memory& memory) {
   GT_ASSIGN_OR_RETURN(void* const stream, queue.ComputeStream());
   Arguments arguments = {queue.fault_address(), &kernel.faults};
   for (size_t i = 0; i < kernel.slots.size(); ++i)
-    arguments.at[i] = address_of({.operand = kernel.slots[i]});
+    arguments.at[i] = memory.Base(kernel.slots[i]);
   void* parameter = &arguments;
   for (const auto& numbers : kernel.numbers) {
     arguments.numbers = numbers;
@@ -39,53 +38,24 @@ absl::Status Launch(const KernelText& kernel, void* function, Queue& queue,
 }  // namespace
 
 Program::Program(sdk::Node node, const Setting& setting)
-    : setting_(setting),
-      subject_(setting.context != nullptr ? node.Describe() : ""),
-      operand_count_(node.operand_count()) {
-  for (const sdk::Value result : node.results()) {
-    results_.push_back({operand_count_ + results_.size(), result.dtype(),
-                        StridedView::Packed(result.sizes()), result.element_count()});
-  }
-}
-
-size_t Program::AddSlot(AddedSlot slot) {
-  added_.push_back(slot);
-  return operand_count_ + results_.size() + added_.size() - 1;
-}
-
-Access Program::Scratch(gt_dtype dtype, const sdk::Ints& sizes) {
-  const StridedView view = StridedView::Packed(sizes);
-  const size_t slot = AddSlot({.offset = workspace_bytes_});
-  const size_t bytes = view.element_count() * gt_dtype_size(dtype);
-  workspace_bytes_ += (bytes + kAlignment - 1) / kAlignment * kAlignment;
-  return {slot, dtype, view, view.element_count()};
-}
+    : SlottedStep(node, kAlignment, 0), setting_(setting), subject_(setting.context != nullptr ? node.Describe() : "") {}
 
 absl::StatusOr<size_t> Program::Pack(size_t operand, std::unique_ptr<sdk::Packing> packing) {
   const void* packed = nullptr;
   if (setting_.context != nullptr)
     GT_RETURN_IF_ERROR(setting_.context->Pack(operand, std::move(packing), &packed));
-  return AddSlot({.address = packed});
+  return Fixed(packed);
 }
 
 absl::StatusOr<Epilogue> Program::EpilogueOf(const Region& region) const {
   std::optional<Expression> expression = Expression::Of(region);
   if (!expression || !HasFormulas(*expression)) return Declined();
   return Epilogue{*std::move(expression),
-                  region.anchor() ? region.anchor().result().dtype() : results_[0].dtype, results_};
+                  region.anchor() ? region.anchor().result().dtype() : Result().dtype, results()};
 }
 
 void Program::Add(KernelText kernel) { actions_.push_back({.kernel = std::move(kernel)}); }
 void Program::Add(Call call) { actions_.push_back({.call = std::move(call)}); }
-
-void Program::Describe(const char* kernel, double flops) {
-  name_ = kernel;
-  flops_ = flops;
-}
-
-void Program::AllowInPlace(size_t operand) {
-  if (operand < 64) in_place_ |= uint64_t{1} << operand;
-}
 
 absl::Status Program::CheckLimits() const {
   constexpr size_t kMaxSharedBytes = 48 << 10;
@@ -114,22 +84,12 @@ absl::Status Program::Compile(const std::vector<int64_t>& further_architectures)
 
 sdk::Status Program::Enqueue(sdk::Queue& queue, const void* const* operands, void* const* results,
                              void* workspace) const {
-  const auto slot_address = [&](size_t slot) -> const void* {
-    if (slot < operand_count_) return operands[slot];
-    if (slot - operand_count_ < results_.size()) return results[slot - operand_count_];
-    const AddedSlot& added = added_[slot - operand_count_ - results_.size()];
-    return added.address != nullptr ? added.address : static_cast<char*>(workspace) + added.offset;
-  };
-  const auto address = [&](const Access& access) -> void* {
-    return static_cast<char*>(const_cast<void*>(slot_address(access.operand))) +
-           access.view.offset * gt_dtype_size(access.dtype);
-  };
-  const Addresses address_of = std::cref(address);
+  const Memory memory = {*this, operands, results, workspace};
   auto& own = static_cast<Queue&>(queue);
   return own.gpu().With([&] {
     for (const Action& action : actions_) {
-      GT_RETURN_IF_ERROR(action.call ? action.call(own, address_of)
-                                     : Launch(action.kernel, action.function.get(), own, address_of));
+      GT_RETURN_IF_ERROR(action.call ? action.call(own, memory)
+                                     : Launch(action.kernel, action.function.get(), own, memory));
     }
     return absl::OkStatus();
   });

@@ -22,27 +22,6 @@ Planner PlanGather, PlanScatter, PlanSort, PlanWindowReduce, PlanWindowScatter;
 Planner PlanReduce, PlanArgReduce, PlanRows, PlanScan;
 Planner PlanAttention, PlanMatmul, PlanConv;
 
-inline absl::StatusOr<std::vector<Access>> OperandsOf(const Region& region) {
-  std::optional<std::vector<Access>> operands = region.AnchorOperands();
-  if (!operands) return Declined();
-  return *std::move(operands);
-}
-
-// The same, where nothing follows the anchor.
-inline absl::StatusOr<std::vector<Access>> OperandsOfLoneAnchor(const Region& region) {
-  return region.results() == region.anchor().results() ? OperandsOf(region) : Declined();
-}
-
-inline Access WithView(Access access, StridedView view) {
-  access.view = std::move(view);
-  return access;
-}
-
-// Of the axes from `first` up to `last`.
-inline int64_t SizeOf(const sdk::Ints& sizes, int64_t first, int64_t last) {
-  return StridedView::Packed(sizes).Axes(first, last).element_count();
-}
-
 // Ends a kernel that has defined `void Element(a, i)`.
 KernelText AsLoop(KernelWriter& writer, int64_t count, int64_t width);
 // Ends one that has defined `Pack Anchor(a, i)`.

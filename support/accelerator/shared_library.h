@@ -1,6 +1,6 @@
 // A vendor's library, found at run time and never unloaded.
-#ifndef SUPPORT_SHARED_LIBRARY_H_
-#define SUPPORT_SHARED_LIBRARY_H_
+#ifndef SUPPORT_ACCELERATOR_SHARED_LIBRARY_H_
+#define SUPPORT_ACCELERATOR_SHARED_LIBRARY_H_
 
 #include <string>
 #include <vector>
@@ -20,6 +20,8 @@ class SharedLibrary {
   void Bind(const char* symbol, Function*& function) {
     function = reinterpret_cast<Function*>(Find(symbol));
   }
+  // Null if it is not there, which is no error.
+  void* Optional(const char* symbol) const;
   // Names the library, or the first symbol, that is missing.
   const absl::Status& status() const { return status_; }
 
@@ -36,4 +38,4 @@ std::vector<std::string> FoldersIn(const char* variable);
 
 }  // namespace geartrain
 
-#endif  // SUPPORT_SHARED_LIBRARY_H_
+#endif  // SUPPORT_ACCELERATOR_SHARED_LIBRARY_H_

@@ -1,4 +1,4 @@
-#include "support/shared_library.h"
+#include "support/accelerator/shared_library.h"
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -31,8 +31,12 @@ SharedLibrary::SharedLibrary(const std::vector<std::string>& names,
     status_.Update(absl::NotFoundError(absl::StrJoin(names, " or ") + " was not found"));
 }
 
+void* SharedLibrary::Optional(const char* symbol) const {
+  return handle_ != nullptr ? dlsym(handle_, symbol) : nullptr;
+}
+
 void* SharedLibrary::Find(const char* symbol) {
-  void* address = handle_ != nullptr ? dlsym(handle_, symbol) : nullptr;
+  void* address = Optional(symbol);
   if (address == nullptr)
     status_.Update(absl::NotFoundError(absl::StrCat(path_, " lacks the function ", symbol)));
   return address;

@@ -1,4 +1,4 @@
-#include "support/staging.h"
+#include "support/accelerator/staging.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,7 +1,7 @@
 // Takes a queue's copies to and from the host through a bounded buffer of pinned memory, which is
 // the only kind that a device reads and writes while the host goes on.
-#ifndef SUPPORT_STAGING_H_
-#define SUPPORT_STAGING_H_
+#ifndef SUPPORT_ACCELERATOR_STAGING_H_
+#define SUPPORT_ACCELERATOR_STAGING_H_
 
 #include <cstddef>
 #include <memory>
@@ -48,4 +48,4 @@ class Staging {
 
 }  // namespace geartrain
 
-#endif  // SUPPORT_STAGING_H_
+#endif  // SUPPORT_ACCELERATOR_STAGING_H_
