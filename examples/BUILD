@@ -1,4 +1,7 @@
-package(default_visibility = ["//backends:__subpackages__", "//tests:__subpackages__"])
+package(default_visibility = [
+    "//backends:__subpackages__",
+    "//tests:__subpackages__",
+])
 
 filegroup(
     name = "digits",

@@ -94,4 +94,3 @@ cc_library(
         "//core:sdk",
     ],
 )
-

@@ -11,11 +11,11 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "backends/cpu/device.h"
-#include "support/region.h"
 #include "backends/cpu/host/host_info.h"
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/steps.h"
 #include "geartrain/sdk/plugin.h"
+#include "support/region.h"
 #include "support/status_macros.h"
 
 namespace geartrain::cpu {

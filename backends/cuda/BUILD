@@ -3,9 +3,9 @@ load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
 geartrain_plugin(
     name = "cuda",
     srcs = ["backend.cc"],
+    copts = ["-O1"],
     # The driver is libcuda.so.
     library = "libcuda_backend.so",
-    copts = ["-O1"],
     deps = [
         "//backends/cuda/runtime",
         "//backends/cuda/steps",

@@ -80,7 +80,8 @@ class CudaBackend : public sdk::Accelerator {
   static std::string Describe(int32_t index) {
     const absl::StatusOr<Properties> gpu = PropertiesOf(index);
     if (!gpu.ok()) return std::string(gpu.status().message());
-    std::string text = absl::StrCat(gpu->name, "; sm_", gpu->architecture, "; ", gpu->memory_bytes >> 20, " MiB");
+    std::string text =
+        absl::StrCat(gpu->name, "; sm_", gpu->architecture, "; ", gpu->memory_bytes >> 20, " MiB");
     for (const absl::Status& status : {Dnn::Get().status, Nccl::Get().status}) {
       if (!status.ok()) absl::StrAppend(&text, "; ", status.message());
     }
@@ -100,10 +101,12 @@ class CudaBackend : public sdk::Accelerator {
 
   bool Supports(sdk::Node node) const override { return Plan(node, {}).ok(); }
 
-  sdk::Status Prepare(sdk::Node node, sdk::Context context, std::unique_ptr<sdk::Step>* step) const override {
+  sdk::Status Prepare(sdk::Node node, sdk::Context context,
+                      std::unique_ptr<sdk::Step>* step) const override {
     const sdk::Config config = context.config();
     const auto prepare = [&]() -> absl::Status {
-      GT_ASSIGN_OR_RETURN(std::unique_ptr<Program> program, Plan(node, {gpu_, &context, config.Option<bool>("tf32")}));
+      GT_ASSIGN_OR_RETURN(std::unique_ptr<Program> program,
+                          Plan(node, {gpu_, &context, config.Option<bool>("tf32")}));
       GT_RETURN_IF_ERROR(program->Compile(config.Option<std::vector<int64_t>>("compile_for")));
       *step = std::move(program);
       return absl::OkStatus();

@@ -4,5 +4,10 @@ geartrain_plugin(
     name = "npu",
     srcs = ["backend.cc"],
     copts = ["-O1"],
-    deps = ["//backends/npu/runtime", "//backends/npu/steps", "//support:status_macros", "@libs//:absl"],
+    deps = [
+        "//backends/npu/runtime",
+        "//backends/npu/steps",
+        "//support:status_macros",
+        "@libs//:absl",
+    ],
 )

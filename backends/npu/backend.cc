@@ -62,7 +62,9 @@ class NpuBackend : public sdk::Accelerator {
   static constexpr size_t kTokenBytes = sizeof(RootInfo);
 
   static int32_t DeviceCount() { return CountNpus().value_or(0); }
-  static std::string Absence() { return absl::StrCat(CountNpus().status().message(), "; ", kCaveat); }
+  static std::string Absence() {
+    return absl::StrCat(CountNpus().status().message(), "; ", kCaveat);
+  }
   static std::string Describe(int32_t /*index*/) {
     const char* chip = Acl::Get().aclrtGetSocName();
     std::string text = absl::StrCat(chip != nullptr ? chip : "Ascend", "; ", kCaveat);
@@ -88,9 +90,11 @@ class NpuBackend : public sdk::Accelerator {
 
   bool Supports(sdk::Node node) const override { return Plan(node, /*hf32=*/false) != nullptr; }
 
-  sdk::Status Prepare(sdk::Node node, sdk::Context context, std::unique_ptr<sdk::Step>* step) const override {
+  sdk::Status Prepare(sdk::Node node, sdk::Context context,
+                      std::unique_ptr<sdk::Step>* step) const override {
     std::unique_ptr<Program> program = Plan(node, context.config().Option<bool>("hf32"));
-    if (program == nullptr) return {GT_UNIMPLEMENTED, absl::StrCat("CANN has nothing for this ", node.op())};
+    if (program == nullptr)
+      return {GT_UNIMPLEMENTED, absl::StrCat("CANN has nothing for this ", node.op())};
     GT_RETURN_IF_ERROR(program->Prepare(node.Describe()));
     *step = std::move(program);
     return {};
@@ -111,12 +115,19 @@ class NpuBackend : public sdk::Accelerator {
 
   sdk::Status MakeToken(void* token) override {
     GT_RETURN_IF_ERROR(Annotate(Hccl::Get().status, "several ranks need HCCL"));
-    return npu_->With([&] { return GT_CANN(Hccl, HcclGetRootInfo, static_cast<RootInfo*>(token)); });
+    return npu_->With(
+        [&] { return GT_CANN(Hccl, HcclGetRootInfo, static_cast<RootInfo*>(token)); });
   }
 
   sdk::Status OpenLink(const void* token, int32_t member, int32_t members, void** link) override {
     GT_RETURN_IF_ERROR(Annotate(Hccl::Get().status, "several ranks need HCCL"));
-    return npu_->With([&] { return GT_CANN(Hccl, HcclCommInitRootInfo, members, static_cast<const RootInfo*>(token), member, link); });
+    void* communicator = nullptr;
+    GT_RETURN_IF_ERROR(npu_->With([&] {
+      return GT_CANN(Hccl, HcclCommInitRootInfo, members, static_cast<const RootInfo*>(token),
+                     member, &communicator);
+    }));
+    *link = new Link{communicator, member, members};
+    return {};
   }
 
  private:

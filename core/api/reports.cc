@@ -107,7 +107,8 @@ void AddDevices(const Plugin& plugin, Json& report) {
   const absl::StatusOr<gt_backend> table = LoadBackend(plugin);
   const int32_t count = table.ok() ? table->device_count() : 0;
   if (count <= 0) {
-    const std::string reason = table.ok() ? AbsenceOf(*table) : std::string(table.status().message());
+    const std::string reason =
+        table.ok() ? AbsenceOf(*table) : std::string(table.status().message());
     report["unavailable"].push_back({{"backend", backend}, {"reason", reason}});
   }
   for (int32_t index = 0; index < count; ++index) {

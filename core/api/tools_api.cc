@@ -95,6 +95,7 @@ std::string SelftestReport(const selftest::Summary& summary) {
     failures.push_back({{"op", failure.op}, {"problem", failure.problem}, {"ir", failure.ir}});
   }
   return Dump({{"device", summary.device},
+               {"description", summary.description},
                {"passed", total.passed},
                {"failed", total.failed},
                {"declined", total.declined},

@@ -183,7 +183,8 @@ class Lowering {
 
   absl::StatusOr<PlacedKernel> KernelFor(const Node& node) {
     if (node.Has(GT_TRAIT_COLLECTIVE))
-      return PlacedKernel{&target_.device(), {StartKernel(node, world(), plan_->accelerator), {false}}};
+      return PlacedKernel{&target_.device(),
+                          {StartKernel(node, world(), plan_->accelerator), {false}}};
     if (node.role() != OpRole::kLoop) return std::move(kernels_.at(&node));
     GT_ASSIGN_OR_RETURN(std::unique_ptr<Plan> body, Lowering(node.body(), target_, weights_).Run());
     Kernel kernel = MakeLoopKernel(std::move(body), target_.config().max_loop_iterations);

@@ -18,8 +18,8 @@ absl::StatusOr<const Node*> ConstantOperand(const Node& node, size_t index) {
 
 class PrepareContext : public Context {
  public:
-  PrepareContext(const Target& target, std::string plugin, DeviceMemory* device, const Node& node, WeightStore& weights,
-                 PreparedNode& prepared)
+  PrepareContext(const Target& target, std::string plugin, DeviceMemory* device, const Node& node,
+                 WeightStore& weights, PreparedNode& prepared)
       : Context(target.environment(), std::move(plugin)),
         device_(device),
         node_(node),
@@ -106,8 +106,8 @@ absl::StatusOr<PreparedNode> Target::Prepare(const Device& device, const Node& n
   PreparedNode prepared;
   prepared.packed.resize(node.operands.size());
   const bool own_kernel = &device == &Device::ForPluginOps();
-  PrepareContext context(*this, own_kernel ? node.def->plugin : device.backend(), device.accelerator(), node, weights,
-                         prepared);
+  PrepareContext context(*this, own_kernel ? node.def->plugin : device.backend(),
+                         device.accelerator(), node, weights, prepared);
   GT_ASSIGN_OR_RETURN(prepared.kernel, device.Prepare(node, context));
   return prepared;
 }

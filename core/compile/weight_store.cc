@@ -12,7 +12,8 @@ Block WeightStore::Note(const Node& constant, std::string form, Block block, con
   return block;
 }
 
-absl::StatusOr<Block> WeightStore::Keep(const Node& constant, const Source* user, DeviceMemory* device) {
+absl::StatusOr<Block> WeightStore::Keep(const Node& constant, const Source* user,
+                                        DeviceMemory* device) {
   Block block = {nullptr, constant.data().size(), device};
   if (mode_ == kPlace) {
     WeightAllocator on_device(device);
@@ -30,7 +31,8 @@ absl::StatusOr<Block> WeightStore::Pack(const Node& constant, std::unique_ptr<Pa
   Block block = {nullptr, table.packed_bytes, device};
   if (mode_ == kPlace) {
     WeightAllocator on_device(device);
-    GT_ASSIGN_OR_RETURN(block, constant.data().Pack(std::move(packing), device != nullptr ? on_device : allocator_));
+    GT_ASSIGN_OR_RETURN(block, constant.data().Pack(std::move(packing),
+                                                    device != nullptr ? on_device : allocator_));
   }
   return Note(constant, std::move(form), std::move(block), user);
 }

@@ -34,7 +34,8 @@ absl::Status HostCopies::Enqueue(absl::Span<const gt_tensor> results,
   const auto upload = [&](const gt_tensor& from, const gt_tensor& to) {
     return queue_->Copy(GT_COPY_TO_DEVICE, to.data, from.data, TypeOf(from).bytes());
   };
-  for (size_t i = 0; i < on_device.size(); ++i) GT_RETURN_IF_ERROR(upload(results[i], on_device[i]));
+  for (size_t i = 0; i < on_device.size(); ++i)
+    GT_RETURN_IF_ERROR(upload(results[i], on_device[i]));
   for (size_t i = 0; i < given_.size(); ++i) {
     if (plan_->inputs[i].mutated && IsOnDevice(given_[i]))
       GT_RETURN_IF_ERROR(upload(inputs_[i], given_[i]));

@@ -20,7 +20,8 @@ absl::Status CompareImports(Team& everyone, const Config& config, const Graph& g
 absl::Status OpenChannels(Team& everyone, Group callers, const Graph& graph,
                           const std::vector<StateSpec>& specs, const Device& device) {
   Lines lines = DescribeCollectives(graph);
-  lines.push_back("on the back end " + (device.accelerator() != nullptr ? device.backend() : "of the host"));
+  lines.push_back("on the back end " +
+                  (device.accelerator() != nullptr ? device.backend() : "of the host"));
   std::set<Group> groups;
   std::set<Channel> channels = {{callers}};
   for (const Node& node : graph) {

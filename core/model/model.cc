@@ -29,8 +29,8 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const std::string& path,
     GT_RETURN_IF_ERROR(Annotate(model->Initialize(std::move(program), everyone), path));
     return Meet(everyone, "the end of loading");
   }));
-  GT_LOG(INFO, "loaded ", path, " for ", model->device().name(), " in ",
-         stopwatch.milliseconds(), " ms");
+  GT_LOG(INFO, "loaded ", path, " for ", model->device().name(), " in ", stopwatch.milliseconds(),
+         " ms");
   return model;
 }
 
@@ -57,7 +57,8 @@ absl::Status Model::Initialize(Program program, Team* everyone) {
     GT_ASSIGN_OR_RETURN(initial_state_, InitialState::Of(*prepared.graph, device().accelerator()));
   }
   if (everyone != nullptr) {
-    GT_RETURN_IF_ERROR(OpenChannels(*everyone, team()->group(), *prepared.graph, state_specs_, device()));
+    GT_RETURN_IF_ERROR(
+        OpenChannels(*everyone, team()->group(), *prepared.graph, state_specs_, device()));
     if (config().training) GT_RETURN_IF_ERROR(CompareReplicas(*everyone, state_specs_, state_));
   }
   GT_RETURN_IF_ERROR(
@@ -204,7 +205,8 @@ ModelStats Model::Stats() const {
   absl::flat_hash_set<const std::byte*> counted;
   const auto count = [&](const std::vector<Block>& blocks) {
     for (const Block& block : blocks) {
-      if (block.device == device().accelerator() && counted.insert(block.data()).second) stats.weights_bytes += block.size;
+      if (block.device == device().accelerator() && counted.insert(block.data()).second)
+        stats.weights_bytes += block.size;
     }
   };
   count(state_.blocks);

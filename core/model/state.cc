@@ -39,7 +39,8 @@ absl::Status InitialState::Reset(State& state) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs, DeviceMemory* device, State& state) {
+absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs,
+                                                 DeviceMemory* device, State& state) {
   std::vector<std::vector<Node*>> nodes;
   for (Graph* graph : graphs) {
     std::vector<Node*>& states = nodes.emplace_back();
@@ -62,7 +63,8 @@ absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs
       GT_RETURN_IF_ERROR(ClearBlock(block));
       continue;
     }
-    GT_RETURN_IF_ERROR(Overwrite(block, [&](std::byte* to) { return node.data().ReadInto(0, block.size, to); }));
+    GT_RETURN_IF_ERROR(
+        Overwrite(block, [&](std::byte* to) { return node.data().ReadInto(0, block.size, to); }));
     for (const std::vector<Node*>& copy : nodes) SetData(*copy[i], zeros);
   }
   return specs;

@@ -52,7 +52,8 @@ struct StateSpec {
 
 // For the one state of a trainer, which is too large to keep a second time. Moves the contents of
 // the `state` nodes into it, out of a graph and its copies.
-absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs, DeviceMemory* device, State& state);
+absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs,
+                                                 DeviceMemory* device, State& state);
 // Gives the specs their cuts. A state named `kind/NAME` that has the shape of NAME is cut likewise.
 absl::Status FindCuts(const Graph& graph, int32_t rank, int32_t rank_count,
                       std::vector<StateSpec>& specs);

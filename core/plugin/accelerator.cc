@@ -93,7 +93,8 @@ bool Accelerator::IsComplete(const gt_accelerator& table) {
   return table.allocate != nullptr && table.release != nullptr && table.queue_open != nullptr &&
          table.queue_close != nullptr && table.copy != nullptr && table.fill != nullptr &&
          table.follow != nullptr && table.finish != nullptr &&
-         (table.record == nullptr || (table.replay != nullptr && table.recording_free != nullptr)) &&
+         (table.record == nullptr ||
+          (table.replay != nullptr && table.recording_free != nullptr)) &&
          (table.token_bytes == 0 || (table.link_token != nullptr && table.link_open != nullptr &&
                                      table.start != nullptr && table.wait != nullptr));
 }
@@ -105,10 +106,11 @@ Accelerator::~Accelerator() {
 absl::StatusOr<std::shared_ptr<Queue>> Accelerator::OpenQueue() {
   void* handle = nullptr;
   GT_RETURN_IF_ERROR(AdoptStatus(table_.queue_open(device(), &handle)));
-  return std::shared_ptr<Queue>(new Queue(table_, handle), [self = shared_from_this()](Queue* queue) {
-    self->table_.queue_close(queue->handle());
-    delete queue;
-  });
+  return std::shared_ptr<Queue>(new Queue(table_, handle),
+                                [self = shared_from_this()](Queue* queue) {
+                                  self->table_.queue_close(queue->handle());
+                                  delete queue;
+                                });
 }
 
 absl::StatusOr<Block> Accelerator::Allocate(size_t bytes) {

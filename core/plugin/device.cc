@@ -137,8 +137,8 @@ absl::StatusOr<std::unique_ptr<Device>> Device::OpenAt(const Plugin& plugin, int
   const gt_accelerator services = ReadSizedTable(table.accelerator);
   GT_REQUIRE(Accelerator::IsComplete(services) && !plugin.manifest.fallback, subject,
              ": its back end leaves out a function of accelerators, or claims to be the fallback");
-  const Accelerator::Identity identity = {name, index, std::max<size_t>(memory.alignment, kAlignment),
-                                          memory.padding};
+  const Accelerator::Identity identity = {
+      name, index, std::max<size_t>(memory.alignment, kAlignment), memory.padding};
   device->accelerator_ = std::make_shared<Accelerator>(services, device->handle_, identity);
   return device;
 }
@@ -150,12 +150,19 @@ size_t Device::Footprint(size_t bytes) const {
 
 std::string Device::name() const { return DeviceName(backend(), index_); }
 
+std::string Device::description() const {
+  const char* text =
+      table_.device_description != nullptr ? table_.device_description(index_) : nullptr;
+  return text != nullptr ? text : "";
+}
+
 absl::StatusOr<Kernel> Device::Prepare(const Node& node, Context& context) const {
   gt_step step = {.struct_size = sizeof(gt_step)};
   absl::Status status =
       CallPlugin(context, [&] { return table_.prepare(handle_.get(), &node, &context, &step); });
   Kernel kernel(step);
-  if (accelerator_ != nullptr ? step.enqueue == nullptr : step.run == nullptr) status.Update(absl::InternalError("it gave no step"));
+  if (accelerator_ != nullptr ? step.enqueue == nullptr : step.run == nullptr)
+    status.Update(absl::InternalError("it gave no step"));
   if (step.workspace_bytes > kMaxBytes) status.Update(OutOfMemoryError(step.workspace_bytes));
   if (status.ok()) return kernel;
   return Annotate(

@@ -72,6 +72,7 @@ class Device {
   bool is_fallback() const { return manifest_.fallback; }
   const std::string& delegate() const { return manifest_.delegate; }
   std::string name() const;
+  std::string description() const;
   // Null if its steps run on host memory.
   Accelerator* accelerator() const { return accelerator_.get(); }
   // 0 if it is not known.

@@ -187,15 +187,15 @@ absl::Status World::OpenLink(Accelerator& device, Group group) {
   const std::vector<std::string> tokens = Exchange(group, made.ok() ? token : "");
   GT_RETURN_IF_ERROR(Annotate(made, name));
   GT_REQUIRE(std::ranges::count(tokens, "") == 0, "another rank cannot link its device");
-  EndJobIfFailed(table.link_open(device.device(), tokens[0].data(), group.MemberOf(rank_), group.size,
-                                 &links_[{name, group}]));
+  EndJobIfFailed(table.link_open(device.device(), tokens[0].data(), group.MemberOf(rank_),
+                                 group.size, &links_[{name, group}]));
   return absl::OkStatus();
 }
 
 gt_status* World::Start(Accelerator& device, void* queue, Channel channel, gt_dtype dtype,
                         const void* operand, void* result, size_t count) {
-  return device.table().start(queue, links_.at({device.identity().name, channel.group}), channel.kind,
-                              dtype, operand, result, count, timeout_seconds);
+  return device.table().start(queue, links_.at({device.identity().name, channel.group}),
+                              channel.kind, dtype, operand, result, count, timeout_seconds);
 }
 
 std::vector<std::string> World::Exchange(Group group, std::string_view mine) {

@@ -58,10 +58,12 @@ absl::Status DeviceExecutor::Bind(const Call& call) {
     }
   };
   size_t total = 0;
-  for_each_staged([&](std::byte*, size_t bytes) { total = std::min(total + bytes, 2 * kMaxBytes); });
+  for_each_staged(
+      [&](std::byte*, size_t bytes) { total = std::min(total + bytes, 2 * kMaxBytes); });
   GT_RETURN_IF_ERROR(GrowOnDevice(plan, staging_, total));
   std::byte* next = staging_.data();
-  for_each_staged([&](std::byte*& base, size_t bytes) { base = std::exchange(next, next + bytes); });
+  for_each_staged(
+      [&](std::byte*& base, size_t bytes) { base = std::exchange(next, next + bytes); });
   return absl::OkStatus();
 }
 
@@ -108,7 +110,8 @@ absl::Status DeviceExecutor::Enqueue(const Call& call, const DeviceFrame& frame)
   const bool replays = recordings.has_run && call.times == nullptr;
   const auto run = [&](std::shared_ptr<void>& recording,
                        absl::FunctionRef<absl::Status()> enqueue) -> absl::Status {
-    if (replays && recording == nullptr && std::ranges::none_of(plan.step_infos, &StepInfo::waits)) {
+    if (replays && recording == nullptr &&
+        std::ranges::none_of(plan.step_infos, &StepInfo::waits)) {
       GT_ASSIGN_OR_RETURN(recording, queue_->Record(enqueue));
     }
     return replays && recording != nullptr ? queue_->Replay(recording.get()) : enqueue();

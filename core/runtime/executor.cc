@@ -79,7 +79,8 @@ absl::Status PendingResults::Allocate(const std::vector<Type>& types, const Plan
   const auto first = std::ranges::find_if(inputs, IsOnDevice);
   if (first == inputs.end()) return Allocate(types);
   for (const Type& type : types)
-    GT_RETURN_IF_ERROR(AllocateResult(type, *plan.accelerator, first->stream, results_.emplace_back()));
+    GT_RETURN_IF_ERROR(
+        AllocateResult(type, *plan.accelerator, first->stream, results_.emplace_back()));
   return absl::OkStatus();
 }
 

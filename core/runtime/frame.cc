@@ -43,8 +43,9 @@ absl::Status Frame::MeetAtStart(absl::FunctionRef<absl::StatusOr<Block>(size_t)>
     checksum = absl::ExtendCrc32c(checksum, {sizes, type.shape.size() * sizeof(gt_dim)});
     checksum = absl::ExtendCrc32c(checksum, {data, type.bytes()});
   }
-  return plan_.team->Meet("a call", {}, {static_cast<uint32_t>(checksum), plan_.input_sharers,
-          "inputs, since they form a tensor-parallel group"});
+  return plan_.team->Meet("a call", {},
+                          {static_cast<uint32_t>(checksum), plan_.input_sharers,
+                           "inputs, since they form a tensor-parallel group"});
 }
 
 absl::Status Frame::RunWatched(int64_t* times) const {

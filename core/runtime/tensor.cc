@@ -162,7 +162,8 @@ bool AllocateResult(const Type& type, gt_tensor& result) {
   return true;
 }
 
-absl::Status AllocateResult(const Type& type, Accelerator& device, void* stream, gt_tensor& result) {
+absl::Status AllocateResult(const Type& type, Accelerator& device, void* stream,
+                            gt_tensor& result) {
   GT_ASSIGN_OR_RETURN(Block block, device.AllocateResult(type.bytes(), stream));
   auto* owner = new DeviceResult{.block = std::move(block)};
   std::ranges::copy(type.shape, owner->shape);

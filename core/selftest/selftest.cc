@@ -122,6 +122,7 @@ absl::Status RunCase(const Options& options, const Case& test, uint32_t seed, Su
   GT_RETURN_IF_ERROR(compiler->OpenDevice());
   const Device& device = compiler->target().device();
   summary.device = device.name();
+  summary.description = device.description();
   const Outcome expected = Interpret(**graph, compiler->target(), instance.inputs);
   if (absl::IsUnimplemented(expected.status) || absl::IsNotFound(expected.status))
     return expected.status;
@@ -153,7 +154,8 @@ absl::StatusOr<Summary> Run(const Options& options, const std::string& ops) {
   size_t shares = 1;
   if (!chosen.empty() && chosen.back().find('/') != std::string::npos) {
     const std::pair<std::string, std::string> parts = absl::StrSplit(chosen.back(), '/');
-    GT_REQUIRE(absl::SimpleAtoi(parts.first, &share) && absl::SimpleAtoi(parts.second, &shares) && share >= 1 && share <= shares,
+    GT_REQUIRE(absl::SimpleAtoi(parts.first, &share) && absl::SimpleAtoi(parts.second, &shares) &&
+                   share >= 1 && share <= shares,
                "the share '", chosen.back(), "' must be I/N, with I from 1 to N");
     chosen.pop_back();
   }

@@ -27,6 +27,7 @@ struct Failure {
 
 struct Summary {
   std::string device;
+  std::string description;
   std::map<std::string, Tally> ops;
   std::vector<Failure> failures;
 };

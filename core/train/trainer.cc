@@ -141,7 +141,8 @@ absl::Status Trainer::SetLearningRate(std::optional<int32_t> group, double rate)
   GT_REQUIRE(model_->config().has_optimizer, "there is no optimizer in the configuration");
   GT_REQUIRE(!(rate < 0) && !std::isinf(rate),
              "a learning rate must be finite and not negative, but this one is ", rate);
-  const Block* block = Find(group ? absl::StrCat(kRateState, "/", *group) : kRateState, {GT_F64, {}});
+  const Block* block =
+      Find(group ? absl::StrCat(kRateState, "/", *group) : kRateState, {GT_F64, {}});
   GT_REQUIRE(block != nullptr, "the optimizer has no group ", group.value_or(-1));
   return WithState([&] {
     GT_RETURN_IF_ERROR(
@@ -202,9 +203,8 @@ TensorSource Trainer::SourceOf(const StateDict& dict) const {
 absl::Status Trainer::Save(const std::string& folder, std::string_view position) const {
   const auto save = [&]() -> absl::Status {
     GT_ASSIGN_OR_RETURN(const int64_t updates, ReadUpdates());
-    return WriteCheckpoint(
-        model_->team(), folder,
-        {updates, position, SourceOf(model_->state_dict()), SourceOf(rest_)});
+    return WriteCheckpoint(model_->team(), folder,
+                           {updates, position, SourceOf(model_->state_dict()), SourceOf(rest_)});
   };
   return Annotate(WithState(save), folder);
 }

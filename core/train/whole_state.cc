@@ -6,8 +6,7 @@
 
 namespace geartrain {
 
-absl::Status JoinPieces(Team* team, const StateSpec& spec, const Block& piece,
-                        std::byte* whole) {
+absl::Status JoinPieces(Team* team, const StateSpec& spec, const Block& piece, std::byte* whole) {
   if (spec.cuts.empty()) return CopyBlock(piece, Block::Lend(whole, piece.size));
   GT_ASSIGN_OR_RETURN(const Block on_host, OnHost(piece));
   GT_ASSIGN_OR_RETURN(const Assembly assembly, Assembly::Prepare(spec.cuts));

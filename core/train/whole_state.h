@@ -13,8 +13,7 @@ namespace geartrain {
 
 // Writes the whole of a tensor that is laid out like this state. Where that has cuts, it is part of
 // the team's work.
-absl::Status JoinPieces(Team* team, const StateSpec& spec, const Block& piece,
-                        std::byte* whole);
+absl::Status JoinPieces(Team* team, const StateSpec& spec, const Block& piece, std::byte* whole);
 
 // Takes this rank's piece out of the whole, and reads no more than that.
 absl::Status TakePiece(const Team* team, const StateSpec& spec, std::string_view whole,

@@ -7,6 +7,12 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     copts = ["-O1"],
+    linkopts = ["-ldl"],
     visibility = ["//backends:__subpackages__"],
-    deps = ["//core:sdk", "//support:region", "//support:status_macros", "@libs//:absl"],
+    deps = [
+        "//core:sdk",
+        "//support:region",
+        "//support:status_macros",
+        "@libs//:absl",
+    ],
 )

@@ -25,11 +25,14 @@ absl::Status DeviceContext::With(absl::FunctionRef<absl::Status()> work) const {
 void DeviceContext::CleanUp(absl::FunctionRef<absl::Status()> work) const {
   // Cancelled means that the process is ending, and the library has gone first.
   const absl::Status status = With(work);
-  if (!status.ok() && !absl::IsCancelled(status)) GEARTRAIN_LOG(WARNING, std::string(status.message()));
+  if (!status.ok() && !absl::IsCancelled(status))
+    GEARTRAIN_LOG(WARNING, std::string(status.message()));
 }
 
 Handle DeviceContext::Own(void* object, std::function<absl::Status(void*)> destroy) const {
-  return {object, [this, destroy = std::move(destroy)](void* owned) { CleanUp([&] { return destroy(owned); }); }};
+  return {object, [this, destroy = std::move(destroy)](void* owned) {
+            CleanUp([&] { return destroy(owned); });
+          }};
 }
 
 }  // namespace geartrain

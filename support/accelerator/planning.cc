@@ -36,7 +36,8 @@ Access WithView(Access access, StridedView view) {
 bool IsWhole(const Access& access) { return access.view.offset == 0 && access.view.IsContiguous(); }
 
 int64_t SizeOf(const sdk::Ints& sizes, int64_t first, int64_t last) {
-  return std::accumulate(sizes.begin() + first, sizes.begin() + last, int64_t{1}, std::multiplies<>());
+  return std::accumulate(sizes.begin() + first, sizes.begin() + last, int64_t{1},
+                         std::multiplies<>());
 }
 
 Access Rotated(Access access, bool to_last) {

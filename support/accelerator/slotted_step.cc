@@ -15,11 +15,13 @@ void* SlottedStep::Memory::Base(size_t slot) const {
   slot -= step.operand_count_;
   if (slot < step.results_.size()) return results[slot];
   const Added& added = step.added_[slot - step.results_.size()];
-  return added.address != nullptr ? const_cast<void*>(added.address) : static_cast<char*>(workspace) + added.offset;
+  return added.address != nullptr ? const_cast<void*>(added.address)
+                                  : static_cast<char*>(workspace) + added.offset;
 }
 
 void* SlottedStep::Memory::operator()(const Access& access) const {
-  return static_cast<char*>(Base(access.operand)) + access.view.offset * gt_dtype_size(access.dtype);
+  return static_cast<char*>(Base(access.operand)) +
+         access.view.offset * gt_dtype_size(access.dtype);
 }
 
 size_t SlottedStep::AddSlot(Added slot) {

@@ -56,7 +56,8 @@ absl::Status Staging::Download(void* to, const void* from, size_t bytes) {
 absl::Status Staging::Drain() {
   absl::Status status = port_.Synchronize();
   if (status.ok()) {
-    for (const Pending& pending : downloads_) std::memcpy(pending.to, pending.pinned, pending.bytes);
+    for (const Pending& pending : downloads_)
+      std::memcpy(pending.to, pending.pinned, pending.bytes);
   }
   downloads_.clear();
   used_ = 0;

@@ -41,7 +41,8 @@ class StreamQueue : public sdk::Queue, protected Staging::Port {
   virtual absl::StatusOr<Handle> NewEvent() const = 0;
   virtual absl::Status RecordEvent(void* event, void* stream) const = 0;
   virtual absl::Status WaitForEvent(void* event, void* stream) const = 0;
-  virtual absl::Status StartCopy(gt_copy kind, void* to, const void* from, size_t bytes, void* stream) const = 0;
+  virtual absl::Status StartCopy(gt_copy kind, void* to, const void* from, size_t bytes,
+                                 void* stream) const = 0;
   virtual absl::Status StartFill(void* to, uint8_t value, size_t bytes, void* stream) const = 0;
   virtual absl::Status Communicate(const sdk::Collective& collective, void* stream) = 0;
   virtual absl::Status Await(void* stream) const = 0;

@@ -9,7 +9,10 @@ cc_library(
     hdrs = glob(["*.h"]),
     copts = ["-O1"],
     visibility = ["//backends:__subpackages__"],
-    deps = ["//support:elements", "@libs//:absl"],
+    deps = [
+        "//support:elements",
+        "@libs//:absl",
+    ],
     alwayslink = True,
 )
 

@@ -30,6 +30,7 @@ from training import (
 )
 
 DOUBLING = "%x = input : f32[5] %y = add(%x, %x) output(%y)"
+CLIPPED = {"optimizer": ADAMW, "max_grad_norm": 0.5}
 FIVE = numpy.arange(5, dtype="float32")
 
 
@@ -56,7 +57,10 @@ def test_models_match_with_no_fallback(name):
 def test_half_types_are_as_close_to_float32_as_eager(name, dtype):
     module, args = build(name)
     exact = module(*args)
-    module, args = module.to(dtype), tuple(a.to(dtype) if a.is_floating_point() else a for a in args)
+    module, args = (
+        module.to(dtype),
+        tuple(a.to(dtype) if a.is_floating_point() else a for a in args),
+    )
     path = export_to_file(module, args)
     assert fallbacks(path) == []
     assert (load(path)(*args) - exact).norm() < 2 * (module(*args) - exact).norm()
@@ -126,7 +130,9 @@ def test_threads_share_a_model():
 
 def test_running_out_of_memory_gives_the_planned_and_the_free_bytes():
     model = load(
-        ir_file("%x = input : f32[300, 1] %y = matmul(%x, %x) {transpose_b = 1} %z = matmul(%y, %x) output(%z)")
+        ir_file(
+            "%x = input : f32[300, 1] %y = matmul(%x, %x) {transpose_b = 1} %z = matmul(%y, %x) output(%z)"
+        )
     )
     x = numpy.ones((300, 1), "float32")
     gc.collect()
@@ -192,7 +198,12 @@ def test_a_failure_of_each_call_in_turn_is_named_and_leaks_nothing():
 
 def convolutional():
     torch.manual_seed(0)
-    layers = [nn.Conv2d(3, 4, 3, padding=1, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+    layers = [
+        nn.Conv2d(3, 4, 3, padding=1, bias=False),
+        nn.BatchNorm2d(4),
+        nn.ReLU(),
+        nn.MaxPool2d(3, 2, 1),
+    ]
     layers += [nn.Conv2d(4, 6, 3, stride=2, groups=2), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
     return Classifier(*layers), (torch.randn(2, 3, 10, 10), torch.tensor([1, 5]))
 
@@ -213,8 +224,7 @@ def test_gradients_match_with_no_fallback(name):
 
 def test_training_steps_match_and_resume(tmp_path):
     module = language_model(layers=1)
-    config = {"optimizer": ADAMW, "max_grad_norm": 0.5}
-    trainer, resumed = (trainer_of(module, tokens(), config, device=DEVICE) for _ in range(2))
+    trainer, resumed = (trainer_of(module, tokens(), CLIPPED, device=DEVICE) for _ in range(2))
     optimizer = torch_optimizer(ADAMW, module.parameters())
     for step in range(4):
         batch = tokens()
@@ -239,8 +249,8 @@ def sharded_jobs(layouts):
     for layout in layouts:
         tp_size = layout.get("tp_size", 1)
         steps = [parts(batch, 2, tp_size) for batch in batches]
-        jobs.append((str(half if tp_size == 1 else whole), {"optimizer": ADAMW, **layout}, steps))
-    alone = geartrain.Trainer(whole, device="cpu", config={"optimizer": ADAMW})
+        jobs.append((str(half if tp_size == 1 else whole), {**CLIPPED, **layout}, steps))
+    alone = geartrain.Trainer(whole, device="cpu", config=CLIPPED)
     return jobs, [alone.step(*batch) for batch in batches], alone.state_dict()
 
 
@@ -252,6 +262,25 @@ def test_two_ranks_match_one():
             assert found["results"] == pytest.approx(losses, rel=1e-4)
             for name, weight in state.items():
                 assert_same(found["state"][name], weight)
+
+
+def collectives(rank, path, dtype):
+    model = geartrain.load(path, config={"enable_mpi": True})
+    return model(numpy.array([[1, 2], [3, 4]], dtype) * (1 - 3 * rank))
+
+
+@pytest.mark.parametrize(
+    ("short", "dtype"), [("f32", "float32"), ("f64", "float64"), ("i64", "int64")]
+)
+def test_each_reduction_in_each_type(short, dtype):
+    path = ir_file(
+        f"%x = input : {short}[2, 2] %s = all_reduce(%x) {{ranks = 2}} "
+        '%m = all_reduce(%x) {ranks = 2, kind = "max"} %p = reduce_scatter(%x) {ranks = 2} '
+        "output(%s) output(%m) output(%p)"
+    )
+    x = numpy.array([[1, 2], [3, 4]])
+    for rank, (total, highest, part) in enumerate(on_ranks(2, collectives, str(path), dtype)):
+        assert (total == -x).all() and (highest == x).all() and (part == -x[rank]).all()
 
 
 # The digits are the roles of the two streams: 1 computes, 2 copies and 3 communicates.

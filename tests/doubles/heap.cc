@@ -38,7 +38,8 @@ size_t Capacity() { return Setting("CAPACITY", int64_t{16} << 30); }
 
 size_t FreeBytes() {
   size_t free = Capacity();
-  for (const auto& [start, block] : Blocks()) free -= block->space == Space::kDevice ? std::min(free, block->bytes) : 0;
+  for (const auto& [start, block] : Blocks())
+    free -= block->space == Space::kDevice ? std::min(free, block->bytes) : 0;
   return free;
 }
 

@@ -37,7 +37,8 @@ Call::Call(std::string_view function) : lock_(Books().mutex) {
 }
 
 int64_t Setting(const std::string& name, int64_t otherwise) {
-  if (const auto found = Books().settings.find(name); found != Books().settings.end()) return found->second;
+  if (const auto found = Books().settings.find(name); found != Books().settings.end())
+    return found->second;
   const char* text = std::getenv(("DOUBLE_" + name).c_str());
   return text != nullptr ? std::strtoll(text, nullptr, 10) : otherwise;
 }
@@ -49,7 +50,8 @@ void Register(std::shared_ptr<void> object, const std::type_info& type) {
 
 const std::shared_ptr<void>& Lookup(const void* handle, const std::type_info& type) {
   const auto found = Books().objects.find(handle);
-  DOUBLE_REQUIRE(found != Books().objects.end() && *found->second.second == type, "no live ", type.name());
+  DOUBLE_REQUIRE(found != Books().objects.end() && *found->second.second == type, "no live ",
+                 type.name());
   return found->second.first;
 }
 

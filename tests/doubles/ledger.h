@@ -31,7 +31,7 @@ class Call {
   bool fails_;
 };
 
-#define DOUBLE_CALL(failure)                        \
+#define DOUBLE_CALL(failure)                       \
   const ::geartrain::doubles::Call call(__func__); \
   if (call.fails()) return failure
 

@@ -25,7 +25,8 @@ Link::Link(std::string name, int member, int members)
   Exchange(turns_++, absl::StrCat("open ", members), "");
 }
 
-std::vector<std::string> Link::Exchange(int64_t turn, const std::string& label, std::string_view bytes) const {
+std::vector<std::string> Link::Exchange(int64_t turn, const std::string& label,
+                                        std::string_view bytes) const {
   const auto path = [&](int member) { return absl::StrCat(folder_, "/", turn, "-", member); };
   std::ofstream(path(member_) + ".part") << label << '\n' << bytes;
   std::filesystem::rename(path(member_) + ".part", path(member_));
@@ -45,7 +46,8 @@ std::vector<std::string> Link::Exchange(int64_t turn, const std::string& label, 
   return parts;
 }
 
-void Link::Enqueue(Stream& stream, Kind kind, gt_dtype dtype, const void* from, void* to, size_t count) {
+void Link::Enqueue(Stream& stream, Kind kind, gt_dtype dtype, const void* from, void* to,
+                   size_t count) {
   const size_t bytes = count * gt_dtype_size(dtype);
   const size_t sent = bytes * (kind == kReduceScatter ? members_ : 1);
   DOUBLE_REQUIRE(Holds(Space::kDevice, from, sent) &&
@@ -54,9 +56,11 @@ void Link::Enqueue(Stream& stream, Kind kind, gt_dtype dtype, const void* from, 
   stream.role = 3;
   stream.Add([=, this] {
     const std::vector<std::string> parts =
-        Exchange(turns_++, absl::StrCat(kind, " ", dtype, " ", count), {static_cast<const char*>(from), sent});
+        Exchange(turns_++, absl::StrCat(kind, " ", dtype, " ", count),
+                 {static_cast<const char*>(from), sent});
     if (kind == kAllGather) {
-      for (int i = 0; i < members_; ++i) std::ranges::copy(parts[i], static_cast<char*>(to) + i * bytes);
+      for (int i = 0; i < members_; ++i)
+        std::ranges::copy(parts[i], static_cast<char*>(to) + i * bytes);
       return;
     }
     const auto size = static_cast<int64_t>(count);

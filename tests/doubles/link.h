@@ -26,7 +26,8 @@ class Link {
   void Enqueue(Stream& stream, Kind kind, gt_dtype dtype, const void* from, void* to, size_t count);
 
  private:
-  std::vector<std::string> Exchange(int64_t turn, const std::string& label, std::string_view bytes) const;
+  std::vector<std::string> Exchange(int64_t turn, const std::string& label,
+                                    std::string_view bytes) const;
 
   std::string folder_;
   int member_;

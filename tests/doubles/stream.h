@@ -30,7 +30,8 @@ class Stream {
   void Synchronize();
   static void SynchronizeAll();
 
-  // Streams that wait for a captured mark join the capture, and must have been waited for by its end.
+  // Streams that wait for a captured mark join the capture, and must have been waited for by its
+  // end.
   void BeginCapture();
   std::vector<Work> EndCapture();
 

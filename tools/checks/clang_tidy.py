@@ -20,11 +20,22 @@ def check(clang_tidy: Path, files: Sequence[str]) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         try:
             flags = _compile_flags(files)
+            files = _without_skipped(files, flags)
             _precompile(clang_tidy.with_name("clang-22"), flags, f"{scratch}/common.pch")
         except subprocess.CalledProcessError as error:
             print(error.stderr)
             return False
         return _check_each(clang_tidy, files, flags)
+
+
+def _without_skipped(files: Sequence[str], flags: dict[str, list[str]]) -> list[str]:
+    """Without NVIDIA's toolkit, Bazel compiles none of the files that need its headers."""
+    labels = _output("tools/bazel", "query", "labels(srcs, attr(tags, toolkit, //backends/...))")
+    needing = {label.removeprefix("//").replace(":", "/") for label in labels.split()}
+    skipped = sorted(needing.intersection(files).difference(flags))
+    for file in skipped:
+        print(f"{file}: skipped without the CUDA toolkit")
+    return [file for file in files if file not in skipped]
 
 
 def _precompile(clang: Path, flags: dict[str, list[str]], output: str) -> None:

@@ -53,7 +53,7 @@ def ruff(files: Sequence[str], fix: bool) -> bool:
 
 
 def mypy(files: Sequence[str], fix: bool) -> bool:
-    sources = [name for name in ending(files, ".py", ".pyi") if not name.startswith("tests/")]
+    sources = [name for name in ending(files, ".py", ".pyi") if "tests" not in Path(name).parts]
     return run("mypy", ["--strict", "--no-error-summary"], sources)
 
 

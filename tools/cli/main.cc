@@ -294,7 +294,8 @@ void AddMemoryOptions(CLI::App& command, Flags& flags) {
 
 void AddSelftestOptions(CLI::App& command, Flags& flags) {
   command.add_option("--ops", flags.ops, "Only the cases of these ops")->type_name("A,B");
-  command.add_option("--share", flags.share, "Only every Nth case, from the Ith on")->type_name("I/N");
+  command.add_option("--share", flags.share, "Only every Nth case, from the Ith on")
+      ->type_name("I/N");
   command.footer("Exits with 1 if a case fails, or the device takes none.");
 }
 

@@ -37,6 +37,7 @@ void PrintOptimization(const Flags& flags, const Json& report) {
 void PrintSelftest(const Json& report) {
   std::vector<Row> rows = Columns(report.at("ops"), {"op", "passed", "failed", "declined"});
   rows.insert(rows.begin(), {"op", "passed", "failed", "declined"});
+  PrintLine(absl::StrCat("geartrain ", gt_version(), " on ", Field(report, "description")));
   PrintTable("Cases on " + Field(report, "device"), "lrrr", rows);
   const Json& failures = report.at("failures");
   for (size_t i = 0; i < std::min(failures.size(), kShownFailures); ++i) {

@@ -77,11 +77,13 @@ const Torch* FindTorch() {
 void* CurrentStream(const Torch& torch, nb::handle tensor, const gt_tensor& view) {
   void* stream = nullptr;
   if (torch.exchange != nullptr && view.device_type == kDLCUDA) {
-    if (torch.exchange->current_work_stream(kDLCUDA, view.device_index, &stream) != 0) throw nb::python_error();
+    if (torch.exchange->current_work_stream(kDLCUDA, view.device_index, &stream) != 0)
+      throw nb::python_error();
     return stream;
   }
   const nb::object kind = tensor.attr("device").attr("type");
-  const nb::object current = nb::getattr(nb::module_::import_("torch"), kind).attr("current_stream")(view.device_index);
+  const nb::object current =
+      nb::getattr(nb::module_::import_("torch"), kind).attr("current_stream")(view.device_index);
   return PyLong_AsVoidPtr(nb::getattr(current, kind + nb::str("_stream")).ptr());
 }
 
@@ -103,12 +105,14 @@ DLTensor DescribeResult(Result& result) {
     result.strides[axis] = std::exchange(stride, stride * std::max<int64_t>(tensor.shape[axis], 1));
   }
   const auto bits = static_cast<uint8_t>(gt_dtype_size(tensor.dtype) * 8);
-  return {.data = tensor.data,
-          .device = {tensor.device_type != 0 ? static_cast<DLDeviceType>(tensor.device_type) : kDLCPU, tensor.device_index},
-          .ndim = tensor.rank,
-          .dtype = {kTypeCodes[tensor.dtype], bits, 1},
-          .shape = const_cast<int64_t*>(tensor.shape),
-          .strides = result.strides.data()};
+  return {
+      .data = tensor.data,
+      .device = {tensor.device_type != 0 ? static_cast<DLDeviceType>(tensor.device_type) : kDLCPU,
+                 tensor.device_index},
+      .ndim = tensor.rank,
+      .dtype = {kTypeCodes[tensor.dtype], bits, 1},
+      .shape = const_cast<int64_t*>(tensor.shape),
+      .strides = result.strides.data()};
 }
 
 template <typename Managed>
@@ -127,7 +131,8 @@ bool TorchIsImported() { return FindTorch() != nullptr; }
 bool BorrowedTensor::Borrow(nb::handle object) {
   const Torch* torch = FindTorch();
   is_torch_ = torch != nullptr && IsInstance(object, torch->tensor_type);
-  if (!(is_torch_ ? BorrowTorch(object) : BorrowNumpy(object) || BorrowCapsule(object))) return false;
+  if (!(is_torch_ ? BorrowTorch(object) : BorrowNumpy(object) || BorrowCapsule(object)))
+    return false;
   view_.shape = shape_.data();
   // Fake tensors and wrapper subclasses have a shape but no memory.
   const bool empty = std::count(view_.shape, view_.shape + view_.rank, 0) > 0;
@@ -160,7 +165,8 @@ bool BorrowedTensor::BorrowTorch(nb::handle tensor) {
 
 bool BorrowedTensor::BorrowCapsule(nb::handle capsule) {
   return PyCapsule_IsValid(capsule.ptr(), kCapsuleName) &&
-         Describe(static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName))->dl_tensor);
+         Describe(static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName))
+                      ->dl_tensor);
 }
 
 bool BorrowedTensor::Describe(const DLTensor& tensor) {
@@ -269,7 +275,9 @@ nb::object DeviceArray::Export(nb::handle stream, const nb::kwargs& options) con
   };
   auto* exported = new Exported{{.dl_tensor = DescribeResult(*shared_->result)}, shared_};
   exported->managed.manager_ctx = exported;
-  exported->managed.deleter = [](DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); };
+  exported->managed.deleter = [](DLManagedTensor* self) {
+    delete static_cast<Exported*>(self->manager_ctx);
+  };
   // A consumer renames the capsule.
   return nb::steal(PyCapsule_New(&exported->managed, kCapsuleName, [](PyObject* capsule) {
     if (!PyCapsule_IsValid(capsule, kCapsuleName)) return;

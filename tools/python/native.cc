@@ -304,7 +304,8 @@ nb::tuple FindDevice(const nb::bytes& device) {
   const gt_options options = {.struct_size = sizeof(gt_options), .device = device.c_str()};
   int32_t count = 0;
   CallApi([&] { return gt_device_count(&options, &count); });
-  return nb::make_tuple(FetchText([&](char** name) { return gt_device_current(&options, name); }), count);
+  return nb::make_tuple(FetchText([&](char** name) { return gt_device_current(&options, name); }),
+                        count);
 }
 
 nb::tuple Placement() {
@@ -362,7 +363,8 @@ NB_MODULE(_native, module) {
   nb::class_<DeviceArray>(module, "DeviceArray")
       .def_prop_ro("shape", &DeviceArray::shape)
       .def("__dlpack_device__", &DeviceArray::device)
-      .def("__dlpack__", &DeviceArray::Export, nb::kw_only(), nb::arg("stream").none() = nb::none(), nb::arg("options"));
+      .def("__dlpack__", &DeviceArray::Export, nb::kw_only(), nb::arg("stream").none() = nb::none(),
+           nb::arg("options"));
   module.def("find_device", geartrain::python::FindDevice);
   module.def("empty_cache", gt_device_empty_cache, nb::call_guard<nb::gil_scoped_release>());
   module.def("suggest_gears", geartrain::python::SuggestGears);

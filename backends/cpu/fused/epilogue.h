@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "backends/cpu/device.h"
-#include "support/region.h"
 #include "backends/cpu/fused/tile_program.h"
+#include "support/region.h"
 
 namespace geartrain::cpu {
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "backends/cpu/device.h"
-#include "support/expression.h"
 #include "backends/cpu/fused/tile_program.h"
+#include "support/expression.h"
 
 namespace geartrain::cpu {
 

@@ -11,9 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "support/region.h"
 #include "backends/cpu/steps/panels.h"
 #include "backends/cpu/steps/steps.h"
+#include "support/region.h"
 
 namespace geartrain::cpu {
 

@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "support/expression.h"
 #include "backends/cpu/fused/loop.h"
 #include "backends/cpu/steps/steps.h"
+#include "support/expression.h"
 
 namespace geartrain::cpu {
 namespace {

@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include "support/expression.h"
 #include "backends/cpu/fused/tile_program.h"
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/steps.h"
+#include "support/expression.h"
 
 namespace geartrain::cpu {
 namespace {

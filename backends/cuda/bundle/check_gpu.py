@@ -48,19 +48,25 @@ class Checks:
         torch.manual_seed(0)
         torch.backends.cudnn.allow_tf32 = False
 
-    def prepare(self, name: str, dtype: torch.dtype) -> tuple[Any, nn.Module, tuple[Tensor, ...], Tensor]:
+    def prepare(
+        self, name: str, dtype: torch.dtype
+    ) -> tuple[Any, nn.Module, tuple[Tensor, ...], Tensor]:
         """Our model, PyTorch's, their inputs, and the float64 answer."""
         module, args = models.MODELS[name](self.small)
         module = module.eval().requires_grad_(False).to(dtype)
         args = tuple(a.to(dtype) if a.is_floating_point() else a for a in args)
         model = geartrain.load(torch.export.export(module, args), device="cuda")
         module, args = module.to(self.place), tuple(a.to(self.place) for a in args)
-        exact = copy.deepcopy(module).double()(*(a.double() if a.is_floating_point() else a for a in args))
+        exact = copy.deepcopy(module).double()(
+            *(a.double() if a.is_floating_point() else a for a in args)
+        )
         return model, module, args, exact
 
     def answers(self, name: str) -> str:
         found = []
-        for dtype in [torch.float32] if self.small else [torch.float32, torch.float16, torch.bfloat16]:
+        for dtype in (
+            [torch.float32] if self.small else [torch.float32, torch.float16, torch.bfloat16]
+        ):
             model, module, args, exact = self.prepare(name, dtype)
             theirs = distance(module(*args), exact)
             ours = [distance(model(*args), exact) for _ in range(3)]
@@ -104,15 +110,24 @@ class Checks:
         if name == "resnet50":
             module = module.to(memory_format=torch.channels_last)
         backend = {"backend": "eager"} if self.small else {"mode": "reduce-overhead"}
-        contenders = {"geartrain": model, "eager": module, "compile": torch.compile(module, **backend)}
+        contenders = {
+            "geartrain": model,
+            "eager": module,
+            "compile": torch.compile(module, **backend),
+        }
         for contender in contenders.values():
             self.time(contender, args, 5)
         (folder / f"ready-{turn}").touch()
         while not (folder / str(turn)).exists():
             time.sleep(0.05)
-        rounds = [[self.time(c, args, 2 if self.small else 100) for c in contenders.values()] for _ in range(3)]
+        rounds = [
+            [self.time(c, args, 2 if self.small else 100) for c in contenders.values()]
+            for _ in range(3)
+        ]
         best = [min(column) for column in zip(*rounds, strict=True)]
-        figures = ", ".join(f"{who} {1e3 * t:.3f} ms" for who, t in zip(contenders, best, strict=True))
+        figures = ", ".join(
+            f"{who} {1e3 * t:.3f} ms" for who, t in zip(contenders, best, strict=True)
+        )
         return f"{figures}; {min(best[1:]) / best[0]:.2f} times as fast as the faster peer"
 
     def time(self, function: Callable[..., Any], args: tuple[Tensor, ...], count: int) -> float:
@@ -143,16 +158,29 @@ def run_all(rehearse: bool, folder: Path) -> list[bool]:
 
     script = [sys.executable, __file__, *(["--rehearse"] if rehearse else []), "--only"]
     names = list(models.MODELS)[: 1 if rehearse else None]
-    checks = [("answers", name) for name in models.MODELS] + [("training", "llama"), ("training", "resnet")]
+    checks = [("answers", name) for name in models.MODELS] + [
+        ("training", "llama"),
+        ("training", "resnet"),
+    ]
     checks = checks[1:4] if rehearse else [*checks, ("streams", "cuda")]
-    shares = [["--ops", "iota"]] if rehearse else [["--share", f"{i + 1}/{SHARES}"] for i in range(SHARES)]
+    shares = (
+        [["--ops", "iota"]]
+        if rehearse
+        else [["--share", f"{i + 1}/{SHARES}"] for i in range(SHARES)]
+    )
     with concurrent.futures.ThreadPoolExecutor(len(names) + len(checks) + len(shares)) as pool:
-        races = [pool.submit(run_for, [*script, "race", n, folder, i], 0) for i, n in enumerate(names)]
+        races = [
+            pool.submit(run_for, [*script, "race", n, folder, i], 0) for i, n in enumerate(names)
+        ]
         jobs = {" ".join(check): pool.submit(run_for, [*script, *check], 60) for check in checks}
         for share in shares:
-            jobs[f"selftest {share[1]}"] = pool.submit(run_for, [COMMAND, "selftest", "--device", "cuda", *share], 60)
+            jobs[f"selftest {share[1]}"] = pool.submit(
+                run_for, [COMMAND, "selftest", "--device", "cuda", *share], 60
+            )
         outcomes = [report(*each) for each in jobs.items()]
-        while not all(race.done() or (folder / f"ready-{i}").exists() for i, race in enumerate(races)):
+        while not all(
+            race.done() or (folder / f"ready-{i}").exists() for i, race in enumerate(races)
+        ):
             time.sleep(0.1)
         for turn, race in enumerate(races):
             (folder / str(turn)).touch()
@@ -162,7 +190,9 @@ def run_all(rehearse: bool, folder: Path) -> list[bool]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rehearse", action="store_true", help="tiny models, with PyTorch on the CPU")
+    parser.add_argument(
+        "--rehearse", action="store_true", help="tiny models, with PyTorch on the CPU"
+    )
     parser.add_argument("--only", nargs="+", help="one check, as in: answers resnet50")
     options = parser.parse_args()
     if options.only:

@@ -21,7 +21,9 @@ class EncoderLayer(nn.Module):
         super().__init__()
         self.depth = depth
         self.q, self.k, self.v, self.out = (nn.Linear(width, width) for _ in range(4))
-        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
         self.first, self.second = nn.LayerNorm(width), nn.LayerNorm(width)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
@@ -50,7 +52,8 @@ class DecoderLayer(nn.Module):
         super().__init__()
         self.depth = depth
         self.q, self.k, self.v, self.out, self.gate, self.up = (
-            nn.Linear(width, size, bias=False) for size in (width, width // 3, width // 3, width, hidden, hidden)
+            nn.Linear(width, size, bias=False)
+            for size in (width, width // 3, width // 3, width, hidden, hidden)
         )
         self.down = nn.Linear(hidden, width, bias=False)
         self.first, self.second = nn.RMSNorm(width, 1e-5), nn.RMSNorm(width, 1e-5)
@@ -62,7 +65,9 @@ class DecoderLayer(nn.Module):
 
         y = self.first(x)
         q, k, v = (split_heads(layer(y), self.depth) for layer in (self.q, self.k, self.v))
-        mixed = F.scaled_dot_product_attention(rotated(q), rotated(k), v, is_causal=True, enable_gqa=True)
+        mixed = F.scaled_dot_product_attention(
+            rotated(q), rotated(k), v, is_causal=True, enable_gqa=True
+        )
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
         y = self.second(x)
         return x + self.down(F.silu(self.gate(y)) * self.up(y))
@@ -74,7 +79,9 @@ class Llama(nn.Module):
         self.depth = depth
         self.words, self.norm = nn.Embedding(words, width), nn.RMSNorm(width, 1e-5)
         nn.init.normal_(self.words.weight, std=0.02)
-        self.layers = nn.ModuleList(DecoderLayer(width, depth, 8 * width // 3) for _ in range(layers))
+        self.layers = nn.ModuleList(
+            DecoderLayer(width, depth, 8 * width // 3) for _ in range(layers)
+        )
 
     def forward(self, ids: Tensor, places: Tensor) -> Tensor:
         x = self.words(ids)
@@ -99,7 +106,9 @@ class Bottleneck(nn.Module):
             normed_conv(width, 4 * width, 1),
         )
         nn.init.constant_(self.path[-1][1].weight, 0.2)
-        self.skip = nn.Identity() if inputs == 4 * width else normed_conv(inputs, 4 * width, 1, stride)
+        self.skip = (
+            nn.Identity() if inputs == 4 * width else normed_conv(inputs, 4 * width, 1, stride)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return F.relu(self.path(x) + self.skip(x))
@@ -128,4 +137,8 @@ def resnet(small: bool) -> Case:
     return module, (torch.randn(1, 3, side, side),)
 
 
-MODELS: dict[str, Callable[[bool], Case]] = {"bert_base": bert, "resnet50": resnet, "llama_one_token": llama}
+MODELS: dict[str, Callable[[bool], Case]] = {
+    "bert_base": bert,
+    "resnet50": resnet,
+    "llama_one_token": llama,
+}

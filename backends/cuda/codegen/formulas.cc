@@ -93,8 +93,9 @@ void WriteOperation(KernelWriter& writer, const Operation& operation, size_t ind
   for (size_t i = 0; i < operation.args.size(); ++i)
     names.emplace_back(kArguments.substr(i, 1), NameOf(operation.args[i]));
   if (!sdk::IsFloat(operation.operand_dtype) && (operation.op == "div" || operation.op == "rem")) {
-    writer.Line("    if ($0 == 0) $1", NameOf(operation.args[1]),
-                writer.Raise({absl::StatusCode::kInvalidArgument, "integer division by zero"}, "0"));
+    writer.Line(
+        "    if ($0 == 0) $1", NameOf(operation.args[1]),
+        writer.Raise({absl::StatusCode::kInvalidArgument, "integer division by zero"}, "0"));
   }
   writer.Line("    const auto t$0 = Round<$1>($2);", index, StoredType(operation.result_dtype),
               absl::StrReplaceAll(FormulaFor(operation), names));
@@ -102,7 +103,8 @@ void WriteOperation(KernelWriter& writer, const Operation& operation, size_t ind
 
 // Leaves open a loop over k, in which operation n is `tn` and the packs y0, y1... await results.
 void OpenFunction(KernelWriter& writer, std::string_view name, std::string_view head,
-                  const Expression& expression, const std::vector<gt_dtype>& results, int64_t width) {
+                  const Expression& expression, const std::vector<gt_dtype>& results,
+                  int64_t width) {
   for (size_t i = 0; i < expression.leaves.size(); ++i)
     writer.Reader(absl::StrCat(name, "Leaf", i), expression.leaves[i], width);
   writer.Line("$0 {", head);
@@ -117,7 +119,8 @@ void WriteOperations(KernelWriter& writer, const Expression& expression) {
   const size_t count = expression.operations.size();
   for (size_t i = 0; i < count; ++i) WriteOperation(writer, expression.operations[i], i);
   for (size_t i = 0; i < expression.results; ++i)
-    writer.Line("    y$0.at[k] = t$1;", i, count == 0 ? "" : absl::StrCat(count - expression.results + i));
+    writer.Line("    y$0.at[k] = t$1;", i,
+                count == 0 ? "" : absl::StrCat(count - expression.results + i));
   writer.Line("  }");
 }
 
@@ -160,7 +163,9 @@ void WriteFinish(KernelWriter& writer, const Epilogue& epilogue, int64_t width) 
 
 void WriteCombiner(KernelWriter& writer, std::string_view kind, gt_dtype dtype) {
   std::string identity = kind == "product" ? "1" : "0";
-  std::string_view combined = kind == "product" ? "Mul(x, y)" : kind == "replace" ? "y" : "Add(x, y)";
+  std::string_view combined = kind == "product"   ? "Mul(x, y)"
+                              : kind == "replace" ? "y"
+                                                  : "Add(x, y)";
   if (kind == "max" || kind == "min") {
     identity = Extreme(dtype, kind == "min");
     combined = kind == "max" ? "Max(x, y)" : "Min(x, y)";

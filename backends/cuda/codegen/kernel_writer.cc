@@ -23,8 +23,9 @@ bool IsPackable(const StridedView& collapsed, int64_t width) {
 }  // namespace
 
 std::string_view StoredType(gt_dtype dtype) {
-  static constexpr std::string_view kNames[] = {
-      "bool", "unsigned char", "signed char", "short", "int", "i64", "f16", "bf16", "float", "double"};
+  static constexpr std::string_view kNames[] = {"bool",  "unsigned char", "signed char", "short",
+                                                "int",   "i64",           "f16",         "bf16",
+                                                "float", "double"};
   return kNames[dtype - GT_BOOL];
 }
 

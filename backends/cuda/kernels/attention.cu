@@ -19,7 +19,7 @@ struct Side {
 };
 
 struct Memory {
-  Side<kDepth> products;  // Queries and keys.
+  Side<kDepth> products;     // Queries and keys.
   Side<kValueDepth> values;  // Values, and the gradient of the result.
   Lane weights[kWarps][kWarp];
 };
@@ -56,8 +56,8 @@ DEVICE void LoadTile(Side<kSize>& side, Index first, Index end, Read read) {
 template <int kSize>
 DEVICE Lane Dot(const Side<kSize>& side) {
   Lane sum = 0;
-  _Pragma("unroll 8") for (int e = 0; e < kSize; ++e)
-    sum = Fma(side.own[Warp()][e], side.tile[Seat()][e], sum);
+  _Pragma("unroll 8") for (int e = 0; e < kSize; ++e) sum =
+      Fma(side.own[Warp()][e], side.tile[Seat()][e], sum);
   return sum;
 }
 
@@ -99,8 +99,10 @@ DEVICE Pair PairOf(const Arguments& a, Row row, Index key) {
 template <typename Visit>
 DEVICE void ForEachTile(const Arguments& a, Index batch, Index group, Index end, Visit visit) {
   for (Index first = 0; first < end; first += kWarp) {
-    LoadTile(Shared().products, first, kKeys, [&](Index key, int e) { return Key(a, batch, group, key, e); });
-    LoadTile(Shared().values, first, kKeys, [&](Index key, int e) { return Value(a, batch, group, key, e); });
+    LoadTile(Shared().products, first, kKeys,
+             [&](Index key, int e) { return Key(a, batch, group, key, e); });
+    LoadTile(Shared().values, first, kKeys,
+             [&](Index key, int e) { return Value(a, batch, group, key, e); });
     __syncthreads();
     visit(first + Seat());
     __syncthreads();
@@ -149,7 +151,8 @@ KERNEL {
 
 #if PASS == FORWARD
   if (!exists) return;
-  StoreShare(sums, [&](int e, Lane x) { Result(a, batch, row.head, row.query, e, x * normalizer); });
+  StoreShare(sums,
+             [&](int e, Lane x) { Result(a, batch, row.head, row.query, e, x * normalizer); });
 #else
   mean = AcrossWarp<false>(mean) * normalizer;
   Share<kDepth> sums = {};
@@ -160,7 +163,11 @@ KERNEL {
   });
   if (!exists) return;
   StoreShare(sums, [&](int e, Lane x) { OfQuery(a, batch, row.head, row.query, e, x); });
-  if (Seat() < 3) Remember(a, batch, row.head, row.query, Seat(), Seat() == 0 ? base : Seat() == 1 ? normalizer : mean);
+  if (Seat() < 3)
+    Remember(a, batch, row.head, row.query, Seat(),
+             Seat() == 0   ? base
+             : Seat() == 1 ? normalizer
+                           : mean);
 #endif
 }
 #else
@@ -191,7 +198,8 @@ KERNEL {
     };
     const Pair pair = PairOf(a, row, key);
     const Lane weight = Exp(pair.score - recall(0)) * recall(1);
-    Accumulate(of_key, weight * (pair.kept * Dot(shared.values) - recall(2)) * kScale, shared.products);
+    Accumulate(of_key, weight * (pair.kept * Dot(shared.values) - recall(2)) * kScale,
+               shared.products);
     Accumulate(of_value, weight * pair.kept, shared.values);
     __syncthreads();
   }

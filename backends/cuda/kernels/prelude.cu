@@ -127,18 +127,24 @@ DEVICE void Raise(const Arguments& a, int kind, i64 value) {
 // Integers wrap.
 template <typename Lane>
 DEVICE Lane Add(Lane x, Lane y) {
-  if constexpr (kIsFloat<Lane>) return x + y;
-  else return Lane(u64(x) + u64(y));
+  if constexpr (kIsFloat<Lane>)
+    return x + y;
+  else
+    return Lane(u64(x) + u64(y));
 }
 template <typename Lane>
 DEVICE Lane Sub(Lane x, Lane y) {
-  if constexpr (kIsFloat<Lane>) return x - y;
-  else return Lane(u64(x) - u64(y));
+  if constexpr (kIsFloat<Lane>)
+    return x - y;
+  else
+    return Lane(u64(x) - u64(y));
 }
 template <typename Lane>
 DEVICE Lane Mul(Lane x, Lane y) {
-  if constexpr (kIsFloat<Lane>) return x * y;
-  else return Lane(u64(x) * u64(y));
+  if constexpr (kIsFloat<Lane>)
+    return x * y;
+  else
+    return Lane(u64(x) * u64(y));
 }
 // NaN wins.
 template <typename Lane>

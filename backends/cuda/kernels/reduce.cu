@@ -1,6 +1,6 @@
 // Reduces kTerms terms into each of kOutputs outputs. kReducers threads of kSplits blocks share an
-// output. Neighbouring threads read neighbouring terms if kAlongRows, and else neighbouring outputs.
-// Needs Total, Identity, Combine, Place, Produce, Lift and Deliver.
+// output. Neighbouring threads read neighbouring terms if kAlongRows, and else neighbouring
+// outputs. Needs Total, Identity, Combine, Place, Produce, Lift and Deliver.
 KERNEL {
   constexpr int kGroups = kThreads / kReducers;
   constexpr int kKept = kAlongRows ? 1 : kWidth;
@@ -17,8 +17,8 @@ KERNEL {
     for (Index term = (split * kReducers + reducer) * kStep; term < kTerms;
          term += kSplits * kReducers * kStep) {
       const auto x = Produce(a, Place(output, term));
-      UNROLLED for (int k = 0; k < kWidth; ++k)
-        totals[k % kKept] = Combine(totals[k % kKept], Lift(x.at[k], term + k % kStep));
+      UNROLLED for (int k = 0; k < kWidth; ++k) totals[k % kKept] =
+          Combine(totals[k % kKept], Lift(x.at[k], term + k % kStep));
     }
   }
 
@@ -28,7 +28,8 @@ KERNEL {
     for (int half = kReducers / 2; half > 0; half /= 2) {
       __syncthreads();
       if (reducer < half)
-        shared[thread] = Combine(shared[thread], shared[thread + half * (kAlongRows ? 1 : kGroups)]);
+        shared[thread] =
+            Combine(shared[thread], shared[thread + half * (kAlongRows ? 1 : kGroups)]);
     }
     if (reducer == 0 && output < kOutputs) Deliver(a, output + k, split, shared[thread]);
     if (k + 1 < kKept) __syncthreads();

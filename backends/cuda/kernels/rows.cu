@@ -8,8 +8,8 @@ DEVICE Lane AcrossBlock(Lane x) {
   if (threadIdx.x % kWarp == 0) shared[threadIdx.x / kWarp] = x;
   __syncthreads();
   x = shared[0];
-  UNROLLED for (int warp = 1; warp < kThreads / kWarp; ++warp)
-    x = kMax ? Max(x, shared[warp]) : x + shared[warp];
+  UNROLLED for (int warp = 1; warp < kThreads / kWarp; ++warp) x =
+      kMax ? Max(x, shared[warp]) : x + shared[warp];
   __syncthreads();
   return x;
 }
@@ -19,8 +19,8 @@ DEVICE Lane AcrossRow(const Arguments& a, Term term) {
   Lane total = kMax ? -Lane(Infinity()) : Lane(0);
   for (Index column = threadIdx.x * kWidth; column < kLength; column += kThreads * kWidth) {
     const auto x = Produce(a, Index(blockIdx.x) * kLength + column);
-    UNROLLED for (int k = 0; k < kWidth; ++k)
-      total = kMax ? Max(total, term(x.at[k])) : total + term(x.at[k]);
+    UNROLLED for (int k = 0; k < kWidth; ++k) total =
+        kMax ? Max(total, term(x.at[k])) : total + term(x.at[k]);
   }
   return AcrossBlock<kMax>(total);
 }
@@ -38,13 +38,13 @@ KERNEL {
     const Index i = Index(blockIdx.x) * kLength + column;
     auto x = Produce(a, i);
 #if SOFTMAX
-    UNROLLED for (int k = 0; k < kWidth; ++k)
-      x.at[k] = kLogarithm ? x.at[k] - top - Log(sum) : Exp(x.at[k] - top) / sum;
+    UNROLLED for (int k = 0; k < kWidth; ++k) x.at[k] =
+        kLogarithm ? x.at[k] - top - Log(sum) : Exp(x.at[k] - top) / sum;
 #else
     const auto scale = Scale(a, column);
     const auto bias = Bias(a, column);
-    UNROLLED for (int k = 0; k < kWidth; ++k)
-      x.at[k] = (x.at[k] - mean) * normalizer * scale.at[k] + bias.at[k];
+    UNROLLED for (int k = 0; k < kWidth; ++k) x.at[k] =
+        (x.at[k] - mean) * normalizer * scale.at[k] + bias.at[k];
 #endif
     Finish(a, i, x);
   }

@@ -8,5 +8,12 @@ cc_library(
     hdrs = glob(["*.h"]),
     copts = ["-O1"],
     visibility = ["//backends/cuda:__subpackages__"],
-    deps = ["//backends/cuda/kernels", "//support:files", "//support/accelerator", "//core:sdk", "//support:status_macros", "@libs//:absl"],
+    deps = [
+        "//backends/cuda/kernels",
+        "//core:sdk",
+        "//support:files",
+        "//support:status_macros",
+        "//support/accelerator",
+        "@libs//:absl",
+    ],
 )

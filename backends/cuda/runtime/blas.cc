@@ -17,17 +17,20 @@ int TypeOf(gt_dtype dtype) {
 
 template <typename T>
 absl::Status Set(const Handle& operation, int attribute, T value) {
-  return GT_CALL(Blas, cublasLtMatmulDescSetAttribute, operation.get(), attribute, &value, sizeof(value));
+  return GT_CALL(Blas, cublasLtMatmulDescSetAttribute, operation.get(), attribute, &value,
+                 sizeof(value));
 }
 
 template <typename T>
 absl::Status SetLayout(const Handle& layout, int attribute, T value) {
-  return GT_CALL(Blas, cublasLtMatrixLayoutSetAttribute, layout.get(), attribute, &value, sizeof(value));
+  return GT_CALL(Blas, cublasLtMatrixLayoutSetAttribute, layout.get(), attribute, &value,
+                 sizeof(value));
 }
 
 template <typename T>
 absl::Status Prefer(const Handle& preference, int attribute, T value) {
-  return GT_CALL(Blas, cublasLtMatmulPreferenceSetAttribute, preference.get(), attribute, &value, sizeof(value));
+  return GT_CALL(Blas, cublasLtMatmulPreferenceSetAttribute, preference.get(), attribute, &value,
+                 sizeof(value));
 }
 
 }  // namespace
@@ -43,11 +46,14 @@ absl::StatusOr<BlasProduct> BlasProduct::Create(Gpu& gpu, const ProductShape& sh
   return product;
 }
 
-absl::StatusOr<Handle> BlasProduct::LayoutOf(const Matrix& matrix, int64_t rows, int64_t columns) const {
+absl::StatusOr<Handle> BlasProduct::LayoutOf(const Matrix& matrix, int64_t rows,
+                                             int64_t columns) const {
   if (matrix.transposed) std::swap(rows, columns);
   void* raw = nullptr;
-  GT_TRY(Blas, cublasLtMatrixLayoutCreate, &raw, TypeOf(shape_.dtype), columns, rows, matrix.leading);
-  Handle layout = gpu_->Own(raw, [](void* own) { return GT_CALL(Blas, cublasLtMatrixLayoutDestroy, own); });
+  GT_TRY(Blas, cublasLtMatrixLayoutCreate, &raw, TypeOf(shape_.dtype), columns, rows,
+         matrix.leading);
+  Handle layout =
+      gpu_->Own(raw, [](void* own) { return GT_CALL(Blas, cublasLtMatrixLayoutDestroy, own); });
   if (shape_.batch == 1) return layout;
   GT_RETURN_IF_ERROR(SetLayout(layout, kBatchCount, static_cast<int32_t>(shape_.batch)));
   GT_RETURN_IF_ERROR(SetLayout(layout, kBatchStride, matrix.batch_stride));
@@ -57,12 +63,17 @@ absl::StatusOr<Handle> BlasProduct::LayoutOf(const Matrix& matrix, int64_t rows,
 // It holds the bias's address, so calls that may overlap cannot share one.
 absl::StatusOr<Handle> BlasProduct::Operation(const void* bias) const {
   const bool wide = shape_.dtype == GT_F64;
-  const int compute = wide ? kComputeF64 : shape_.tf32 && shape_.dtype == GT_F32 ? kComputeTf32 : kComputeF32;
+  const int compute = wide                                    ? kComputeF64
+                      : shape_.tf32 && shape_.dtype == GT_F32 ? kComputeTf32
+                                                              : kComputeF32;
   void* raw = nullptr;
   GT_TRY(Blas, cublasLtMatmulDescCreate, &raw, compute, wide ? kBlasF64 : kBlasF32);
-  Handle operation = gpu_->Own(raw, [](void* own) { return GT_CALL(Blas, cublasLtMatmulDescDestroy, own); });
-  GT_RETURN_IF_ERROR(Set(operation, kFirstOperation, shape_.right.transposed ? kTransposed : kAsItIs));
-  GT_RETURN_IF_ERROR(Set(operation, kSecondOperation, shape_.left.transposed ? kTransposed : kAsItIs));
+  Handle operation =
+      gpu_->Own(raw, [](void* own) { return GT_CALL(Blas, cublasLtMatmulDescDestroy, own); });
+  GT_RETURN_IF_ERROR(
+      Set(operation, kFirstOperation, shape_.right.transposed ? kTransposed : kAsItIs));
+  GT_RETURN_IF_ERROR(
+      Set(operation, kSecondOperation, shape_.left.transposed ? kTransposed : kAsItIs));
   const int with_bias = shape_.tanh_gelu ? kGeluBiasEpilogue : kBiasEpilogue;
   const int without = shape_.tanh_gelu ? kGeluEpilogue : kNoEpilogue;
   GT_RETURN_IF_ERROR(Set(operation, kEpilogue, shape_.bias ? with_bias : without));
@@ -74,7 +85,8 @@ absl::Status BlasProduct::Choose() {
   GT_ASSIGN_OR_RETURN(const Handle operation, Operation(nullptr));
   void* raw = nullptr;
   GT_TRY(Blas, cublasLtMatmulPreferenceCreate, &raw);
-  const Handle preference = gpu_->Own(raw, [](void* own) { return GT_CALL(Blas, cublasLtMatmulPreferenceDestroy, own); });
+  const Handle preference =
+      gpu_->Own(raw, [](void* own) { return GT_CALL(Blas, cublasLtMatmulPreferenceDestroy, own); });
   GT_RETURN_IF_ERROR(Prefer(preference, kMaxWorkspace, uint64_t{kMaxWorkspaceBytes}));
   // Partial sums must not be rounded to a half type.
   GT_RETURN_IF_ERROR(Prefer(preference, kReductionSchemes, uint32_t{kReduceInComputeType}));
@@ -96,10 +108,11 @@ absl::Status BlasProduct::Enqueue(const Buffers& buffers, void* stream) const {
     return &kFloats[one ? 1 : 0];
   };
   GT_ASSIGN_OR_RETURN(const Handle operation, Operation(buffers.bias));
-  return GT_CALL(Blas, cublasLtMatmul, handle_, operation.get(), factor(true), buffers.right, right_.get(),
-                 buffers.left, left_.get(), factor(shape_.addend),
+  return GT_CALL(Blas, cublasLtMatmul, handle_, operation.get(), factor(true), buffers.right,
+                 right_.get(), buffers.left, left_.get(), factor(shape_.addend),
                  shape_.addend ? buffers.addend : buffers.result, result_.get(), buffers.result,
-                 result_.get(), choice_.algorithm, buffers.workspace, choice_.workspace_bytes, stream);
+                 result_.get(), choice_.algorithm, buffers.workspace, choice_.workspace_bytes,
+                 stream);
 }
 
 }  // namespace geartrain::cuda

@@ -64,8 +64,8 @@ absl::Status WriteCached(const std::string& path, std::string_view key, std::str
 
 absl::StatusOr<std::string> CompileProgram(void* program, const std::vector<const char*>& options) {
   size_t size = 0;
-  const absl::Status status =
-      GT_CALL(Nvrtc, nvrtcCompileProgram, program, static_cast<int>(options.size()), options.data());
+  const absl::Status status = GT_CALL(Nvrtc, nvrtcCompileProgram, program,
+                                      static_cast<int>(options.size()), options.data());
   if (!status.ok()) {
     GT_TRY(Nvrtc, nvrtcGetProgramLogSize, program, &size);
     std::string log(size, '\0');
@@ -92,7 +92,8 @@ absl::StatusOr<std::string> Compile(const std::string& text, int architecture) {
   const std::string key = absl::StrCat("// geartrain-cuda-kernel 1, NVRTC ", major, ".", minor, " ",
                                        absl::StrJoin(options, " "), "\n", source, "\n// End.\n");
   const std::string folder = CacheFolder();
-  const std::string path = absl::StrCat(folder, "/sm_", architecture, "-", Checksum(key), "-", key.size());
+  const std::string path =
+      absl::StrCat(folder, "/sm_", architecture, "-", Checksum(key), "-", key.size());
   if (std::optional<std::string> cached = folder.empty() ? std::nullopt : ReadCached(path, key))
     return *std::move(cached);
 

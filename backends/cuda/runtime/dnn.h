@@ -30,7 +30,8 @@ class DnnConvolution {
 
   size_t workspace_bytes() const { return workspace_bytes_; }
   // `other` is the filter, or for its gradient, the gradient of the output.
-  absl::Status Enqueue(void* handle, const void* image, const void* other, void* result, void* workspace) const;
+  absl::Status Enqueue(void* handle, const void* image, const void* other, void* result,
+                       void* workspace) const;
 
  private:
   absl::Status Choose(void* handle);

@@ -23,9 +23,9 @@ absl::StatusOr<int32_t> CountGpus() {
   for (int32_t index = 0; index < count; ++index) {
     GT_ASSIGN_OR_RETURN(const Properties properties, PropertiesOf(index));
     if (properties.architecture >= kOldestArchitecture) continue;
-    return absl::FailedPreconditionError(
-        absl::StrCat(properties.name, " is older than sm_", kOldestArchitecture,
-                     "; hide it with CUDA_VISIBLE_DEVICES"));
+    return absl::FailedPreconditionError(absl::StrCat(properties.name, " is older than sm_",
+                                                      kOldestArchitecture,
+                                                      "; hide it with CUDA_VISIBLE_DEVICES"));
   }
   return count;
 }
@@ -58,9 +58,13 @@ absl::StatusOr<Gpu*> Gpu::Get(int32_t index) {
   return gpu = new Gpu(std::move(properties), context);
 }
 
-absl::Status Gpu::Enter(void** /*previous*/) const { return GT_CALL(Driver, cuCtxPushCurrent_v2, context_); }
+absl::Status Gpu::Enter(void** /*previous*/) const {
+  return GT_CALL(Driver, cuCtxPushCurrent_v2, context_);
+}
 
-absl::Status Gpu::Leave(void* previous) const { return GT_CALL(Driver, cuCtxPopCurrent_v2, &previous); }
+absl::Status Gpu::Leave(void* previous) const {
+  return GT_CALL(Driver, cuCtxPopCurrent_v2, &previous);
+}
 
 absl::StatusOr<void*> Gpu::Allocate(size_t bytes) const {
   DevicePointer address = 0;

@@ -47,7 +47,8 @@ class Gpu : public DeviceContext {
   absl::Status WithDnnHandle(absl::FunctionRef<absl::Status(void*)> work);
 
  private:
-  Gpu(Properties properties, void* context) : properties_(std::move(properties)), context_(context) {}
+  Gpu(Properties properties, void* context)
+      : properties_(std::move(properties)), context_(context) {}
 
   absl::Status Enter(void** previous) const override;
   absl::Status Leave(void* previous) const override;

@@ -18,28 +18,30 @@ SharedLibrary Find(const std::vector<std::string>& names) {
 
 absl::Status Failure(absl::StatusCode kind, const char* function, int code, const char* name) {
   if (code == 0) return absl::OkStatus();
-  return {kind, absl::StrCat(function, " failed: ", name != nullptr ? name : "error", " (", code, ")")};
+  return {kind,
+          absl::StrCat(function, " failed: ", name != nullptr ? name : "error", " (", code, ")")};
 }
 
 }  // namespace
 
 #define GT_BIND(name, ...) file.Bind(#name, loaded->name);
-#define GT_DEFINE_GET(Name, FUNCTIONS, describer, ...)                 \
-  const Name& Name::Get() {                                            \
-    static const Name* const kLibrary = [] {                           \
-      auto* loaded = new Name();                                       \
-      SharedLibrary file = Find({__VA_ARGS__});                        \
-      FUNCTIONS(GT_BIND)                                               \
+#define GT_DEFINE_GET(Name, FUNCTIONS, describer, ...)                  \
+  const Name& Name::Get() {                                             \
+    static const Name* const kLibrary = [] {                            \
+      auto* loaded = new Name();                                        \
+      SharedLibrary file = Find({__VA_ARGS__});                         \
+      FUNCTIONS(GT_BIND)                                                \
       if (*(describer) != '\0') file.Bind(describer, loaded->describe); \
-      loaded->status = file.status();                                  \
-      return loaded;                                                   \
-    }();                                                               \
-    return *kLibrary;                                                  \
+      loaded->status = file.status();                                   \
+      return loaded;                                                    \
+    }();                                                                \
+    return *kLibrary;                                                   \
   }
 
 GT_DEFINE_GET(Driver, GT_DRIVER_FUNCTIONS, "", "libcuda.so.1")
 GT_DEFINE_GET(Nvrtc, GT_NVRTC_FUNCTIONS, "nvrtcGetErrorString", "libnvrtc.so.13", "libnvrtc.so.12")
-GT_DEFINE_GET(Blas, GT_BLAS_FUNCTIONS, "cublasLtGetStatusName", "libcublasLt.so.13", "libcublasLt.so.12")
+GT_DEFINE_GET(Blas, GT_BLAS_FUNCTIONS, "cublasLtGetStatusName", "libcublasLt.so.13",
+              "libcublasLt.so.12")
 GT_DEFINE_GET(Dnn, GT_DNN_FUNCTIONS, "cudnnGetErrorString", "libcudnn.so.9")
 GT_DEFINE_GET(Nccl, GT_NCCL_FUNCTIONS, "ncclGetErrorString", "libnccl.so.2")
 
@@ -57,7 +59,8 @@ absl::Status Nvrtc::Check(const char* function, int code) const {
 }
 
 absl::Status Blas::Check(const char* function, int code) const {
-  return Failure(code == kBlasNotSupported ? kUnimplemented : kInternal, function, code, describe(code));
+  return Failure(code == kBlasNotSupported ? kUnimplemented : kInternal, function, code,
+                 describe(code));
 }
 
 absl::Status Dnn::Check(const char* function, int code) const {

@@ -74,9 +74,12 @@ absl::StatusOr<std::shared_ptr<std::byte>> Queue::AllocatePinned(size_t bytes) {
       gpu_.Own(memory, [](void* own) { return GT_CALL(Driver, cuMemFreeHost, own); }));
 }
 
-absl::Status Queue::StartCopy(gt_copy kind, void* to, const void* from, size_t bytes, void* stream) const {
-  if (kind == GT_COPY_TO_DEVICE) return GT_CALL(Driver, cuMemcpyHtoDAsync_v2, AddressOf(to), from, bytes, stream);
-  if (kind == GT_COPY_TO_HOST) return GT_CALL(Driver, cuMemcpyDtoHAsync_v2, to, AddressOf(from), bytes, stream);
+absl::Status Queue::StartCopy(gt_copy kind, void* to, const void* from, size_t bytes,
+                              void* stream) const {
+  if (kind == GT_COPY_TO_DEVICE)
+    return GT_CALL(Driver, cuMemcpyHtoDAsync_v2, AddressOf(to), from, bytes, stream);
+  if (kind == GT_COPY_TO_HOST)
+    return GT_CALL(Driver, cuMemcpyDtoHAsync_v2, to, AddressOf(from), bytes, stream);
   return GT_CALL(Driver, cuMemcpyDtoDAsync_v2, AddressOf(to), AddressOf(from), bytes, stream);
 }
 
@@ -112,7 +115,8 @@ absl::Status Queue::Await(void* stream) const {
       GT_TRY(Nccl, ncclCommGetAsyncError, link, &error);
       GT_RETURN_IF_ERROR(Nccl::Get().Check("a collective", error));
     }
-    if (std::chrono::steady_clock::now() - start > std::chrono::duration<double>(timeout_seconds_)) {
+    if (std::chrono::steady_clock::now() - start >
+        std::chrono::duration<double>(timeout_seconds_)) {
       return absl::InternalError(absl::StrCat("the GPU has waited for other ranks for ",
                                               timeout_seconds_, " s (mpi_timeout_seconds)"));
     }
@@ -124,7 +128,9 @@ absl::Status Queue::TakeFault() {
   const std::vector<Fault>* site = std::exchange(record.site, nullptr);
   if (site == nullptr) return absl::OkStatus();
   const Fault& fault = site->at(record.kind);
-  return absl::Status(fault.code, absl::StrReplaceAll(fault.message, {{"$0", absl::StrCat(record.values[record.kind])}}));
+  return absl::Status(
+      fault.code,
+      absl::StrReplaceAll(fault.message, {{"$0", absl::StrCat(record.values[record.kind])}}));
 }
 
 absl::StatusOr<Handle> Queue::Capture(const std::function<sdk::Status()>& enqueue, void* stream) {
@@ -153,7 +159,8 @@ sdk::Status Queue::Record(const std::function<sdk::Status()>& enqueue,
     } else {
       // Another library's thread can break a capture, and the work runs without one.
       records_ = false;
-      GEARTRAIN_LOG(WARNING, absl::StrCat("cuda: going on without graphs: ", graph.status().message()));
+      GEARTRAIN_LOG(WARNING,
+                    absl::StrCat("cuda: going on without graphs: ", graph.status().message()));
     }
     return absl::OkStatus();
   });

@@ -55,7 +55,8 @@ class Queue : public StreamQueue {
   absl::StatusOr<std::shared_ptr<std::byte>> AllocatePinned(size_t bytes) override;
   absl::Status RecordEvent(void* event, void* stream) const override;
   absl::Status WaitForEvent(void* event, void* stream) const override;
-  absl::Status StartCopy(gt_copy kind, void* to, const void* from, size_t bytes, void* stream) const override;
+  absl::Status StartCopy(gt_copy kind, void* to, const void* from, size_t bytes,
+                         void* stream) const override;
   absl::Status StartFill(void* to, uint8_t value, size_t bytes, void* stream) const override;
   absl::Status Communicate(const sdk::Collective& part, void* stream) override;
   absl::Status Await(void* stream) const override;

@@ -8,5 +8,17 @@ cc_library(
     hdrs = glob(["*.h"]),
     copts = ["-O1"],
     visibility = ["//backends/cuda:__subpackages__"],
-    deps = ["//backends/cuda/codegen", "//backends/cuda/kernels", "//backends/cuda/runtime", "//support/accelerator", "//support:attention", "//support:expression", "//support:region", "//support:strided_view", "//core:sdk", "//support:status_macros", "@libs//:absl"],
+    deps = [
+        "//backends/cuda/codegen",
+        "//backends/cuda/kernels",
+        "//backends/cuda/runtime",
+        "//core:sdk",
+        "//support:attention",
+        "//support:expression",
+        "//support:region",
+        "//support:status_macros",
+        "//support:strided_view",
+        "//support/accelerator",
+        "@libs//:absl",
+    ],
 )

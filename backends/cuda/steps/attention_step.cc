@@ -16,10 +16,14 @@ constexpr std::string_view kParameters = "const Arguments& a, Index b, Index h, 
 class Attention {
  public:
   Attention(sdk::Node node, std::vector<Access> operands)
-      : node_(node), operands_(std::move(operands)), q_(operands_[0].view.sizes), v_(operands_[2].view.sizes) {}
+      : node_(node),
+        operands_(std::move(operands)),
+        q_(operands_[0].view.sizes),
+        v_(operands_[2].view.sizes) {}
 
   double flops() const {
-    return 2.0 * static_cast<double>(q_[0] * q_[1] * q_[2]) * static_cast<double>(v_[2] * (q_[3] + v_[3]));
+    return 2.0 * static_cast<double>(q_[0] * q_[1] * q_[2]) *
+           static_cast<double>(v_[2] * (q_[3] + v_[3]));
   }
 
   KernelText Forward(const Access& result) const {
@@ -49,11 +53,13 @@ class Attention {
 
   static std::string Element(KernelWriter& writer, const Access& access) {
     const StridedView view = access.view.BroadcastTo(access.view.sizes);
-    return absl::Substitute("$0[$1 + b * $2 + h * $3 + p * $4 + e * $5]", writer.Pointer(access), view.offset,
-                            view.strides[0], view.strides[1], view.strides[2], view.strides[3]);
+    return absl::Substitute("$0[$1 + b * $2 + h * $3 + p * $4 + e * $5]", writer.Pointer(access),
+                            view.offset, view.strides[0], view.strides[1], view.strides[2],
+                            view.strides[3]);
   }
   static void Getter(KernelWriter& writer, std::string_view name, const Access& from) {
-    writer.Line("DEVICE auto $0($1) { return Widen($2); }", name, kParameters, Element(writer, from));
+    writer.Line("DEVICE auto $0($1) { return Widen($2); }", name, kParameters,
+                Element(writer, from));
   }
   static void Setter(KernelWriter& writer, std::string_view name, const Access& to) {
     writer.Line("DEVICE void $0($1, Lane x) { $2 = Narrow<$3>(x); }", name, kParameters,
@@ -73,15 +79,18 @@ class Attention {
     if (const double dropout = DropoutOf(node_); dropout > 0) {
       const Access& seeds = operands_[kSeedsOperand];
       Getter(writer, "Seed", WithView(seeds, seeds.view.BroadcastTo({q_[0], q_[1], q_[2], 1})));
-      kept = absl::Substitute("RandomFraction(Seed(a, b, h, p, 0), e) < float($0) ? Lane(0) : Lane($1)",
-                              Literal(dropout), Literal(1 / (1 - dropout)));
+      kept = absl::Substitute(
+          "RandomFraction(Seed(a, b, h, p, 0), e) < float($0) ? Lane(0) : Lane($1)",
+          Literal(dropout), Literal(1 / (1 - dropout)));
     }
     writer.Line("DEVICE Lane Kept($0) { return $1; }", kParameters, kept);
   }
 
   KernelWriter Start(std::string_view pass) const {
     KernelWriter writer;
-    writer.Line("#define FORWARD 1\n#define QUERY_GRADIENTS 2\n#define KEY_GRADIENTS 3\n#define PASS $0", pass);
+    writer.Line(
+        "#define FORWARD 1\n#define QUERY_GRADIENTS 2\n#define KEY_GRADIENTS 3\n#define PASS $0",
+        pass);
     writer.Line("using Lane = $0;\n#define kScale Lane($1)", LaneType(operands_[0].dtype),
                 Literal(node_.GetFloat("scale")));
     writer.Constant("kHeads", q_[1]);
@@ -101,10 +110,12 @@ class Attention {
 
   KernelText Finish(KernelWriter& writer, int64_t owned) const {
     const auto side = [](int64_t depth) { return kWarp * (depth | 1) + kWarps * depth; };
-    const int64_t bytes = (side(q_[3]) + side(v_[3]) + kWarps * kWarp) * (operands_[0].dtype == GT_F64 ? 8 : 4);
+    const int64_t bytes =
+        (side(q_[3]) + side(v_[3]) + kWarps * kWarp) * (operands_[0].dtype == GT_F64 ? 8 : 4);
     writer.Constant("kSharedBytes", bytes);
     writer.Append(kAttentionText);
-    return writer.Finish({q_[0] * v_[1] * DivideUp(owned, kWarps), kWarps * kWarp, static_cast<size_t>(bytes)});
+    return writer.Finish(
+        {q_[0] * v_[1] * DivideUp(owned, kWarps), kWarps * kWarp, static_cast<size_t>(bytes)});
   }
 
   sdk::Node node_;
@@ -120,7 +131,8 @@ absl::Status PlanAttention(const Region& region, Program& program) {
   const Attention attention(region.anchor(), operands);
   if (region.anchor().Is("attention_gradient")) {
     const sdk::Ints& q = operands[0].view.sizes;
-    const Access notes = program.Scratch(operands[0].dtype == GT_F64 ? GT_F64 : GT_F32, {q[0], q[1], q[2], 3});
+    const Access notes =
+        program.Scratch(operands[0].dtype == GT_F64 ? GT_F64 : GT_F32, {q[0], q[1], q[2], 3});
     program.Add(attention.OfQueries(program.Result(0), notes));
     program.Add(attention.OfKeys(program.Result(1), program.Result(2), notes));
     program.Describe("cuda_attention_gradient", 2.5 * attention.flops());

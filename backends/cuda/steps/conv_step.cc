@@ -21,7 +21,9 @@ class ChannelsLastFilter : public sdk::Packing {
         channels_(filter.view.sizes[1]),
         taps_(SizeOf(filter.view.sizes, 2, filter.view.rank())) {}
 
-  std::string key() const override { return absl::StrCat("cuda filter ", element_bytes_, " ", channels_, " ", taps_); }
+  std::string key() const override {
+    return absl::StrCat("cuda filter ", element_bytes_, " ", channels_, " ", taps_);
+  }
   size_t packed_bytes() const override { return count_ * element_bytes_; }
   void Pack(const void* original, void* packed) const override {
     for (size_t i = 0; i < count_; ++i) {
@@ -60,8 +62,11 @@ class Convolution {
 
   absl::Status AddLibraryCall() {
     const auto is_one = [](int64_t x) { return x == 1; };
-    if (!sdk::IsFloat(image_.dtype) || image_.dtype == GT_F64 || low_.empty() || low_.size() > 3) return Declined();
-    if (low_ != high_ || std::ranges::min(low_) < 0 || !std::ranges::all_of(input_dilations_, is_one)) Pad();
+    if (!sdk::IsFloat(image_.dtype) || image_.dtype == GT_F64 || low_.empty() || low_.size() > 3)
+      return Declined();
+    if (low_ != high_ || std::ranges::min(low_) < 0 ||
+        !std::ranges::all_of(input_dilations_, is_one))
+      Pad();
     for (const Access* tensor : {&image_, &filter_, &output_}) {
       if (tensor->view.element_count() > INT32_MAX) return Declined();
     }
@@ -80,7 +85,8 @@ class Convolution {
       GT_ASSIGN_OR_RETURN(other, StoredFilter());
     }
     if (convolution) {
-      const Access workspace = program_.Scratch(GT_U8, {static_cast<int64_t>(convolution->workspace_bytes())});
+      const Access workspace =
+          program_.Scratch(GT_U8, {static_cast<int64_t>(convolution->workspace_bytes())});
       program_.Add([=, call = *std::move(convolution)](Queue& queue, const Program::Memory& at) {
         GT_ASSIGN_OR_RETURN(void* const handle, queue.DnnHandle());
         return call.Enqueue(handle, at(image), at(other), at(result), at(workspace));
@@ -98,8 +104,9 @@ class Convolution {
     const StridedView& y = output_.view;
     const int64_t per_group = w.sizes[0] / groups_;
     const Axes batch = {{x.sizes[0], x.strides[0], 0, y.strides[0]}};
-    const Axes outs = {{groups_, w.sizes[1] * x.strides[1], per_group * w.strides[0], per_group * y.strides[1]},
-                       {per_group, 0, w.strides[0], y.strides[1]}};
+    const Axes outs = {
+        {groups_, w.sizes[1] * x.strides[1], per_group * w.strides[0], per_group * y.strides[1]},
+        {per_group, 0, w.strides[0], y.strides[1]}};
     const Axes ins = {{w.sizes[1], x.strides[1], w.strides[1], 0}};
     Axes places;
     Axes taps;
@@ -129,15 +136,21 @@ class Convolution {
   };
   using Axes = std::vector<Axis>;
 
-  Access Logical(const Access& stored) const { return channels_last_ ? Rotated(stored, false) : stored; }
-  Access Stored(const Access& logical) const { return channels_last_ ? Rotated(logical, true) : logical; }
+  Access Logical(const Access& stored) const {
+    return channels_last_ ? Rotated(stored, false) : stored;
+  }
+  Access Stored(const Access& logical) const {
+    return channels_last_ ? Rotated(logical, true) : logical;
+  }
 
   absl::StatusOr<Access> StoredFilter() {
     Access stored = Stored(filter_);
     if (stored.view.IsContiguous() || !filter_.packable || !filter_.view.IsContiguous() ||
         filter_.view.element_count() != filter_.operand_elements)
       return Contiguous(program_, stored);
-    GT_ASSIGN_OR_RETURN(stored.operand, program_.Pack(filter_.operand, std::make_unique<ChannelsLastFilter>(filter_)));
+    GT_ASSIGN_OR_RETURN(
+        stored.operand,
+        program_.Pack(filter_.operand, std::make_unique<ChannelsLastFilter>(filter_)));
     return stored;
   }
 
@@ -152,7 +165,8 @@ class Convolution {
       changes = changes || low_[i] != 0 || high_[i] != 0 || input_dilations_[i] != 1;
       spread.low[axis] = std::exchange(low_[i], 0);
       spread.dilations[axis] = std::exchange(input_dilations_[i], 1);
-      spread.sizes[axis] = (spread.sizes[axis] - 1) * spread.dilations[axis] + 1 + spread.low[axis] + std::exchange(high_[i], 0);
+      spread.sizes[axis] = (spread.sizes[axis] - 1) * spread.dilations[axis] + 1 +
+                           spread.low[axis] + std::exchange(high_[i], 0);
     }
     if (!changes) return;
     const Access padded = program_.Scratch(from.dtype, spread.sizes);

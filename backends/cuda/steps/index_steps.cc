@@ -26,15 +26,17 @@ struct Addressing {
   // Defines `Index Locate(a, pick)`, which is -1 for a stray index.
   void WriteLocate(KernelWriter& writer) const {
     writer.Reach(places);
-    for (size_t i = 0; i < indices.size(); ++i) writer.Reader(absl::StrCat("Given", i), indices[i], 1);
+    for (size_t i = 0; i < indices.size(); ++i)
+      writer.Reader(absl::StrCat("Given", i), indices[i], 1);
     writer.Line("DEVICE Index Locate(const Arguments& a, Index pick) {\n  Index place = 0;");
     for (size_t i = 0; i < indices.size(); ++i) {
       const int64_t size = sizes[axis + i];
-      const Fault fault = {absl::StatusCode::kOutOfRange,
-                           absl::StrCat("index $0 is out of range for axis ", axis + i, " of size ", size)};
+      const Fault fault = {
+          absl::StatusCode::kOutOfRange,
+          absl::StrCat("index $0 is out of range for axis ", axis + i, " of size ", size)};
       writer.Line("  const i64 x$0 = Given$0(a, pick).at[0];", i);
-      writer.Line("  if (x$0 < $1 || x$0 >= $2) {\n    $3\n    return -1;\n  }", i, wraps ? -size : 0,
-                  size, writer.Raise(fault, absl::StrCat("x", i)));
+      writer.Line("  if (x$0 < $1 || x$0 >= $2) {\n    $3\n    return -1;\n  }", i,
+                  wraps ? -size : 0, size, writer.Raise(fault, absl::StrCat("x", i)));
       writer.Line("  place = place * $1 + Index(x$0 < 0 ? x$0 + $1 : x$0);", i, size);
     }
     writer.Line("  return place;\n}");
@@ -59,7 +61,8 @@ Access AddPlaces(Program& program, const Addressing& addressing) {
   Access places = program.Scratch(GT_I64, {addressing.picks});
   KernelWriter writer;
   addressing.WriteLocate(writer);
-  writer.Line("DEVICE auto Anchor(const Arguments& a, Index i) { return Splat<1>(i64(Locate(a, i))); }");
+  writer.Line(
+      "DEVICE auto Anchor(const Arguments& a, Index i) { return Splat<1>(i64(Locate(a, i))); }");
   program.Add(AsLoop(writer, Epilogue::Into(places), 1));
   return places;
 }
@@ -91,11 +94,11 @@ absl::Status PlanScatter(const Region& region, Program& program) {
   GT_ASSIGN_OR_RETURN(const std::vector<Access> operands, OperandsOfLoneAnchor(region));
   const Access& x = operands[0];
   const Access& updates = operands[1];
-  const Addressing addressing(region.anchor(), {operands.begin() + 2, operands.end()}, updates.view.sizes);
+  const Addressing addressing(region.anchor(), {operands.begin() + 2, operands.end()},
+                              updates.view.sizes);
   const Access places = AddPlaces(program, addressing);
   StartFrom(program, x);
-  if (IsWhole(x) && x.operand != updates.operand)
-    program.AllowInPlace(x.operand);
+  if (IsWhole(x) && x.operand != updates.operand) program.AllowInPlace(x.operand);
 
   const bool sorts = addressing.picks > kMaxUnsorted;
   const int64_t width = WidthFor(x.dtype, addressing.inner);

@@ -51,7 +51,8 @@ Access Contiguous(Program& program, const Access& from) {
 
 void StartFrom(Program& program, const Access& from) {
   const Access to = program.Result();
-  if (!IsWhole(from) || from.operand_elements != to.operand_elements) return AddCopy(program, from, to);
+  if (!IsWhole(from) || from.operand_elements != to.operand_elements)
+    return AddCopy(program, from, to);
   program.Add([from, to](Queue& queue, const Program::Memory& at) {
     if (at(from) == at(to)) return absl::OkStatus();
     return ToAbsl(queue.Copy(GT_COPY_ON_DEVICE, at(to), at(from),
@@ -146,9 +147,12 @@ absl::Status PlanConcat(const Region& region, Program& program) {
     return absl::OkStatus();
   }
   GT_ASSIGN_OR_RETURN(const Epilogue epilogue, program.EpilogueOf(region));
-  const auto run_of = [&](const sdk::Ints& shape) { return SizeOf(shape, axis, std::ssize(shape)); };
+  const auto run_of = [&](const sdk::Ints& shape) {
+    return SizeOf(shape, axis, std::ssize(shape));
+  };
   int64_t width = 0;
-  for (const Access& part : parts) width = WidthFor(part.dtype, std::gcd(width, run_of(part.view.sizes)));
+  for (const Access& part : parts)
+    width = WidthFor(part.dtype, std::gcd(width, run_of(part.view.sizes)));
   KernelWriter writer;
   for (size_t i = 0; i < parts.size(); ++i) writer.Reader(absl::StrCat("Part", i), parts[i], width);
   writer.Line("DEVICE auto Anchor(const Arguments& a, Index i) {");
@@ -157,7 +161,8 @@ absl::Status PlanConcat(const Region& region, Program& program) {
     writer.Line("  if (column < $1) return Part$0(a, row * $1 + column);\n  column -= $1;", i,
                 run_of(parts[i].view.sizes));
   }
-  writer.Line("  return Part$0(a, row * $1 + column);\n}", parts.size() - 1, run_of(parts.back().view.sizes));
+  writer.Line("  return Part$0(a, row * $1 + column);\n}", parts.size() - 1,
+              run_of(parts.back().view.sizes));
   program.Add(AsLoop(writer, epilogue, width));
   return absl::OkStatus();
 }
@@ -177,10 +182,12 @@ absl::Status PlanUpdateSlice(const Region& region, Program& program) {
   const sdk::Node node = region.anchor();
   const Access& part = operands[1];
   StartFrom(program, operands[0]);
-  if (IsWhole(operands[0]) && operands[0].operand != part.operand) program.AllowInPlace(operands[0].operand);
+  if (IsWhole(operands[0]) && operands[0].operand != part.operand)
+    program.AllowInPlace(operands[0].operand);
   const Access result = program.Result();
   AddCopy(program, part,
-          WithView(result, result.view.Sliced(node.GetInts("starts"), part.view.sizes, node.GetInts("steps"))));
+          WithView(result, result.view.Sliced(node.GetInts("starts"), part.view.sizes,
+                                              node.GetInts("steps"))));
   program.Describe("cuda_update_slice");
   return absl::OkStatus();
 }

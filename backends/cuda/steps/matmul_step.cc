@@ -16,7 +16,8 @@ Access Batched(Access operand, sdk::Ints batch) {
   return operand;
 }
 
-std::optional<Matrix> AsMatrix(const Access& operand, int64_t batch, int64_t rows, int64_t columns) {
+std::optional<Matrix> AsMatrix(const Access& operand, int64_t batch, int64_t rows,
+                               int64_t columns) {
   const std::optional<StridedView> view = operand.view.Reshaped({batch, rows, columns});
   if (!view || view->strides[0] < 0) return std::nullopt;
   const sdk::Ints& strides = view->strides;
@@ -62,7 +63,8 @@ struct Additions {
   bool tanh_gelu = false;
 };
 
-absl::Status AddLibraryProduct(Program& program, Access left, Access right, const Additions& additions) {
+absl::Status AddLibraryProduct(Program& program, Access left, Access right,
+                               const Additions& additions) {
   ProductShape shape = {.dtype = left.dtype,
                         .batch = SizeOf(left.view.sizes, 0, left.view.rank() - 2),
                         .rows = left.view.sizes.end()[-2],
@@ -73,13 +75,15 @@ absl::Status AddLibraryProduct(Program& program, Access left, Access right, cons
                         .tanh_gelu = additions.tanh_gelu,
                         .tf32 = program.setting().tf32};
   const int64_t batch_rank = right.view.rank() - 2;
-  if (std::ranges::all_of(right.view.Axes(0, batch_rank).strides, [](int64_t x) { return x == 0; })) {
+  if (std::ranges::all_of(right.view.Axes(0, batch_rank).strides,
+                          [](int64_t x) { return x == 0; })) {
     shape.rows *= std::exchange(shape.batch, 1);
     const int64_t offset = right.view.offset;
     right.view = right.view.Axes(batch_rank, batch_rank + 2);
     right.view.offset = offset;
   }
-  if (std::max({shape.batch, shape.rows, shape.depth, shape.columns}) > INT32_MAX) return Declined();
+  if (std::max({shape.batch, shape.rows, shape.depth, shape.columns}) > INT32_MAX)
+    return Declined();
   const auto matrix_of = [&](Access& operand, int64_t rows, int64_t columns) {
     if (!AsMatrix(operand, shape.batch, rows, columns)) operand = Contiguous(program, operand);
     return AsMatrix(operand, shape.batch, rows, columns).value_or(Matrix());
@@ -90,13 +94,16 @@ absl::Status AddLibraryProduct(Program& program, Access left, Access right, cons
     program.Scratch(GT_U8, {BlasProduct::kMaxWorkspaceBytes});
     return absl::OkStatus();
   }
-  GT_ASSIGN_OR_RETURN(const BlasProduct product, BlasProduct::Create(*program.setting().gpu, shape));
-  const Access workspace = program.Scratch(GT_U8, {static_cast<int64_t>(product.workspace_bytes())});
+  GT_ASSIGN_OR_RETURN(const BlasProduct product,
+                      BlasProduct::Create(*program.setting().gpu, shape));
+  const Access workspace =
+      program.Scratch(GT_U8, {static_cast<int64_t>(product.workspace_bytes())});
   program.Add([=, result = program.Result()](Queue& queue, const Program::Memory& at) {
     GT_ASSIGN_OR_RETURN(void* const stream, queue.ComputeStream());
-    return product.Enqueue({at(left), at(right), additions.bias ? at(*additions.bias) : nullptr,
-                            additions.addend ? at(*additions.addend) : nullptr, at(result), at(workspace)},
-                           stream);
+    return product.Enqueue(
+        {at(left), at(right), additions.bias ? at(*additions.bias) : nullptr,
+         additions.addend ? at(*additions.addend) : nullptr, at(result), at(workspace)},
+        stream);
   });
   return absl::OkStatus();
 }
@@ -123,7 +130,8 @@ absl::Status PlanMatmul(const Region& region, Program& program) {
   const sdk::Ints batch(sizes.begin(), sizes.end() - 2);
   const Access left = Batched(Oriented(operands[0], node.GetFlag("transpose_a")), batch);
   const Access right = Batched(Oriented(operands[1], node.GetFlag("transpose_b")), batch);
-  const double flops = 2.0 * static_cast<double>(left.view.element_count()) * static_cast<double>(sizes.back());
+  const double flops =
+      2.0 * static_cast<double>(left.view.element_count()) * static_cast<double>(sizes.back());
   if (sdk::IsFloat(left.dtype)) {
     Additions additions;
     // The rest is better off in the loop that follows.

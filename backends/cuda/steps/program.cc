@@ -24,8 +24,7 @@ absl::Status Launch(const KernelText& kernel, void* function, Queue& queue,
                     const Program::Memory& memory) {
   GT_ASSIGN_OR_RETURN(void* const stream, queue.ComputeStream());
   Arguments arguments = {queue.fault_address(), &kernel.faults};
-  for (size_t i = 0; i < kernel.slots.size(); ++i)
-    arguments.at[i] = memory.Base(kernel.slots[i]);
+  for (size_t i = 0; i < kernel.slots.size(); ++i) arguments.at[i] = memory.Base(kernel.slots[i]);
   void* parameter = &arguments;
   for (const auto& numbers : kernel.numbers) {
     arguments.numbers = numbers;
@@ -38,7 +37,9 @@ absl::Status Launch(const KernelText& kernel, void* function, Queue& queue,
 }  // namespace
 
 Program::Program(sdk::Node node, const Setting& setting)
-    : SlottedStep(node, kAlignment, 0), setting_(setting), subject_(setting.context != nullptr ? node.Describe() : "") {}
+    : SlottedStep(node, kAlignment, 0),
+      setting_(setting),
+      subject_(setting.context != nullptr ? node.Describe() : "") {}
 
 absl::StatusOr<size_t> Program::Pack(size_t operand, std::unique_ptr<sdk::Packing> packing) {
   const void* packed = nullptr;
@@ -62,7 +63,8 @@ absl::Status Program::CheckLimits() const {
   for (const Action& action : actions_) {
     const KernelText& kernel = action.kernel;
     if (kernel.grid.blocks > INT32_MAX || kernel.grid.shared_bytes > kMaxSharedBytes ||
-        kernel.slots.size() > Arguments().at.size() || kernel.faults.size() > FaultRecord::kMaxKinds)
+        kernel.slots.size() > Arguments().at.size() ||
+        kernel.faults.size() > FaultRecord::kMaxKinds)
       return Declined();
   }
   return absl::OkStatus();

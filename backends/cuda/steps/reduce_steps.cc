@@ -29,12 +29,17 @@ struct Layout {
     width = WidthFor(dtype, inner.empty() ? 1 : inner.back());
     const int64_t loads = reduced.element_count() / (along_rows ? width : 1);
     const int64_t groups = kept.element_count() / (along_rows ? 1 : width);
-    const auto power_of_two = [](int64_t x) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(x)); };
+    const auto power_of_two = [](int64_t x) {
+      return static_cast<int64_t>(std::bit_ceil<uint64_t>(x));
+    };
     // Across rows, a warp's threads stay on neighbouring outputs where there are that many.
-    const int64_t most = along_rows ? kThreads : kThreads / std::min<int64_t>(power_of_two(groups), 32);
+    const int64_t most =
+        along_rows ? kThreads : kThreads / std::min<int64_t>(power_of_two(groups), 32);
     reducers = std::min(most, power_of_two(DivideUp(loads, along_rows ? 2 : kTermsPerThread)));
     blocks = DivideUp(groups, kThreads / reducers);
-    if (may_split) splits = std::max<int64_t>(1, std::min(kWantedBlocks / blocks, loads / reducers / kTermsPerThread));
+    if (may_split)
+      splits = std::max<int64_t>(
+          1, std::min(kWantedBlocks / blocks, loads / reducers / kTermsPerThread));
   }
 
   // Ends a kernel that has defined Total, Identity, Combine, Lift and Deliver.
@@ -75,7 +80,8 @@ gt_dtype LaneDtype(gt_dtype dtype) {
   return dtype == GT_F64 ? GT_F64 : sdk::IsFloat(dtype) ? GT_F32 : GT_I64;
 }
 
-void AddReduction(Program& program, const Reduction& reduction, const Epilogue& epilogue, bool may_split = true) {
+void AddReduction(Program& program, const Reduction& reduction, const Epilogue& epilogue,
+                  bool may_split = true) {
   const gt_dtype dtype = reduction.terms.operations.back().result_dtype;
   const Layout layout(reduction.sizes, reduction.axes, dtype, may_split);
   KernelWriter writer;
@@ -89,19 +95,23 @@ void AddReduction(Program& program, const Reduction& reduction, const Epilogue& 
     writer.Line(kDeliver, 1, reduction.divisor);
     return program.Add(layout.Finish(writer, reduction.terms));
   }
-  const Access parts = program.Scratch(LaneDtype(dtype), {layout.kept.element_count(), layout.splits});
+  const Access parts =
+      program.Scratch(LaneDtype(dtype), {layout.kept.element_count(), layout.splits});
   WriteFinish(writer, Epilogue::Into(parts), 1);
   writer.Line(kDeliver, layout.splits, 1);
   program.Add(layout.Finish(writer, reduction.terms));
-  AddReduction(program, {Expression::CopyOf(parts), parts.view.sizes, {1}, reduction.kind, reduction.divisor},
-               epilogue, /*may_split=*/false);
+  AddReduction(
+      program,
+      {Expression::CopyOf(parts), parts.view.sizes, {1}, reduction.kind, reduction.divisor},
+      epilogue, /*may_split=*/false);
 }
 
 }  // namespace
 
 void AddContraction(Program& program, const Access& left, const Access& right, int64_t summed,
                     const Epilogue& epilogue) {
-  const Operation product = {"mul", {{Term::kLeaf, 0}, {Term::kLeaf, 1}}, left.dtype, LaneDtype(left.dtype)};
+  const Operation product = {
+      "mul", {{Term::kLeaf, 0}, {Term::kLeaf, 1}}, left.dtype, LaneDtype(left.dtype)};
   sdk::Ints axes(summed);
   std::iota(axes.begin(), axes.end(), left.view.rank() - summed);
   AddReduction(program, {{{left, right}, {product}}, left.view.sizes, axes, "sum"}, epilogue);

@@ -44,7 +44,8 @@ absl::Status PlanRows(const Region& region, Program& program) {
   WriteFinish(writer, epilogue, width);
   writer.Append(kRowsText);
   program.Add(writer.Finish(GridFor(x.view.element_count() / length, length / width, 512)));
-  program.Describe(softmax ? "cuda_softmax" : "cuda_norm", static_cast<double>(x.view.element_count()));
+  program.Describe(softmax ? "cuda_softmax" : "cuda_norm",
+                   static_cast<double>(x.view.element_count()));
   return absl::OkStatus();
 }
 
@@ -61,7 +62,8 @@ absl::Status PlanScan(const Region& region, Program& program) {
   writer.Writer("Write", program.Result(), 1);
   WriteCombiner(writer, region.anchor().GetString("kind"), x.dtype);
   writer.Append(kScanText);
-  program.Add(writer.Finish(GridFor(x.view.element_count() / length, DivideUp(length, kLeastStretch), 256)));
+  program.Add(writer.Finish(
+      GridFor(x.view.element_count() / length, DivideUp(length, kLeastStretch), 256)));
   program.Describe("cuda_scan");
   return absl::OkStatus();
 }

@@ -40,7 +40,9 @@ absl::Status PlanSort(const Region& region, Program& program) {
   sdk::Ints axes(operands[0].view.rank());
   std::iota(axes.begin(), axes.end(), 0);
   std::swap(axes[axis], axes.back());
-  const auto in_rows = [&](const Access& access) { return WithView(access, access.view.Transposed(axes)); };
+  const auto in_rows = [&](const Access& access) {
+    return WithView(access, access.view.Transposed(axes));
+  };
   const Access keys = in_rows(operands[0]);
   const int64_t length = keys.view.sizes.back();
   KernelWriter writer;

@@ -30,8 +30,8 @@ class Windows {
     std::string at = "Index(0)";
     for (int64_t axis = 0; axis < moved_; ++axis) {
       OpenTaps(writer, axis);
-      writer.Line("  const Index p$0 = $1 * $2 + w$0 * $3 - $4;", axis, CoordinateText(counts_, axis, "i"),
-                  strides_[axis], dilations_[axis], low_[axis]);
+      writer.Line("  const Index p$0 = $1 * $2 + w$0 * $3 - $4;", axis,
+                  CoordinateText(counts_, axis, "i"), strides_[axis], dilations_[axis], low_[axis]);
       writer.Line("  if (p$0 < 0 || p$0 >= $1) continue;", axis, sizes_[axis]);
       at = absl::Substitute("($0 * $1 + p$2)", at, sizes_[axis], axis);
     }
@@ -43,9 +43,10 @@ class Windows {
     std::string at = "Index(0)";
     for (int64_t axis = 0; axis < moved_; ++axis) {
       OpenTaps(writer, axis);
-      writer.Line("  const Index p$0 = $1 + $2 - w$0 * $3;", axis, CoordinateText(sizes_, axis, "i"),
-                  low_[axis], dilations_[axis]);
-      writer.Line("  if (p$0 < 0 || p$0 % $1 != 0 || p$0 / $1 >= $2) continue;", axis, strides_[axis], counts_[axis]);
+      writer.Line("  const Index p$0 = $1 + $2 - w$0 * $3;", axis,
+                  CoordinateText(sizes_, axis, "i"), low_[axis], dilations_[axis]);
+      writer.Line("  if (p$0 < 0 || p$0 % $1 != 0 || p$0 / $1 >= $2) continue;", axis,
+                  strides_[axis], counts_[axis]);
       at = absl::Substitute("($0 * $1 + p$2 / $3)", at, counts_[axis], axis, strides_[axis]);
     }
     Close(writer, at, statements);
@@ -58,7 +59,8 @@ class Windows {
   }
 
   void Close(KernelWriter& writer, std::string_view at, std::string_view statements) const {
-    writer.Line("  const Index at = $0 * $1 + i % $1;\n  $2\n  $3", at, run(), statements, std::string(moved_, '}'));
+    writer.Line("  const Index at = $0 * $1 + i % $1;\n  $2\n  $3", at, run(), statements,
+                std::string(moved_, '}'));
   }
 
   sdk::Ints sizes_, counts_, window_, strides_, dilations_, low_;
@@ -76,9 +78,12 @@ absl::Status PlanWindowReduce(const Region& region, Program& program) {
   KernelWriter writer;
   writer.Reader("Source", operands[0], width);
   WriteCombiner(writer, node.GetString("kind"), operands[0].dtype);
-  writer.Line("DEVICE auto Anchor(const Arguments& a, Index i) {\n  auto totals = Splat<$0>(Identity());", width);
+  writer.Line(
+      "DEVICE auto Anchor(const Arguments& a, Index i) {\n  auto totals = Splat<$0>(Identity());",
+      width);
   windows.ForEachElement(writer, absl::Substitute(R"(const auto x = Source(a, at);
-  UNROLLED for (int k = 0; k < $0; ++k) totals.at[k] = Combine(totals.at[k], x.at[k]);)", width));
+  UNROLLED for (int k = 0; k < $0; ++k) totals.at[k] = Combine(totals.at[k], x.at[k]);)",
+                                                  width));
   writer.Line("  return totals;\n}");
   program.Add(AsLoop(writer, epilogue, width));
   program.Describe("cuda_windows");
@@ -95,8 +100,9 @@ absl::Status PlanWindowScatter(const Region& region, Program& program) {
 
   KernelWriter finder;
   finder.Reader("Source", operands[0], 1);
-  finder.Line("DEVICE auto Anchor(const Arguments& a, Index i) {\n  i64 winner = -1;\n  $0 best = 0;",
-              LaneType(shares.dtype));
+  finder.Line(
+      "DEVICE auto Anchor(const Arguments& a, Index i) {\n  i64 winner = -1;\n  $0 best = 0;",
+      LaneType(shares.dtype));
   windows.ForEachElement(finder, R"(const auto x = Source(a, at).at[0];
   if (winner < 0 || x > best || x != x) winner = at, best = x;)");
   finder.Line("  return Splat<1>(winner);\n}");
@@ -105,7 +111,8 @@ absl::Status PlanWindowScatter(const Region& region, Program& program) {
   KernelWriter collector;
   collector.Reader("Winner", winners, 1);
   collector.Reader("Share", shares, 1);
-  collector.Line("DEVICE auto Anchor(const Arguments& a, Index i) {\n  $0 total = 0;", LaneType(shares.dtype));
+  collector.Line("DEVICE auto Anchor(const Arguments& a, Index i) {\n  $0 total = 0;",
+                 LaneType(shares.dtype));
   windows.ForEachWindow(collector, "if (Winner(a, at).at[0] == i) total += Share(a, at).at[0];");
   collector.Line("  return Splat<1>(total);\n}");
   program.Add(AsLoop(collector, epilogue, 1));

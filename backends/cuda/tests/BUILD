@@ -12,6 +12,7 @@ cc_test(
     target_compatible_with = NEEDS_TOOLKIT,
     deps = [
         "//backends/cuda/runtime",
+        "//tests/doubles",
         "@cuda//:headers",
         "@libs//:gtest_main",
     ],
@@ -48,9 +49,24 @@ HOST_COMPILER = " ".join([
         target_compatible_with = NEEDS_TOOLKIT,
     )
     for name, srcs, tags in [
-        ("models_test", ["//tests/doubles:accelerator_test.py", "libraries_test.py"], []),
-        ("kernels_test", ["kernels_test.py"], []),
+        (
+            "models_test",
+            [
+                "//tests/doubles:accelerator_test.py",
+                "libraries_test.py",
+            ],
+            [],
+        ),
+        (
+            "kernels_test",
+            ["kernels_test.py"],
+            [],
+        ),
         # Takes minutes, so it runs only when it is named.
-        ("sweep_test", ["sweep_test.py"], ["manual"]),
+        (
+            "sweep_test",
+            ["sweep_test.py"],
+            ["manual"],
+        ),
     ]
 ]

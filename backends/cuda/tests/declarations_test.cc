@@ -1,7 +1,5 @@
 // Our declarations of NVIDIA's functions and constants agree with its headers.
 #include <cstddef>
-#include <string>
-#include <type_traits>
 
 #include "backends/cuda/runtime/libraries.h"
 #include "cublasLt.h"
@@ -10,28 +8,14 @@
 #include "gtest/gtest.h"
 #include "nccl.h"
 #include "nvrtc.h"
+#include "tests/doubles/convention.h"
 
 namespace geartrain::cuda {
 namespace {
 
-// How a value is passed.
-template <typename T>
-std::string Passing() {
-  if (std::is_pointer_v<T>) return "pointer ";
-  const char* kind = std::is_class_v<T> ? "struct" : std::is_floating_point_v<T> ? "float" : "integer";
-  return kind + std::to_string(sizeof(T)) + " ";
-}
-
-template <typename Result, typename... Parameters>
-std::string Convention(Result (* /*function*/)(Parameters...)) {
-  return (Passing<Result>() + ... + Passing<Parameters>());
-}
-
 TEST(Declarations, FunctionsTakeWhatWePass) {
-#define CHECK_FUNCTION(name, ...)                                        \
-  EXPECT_EQ(Convention(static_cast<int (*)(__VA_ARGS__)>(nullptr)), \
-            Convention(static_cast<decltype(&::name)>(nullptr)))         \
-      << #name;
+#define CHECK_FUNCTION(name, ...) \
+  EXPECT_TRUE((doubles::kSameConvention<int(__VA_ARGS__), decltype(::name)>)) << #name;
   GT_DRIVER_FUNCTIONS(CHECK_FUNCTION)
   GT_NVRTC_FUNCTIONS(CHECK_FUNCTION)
   GT_BLAS_FUNCTIONS(CHECK_FUNCTION)
@@ -47,7 +31,8 @@ TEST(Declarations, ConstantsHaveTheirValues) {
 TEST(Declarations, StructsHaveTheirLayouts) {
   EXPECT_EQ(sizeof(NcclId), sizeof(ncclUniqueId));
   EXPECT_EQ(sizeof(BlasHeuristic), sizeof(cublasLtMatmulHeuristicResult_t));
-  EXPECT_EQ(offsetof(BlasHeuristic, workspace_bytes), offsetof(cublasLtMatmulHeuristicResult_t, workspaceSize));
+  EXPECT_EQ(offsetof(BlasHeuristic, workspace_bytes),
+            offsetof(cublasLtMatmulHeuristicResult_t, workspaceSize));
 }
 
 }  // namespace

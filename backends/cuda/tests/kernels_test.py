@@ -7,7 +7,9 @@ import nvrtc
 import pytest
 from helpers import ir_file, run_command
 
-ATTENTION = "%q = input : f32[1, 4, 40, 8] %k = input : f32[1, 2, 40, 8] %v = input : f32[1, 2, 40, 8]"
+ATTENTION = (
+    "%q = input : f32[1, 4, 40, 8] %k = input : f32[1, 2, 40, 8] %v = input : f32[1, 2, 40, 8]"
+)
 GRADIENT = (
     f"{ATTENTION} %s = constant {{data = [1]}} : i64[1, 1, 1, 1] "
     "%a, %b, %c = attention_gradient(%q, %k, %v, %s, %q) {scale = 0.3, dropout = 0.25} "
@@ -15,7 +17,10 @@ GRADIENT = (
 )
 # Each with the places of its barriers in the kernel's text, counted from the end.
 SYNCHRONIZED = {
-    "reduce": ('%x = input : f32[300, 64] %y = reduce(%x) {kind = "sum", axes = [0]} output(%y)', [2]),
+    "reduce": (
+        '%x = input : f32[300, 64] %y = reduce(%x) {kind = "sum", axes = [0]} output(%y)',
+        [2],
+    ),
     "softmax": ("%x = input : f32[2, 512] %y = softmax(%x) {axis = 1} output(%y)", [1, 2]),
     "scan": ('%x = input : f32[2, 999] %y = scan(%x) {kind = "sum", axis = 1} output(%y)', [1]),
     "sort": ("%x = input : f32[2, 2500] %y, %i = sort(%x) {axis = 1} output(%y) output(%i)", [1]),
@@ -45,10 +50,15 @@ def matches(text):
     reference = geartrain.load(path, device="reference")
     random = numpy.random.default_rng(0)
     inputs = [
-        (random.integers(7, size=s.shape) if s.dtype == "int64" else random.normal(size=s.shape)).astype(s.dtype)
+        (
+            random.integers(7, size=s.shape) if s.dtype == "int64" else random.normal(size=s.shape)
+        ).astype(s.dtype)
         for s in reference.inputs
     ]
-    got, want = (r if isinstance(r, tuple) else (r,) for r in (double.load(path)(*inputs), reference(*inputs)))
+    got, want = (
+        r if isinstance(r, tuple) else (r,)
+        for r in (double.load(path)(*inputs), reference(*inputs))
+    )
     return all(numpy.allclose(a, b, rtol=1e-4, atol=1e-4) for a, b in zip(got, want, strict=True))
 
 
@@ -76,22 +86,32 @@ def ptx_of_planned(text):
     before = nvrtc.cached_kernels()
     options = '{"plugin_options": {"cuda": {"compile_for": [90]}}}'
     (double.FOLDER / "config.json").write_text(options)
-    run_command("memory", ir_file(text), "--device", "cuda", "--config", double.FOLDER / "config.json")
+    run_command(
+        "memory", ir_file(text), "--device", "cuda", "--config", double.FOLDER / "config.json"
+    )
     (kernel,) = set(nvrtc.cached_kernels()) - set(before)
     return kernel[1].decode(), nvrtc.compile_kernel(kernel, 90)
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
 def test_loads_and_stores_are_16_bytes_wide(dtype):
-    text, ptx = ptx_of_planned(f"%x = input : {dtype}[64, 64] %b = input : {dtype}[64] %y = add(%x, %b) output(%y)")
-    accesses = [line for line in ptx.splitlines() if ".global" in line and ("ld." in line or "st." in line)]
-    assert len(accesses) == 3 and all(".v4." in line and "32" in line for line in accesses), accesses
+    text, ptx = ptx_of_planned(
+        f"%x = input : {dtype}[64, 64] %b = input : {dtype}[64] %y = add(%x, %b) output(%y)"
+    )
+    accesses = [
+        line for line in ptx.splitlines() if ".global" in line and ("ld." in line or "st." in line)
+    ]
+    assert len(accesses) == 3 and all(".v4." in line and "32" in line for line in accesses), (
+        accesses
+    )
     assert "using Index = int;" in text
 
 
 def test_indices_are_64_bits_wide_where_needed():
     # The operands are small, but the terms number 2^32, and an index that overflows would trap.
-    text, _ = ptx_of_planned("%x = input : i32[2048, 1024] %y = matmul(%x, %x) {transpose_b = 1} output(%y)")
+    text, _ = ptx_of_planned(
+        "%x = input : i32[2048, 1024] %y = matmul(%x, %x) {transpose_b = 1} output(%y)"
+    )
     assert "using Index = i64;" in text
 
 

@@ -21,7 +21,11 @@ DOUBLING = "%x = input : f32[5] %y = add(%x, %x) output(%y)"
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
-        self.conv, self.up, self.down = nn.Conv1d(4, 4, 3, padding=1), nn.Linear(8, 12), nn.Linear(12, 8)
+        self.conv, self.up, self.down = (
+            nn.Conv1d(4, 4, 3, padding=1),
+            nn.Linear(8, 12),
+            nn.Linear(12, 8),
+        )
 
     def forward(self, x):
         return self.conv(self.down(nn.functional.gelu(self.up(x), approximate="tanh")) + x)
@@ -35,13 +39,19 @@ def block():
 
 
 def test_products_take_their_epilogues(block):
-    kernels = [step["kernel"] for step in report("bench", block[0], "--device", "cuda", "--runs", 1)["steps"]]
+    kernels = [
+        step["kernel"]
+        for step in report("bench", block[0], "--device", "cuda", "--runs", 1)["steps"]
+    ]
     assert kernels.count("cudnn") == 1 and kernels[:2] == ["cublaslt", "cublaslt"]
 
 
 def test_tf32_is_used_only_on_request(block):
     path, x, want = block
-    error = [(double.load(path, plugin_options={"cuda": {"tf32": on}})(x) - want).abs().max() for on in (False, True)]
+    error = [
+        (double.load(path, plugin_options={"cuda": {"tf32": on}})(x) - want).abs().max()
+        for on in (False, True)
+    ]
     assert error[0] < 1e-6 and 1e-5 < error[1] < 1e-2
 
 
@@ -57,10 +67,22 @@ def test_a_plan_is_one_graph(block):
     path, x, _ = block
     model = double.load(path)
     model(x), model(x)
-    names = ["cuGraphLaunch", "cuLaunchKernel", "cublasLtMatmul", "cuMemAlloc_v2", "cuStreamSynchronize"]
+    names = [
+        "cuGraphLaunch",
+        "cuLaunchKernel",
+        "cublasLtMatmul",
+        "cuMemAlloc_v2",
+        "cuStreamSynchronize",
+    ]
     before = [double.calls(name) for name in names]
     model(x)
-    assert [double.calls(name) - count for name, count in zip(names, before, strict=True)] == [1, 0, 0, 0, 1]
+    assert [double.calls(name) - count for name, count in zip(names, before, strict=True)] == [
+        1,
+        0,
+        0,
+        0,
+        1,
+    ]
 
 
 def test_an_old_gpu_does_not_take_auto():
@@ -100,9 +122,13 @@ class Foreign:
 
     def read(self, array):
         capsule = array.__dlpack__()
-        driver.cuMemcpyDtoHAsync_v2(self.pinned, ctypes.c_uint64(described(capsule).data), self.bytes, None)
+        driver.cuMemcpyDtoHAsync_v2(
+            self.pinned, ctypes.c_uint64(described(capsule).data), self.bytes, None
+        )
         driver.cuStreamSynchronize(None)
-        return numpy.frombuffer(ctypes.string_at(self.pinned, self.values.nbytes), "float32").tolist()
+        return numpy.frombuffer(
+            ctypes.string_at(self.pinned, self.values.nbytes), "float32"
+        ).tolist()
 
 
 @pytest.fixture

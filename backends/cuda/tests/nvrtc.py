@@ -24,7 +24,10 @@ def compile_kernel(kernel, architecture):
     """Gives the PTX."""
     options = [*kernel[0], b"--gpu-architecture=sm_%d" % architecture]
     program = ctypes.c_void_p()
-    assert _library.nvrtcCreateProgram(ctypes.byref(program), kernel[1], b"kernel.cu", 0, None, None) == 0
+    assert (
+        _library.nvrtcCreateProgram(ctypes.byref(program), kernel[1], b"kernel.cu", 0, None, None)
+        == 0
+    )
 
     def fetch(what):
         size = ctypes.c_size_t()
@@ -33,7 +36,9 @@ def compile_kernel(kernel, architecture):
         getattr(_library, f"nvrtcGet{what}")(program, text)
         return text.value.decode()
 
-    code = _library.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
+    code = _library.nvrtcCompileProgram(
+        program, len(options), (ctypes.c_char_p * len(options))(*options)
+    )
     assert code == 0, fetch("ProgramLog")
     ptx = fetch("PTX")
     _library.nvrtcDestroyProgram(ctypes.byref(program))

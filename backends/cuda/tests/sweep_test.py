@@ -18,7 +18,9 @@ import zoo  # noqa: E402
 def test_selftest():
     def selftest(*options, **settings):
         command = [INSTALLATION / "bin/geartrain", "selftest", "--device", "cuda", *options]
-        done = subprocess.run(command, capture_output=True, text=True, env=double.environment(**settings))
+        done = subprocess.run(
+            command, capture_output=True, text=True, env=double.environment(**settings)
+        )
         assert done.returncode == 0, done.stdout + done.stderr
         print(done.stdout.splitlines()[-1])
 
@@ -33,11 +35,17 @@ def test_selftest():
 @pytest.mark.parametrize("name", zoo.MODELS)
 def test_full_size_models_compile_with_no_fallback(name, dtype):
     module, args = zoo.MODELS[name]()
-    path = export_to_file(module.to(dtype), tuple(a.to(dtype) if a.is_floating_point() else a for a in args))
+    path = export_to_file(
+        module.to(dtype), tuple(a.to(dtype) if a.is_floating_point() else a for a in args)
+    )
     real = {**os.environ, "GEARTRAIN_CUDA_PATH": nvrtc.FOLDER}
     assert report("check", path, "--device", "cuda", env=real)["fallback"] == []
     config = config_file({"plugin_options": {"cuda": {"compile_for": nvrtc.ARCHITECTURES}}})
     report("memory", path, "--device", "cuda", "--config", config, env=real)
     path.unlink()
-    binaries = [file for file in (double.FOLDER / "cuda-kernels").glob("sm_80*") if b"\x7fELF" in file.read_bytes()]
+    binaries = [
+        file
+        for file in (double.FOLDER / "cuda-kernels").glob("sm_80*")
+        if b"\x7fELF" in file.read_bytes()
+    ]
     assert binaries

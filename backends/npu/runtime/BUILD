@@ -8,5 +8,10 @@ cc_library(
     hdrs = glob(["*.h"]),
     copts = ["-O1"],
     visibility = ["//backends/npu:__subpackages__"],
-    deps = ["//core:sdk", "//support/accelerator", "//support:status_macros", "@libs//:absl"],
+    deps = [
+        "//core:sdk",
+        "//support:status_macros",
+        "//support/accelerator",
+        "@libs//:absl",
+    ],
 )

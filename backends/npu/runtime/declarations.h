@@ -13,8 +13,8 @@ struct RootInfo {
 
 }  // namespace geartrain::npu
 
-// The result, the name and the parameters. There is no aclFinalize or aclrtResetDevice, since others
-// in the process may be using the runtime.
+// The result, the name and the parameters. There is no aclFinalize or aclrtResetDevice, since
+// others in the process may be using the runtime.
 // clang-format off
 #define GT_ACL_FUNCTIONS(X) \
   X(int, aclInit, const char*) \

@@ -80,7 +80,8 @@ const std::vector<Operator>& Operators() {
 const Operator& OperatorNamed(std::string_view name) {
   const std::string full = absl::StrCat("aclnn", name);
   const auto found = std::ranges::lower_bound(Operators(), full, {}, &Operator::name);
-  if (found == Operators().end() || found->name != full) throw std::logic_error(full + " is not listed");
+  if (found == Operators().end() || found->name != full)
+    throw std::logic_error(full + " is not listed");
   return *found;
 }
 

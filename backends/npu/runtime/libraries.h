@@ -1,5 +1,5 @@
-// CANN's libraries, found at run time. The declarations are our own; tests/compare_headers checks
-// those of the runtime and of HCCL against Huawei's.
+// CANN's libraries, found at run time. The declarations are our own; ../tests/compare_headers
+// checks those of the runtime and of HCCL against Huawei's.
 #ifndef BACKENDS_NPU_RUNTIME_LIBRARIES_H_
 #define BACKENDS_NPU_RUNTIME_LIBRARIES_H_
 

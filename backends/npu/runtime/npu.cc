@@ -24,7 +24,8 @@ absl::StatusOr<int32_t> Initialize() {
   GT_RETURN_IF_ERROR(GT_CANN(Acl, aclrtGetDeviceCount, &count));
   if (count == 0) return absl::NotFoundError("CANN sees no NPU");
   if (std::ranges::none_of(Operators(), &Operator::found))
-    return absl::NotFoundError("libopapi_math.so and libopapi_nn.so, or libopapi.so, were not found");
+    return absl::NotFoundError(
+        "libopapi_math.so and libopapi_nn.so, or libopapi.so, were not found");
   return static_cast<int32_t>(count);
 }
 
@@ -81,7 +82,8 @@ absl::StatusOr<void*> Npu::Allocate(size_t bytes) const {
     size_t free = 0;
     size_t total = 0;
     GT_RETURN_IF_ERROR(GT_CANN(Acl, aclrtGetMemInfo, kDeviceMemory, &free, &total));
-    return Annotate(status, absl::StrCat("out of memory for ", bytes, " bytes, with ", free, " of ", total, " free"));
+    return Annotate(status, absl::StrCat("out of memory for ", bytes, " bytes, with ", free, " of ",
+                                         total, " free"));
   }));
   return memory;
 }

@@ -11,7 +11,8 @@
 
 namespace geartrain::npu {
 
-// The runtime gives every block 32 bytes more, which operators may touch, and torch_npu aligns to 512.
+// The runtime gives every block 32 bytes more, which operators may touch, and torch_npu aligns to
+// 512.
 inline constexpr size_t kAlignment = 512;
 inline constexpr size_t kPadding = 32;
 

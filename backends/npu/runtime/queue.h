@@ -23,6 +23,13 @@ struct Bounds {
   std::string message;
 };
 
+// It lasts as long as the process.
+struct Link {
+  void* communicator;
+  int32_t member;
+  int32_t members;
+};
+
 class Queue : public StreamQueue {
  public:
   static absl::StatusOr<std::unique_ptr<Queue>> Open(const Npu& npu);
@@ -38,12 +45,15 @@ class Queue : public StreamQueue {
 
   explicit Queue(const Npu& npu) : StreamQueue(npu), npu_(npu) {}
 
+  absl::Status ReduceOnHost(const sdk::Collective& part, void* stream);
+
   absl::StatusOr<Handle> NewStream() const override;
   absl::StatusOr<Handle> NewEvent() const override;
   absl::StatusOr<std::shared_ptr<std::byte>> AllocatePinned(size_t bytes) override;
   absl::Status RecordEvent(void* event, void* stream) const override;
   absl::Status WaitForEvent(void* event, void* stream) const override;
-  absl::Status StartCopy(gt_copy kind, void* to, const void* from, size_t bytes, void* stream) const override;
+  absl::Status StartCopy(gt_copy kind, void* to, const void* from, size_t bytes,
+                         void* stream) const override;
   absl::Status StartFill(void* to, uint8_t value, size_t bytes, void* stream) const override;
   absl::Status Communicate(const sdk::Collective& part, void* stream) override;
   absl::Status Await(void* stream) const override;
@@ -52,6 +62,10 @@ class Queue : public StreamQueue {
   const Npu& npu_;
   std::deque<Expectation> expectations_;
   int32_t timeout_ms_ = -1;
+  // Every member's float64 operand, on the device and on the host.
+  Handle gathered_;
+  std::shared_ptr<std::byte> downloaded_;
+  size_t gathered_bytes_ = 0;
 };
 
 }  // namespace geartrain::npu

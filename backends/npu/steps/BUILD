@@ -8,5 +8,13 @@ cc_library(
     hdrs = glob(["*.h"]),
     copts = ["-O1"],
     visibility = ["//backends/npu:__subpackages__"],
-    deps = ["//backends/npu/runtime", "//support:attention", "//support:expression", "//core:sdk", "//support/accelerator", "//support:status_macros", "@libs//:absl"],
+    deps = [
+        "//backends/npu/runtime",
+        "//core:sdk",
+        "//support:attention",
+        "//support:expression",
+        "//support:status_macros",
+        "//support/accelerator",
+        "@libs//:absl",
+    ],
 )

@@ -10,7 +10,8 @@ namespace {
 using sdk::Ints;
 
 // True where a key is hidden, as [batch, heads or 1, queries, keys] or [1, 1, queries, keys].
-std::optional<Access> HiddenKeys(sdk::Node node, const std::vector<Access>& operands, Program& program) {
+std::optional<Access> HiddenKeys(sdk::Node node, const std::vector<Access>& operands,
+                                 Program& program) {
   const Ints& q = operands[0].view.sizes;
   const int64_t keys = operands[1].view.sizes[2];
   std::optional<Access> hidden;
@@ -20,16 +21,19 @@ std::optional<Access> HiddenKeys(sdk::Node node, const std::vector<Access>& oper
     program.Add("BitwiseNot", mask, *hidden);
   }
   if (node.GetFlag("causal")) {
-    const Access later = Binary(program, "LtTensor", Sequence(program, 0, {1, 1, q[2], 1}), Sequence(program, 0, {keys}));
+    const Access later = Binary(program, "LtTensor", Sequence(program, 0, {1, 1, q[2], 1}),
+                                Sequence(program, 0, {keys}));
     hidden = hidden ? Binary(program, "BitwiseOrTensor", *hidden, later) : later;
   }
   if (!hidden) return std::nullopt;
   const Ints& sizes = hidden->view.sizes;
-  return WithView(*hidden, hidden->view.BroadcastTo({sizes[1] > 1 ? q[0] : sizes[0], sizes[1], q[2], keys}));
+  return WithView(*hidden,
+                  hidden->view.BroadcastTo({sizes[1] > 1 ? q[0] : sizes[0], sizes[1], q[2], keys}));
 }
 
 template <typename Mask>
-void AddCalls(sdk::Node node, const std::vector<Access>& operands, const Mask& hidden, const Access& result, Program& program) {
+void AddCalls(sdk::Node node, const std::vector<Access>& operands, const Mask& hidden,
+              const Access& result, Program& program) {
   constexpr int64_t kNoBand = INT32_MAX;
   constexpr int64_t kMaskAsGiven = 0;
   constexpr double kKeepAll = 1;
@@ -41,12 +45,14 @@ void AddCalls(sdk::Node node, const std::vector<Access>& operands, const Mask& h
   const int64_t precision = HasMask(node) ? 2 : 0;
   const Access tops = program.Scratch(GT_F32, {sizes[0], sizes[1], sizes[2], 8});
   const Access sums = program.Scratch(GT_F32, tops.view.sizes);
-  program.Add("FlashAttentionScore", q, k, v, nullptr, nullptr, nullptr, hidden, nullptr, scale, kKeepAll, kNoBand, kNoBand,
-              sizes[1], layout, precision, kMaskAsGiven, tops, sums, nullptr, result);
+  program.Add("FlashAttentionScore", q, k, v, nullptr, nullptr, nullptr, hidden, nullptr, scale,
+              kKeepAll, kNoBand, kNoBand, sizes[1], layout, precision, kMaskAsGiven, tops, sums,
+              nullptr, result);
   if (!node.Is("attention_gradient")) return;
-  program.Add("FlashAttentionScoreGrad", q, k, v, operands[kGradientOperand], nullptr, nullptr, nullptr, hidden, tops, sums,
-              nullptr, result, nullptr, scale, kKeepAll, kNoBand, kNoBand, sizes[1], layout, precision, kMaskAsGiven,
-              program.Result(0), program.Result(1), program.Result(2), nullptr);
+  program.Add("FlashAttentionScoreGrad", q, k, v, operands[kGradientOperand], nullptr, nullptr,
+              nullptr, hidden, tops, sums, nullptr, result, nullptr, scale, kKeepAll, kNoBand,
+              kNoBand, sizes[1], layout, precision, kMaskAsGiven, program.Result(0),
+              program.Result(1), program.Result(2), nullptr);
 }
 
 }  // namespace
@@ -60,16 +66,20 @@ absl::Status PlanAttention(const Region& region, Program& program) {
   const Ints& q = operands[0].view.sizes;
   const Ints& v = operands[2].view.sizes;
   // CANN scales a mask of floats too, which would overflow the usual one.
-  if (!IsIn(operands[0].dtype, kNativeFloats) || DropoutOf(node) > 0 || (HasMask(node) && operands.back().dtype != GT_BOOL) ||
-      q[1] > kMaxHeads || q[3] > kMaxDepth || v[3] > q[3] || q[2] > kMaxLength || v[2] > kMaxLength)
+  if (!IsIn(operands[0].dtype, kNativeFloats) || DropoutOf(node) > 0 ||
+      (HasMask(node) && operands.back().dtype != GT_BOOL) || q[1] > kMaxHeads || q[3] > kMaxDepth ||
+      v[3] > q[3] || q[2] > kMaxLength || v[2] > kMaxLength)
     return Declined();
   const bool backward = node.Is("attention_gradient");
-  GT_ASSIGN_OR_RETURN(const Access result, backward ? program.Scratch(operands[0].dtype, {q[0], q[1], q[2], v[3]})
-                                                    : AnchorInResult(region, program.Result()));
+  GT_ASSIGN_OR_RETURN(const Access result,
+                      backward ? program.Scratch(operands[0].dtype, {q[0], q[1], q[2], v[3]})
+                               : AnchorInResult(region, program.Result()));
   const std::optional<Access> hidden = HiddenKeys(node, operands, program);
-  hidden ? AddCalls(node, operands, *hidden, result, program) : AddCalls(node, operands, nullptr, result, program);
+  hidden ? AddCalls(node, operands, *hidden, result, program)
+         : AddCalls(node, operands, nullptr, result, program);
   program.Describe(backward ? "aclnnFlashAttentionScoreGrad" : "aclnnFlashAttentionScore",
-                   (backward ? 7.0 : 2.0) * static_cast<double>(q[0] * q[1] * q[2]) * static_cast<double>(v[2] * (q[3] + v[3])));
+                   (backward ? 7.0 : 2.0) * static_cast<double>(q[0] * q[1] * q[2]) *
+                       static_cast<double>(v[2] * (q[3] + v[3])));
   return absl::OkStatus();
 }
 

@@ -9,12 +9,15 @@
 namespace geartrain::npu {
 namespace {
 
-absl::Status DestroyExecutor(void* executor) { return GT_CANN(Aclnn, aclDestroyAclOpExecutor, executor); }
+absl::Status DestroyExecutor(void* executor) {
+  return GT_CANN(Aclnn, aclDestroyAclOpExecutor, executor);
+}
 
 }  // namespace
 
 int Descriptors::Pass(Type type) {
-  static constexpr int kTypes[] = {kAclBool, kAclU8, kAclI8, kAclI16, kAclI32, kAclI64, kAclF16, kAclBf16, kAclF32, kAclF64};
+  static constexpr int kTypes[] = {kAclBool, kAclU8,  kAclI8,   kAclI16, kAclI32,
+                                   kAclI64,  kAclF16, kAclBf16, kAclF32, kAclF64};
   return kTypes[type.dtype - GT_BOOL];
 }
 
@@ -33,8 +36,9 @@ void* Descriptors::Keep(const char* kind, void* made, int (*destroy)(const void*
 
 void* Descriptors::Tensor(const Access& tensor, int format) {
   const StridedView& view = tensor.view;
-  void* made = Aclnn::Get().aclCreateTensor(view.sizes.data(), view.sizes.size(), Pass(Type{tensor.dtype}), view.strides.data(),
-                                            view.offset, format, &tensor.operand_elements, 1, base_of_(tensor.operand));
+  void* made = Aclnn::Get().aclCreateTensor(
+      view.sizes.data(), view.sizes.size(), Pass(Type{tensor.dtype}), view.strides.data(),
+      view.offset, format, &tensor.operand_elements, 1, base_of_(tensor.operand));
   return Keep("Tensor", made, Aclnn::Get().aclDestroyTensor);
 }
 
@@ -44,29 +48,35 @@ void* Descriptors::Pass(const Image& image) {
 }
 
 void* Descriptors::Pass(const sdk::Ints& values) {
-  return Keep("IntArray", Aclnn::Get().aclCreateIntArray(values.data(), values.size()), Aclnn::Get().aclDestroyIntArray);
+  return Keep("IntArray", Aclnn::Get().aclCreateIntArray(values.data(), values.size()),
+              Aclnn::Get().aclDestroyIntArray);
 }
 
 void* Descriptors::Pass(const Flags& flags) {
-  return Keep("BoolArray", Aclnn::Get().aclCreateBoolArray(flags.data(), flags.size()), Aclnn::Get().aclDestroyBoolArray);
+  return Keep("BoolArray", Aclnn::Get().aclCreateBoolArray(flags.data(), flags.size()),
+              Aclnn::Get().aclDestroyBoolArray);
 }
 
 void* Descriptors::Pass(Scalar<int64_t> scalar) {
-  return Keep("Scalar", Aclnn::Get().aclCreateScalar(&scalar.value, kAclI64), Aclnn::Get().aclDestroyScalar);
+  return Keep("Scalar", Aclnn::Get().aclCreateScalar(&scalar.value, kAclI64),
+              Aclnn::Get().aclDestroyScalar);
 }
 
 void* Descriptors::Pass(Scalar<double> scalar) {
-  return Keep("Scalar", Aclnn::Get().aclCreateScalar(&scalar.value, kAclF64), Aclnn::Get().aclDestroyScalar);
+  return Keep("Scalar", Aclnn::Get().aclCreateScalar(&scalar.value, kAclF64),
+              Aclnn::Get().aclDestroyScalar);
 }
 
 void Call::Note(const Access& tensor) {
   constexpr int64_t kMaxRank = 8;
   slots_.push_back(tensor.operand);
-  describable_ = describable_ && tensor.view.rank() <= kMaxRank &&
-                 std::ranges::none_of(tensor.view.strides, [](int64_t stride) { return stride < 0; });
+  describable_ =
+      describable_ && tensor.view.rank() <= kMaxRank &&
+      std::ranges::none_of(tensor.view.strides, [](int64_t stride) { return stride < 0; });
 }
 
-absl::StatusOr<void*> Call::Prepare(const Npu& npu, const BaseOfSlot& base_of, Prepared& prepared) const {
+absl::StatusOr<void*> Call::Prepare(const Npu& npu, const BaseOfSlot& base_of,
+                                    Prepared& prepared) const {
   Descriptors descriptors(npu, base_of);
   void* executor = nullptr;
   const int code = prepare_(op_.prepare, descriptors, &prepared.workspace_bytes, &executor);
@@ -85,11 +95,13 @@ absl::StatusOr<uint64_t> Call::Measure(const Npu& npu) const {
   return prepared.workspace_bytes;
 }
 
-absl::Status Call::Launch(const Npu& npu, const BaseOfSlot& base_of, void* workspace, uint64_t workspace_bytes, void* stream) const {
+absl::Status Call::Launch(const Npu& npu, const BaseOfSlot& base_of, void* workspace,
+                          uint64_t workspace_bytes, void* stream) const {
   // One for each arena of a few callers.
   constexpr size_t kMaxKept = 8;
   const auto launch = [&](const Prepared& prepared, void* executor) {
-    return Check(op_.name, op_.launch(prepared.workspace_bytes > 0 ? workspace : nullptr, prepared.workspace_bytes, executor, stream));
+    return Check(op_.name, op_.launch(prepared.workspace_bytes > 0 ? workspace : nullptr,
+                                      prepared.workspace_bytes, executor, stream));
   };
   const std::scoped_lock lock(mutex_);
   const auto found = std::ranges::find_if(repeatable_, [&](const Prepared& prepared) {
@@ -104,10 +116,12 @@ absl::Status Call::Launch(const Npu& npu, const BaseOfSlot& base_of, void* works
   if (prepared.workspace_bytes > workspace_bytes) {
     GT_RETURN_IF_ERROR(DestroyExecutor(executor));
     return absl::InternalError(absl::StrCat(op_.name, " now asks for ", prepared.workspace_bytes,
-                                            " bytes of workspace, and ", workspace_bytes, " were planned"));
+                                            " bytes of workspace, and ", workspace_bytes,
+                                            " were planned"));
   }
   // One that cannot be kept is still good for one launch, which frees it.
-  if (!GT_CANN(Aclnn, aclSetAclOpExecutorRepeatable, executor).ok()) return launch(prepared, executor);
+  if (!GT_CANN(Aclnn, aclSetAclOpExecutorRepeatable, executor).ok())
+    return launch(prepared, executor);
   prepared.executor = npu.Own(executor, DestroyExecutor);
   for (const size_t slot : slots_) prepared.addresses.push_back(base_of(slot));
   if (repeatable_.size() == kMaxKept) repeatable_.pop_back();

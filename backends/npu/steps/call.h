@@ -51,7 +51,9 @@ class Descriptors {
   static const char* Pass(const char* text) { return text; }
   template <typename T>
     requires std::is_arithmetic_v<T>
-  static T Pass(T number) { return number; }
+  static T Pass(T number) {
+    return number;
+  }
 
   absl::Status status;
   std::vector<Handle> handles;
@@ -69,11 +71,16 @@ class Call {
   template <typename... Arguments>
   explicit Call(const Operator& op, const Arguments&... arguments) : op_(op) {
     (Note(arguments), ...);
-    prepare_ = [arguments...](void* function, Descriptors& descriptors, uint64_t* bytes, void** executor) {
+    prepare_ = [arguments...](void* function, Descriptors& descriptors, uint64_t* bytes,
+                              void** executor) {
       const std::tuple passed{descriptors.Pass(arguments)...};
       if (!descriptors.status.ok()) return 0;
       using Function = int(decltype(descriptors.Pass(arguments))..., uint64_t*, void**);
-      return std::apply([&](auto... each) { return reinterpret_cast<Function*>(function)(each..., bytes, executor); }, passed);
+      return std::apply(
+          [&](auto... each) {
+            return reinterpret_cast<Function*>(function)(each..., bytes, executor);
+          },
+          passed);
     };
   }
 
@@ -82,7 +89,8 @@ class Call {
   // Runs the first phase with stand-in addresses, and gives the workspace that it asks for.
   absl::StatusOr<uint64_t> Measure(const Npu& npu) const;
   // Thread-safe. It runs the first phase only for addresses that it has no executor for.
-  absl::Status Launch(const Npu& npu, const BaseOfSlot& base_of, void* workspace, uint64_t workspace_bytes, void* stream) const;
+  absl::Status Launch(const Npu& npu, const BaseOfSlot& base_of, void* workspace,
+                      uint64_t workspace_bytes, void* stream) const;
 
  private:
   struct Prepared {
@@ -98,7 +106,8 @@ class Call {
   void Note(const Other& /*other*/) {}
 
   // Gives the executor, which nothing owns yet.
-  absl::StatusOr<void*> Prepare(const Npu& npu, const BaseOfSlot& base_of, Prepared& prepared) const;
+  absl::StatusOr<void*> Prepare(const Npu& npu, const BaseOfSlot& base_of,
+                                Prepared& prepared) const;
 
   const Operator& op_;
   std::function<int(void*, Descriptors&, uint64_t*, void**)> prepare_;

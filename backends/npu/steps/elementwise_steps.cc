@@ -67,9 +67,11 @@ absl::Status Convert(const Access& x, Program& program) {
   if (!sdk::IsFloat(x.dtype) || !IsIn(result.dtype, kIntegers)) {
     // CANN does not promise that integers wrap.
     const bool narrows = IsIn(result.dtype, kIntegers) && x.dtype != GT_BOOL &&
-                         gt_dtype_size(result.dtype) <= gt_dtype_size(x.dtype) && result.dtype != GT_I32;
+                         gt_dtype_size(result.dtype) <= gt_dtype_size(x.dtype) &&
+                         result.dtype != GT_I32;
     if (narrows && x.dtype != result.dtype) return Declined();
-    program.Add("Cast", x.dtype == GT_BOOL ? Contiguous(program, x) : x, Type{result.dtype}, result);
+    program.Add("Cast", x.dtype == GT_BOOL ? Contiguous(program, x) : x, Type{result.dtype},
+                result);
     return absl::OkStatus();
   }
   if (result.dtype != GT_I64) return Declined();
@@ -79,7 +81,8 @@ absl::Status Convert(const Access& x, Program& program) {
   program.Add("Abs", x, magnitude);
   program.Add("Cast", x, Type{GT_I64}, truncated);
   const Access limit = Constant(program, x.dtype, x.dtype == GT_F16 ? INFINITY : 0x1p63);
-  program.Add("SWhere", Binary(program, "LtTensor", magnitude, limit), truncated, Integer(program, INT64_MIN), result);
+  program.Add("SWhere", Binary(program, "LtTensor", magnitude, limit), truncated,
+              Integer(program, INT64_MIN), result);
   return absl::OkStatus();
 }
 
@@ -104,7 +107,8 @@ void Copy(Access x, Program& program) {
 absl::Status PlanElementwise(const Region& region, Program& program) {
   if (region.results().size() > 1) return Declined();
   const sdk::Node node = region.result().node();
-  if (const std::optional<Access> source = node.Is("detach") ? region.Operand(node, 0) : region.ResultAsView()) {
+  if (const std::optional<Access> source =
+          node.Is("detach") ? region.Operand(node, 0) : region.ResultAsView()) {
     Copy(*source, program);
     return absl::OkStatus();
   }
@@ -115,7 +119,8 @@ absl::Status PlanElementwise(const Region& region, Program& program) {
     x.push_back(*operand);
   }
   if (node.Is("convert")) return Convert(x[0], program);
-  const Translation* found = std::ranges::find(kTranslations, node.Is("special") ? node.GetString("kind") : node.op(), &Translation::op);
+  const Translation* found = std::ranges::find(
+      kTranslations, node.Is("special") ? node.GetString("kind") : node.op(), &Translation::op);
   if (found == std::end(kTranslations) || !IsIn(x.back().dtype, found->types)) return Declined();
   const Access result = program.Result();
   if (node.Is("gelu")) {
@@ -125,9 +130,11 @@ absl::Status PlanElementwise(const Region& region, Program& program) {
   } else if (x.size() == 3) {
     program.Add(found->name, x[0], x[1], x[2], result);
   } else {
-    x.size() == 2 ? program.Add(found->name, x[0], x[1], result) : program.Add(found->name, x[0], result);
+    x.size() == 2 ? program.Add(found->name, x[0], x[1], result)
+                  : program.Add(found->name, x[0], result);
   }
-  program.Describe(OperatorNamed(found->name).name.c_str(), static_cast<double>(result.operand_elements));
+  program.Describe(OperatorNamed(found->name).name.c_str(),
+                   static_cast<double>(result.operand_elements));
   return absl::OkStatus();
 }
 

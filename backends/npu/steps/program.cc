@@ -8,7 +8,8 @@
 
 namespace geartrain::npu {
 
-Program::Program(sdk::Node node, const Npu* npu, bool hf32) : SlottedStep(node, kAlignment, kPadding), npu_(npu), hf32_(hf32) {}
+Program::Program(sdk::Node node, const Npu* npu, bool hf32)
+    : SlottedStep(node, kAlignment, kPadding), npu_(npu), hf32_(hf32) {}
 
 void Program::Expect(const Access& values, Bounds bounds) {
   const Access flat = Reshaped(*this, values, {values.view.element_count()});
@@ -37,14 +38,16 @@ absl::Status Program::Prepare(const std::string& subject) {
   });
 }
 
-sdk::Status Program::Enqueue(sdk::Queue& queue, const void* const* operands, void* const* results, void* workspace) const {
+sdk::Status Program::Enqueue(sdk::Queue& queue, const void* const* operands, void* const* results,
+                             void* workspace) const {
   const Memory memory = {*this, operands, results, workspace};
   const BaseOfSlot base_of = [&](size_t slot) { return memory.Base(slot); };
   auto& own = static_cast<Queue&>(queue);
   return npu_->With([&] {
     for (const Action& action : actions_) {
       GT_ASSIGN_OR_RETURN(void* const stream, own.ComputeStream());
-      GT_RETURN_IF_ERROR(action.call ? action.call->Launch(*npu_, base_of, memory(workspace_), workspace_.operand_elements, stream)
+      GT_RETURN_IF_ERROR(action.call ? action.call->Launch(*npu_, base_of, memory(workspace_),
+                                                           workspace_.operand_elements, stream)
                                      : own.Expect(action.bounds, memory(action.extremes)));
     }
     return absl::OkStatus();

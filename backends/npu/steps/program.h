@@ -37,7 +37,8 @@ class Program : public SlottedStep {
   // Asks CANN for the operators' workspaces, and reserves the largest.
   absl::Status Prepare(const std::string& subject);
 
-  sdk::Status Enqueue(sdk::Queue& queue, const void* const* operands, void* const* results, void* workspace) const override;
+  sdk::Status Enqueue(sdk::Queue& queue, const void* const* operands, void* const* results,
+                      void* workspace) const override;
 
  private:
   struct Action {

@@ -14,7 +14,8 @@ absl::Status PlanReduce(sdk::Node node, const std::vector<Access>& operands, Pro
   } else if (kind == "max" || kind == "min") {
     program.Add(kind == "max" ? "Amax" : "Amin", x, axes, true, program.Result());
   } else if (kind == "sum" || kind == "mean") {
-    program.Add(kind == "sum" ? "ReduceSum" : "Mean", x, axes, true, Type{x.dtype}, program.Result());
+    program.Add(kind == "sum" ? "ReduceSum" : "Mean", x, axes, true, Type{x.dtype},
+                program.Result());
   } else {
     return Declined();
   }
@@ -23,21 +24,25 @@ absl::Status PlanReduce(sdk::Node node, const std::vector<Access>& operands, Pro
 
 absl::Status PlanArgReduce(sdk::Node node, const std::vector<Access>& operands, Program& program) {
   if (operands[0].dtype == GT_BOOL) return Declined();
-  program.Add(node.GetString("kind") == "max" ? "ArgMax" : "ArgMin", operands[0], node.GetInt("axis"), true, program.Result());
+  program.Add(node.GetString("kind") == "max" ? "ArgMax" : "ArgMin", operands[0],
+              node.GetInt("axis"), true, program.Result());
   program.Describe("npu_arg_reduce");
   return absl::OkStatus();
 }
 
 absl::Status PlanScan(sdk::Node node, const std::vector<Access>& operands, Program& program) {
   // The half types might round after each term.
-  if (node.GetString("kind") != "sum" || IsIn(operands[0].dtype, Only(GT_F16) | Only(GT_BF16))) return Declined();
-  program.Add("Cumsum", operands[0], node.GetInt("axis"), Type{operands[0].dtype}, program.Result());
+  if (node.GetString("kind") != "sum" || IsIn(operands[0].dtype, Only(GT_F16) | Only(GT_BF16)))
+    return Declined();
+  program.Add("Cumsum", operands[0], node.GetInt("axis"), Type{operands[0].dtype},
+              program.Result());
   program.Describe("aclnnCumsum");
   return absl::OkStatus();
 }
 
 absl::Status PlanSoftmax(sdk::Node node, const std::vector<Access>& operands, Program& program) {
-  program.Add(node.GetFlag("log") ? "LogSoftmax" : "Softmax", operands[0], node.GetInt("axis"), program.Result());
+  program.Add(node.GetFlag("log") ? "LogSoftmax" : "Softmax", operands[0], node.GetInt("axis"),
+              program.Result());
   program.Describe(node.GetFlag("log") ? "aclnnLogSoftmax" : "aclnnSoftmax");
   return absl::OkStatus();
 }
@@ -47,7 +52,8 @@ absl::Status PlanNorm(sdk::Node node, const std::vector<Access>& operands, Progr
   if (!IsIn(x.dtype, kNativeFloats)) return Declined();
   const double epsilon = node.GetFloat("epsilon");
   if (node.Is("layer_norm")) {
-    program.Add("LayerNorm", x, operands[1].view.sizes, operands[1], operands[2], epsilon, program.Result(), nullptr, nullptr);
+    program.Add("LayerNorm", x, operands[1].view.sizes, operands[1], operands[2], epsilon,
+                program.Result(), nullptr, nullptr);
     program.Describe("aclnnLayerNorm");
     return absl::OkStatus();
   }

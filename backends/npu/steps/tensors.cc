@@ -9,7 +9,8 @@ namespace {
 
 sdk::Ints Broadcast(sdk::Ints x, sdk::Ints y) {
   if (x.size() < y.size()) std::swap(x, y);
-  std::transform(y.rbegin(), y.rend(), x.rbegin(), x.rbegin(), [](int64_t a, int64_t b) { return std::max(a, b); });
+  std::transform(y.rbegin(), y.rend(), x.rbegin(), x.rbegin(),
+                 [](int64_t a, int64_t b) { return std::max(a, b); });
   return x;
 }
 
@@ -23,7 +24,8 @@ Access Sliced(Access x, int64_t axis, int64_t start, int64_t size, int64_t step)
 }
 
 Access Contiguous(Program& program, const Access& x) {
-  if (x.view.IsContiguous()) return WithView(x, {x.view.sizes, StridedView::Packed(x.view.sizes).strides, x.view.offset});
+  if (x.view.IsContiguous())
+    return WithView(x, {x.view.sizes, StridedView::Packed(x.view.sizes).strides, x.view.offset});
   Access copy = program.Scratch(x.dtype, x.view.sizes);
   program.Add("InplaceCopy", copy, x);
   return copy;
@@ -62,13 +64,15 @@ Access Sequence(Program& program, int64_t first, const sdk::Ints& sizes) {
 
 Access Binary(Program& program, std::string_view op, const Access& x, const Access& y) {
   const bool compares = op == "EqTensor" || op == "NeTensor" || op == "LtTensor";
-  Access result = program.Scratch(compares ? GT_BOOL : x.dtype, Broadcast(x.view.sizes, y.view.sizes));
+  Access result =
+      program.Scratch(compares ? GT_BOOL : x.dtype, Broadcast(x.view.sizes, y.view.sizes));
   op == "Add" || op == "Sub" ? program.Add(op, x, y, kOne, result) : program.Add(op, x, y, result);
   return result;
 }
 
 Access Select(Program& program, const Access& condition, const Access& x, const Access& y) {
-  Access result = program.Scratch(x.dtype, Broadcast(condition.view.sizes, Broadcast(x.view.sizes, y.view.sizes)));
+  Access result = program.Scratch(
+      x.dtype, Broadcast(condition.view.sizes, Broadcast(x.view.sizes, y.view.sizes)));
   program.Add("SWhere", condition, x, y, result);
   return result;
 }

@@ -13,7 +13,8 @@ namespace geartrain::npu {
 constexpr uint32_t Only(gt_dtype dtype) { return uint32_t{1} << dtype; }
 inline constexpr uint32_t kNativeFloats = Only(GT_F16) | Only(GT_BF16) | Only(GT_F32);
 inline constexpr uint32_t kFloats = kNativeFloats | Only(GT_F64);
-inline constexpr uint32_t kIntegers = Only(GT_U8) | Only(GT_I8) | Only(GT_I16) | Only(GT_I32) | Only(GT_I64);
+inline constexpr uint32_t kIntegers =
+    Only(GT_U8) | Only(GT_I8) | Only(GT_I16) | Only(GT_I32) | Only(GT_I64);
 inline constexpr uint32_t kAllTypes = kFloats | kIntegers | Only(GT_BOOL);
 inline bool IsIn(gt_dtype dtype, uint32_t types) { return (Only(dtype) & types) != 0; }
 

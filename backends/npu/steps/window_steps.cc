@@ -18,7 +18,8 @@ class Windows {
         dilations_(node.GetInts("dilations")),
         spread_{node.operand(0).sizes(), node.GetInts("low"), Ints(counts_.size(), 1)} {
     const Ints high = node.GetInts("high");
-    for (size_t axis = 0; axis < high.size(); ++axis) spread_.sizes[axis] += spread_.low[axis] + high[axis];
+    for (size_t axis = 0; axis < high.size(); ++axis)
+      spread_.sizes[axis] += spread_.low[axis] + high[axis];
   }
 
   const Spread& spread() const { return spread_; }
@@ -42,7 +43,8 @@ class Windows {
 
 }  // namespace
 
-absl::Status PlanWindowReduce(sdk::Node node, const std::vector<Access>& operands, Program& program) {
+absl::Status PlanWindowReduce(sdk::Node node, const std::vector<Access>& operands,
+                              Program& program) {
   const Access& x = operands[0];
   const bool sums = node.GetString("kind") == "sum";
   if (!sums && !sdk::IsFloat(x.dtype)) return Declined();
@@ -61,7 +63,8 @@ absl::Status PlanWindowReduce(sdk::Node node, const std::vector<Access>& operand
   return absl::OkStatus();
 }
 
-absl::Status PlanWindowScatter(sdk::Node node, const std::vector<Access>& operands, Program& program) {
+absl::Status PlanWindowScatter(sdk::Node node, const std::vector<Access>& operands,
+                               Program& program) {
   // Each tap takes an operator.
   constexpr int64_t kMaxTaps = 64;
   const Access& x = operands[0];
@@ -75,17 +78,20 @@ absl::Status PlanWindowScatter(sdk::Node node, const std::vector<Access>& operan
   };
   const auto ranks = [&](int64_t first, int64_t step) {
     const Access sequence = program.Scratch(x.dtype, {taps});
-    program.Add("Arange", Scalar<int64_t>{first}, Scalar<int64_t>{first + taps * step}, Scalar<int64_t>{step}, sequence);
+    program.Add("Arange", Scalar<int64_t>{first}, Scalar<int64_t>{first + taps * step},
+                Scalar<int64_t>{step}, sequence);
     return sequence;
   };
 
   // A later NaN outranks an earlier one, which outranks an earlier maximum, and that a later one.
   const Access zero = Constant(program, x.dtype, 0);
   const Access values = in_rows(x, -INFINITY);
-  Access rank = Select(program, Binary(program, "EqTensor", values, Highest(program, values, 1)), ranks(taps, -1), zero);
+  Access rank = Select(program, Binary(program, "EqTensor", values, Highest(program, values, 1)),
+                       ranks(taps, -1), zero);
   rank = Select(program, Binary(program, "NeTensor", values, values), ranks(taps + 1, 1), rank);
   const Access one = Constant(program, x.dtype, 1);
-  rank = Binary(program, "Mul", rank, in_rows(WithView(one, one.view.BroadcastTo(x.view.sizes)), 0));
+  rank =
+      Binary(program, "Mul", rank, in_rows(WithView(one, one.view.BroadcastTo(x.view.sizes)), 0));
   const Access wins = Binary(program, "EqTensor", rank, Highest(program, rank, 1));
   const Access won = Select(program, wins, Reshaped(program, shares, {rows[0], 1}), zero);
 
@@ -96,10 +102,12 @@ absl::Status PlanWindowScatter(sdk::Node node, const std::vector<Access>& operan
   for (int64_t tap = 0; tap < taps; ++tap) {
     Access target = WithView(sums, all.Axes(0, x.view.rank()));
     target.view.offset = offsets[tap];
-    program.Add("Add", target, Reshaped(program, Sliced(won, 1, tap, 1), shares.view.sizes), kOne, target);
+    program.Add("Add", target, Reshaped(program, Sliced(won, 1, tap, 1), shares.view.sizes), kOne,
+                target);
   }
   program.Add("InplaceCopy", program.Result(),
-              WithView(sums, sums.view.Sliced(windows.spread().low, x.view.sizes, windows.spread().dilations)));
+              WithView(sums, sums.view.Sliced(windows.spread().low, x.view.sizes,
+                                              windows.spread().dilations)));
   program.Describe("npu_window_scatter");
   return absl::OkStatus();
 }

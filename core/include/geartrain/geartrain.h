@@ -49,7 +49,7 @@ typedef struct gt_tensor {
   const int64_t* strides; /* In elements; NULL means packed row-major. */
   gt_dtype dtype;
   int32_t rank;
-  uint32_t flags; /* A model that changes an input refuses a GT_TENSOR_READ_ONLY one. */
+  uint32_t flags;      /* A model that changes an input refuses a GT_TENSOR_READ_ONLY one. */
   int32_t device_type; /* 0 for the host, and otherwise DLPack's number, such as 2 for CUDA. */
   int32_t device_index;
   /* The call waits for the work on this stream, such as a CUstream. NULL is the default stream. A
@@ -129,7 +129,8 @@ GT_EXPORT gt_status* gt_verify(const char* path, const gt_options* options, cons
 /* Which axes get gears under the configuration, and whether each can be padded and split. */
 GT_EXPORT gt_status* gt_inspect_gears(const char* path, const gt_options* options, char** json);
 /* Compares the device with the reference back end. A failed case is a successful report. `ops` is a
- * comma-separated list, or NULL for all. A last item such as "2/8" takes that share of the cases. */
+ * comma-separated list, or NULL for all. A last item such as "2/8" takes that share of the cases.
+ */
 GT_EXPORT gt_status* gt_selftest(const gt_options* options, const char* ops, char** json);
 GT_EXPORT gt_status* gt_plugins(const gt_options* options, char** json);
 GT_EXPORT gt_status* gt_devices(const gt_options* options, char** json);

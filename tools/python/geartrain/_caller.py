@@ -57,7 +57,11 @@ class Caller:
             inputs[index] = convert(value, self.inputs[index].name, self.inputs[index].dtype)
 
         as_torch = any(map(_tensors.is_torch, inputs)) if given else bool(sys.modules.get("torch"))
-        if self._needs_torch and not as_torch and not any(map(_tensors.is_on_device, given.values())):
+        if (
+            self._needs_torch
+            and not as_torch
+            and not any(map(_tensors.is_on_device, given.values()))
+        ):
             raise Error("the model gives bfloat16, which NumPy lacks; call it with torch tensors")
         for index in self._mutated:
             if inputs[index] is not given[index] and not _tensors.is_on_device(given[index]):

@@ -29,7 +29,9 @@ def borrowable(value: Any, name: str, dtype: str) -> Any:
     array = _plain_tensor(value, name) if is_torch(value) else _plain_array(value, name)
     if _native.can_borrow(array):
         return array
-    given = str(getattr(array, "dtype", None) or getattr(value, "dtype", dtype)).removeprefix("torch.")
+    given = str(getattr(array, "dtype", None) or getattr(value, "dtype", dtype)).removeprefix(
+        "torch."
+    )
     if given != dtype:
         raise Error(f"input '{name}' must be {dtype}, not {given}")
     raise Error(f"input '{name}' is a {type(value).__name__} whose memory cannot be read")

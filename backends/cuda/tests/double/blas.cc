@@ -30,11 +30,14 @@ struct Attributes {
 struct Layout : Attributes {
   int32_t batch() const { return Get<int32_t>(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, 1); }
   int64_t Index(int64_t matrix, int64_t row, int64_t column) const {
-    return matrix * Get<int64_t>(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, 0) + row + column * leading;
+    return matrix * Get<int64_t>(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, 0) + row +
+           column * leading;
   }
   void RequireHeld(const void* memory, uint64_t alignment) const {
-    DOUBLE_REQUIRE(reinterpret_cast<uintptr_t>(memory) % alignment == 0, "the algorithm needs alignment");
-    DOUBLE_REQUIRE(Holds(Space::kDevice, memory, (Index(batch() - 1, rows - 1, columns - 1) + 1) * gt_dtype_size(dtype)),
+    DOUBLE_REQUIRE(reinterpret_cast<uintptr_t>(memory) % alignment == 0,
+                   "the algorithm needs alignment");
+    DOUBLE_REQUIRE(Holds(Space::kDevice, memory,
+                         (Index(batch() - 1, rows - 1, columns - 1) + 1) * gt_dtype_size(dtype)),
                    "a matrix is not on the device");
   }
 
@@ -61,19 +64,28 @@ cublasStatus_t SetAttribute(const void* handle, int key, const void* value, size
 }
 
 struct Product {
-  Product(const void* description, const void* first, const void* second, const void* addend, const void* result)
-      : operation(As<Operation>(description)), a(As<Layout>(first)), b(As<Layout>(second)), c(As<Layout>(addend)), d(As<Layout>(result)),
+  Product(const void* description, const void* first, const void* second, const void* addend,
+          const void* result)
+      : operation(As<Operation>(description)),
+        a(As<Layout>(first)),
+        b(As<Layout>(second)),
+        c(As<Layout>(addend)),
+        d(As<Layout>(result)),
         turn_a(operation.Transposes(CUBLASLT_MATMUL_DESC_TRANSA)),
         turn_b(operation.Transposes(CUBLASLT_MATMUL_DESC_TRANSB)),
         depth(turn_a ? a.rows : a.columns) {
-    DOUBLE_REQUIRE((turn_a ? a.columns : a.rows) == d.rows && (turn_b ? b.columns : b.rows) == depth &&
-                       (turn_b ? b.rows : b.columns) == d.columns && c.rows == d.rows && c.columns == d.columns,
+    DOUBLE_REQUIRE((turn_a ? a.columns : a.rows) == d.rows &&
+                       (turn_b ? b.columns : b.rows) == depth &&
+                       (turn_b ? b.rows : b.columns) == d.columns && c.rows == d.rows &&
+                       c.columns == d.columns,
                    "the sizes do not match");
     for (const Layout* each : {&a, &b, &c})
-      DOUBLE_REQUIRE(each->batch() == d.batch() && each->dtype == d.dtype, "the batches or types differ");
+      DOUBLE_REQUIRE(each->batch() == d.batch() && each->dtype == d.dtype,
+                     "the batches or types differ");
     const bool wide = d.dtype == GT_F64;
     DOUBLE_REQUIRE(operation.scale == (wide ? CUDA_R_64F : CUDA_R_32F) &&
-                       (operation.compute == (wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F) || (tf32() && d.dtype == GT_F32)),
+                       (operation.compute == (wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F) ||
+                        (tf32() && d.dtype == GT_F32)),
                    "no such combination of types");
   }
 
@@ -106,7 +118,9 @@ double TanhGelu(double x) {
 #define BLAS_CALL DOUBLE_CALL(CUBLAS_STATUS_INTERNAL_ERROR)
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-const char* cublasLtGetStatusName(cublasStatus_t /*status*/) { return "CUBLAS_STATUS_INTERNAL_ERROR"; }
+const char* cublasLtGetStatusName(cublasStatus_t /*status*/) {
+  return "CUBLAS_STATUS_INTERNAL_ERROR";
+}
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
   BLAS_CALL;
@@ -116,13 +130,16 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* made, cublasComputeType_t compute, cudaDataType_t scale) {
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* made, cublasComputeType_t compute,
+                                        cudaDataType_t scale) {
   BLAS_CALL;
   *made = reinterpret_cast<cublasLtMatmulDesc_t>(New(Operation{{}, compute, scale}));
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t key, const void* value, size_t bytes) {
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation,
+                                              cublasLtMatmulDescAttributes_t key, const void* value,
+                                              size_t bytes) {
   BLAS_CALL;
   return SetAttribute<Operation>(operation, key, value, bytes);
 }
@@ -133,16 +150,22 @@ cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t operation) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* made, cudaDataType type, uint64_t rows, uint64_t columns, int64_t leading) {
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* made, cudaDataType type,
+                                          uint64_t rows, uint64_t columns, int64_t leading) {
   BLAS_CALL;
-  const std::map<cudaDataType, gt_dtype> dtypes = {{CUDA_R_16F, GT_F16}, {CUDA_R_16BF, GT_BF16}, {CUDA_R_32F, GT_F32}, {CUDA_R_64F, GT_F64}};
-  DOUBLE_REQUIRE(dtypes.contains(type) && rows > 0 && columns > 0 && std::cmp_greater_equal(leading, rows), "no such layout");
-  *made = reinterpret_cast<cublasLtMatrixLayout_t>(
-      New(Layout{{}, dtypes.at(type), static_cast<int64_t>(rows), static_cast<int64_t>(columns), leading}));
+  const std::map<cudaDataType, gt_dtype> dtypes = {
+      {CUDA_R_16F, GT_F16}, {CUDA_R_16BF, GT_BF16}, {CUDA_R_32F, GT_F32}, {CUDA_R_64F, GT_F64}};
+  DOUBLE_REQUIRE(
+      dtypes.contains(type) && rows > 0 && columns > 0 && std::cmp_greater_equal(leading, rows),
+      "no such layout");
+  *made = reinterpret_cast<cublasLtMatrixLayout_t>(New(Layout{
+      {}, dtypes.at(type), static_cast<int64_t>(rows), static_cast<int64_t>(columns), leading}));
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t key, const void* value, size_t bytes) {
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
+                                                cublasLtMatrixLayoutAttribute_t key,
+                                                const void* value, size_t bytes) {
   BLAS_CALL;
   return SetAttribute<Layout>(layout, key, value, bytes);
 }
@@ -159,7 +182,9 @@ cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* made) 
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttributes_t key, const void* value, size_t bytes) {
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference,
+                                                    cublasLtMatmulPreferenceAttributes_t key,
+                                                    const void* value, size_t bytes) {
   BLAS_CALL;
   return SetAttribute<Attributes>(preference, key, value, bytes);
 }
@@ -171,29 +196,38 @@ cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t prefer
 }
 
 // The algorithm needs all the alignment that the preference allows.
-cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t a,
-                                              cublasLtMatrixLayout_t b, cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/,
+                                              cublasLtMatmulDesc_t operation,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
                                               cublasLtMatmulPreference_t preference, int /*wanted*/,
-                                              cublasLtMatmulHeuristicResult_t results[], int* count) {
+                                              cublasLtMatmulHeuristicResult_t results[],
+                                              int* count) {
   BLAS_CALL;
   RequireContext();
   const Product product(operation, a, b, c, d);
   const Attributes& limits = As<Attributes>(preference);
   const bool has_epilogue = product.operation.Get<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, 1) != 1;
   *count = 0;
-  if (Setting("DECLINE", 0) != 0 || (has_epilogue && product.d.dtype == GT_F64)) return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (Setting("DECLINE", 0) != 0 || (has_epilogue && product.d.dtype == GT_F64))
+    return CUBLAS_STATUS_NOT_SUPPORTED;
   *count = 1;
   results[0] = {};
-  for (int i = 0; i < 4; ++i) results[0].algo.data[i] = limits.Get<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i, 256);
+  for (int i = 0; i < 4; ++i)
+    results[0].algo.data[i] =
+        limits.Get<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i, 256);
   results[0].algo.data[4] = results[0].workspaceSize =
       std::min(kWorkspaceBytes, limits.Get<uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, 0));
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation, const void* alpha, const void* a,
-                              cublasLtMatrixLayout_t a_layout, const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,
-                              const void* c, cublasLtMatrixLayout_t c_layout, void* d, cublasLtMatrixLayout_t d_layout,
-                              const cublasLtMatmulAlgo_t* algorithm, void* workspace, size_t workspace_bytes, cudaStream_t stream) {
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation,
+                              const void* alpha, const void* a, cublasLtMatrixLayout_t a_layout,
+                              const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,
+                              const void* c, cublasLtMatrixLayout_t c_layout, void* d,
+                              cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t* algorithm, void* workspace,
+                              size_t workspace_bytes, cudaStream_t stream) {
   BLAS_CALL;
   RequireContext();
   const Product product(operation, a_layout, b_layout, c_layout, d_layout);
@@ -201,7 +235,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   product.b.RequireHeld(b, algorithm->data[1]);
   product.c.RequireHeld(c, algorithm->data[2]);
   product.d.RequireHeld(d, algorithm->data[3]);
-  DOUBLE_REQUIRE(workspace_bytes >= algorithm->data[4] && Holds(Space::kDevice, workspace, workspace_bytes) &&
+  DOUBLE_REQUIRE(workspace_bytes >= algorithm->data[4] &&
+                     Holds(Space::kDevice, workspace, workspace_bytes) &&
                      reinterpret_cast<uintptr_t>(workspace) % 256 == 0,
                  "the workspace is too small or misaligned");
   const gt_dtype dtype = product.d.dtype;

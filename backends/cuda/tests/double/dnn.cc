@@ -26,28 +26,33 @@ namespace {
 constexpr size_t kWorkspaceBytes = 512;
 
 gt_dtype DtypeOf(cudnnDataType_t type) {
-  const std::map<cudnnDataType_t, gt_dtype> dtypes = {{CUDNN_DATA_FLOAT, GT_F32}, {CUDNN_DATA_HALF, GT_F16}, {CUDNN_DATA_BFLOAT16, GT_BF16}};
+  const std::map<cudnnDataType_t, gt_dtype> dtypes = {
+      {CUDNN_DATA_FLOAT, GT_F32}, {CUDNN_DATA_HALF, GT_F16}, {CUDNN_DATA_BFLOAT16, GT_BF16}};
   DOUBLE_REQUIRE(dtypes.contains(type), "this type is not modelled");
   return dtypes.at(type);
 }
 
 struct Job : cudnnConvolutionStruct {
-  Job(cudnnConvolutionDescriptor_t convolution, cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t w, cudnnTensorDescriptor_t y)
+  Job(cudnnConvolutionDescriptor_t convolution, cudnnTensorDescriptor_t x,
+      cudnnFilterDescriptor_t w, cudnnTensorDescriptor_t y)
       : cudnnConvolutionStruct(Get(convolution)), dtype(Get(x).dtype) {
     RequireContext();
     image = static_cast<const Strided&>(Get(x));
     filter = static_cast<const Strided&>(Get(w));
     output = static_cast<const Strided&>(Get(y));
-    DOUBLE_REQUIRE(IsConsistent() && Get(w).dtype == dtype && Get(y).dtype == dtype, "the descriptors do not match");
+    DOUBLE_REQUIRE(IsConsistent() && Get(w).dtype == dtype && Get(y).dtype == dtype,
+                   "the descriptors do not match");
   }
 
-  void Enqueue(cudnnHandle_t handle, bool gives_filter, const void* x, const void* other, void* result, void* workspace) const {
+  void Enqueue(cudnnHandle_t handle, bool gives_filter, const void* x, const void* other,
+               void* result, void* workspace) const {
     const Strided& written = gives_filter ? filter : output;
     const auto held = [&](const void* memory, const Strided& tensor) {
-      return Holds(Space::kDevice, memory, tensor.span() * gt_dtype_size(dtype)) && reinterpret_cast<uintptr_t>(memory) % 16 == 0;
+      return Holds(Space::kDevice, memory, tensor.span() * gt_dtype_size(dtype)) &&
+             reinterpret_cast<uintptr_t>(memory) % 16 == 0;
     };
-    DOUBLE_REQUIRE(held(x, image) && held(other, gives_filter ? output : filter) && held(result, written) &&
-                       Holds(Space::kDevice, workspace, kWorkspaceBytes),
+    DOUBLE_REQUIRE(held(x, image) && held(other, gives_filter ? output : filter) &&
+                       held(result, written) && Holds(Space::kDevice, workspace, kWorkspaceBytes),
                    "a tensor is misaligned, or not on the device");
     Stream& stream = StreamOf(Get(handle).stream);
     stream.role = 1;
@@ -67,7 +72,9 @@ struct Job : cudnnConvolutionStruct {
   gt_dtype dtype;
 };
 
-bool Overwrites(const void* alpha, const void* beta) { return Read(GT_F32, alpha, 0) == 1 && Read(GT_F32, beta, 0) == 0; }
+bool Overwrites(const void* alpha, const void* beta) {
+  return Read(GT_F32, alpha, 0) == 1 && Read(GT_F32, beta, 0) == 0;
+}
 
 }  // namespace
 
@@ -98,26 +105,33 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensor, cudnnDataType_t type, int rank, const int sizes[], const int strides[]) {
+cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensor, cudnnDataType_t type,
+                                         int rank, const int sizes[], const int strides[]) {
   DNN_CALL;
   Get(tensor) = {{Sizes(sizes, sizes + rank), Sizes(strides, strides + rank)}, DtypeOf(type)};
-  DOUBLE_REQUIRE(rank >= 4 && rank <= 5 && *std::min_element(strides, strides + rank) > 0 && tensor->span() == tensor->count(),
+  DOUBLE_REQUIRE(rank >= 4 && rank <= 5 && *std::min_element(strides, strides + rank) > 0 &&
+                     tensor->span() == tensor->count(),
                  "convolutions take packed tensors of four or five axes");
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t type, cudnnTensorFormat_t format, int rank, const int sizes[]) {
+cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t type,
+                                         cudnnTensorFormat_t format, int rank, const int sizes[]) {
   DNN_CALL;
   Sizes stored(sizes, sizes + rank);
-  if (format == CUDNN_TENSOR_NHWC) std::rotate(stored.begin() + 1, stored.begin() + 2, stored.end());
+  if (format == CUDNN_TENSOR_NHWC)
+    std::rotate(stored.begin() + 1, stored.begin() + 2, stored.end());
   Sizes strides = Strided::Packed(stored).strides;
-  if (format == CUDNN_TENSOR_NHWC) std::rotate(strides.begin() + 1, strides.end() - 1, strides.end());
+  if (format == CUDNN_TENSOR_NHWC)
+    std::rotate(strides.begin() + 1, strides.end() - 1, strides.end());
   Get(filter) = {{{Sizes(sizes, sizes + rank), strides}, DtypeOf(type)}};
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetConvolutionNdDescriptor(cudnnConvolutionDescriptor_t convolution, int count, const int padding[], const int strides[],
-                                              const int dilations[], cudnnConvolutionMode_t mode, cudnnDataType_t compute) {
+cudnnStatus_t cudnnSetConvolutionNdDescriptor(cudnnConvolutionDescriptor_t convolution, int count,
+                                              const int padding[], const int strides[],
+                                              const int dilations[], cudnnConvolutionMode_t mode,
+                                              cudnnDataType_t compute) {
   DNN_CALL;
   DOUBLE_REQUIRE(mode == CUDNN_CROSS_CORRELATION && compute == CUDNN_DATA_FLOAT, "not modelled");
   Get(convolution).padding.assign(padding, padding + count);
@@ -132,35 +146,42 @@ cudnnStatus_t cudnnSetConvolutionGroupCount(cudnnConvolutionDescriptor_t convolu
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t convolution, cudnnMathType_t math) {
+cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t convolution,
+                                          cudnnMathType_t math) {
   DNN_CALL;
   Get(convolution).math = math;
   return CUDNN_STATUS_SUCCESS;
 }
 
 // As documented, the precomputing algorithm takes no dilation over two axes.
-cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t /*handle*/, cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t w,
-                                                      cudnnConvolutionDescriptor_t convolution, cudnnTensorDescriptor_t y,
-                                                      cudnnConvolutionFwdAlgo_t algorithm, size_t* bytes) {
+cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(
+    cudnnHandle_t /*handle*/, cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t w,
+    cudnnConvolutionDescriptor_t convolution, cudnnTensorDescriptor_t y,
+    cudnnConvolutionFwdAlgo_t algorithm, size_t* bytes) {
   DNN_CALL;
   const Job job(convolution, x, w, y);
-  const bool lacking = algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM && job.dilations.size() == 2 && std::ranges::max(job.dilations) > 1;
+  const bool lacking = algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM &&
+                       job.dilations.size() == 2 && std::ranges::max(job.dilations) > 1;
   *bytes = kWorkspaceBytes;
   return lacking || Setting("DECLINE", 0) != 0 ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(cudnnHandle_t /*handle*/, cudnnTensorDescriptor_t x, cudnnTensorDescriptor_t y,
-                                                             cudnnConvolutionDescriptor_t convolution, cudnnFilterDescriptor_t w,
-                                                             cudnnConvolutionBwdFilterAlgo_t /*algorithm*/, size_t* bytes) {
+cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(
+    cudnnHandle_t /*handle*/, cudnnTensorDescriptor_t x, cudnnTensorDescriptor_t y,
+    cudnnConvolutionDescriptor_t convolution, cudnnFilterDescriptor_t w,
+    cudnnConvolutionBwdFilterAlgo_t /*algorithm*/, size_t* bytes) {
   DNN_CALL;
   const Job job(convolution, x, w, y);
   *bytes = kWorkspaceBytes;
   return Setting("DECLINE", 0) != 0 ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, cudnnTensorDescriptor_t x_shape, const void* x,
-                                      cudnnFilterDescriptor_t w_shape, const void* w, cudnnConvolutionDescriptor_t convolution,
-                                      cudnnConvolutionFwdAlgo_t /*algorithm*/, void* workspace, size_t bytes, const void* beta,
+cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha,
+                                      cudnnTensorDescriptor_t x_shape, const void* x,
+                                      cudnnFilterDescriptor_t w_shape, const void* w,
+                                      cudnnConvolutionDescriptor_t convolution,
+                                      cudnnConvolutionFwdAlgo_t /*algorithm*/, void* workspace,
+                                      size_t bytes, const void* beta,
                                       cudnnTensorDescriptor_t y_shape, void* y) {
   DNN_CALL;
   DOUBLE_REQUIRE(Overwrites(alpha, beta) && bytes >= kWorkspaceBytes, "factors or workspace");
@@ -168,9 +189,12 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, c
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void* alpha, cudnnTensorDescriptor_t x_shape, const void* x,
-                                             cudnnTensorDescriptor_t y_shape, const void* y, cudnnConvolutionDescriptor_t convolution,
-                                             cudnnConvolutionBwdFilterAlgo_t /*algorithm*/, void* workspace, size_t bytes, const void* beta,
+cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void* alpha,
+                                             cudnnTensorDescriptor_t x_shape, const void* x,
+                                             cudnnTensorDescriptor_t y_shape, const void* y,
+                                             cudnnConvolutionDescriptor_t convolution,
+                                             cudnnConvolutionBwdFilterAlgo_t /*algorithm*/,
+                                             void* workspace, size_t bytes, const void* beta,
                                              cudnnFilterDescriptor_t w_shape, void* w) {
   DNN_CALL;
   DOUBLE_REQUIRE(Overwrites(alpha, beta) && bytes >= kWorkspaceBytes, "factors or workspace");

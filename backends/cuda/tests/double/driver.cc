@@ -37,7 +37,7 @@ constexpr size_t kAlignment = 256;
 bool initialised = false;
 thread_local int context_depth = 0;
 
-#define DRIVER_CALL                 \
+#define DRIVER_CALL                \
   DOUBLE_CALL(CUDA_ERROR_UNKNOWN); \
   DOUBLE_REQUIRE(initialised, "cuInit was not called")
 #define CONTEXT_CALL \
@@ -47,8 +47,10 @@ thread_local int context_depth = 0;
 void* Pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
 // The real driver takes pageable memory too, but then the copy may block.
-CUresult Copy(Space to_space, void* to, Space from_space, const void* from, size_t bytes, CUstream handle) {
-  DOUBLE_REQUIRE(Holds(to_space, to, bytes) && Holds(from_space, from, bytes), "a range is not allocated");
+CUresult Copy(Space to_space, void* to, Space from_space, const void* from, size_t bytes,
+              CUstream handle) {
+  DOUBLE_REQUIRE(Holds(to_space, to, bytes) && Holds(from_space, from, bytes),
+                 "a range is not allocated");
   Stream& stream = StreamOf(handle);
   stream.role = to_space == from_space ? 1 : 2;
   stream.Add([=] { std::memcpy(to, from, bytes); });
@@ -57,7 +59,9 @@ CUresult Copy(Space to_space, void* to, Space from_space, const void* from, size
 
 }  // namespace
 
-void geartrain::doubles::RequireContext() { DOUBLE_REQUIRE(context_depth > 0, "no context is current"); }
+void geartrain::doubles::RequireContext() {
+  DOUBLE_REQUIRE(context_depth > 0, "no context is current");
+}
 
 Stream& geartrain::doubles::StreamOf(CUstream stream) {
   static auto* const kLegacy = new Stream();
@@ -98,7 +102,8 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
   DRIVER_CALL;
   const auto architecture = static_cast<int>(Setting("ARCHITECTURE", 90));
-  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? architecture / 10 : architecture % 10;
+  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? architecture / 10
+                                                                     : architecture % 10;
   return CUDA_SUCCESS;
 }
 
@@ -198,7 +203,8 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   CONTEXT_CALL;
-  DOUBLE_REQUIRE(flags == CU_STREAM_NON_BLOCKING, "implicit waits for the default stream are not modelled");
+  DOUBLE_REQUIRE(flags == CU_STREAM_NON_BLOCKING,
+                 "implicit waits for the default stream are not modelled");
   *stream = New<CUstream_st>();
   return CUDA_SUCCESS;
 }
@@ -268,13 +274,15 @@ CUresult cuModuleUnload(CUmodule module) {
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
-                        unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
-                        CUstream stream, void** parameters, void** extra) {
+                        unsigned threads, unsigned threads_y, unsigned threads_z,
+                        unsigned shared_bytes, CUstream stream, void** parameters, void** extra) {
   CONTEXT_CALL;
   const HostKernel& kernel = Get(function).kernel;
-  DOUBLE_REQUIRE(blocks_y * blocks_z * threads_y * threads_z == 1 && extra == nullptr, "not modelled");
-  DOUBLE_REQUIRE(blocks > 0 && blocks <= INT32_MAX && threads > 0 && threads <= std::min(kernel.max_threads(), 1024U) &&
-                     shared_bytes <= 48 << 10 && kernel.parameter_bytes() <= 4096,
+  DOUBLE_REQUIRE(blocks_y * blocks_z * threads_y * threads_z == 1 && extra == nullptr,
+                 "not modelled");
+  DOUBLE_REQUIRE(blocks > 0 && blocks <= INT32_MAX && threads > 0 &&
+                     threads <= std::min(kernel.max_threads(), 1024U) && shared_bytes <= 48 << 10 &&
+                     kernel.parameter_bytes() <= 4096,
                  "a limit is exceeded");
   const auto* first = static_cast<const char*>(parameters[0]);
   StreamOf(stream).role = 1;
@@ -300,7 +308,8 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   return call.fails() ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
 }
 
-CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long /*flags*/) {
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
+                                     unsigned long long /*flags*/) {
   CONTEXT_CALL;
   *executable = New(CUgraphExec_st{Get(graph).work});
   return CUDA_SUCCESS;

@@ -16,7 +16,9 @@ void RequireContext();
 // Null is the legacy default stream.
 Stream& StreamOf(CUstream stream);
 // Keeps 11 bits, as tensor cores do with float32.
-inline double AsTf32(double x) { return std::bit_cast<double>(std::bit_cast<uint64_t>(x) >> 42 << 42); }
+inline double AsTf32(double x) {
+  return std::bit_cast<double>(std::bit_cast<uint64_t>(x) >> 42 << 42);
+}
 
 }  // namespace geartrain::doubles
 

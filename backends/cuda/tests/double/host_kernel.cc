@@ -36,7 +36,8 @@ class Block {
     backwards_ = backwards;
     threads_.assign(threads, {});
     do {
-      for (unsigned first = 0; first < threads; first += kWarp) RunWarp(first, std::min(first + kWarp, threads));
+      for (unsigned first = 0; first < threads; first += kWarp)
+        RunWarp(first, std::min(first + kWarp, threads));
     } while (Release(0, threads, kAtBlockBarrier));
   }
 
@@ -105,7 +106,8 @@ class Block {
     for (;;) {
       body_();
       Fiber* fiber = std::exchange(threads_[current_], {kDone}).fiber;
-      if (current_ + 1 < end_ && threads_[current_ + 1].state == kReady && threads_[current_ + 1].fiber == nullptr) {
+      if (current_ + 1 < end_ && threads_[current_ + 1].state == kReady &&
+          threads_[current_ + 1].fiber == nullptr) {
         threads_[++current_].fiber = fiber;
         Announce();
       } else {
@@ -149,11 +151,13 @@ void DropBarrier(std::string& text, int64_t count) {
 
 HostKernel::HostKernel(std::string text) {
   DropBarrier(text, Setting("DROP_BARRIER", 0));
-  const std::string path = absl::StrCat(Variable("CUDA_DOUBLE_FOLDER"), "/", std::hash<std::string>()(text), ".so");
+  const std::string path =
+      absl::StrCat(Variable("CUDA_DOUBLE_FOLDER"), "/", std::hash<std::string>()(text), ".so");
   if (!std::filesystem::exists(path)) {
     const std::string own = absl::StrCat(path, ".", getpid());
     std::ofstream(own + ".cc") << text << "SHIM_ENTRY\n";
-    const std::string command = absl::StrCat(Variable("CUDA_DOUBLE_COMPILER"), " ", own, ".cc -lm -o ", own);
+    const std::string command =
+        absl::StrCat(Variable("CUDA_DOUBLE_COMPILER"), " ", own, ".cc -lm -o ", own);
     // NOLINTNEXTLINE(bugprone-command-processor): the test's own command.
     DOUBLE_REQUIRE(std::system(command.c_str()) == 0, command, " failed");
     std::filesystem::rename(own, path);
@@ -172,7 +176,8 @@ HostKernel::HostKernel(std::string text) {
   };
 }
 
-void HostKernel::Run(const void* parameters, unsigned blocks, unsigned threads, size_t shared_bytes) const {
+void HostKernel::Run(const void* parameters, unsigned blocks, unsigned threads,
+                     size_t shared_bytes) const {
   auto* const run = Find<void(const void*)>(library_, "shim_run");
   auto* const shared = Find<char>(library_, "shared_memory");
   auto* const block_index = Find<unsigned>(library_, "blockIdx");
@@ -182,10 +187,12 @@ void HostKernel::Run(const void* parameters, unsigned blocks, unsigned threads, 
   for (unsigned block = 0; block < blocks; ++block) {
     *block_index = blocks - 1 - block;
     std::memset(shared, 0xFF, shared_bytes);
-    Block::Get().Run([&] { run(parameters); }, thread_index, threads, backwards != (block % 2 == 1));
+    Block::Get().Run([&] { run(parameters); }, thread_index, threads,
+                     backwards != (block % 2 == 1));
   }
-  DOUBLE_REQUIRE(std::all_of(shared + shared_bytes, shared + kSharedLimit, [](char x) { return x == '\xFF'; }),
-                 "a kernel wrote beyond its shared memory");
+  DOUBLE_REQUIRE(
+      std::all_of(shared + shared_bytes, shared + kSharedLimit, [](char x) { return x == '\xFF'; }),
+      "a kernel wrote beyond its shared memory");
 }
 
 }  // namespace geartrain::doubles

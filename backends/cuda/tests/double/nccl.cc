@@ -15,8 +15,10 @@ struct ncclComm {
 
 namespace {
 
-ncclResult_t Enqueue(ncclComm_t comm, cudaStream_t stream, Link::Kind kind, ncclDataType_t type, const void* from, void* to, size_t count) {
-  const std::map<ncclDataType_t, gt_dtype> dtypes = {{ncclUint8, GT_U8}, {ncclInt64, GT_I64}, {ncclFloat32, GT_F32}, {ncclFloat64, GT_F64}};
+ncclResult_t Enqueue(ncclComm_t comm, cudaStream_t stream, Link::Kind kind, ncclDataType_t type,
+                     const void* from, void* to, size_t count) {
+  const std::map<ncclDataType_t, gt_dtype> dtypes = {
+      {ncclUint8, GT_U8}, {ncclInt64, GT_I64}, {ncclFloat32, GT_F32}, {ncclFloat64, GT_F64}};
   RequireContext();
   DOUBLE_REQUIRE(dtypes.contains(type), "this type is not modelled");
   Get(comm).link.Enqueue(StreamOf(stream), kind, dtypes.at(type), from, to, count);
@@ -53,18 +55,22 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* error) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type, ncclComm_t comm, cudaStream_t stream) {
+ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
   NCCL_CALL;
   return Enqueue(comm, stream, Link::kAllGather, type, from, to, count);
 }
 
-ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
   NCCL_CALL;
   DOUBLE_REQUIRE(op == ncclSum || op == ncclMax, "not modelled");
-  return Enqueue(comm, stream, op == ncclSum ? Link::kAllSum : Link::kAllMax, type, from, to, count);
+  return Enqueue(comm, stream, op == ncclSum ? Link::kAllSum : Link::kAllMax, type, from, to,
+                 count);
 }
 
-ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDataType_t type,
+                               ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
   NCCL_CALL;
   DOUBLE_REQUIRE(op == ncclSum, "not modelled");
   return Enqueue(comm, stream, Link::kReduceScatter, type, from, to, count);

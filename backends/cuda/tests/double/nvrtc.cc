@@ -24,8 +24,9 @@ nvrtcResult nvrtcVersion(int* major, int* minor) {
   return NVRTC_SUCCESS;
 }
 
-nvrtcResult nvrtcCreateProgram(nvrtcProgram* prog, const char* src, const char* /*name*/, int /*count*/,
-                               const char* const* /*headers*/, const char* const* /*names*/) {
+nvrtcResult nvrtcCreateProgram(nvrtcProgram* prog, const char* src, const char* /*name*/,
+                               int /*count*/, const char* const* /*headers*/,
+                               const char* const* /*names*/) {
   NVRTC_CALL;
   *prog = New(_nvrtcProgram{src});
   return NVRTC_SUCCESS;

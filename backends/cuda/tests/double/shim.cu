@@ -7,16 +7,17 @@
 #define __launch_bounds__(threads)
 
 extern "C" {
-#define UNARY(name) \
+#define UNARY(name)     \
   float name##f(float); \
   double name(double);
-#define BINARY(name) \
+#define BINARY(name)           \
   float name##f(float, float); \
   double name(double, double);
-UNARY(ceil) UNARY(cos) UNARY(erf) UNARY(erfc) UNARY(exp) UNARY(expm1) UNARY(fabs) UNARY(floor)
-UNARY(lgamma) UNARY(log) UNARY(log1p) UNARY(rint) UNARY(sin) UNARY(sqrt) UNARY(tan) UNARY(tanh)
-UNARY(trunc) BINARY(atan2) BINARY(fmod) BINARY(pow)
-float fmaf(float, float, float);
+UNARY(ceil)
+UNARY(cos)
+UNARY(erf) UNARY(erfc) UNARY(exp) UNARY(expm1) UNARY(fabs) UNARY(floor) UNARY(lgamma) UNARY(log)
+    UNARY(log1p) UNARY(rint) UNARY(sin) UNARY(sqrt) UNARY(tan) UNARY(tanh) UNARY(trunc)
+        BINARY(atan2) BINARY(fmod) BINARY(pow) float fmaf(float, float, float);
 double fma(double, double, double);
 
 struct Coordinate {
@@ -47,8 +48,8 @@ static T __shfl_xor_sync(unsigned mask, T x, int distance) {
 }
 
 // Follows the text.
-#define SHIM_ENTRY \
-  extern "C" { \
-  unsigned shim_limits[] = {sizeof(Arguments), kThreads}; \
+#define SHIM_ENTRY                                                                            \
+  extern "C" {                                                                                \
+  unsigned shim_limits[] = {sizeof(Arguments), kThreads};                                     \
   void shim_run(const void* arguments) { kernel(*static_cast<const Arguments*>(arguments)); } \
   }

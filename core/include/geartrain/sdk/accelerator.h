@@ -123,6 +123,7 @@ GEARTRAIN_PLUGIN_LOCAL gt_backend AcceleratorTable() {
 }  // namespace internal
 }  // namespace geartrain::sdk
 
-#define GEARTRAIN_REGISTER_ACCELERATOR(Class) GEARTRAIN_REGISTER(gt_backend, AcceleratorTable, Class)
+#define GEARTRAIN_REGISTER_ACCELERATOR(Class) \
+  GEARTRAIN_REGISTER(gt_backend, AcceleratorTable, Class)
 
 #endif  // GEARTRAIN_SDK_ACCELERATOR_H_
