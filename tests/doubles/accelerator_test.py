@@ -113,6 +113,23 @@ def test_a_stray_index_is_an_error_that_leaves_the_model_as_it_was(stray):
         assert_same(model(ids), module(ids))
 
 
+def test_sessions_have_their_own_state_on_the_device():
+    module, ids = Lookup().requires_grad_(False), torch.tensor([1, 4])
+    model = load(export_to_file(copy.deepcopy(module), (ids,)))
+    first, second = module(ids), module(ids)
+    session = model.session()
+    assert_same([model(ids), session(ids), session(ids)], [first, first, second])
+    session.reset()
+    assert_same([session(ids), model(ids)], [first, second])
+
+
+def test_verify_runs_on_the_device():
+    module, args = build("bert")
+    run_command(
+        "run", export_to_file(module, args), "--random-inputs", "--verify", "--device", DEVICE
+    )
+
+
 def test_inputs_may_be_strided_or_changed():
     module = Function(lambda x, y: x.mul_(2) + y)
     x, y = torch.randn(4, 6).t(), torch.randn(6, 8)[:, ::2]
@@ -131,7 +148,8 @@ def test_threads_share_a_model():
 def test_running_out_of_memory_gives_the_planned_and_the_free_bytes():
     model = load(
         ir_file(
-            "%x = input : f32[300, 1] %y = matmul(%x, %x) {transpose_b = 1} %z = matmul(%y, %x) output(%z)"
+            "%x = input : f32[300, 1] %y = matmul(%x, %x) {transpose_b = 1} "
+            "%z = matmul(%y, %x) output(%z)"
         )
     )
     x = numpy.ones((300, 1), "float32")

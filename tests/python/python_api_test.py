@@ -368,3 +368,13 @@ def test_a_wrong_source_is_named(linear, linear_file):
 def test_a_model_cannot_be_copied(model):
     with pytest.raises(geartrain.Error, match="copied"):
         copy.deepcopy(model)
+
+
+def test_device_helpers_without_an_accelerator():
+    if geartrain.current_device() != "cpu":
+        pytest.skip("this machine has an accelerator")
+    geartrain.empty_cache()
+    assert geartrain.device_count() == 1
+    for name, missing in [("cuda", "libcuda.so.1"), ("npu", "libacl_rt.so")]:
+        with pytest.raises(geartrain.Error, match=f"device '{name}' does not exist.*{missing}"):
+            geartrain.current_device(name)

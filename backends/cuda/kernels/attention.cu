@@ -56,8 +56,9 @@ DEVICE void LoadTile(Side<kSize>& side, Index first, Index end, Read read) {
 template <int kSize>
 DEVICE Lane Dot(const Side<kSize>& side) {
   Lane sum = 0;
-  _Pragma("unroll 8") for (int e = 0; e < kSize; ++e) sum =
-      Fma(side.own[Warp()][e], side.tile[Seat()][e], sum);
+  _Pragma("unroll 8") for (int e = 0; e < kSize; ++e) {
+    sum = Fma(side.own[Warp()][e], side.tile[Seat()][e], sum);
+  }
   return sum;
 }
 

@@ -30,7 +30,8 @@ SYNCHRONIZED = {
 MANY = ", ".join(["%x"] * 17)
 OTHERS = [
     f"%x = input : f32[3, 2] %y = concat({MANY}) {{axis = 1}} output(%y)",
-    "%x = input : f32[3, 8] %z = input : f32[3, 4] %y = concat(%x, %z) {axis = 1} %e = exp(%y) output(%e)",
+    "%x = input : f32[3, 8] %z = input : f32[3, 4] %y = concat(%x, %z) {axis = 1} "
+    "%e = exp(%y) output(%e)",
     '%x = input : f64[70000] %y = reduce(%x) {kind = "mean", axes = [0]} %e = exp(%y) output(%e)',
     '%x = input : f32[3, 5000] %y = arg_reduce(%x) {kind = "max", axis = 1} output(%y)',
     "%x = input : i64[3, 5] %y = matmul(%x, %x) {transpose_a = 1} %z = add(%y, %y) output(%z)",
@@ -40,8 +41,9 @@ OTHERS = [
     "%y = scatter(%e, %u, %i) {axis = 0} %z = softmax(%y) {axis = 1} output(%z)",
     "%x = input : f16[6, 16] %s = slice(%x) {starts = [1, 2], shape = [4, 8], steps = [1, 1]} "
     "%r = reverse(%s) {axes = [1]} %y = max(%s, %r) output(%y)",
-    "%x = input : f32[2, 9, 9, 4] %y = window_reduce(%x) {window = [1, 3, 3, 1], strides = [1, 2, 2, 1], "
-    'dilations = [1, 1, 1, 1], low = [0, 1, 1, 0], high = [0, 1, 1, 0], kind = "max"} output(%y)',
+    "%x = input : f32[2, 9, 9, 4] %y = window_reduce(%x) {window = [1, 3, 3, 1], "
+    "strides = [1, 2, 2, 1], dilations = [1, 1, 1, 1], "
+    'low = [0, 1, 1, 0], high = [0, 1, 1, 0], kind = "max"} output(%y)',
 ]
 
 

@@ -157,6 +157,16 @@ def test_arrays_on_the_device_pass_in_order_and_without_a_copy(context):
         geartrain.load(ir_file(DOUBLING), device="cpu")(x)
 
 
+def test_arrays_on_the_device_take_gears(context):
+    path = ir_file("symbol n in [1, 64] %x = input : f32[n] %y = add(%x, %x) output(%y)")
+    model = double.load(
+        path, shape_handling=[{"type": "BATCHSIZE", "dimensions": [0], "gears": [8]}]
+    )
+    x = Foreign(numpy.arange(5, dtype="float32"))
+    assert x.read(model(x)) == [0, 2, 4, 6, 8]
+    assert model.stats()["gears"][0]["hits"] == 1
+
+
 def test_freed_results_are_kept_until_the_cache_is_emptied(context):
     model, x = double.load(ir_file(DOUBLING)), Foreign(numpy.ones(5, "float32"))
     model(x)

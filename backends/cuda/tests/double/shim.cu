@@ -15,9 +15,10 @@ extern "C" {
   double name(double, double);
 UNARY(ceil)
 UNARY(cos)
-UNARY(erf) UNARY(erfc) UNARY(exp) UNARY(expm1) UNARY(fabs) UNARY(floor) UNARY(lgamma) UNARY(log)
-    UNARY(log1p) UNARY(rint) UNARY(sin) UNARY(sqrt) UNARY(tan) UNARY(tanh) UNARY(trunc)
-        BINARY(atan2) BINARY(fmod) BINARY(pow) float fmaf(float, float, float);
+UNARY(erf)
+UNARY(erfc) UNARY(exp) UNARY(expm1) UNARY(fabs) UNARY(floor) UNARY(lgamma) UNARY(log) UNARY(log1p)
+    UNARY(rint) UNARY(sin) UNARY(sqrt) UNARY(tan) UNARY(tanh) UNARY(trunc) BINARY(atan2)
+        BINARY(fmod) BINARY(pow) float fmaf(float, float, float);
 double fma(double, double, double);
 
 struct Coordinate {
