@@ -21,6 +21,11 @@ std::optional<Access> Through(sdk::Node view_node, std::optional<Access> access)
 
 }  // namespace
 
+bool Widens(sdk::Node node) {
+  return node.Is("convert") && node.result().dtype() == GT_F32 &&
+         (node.operand(0).dtype() == GT_F16 || node.operand(0).dtype() == GT_BF16);
+}
+
 std::optional<Region> Region::Of(sdk::Node node) {
   // Bounds the recursion in Operand. The fusion pass stays far below it.
   constexpr size_t kMaxNodes = 1024;
@@ -49,7 +54,17 @@ std::optional<Region> Region::Of(sdk::Node node) {
     if (region.anchor_) return std::nullopt;
     region.anchor_ = inner;
   }
+  if (region.anchor_.Is("matmul") && region.anchor_ != node) region.FindNarrowWeight();
   return region;
+}
+
+void Region::FindNarrowWeight() {
+  const sdk::Node convert = anchor_.operand(1).node();
+  if (!Widens(convert) || convert.result().use_count() > 1) return;
+  std::optional<Access> weight = Operand(convert, 0);
+  if (!weight || !weight->packable) return;
+  narrow_weight_ = std::move(weight);
+  std::erase(nodes_, convert);
 }
 
 Access Region::OuterOperand(size_t index) const {

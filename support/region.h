@@ -31,6 +31,9 @@ struct Access {
   }
 };
 
+// Whether it converts float16 or bfloat16 to float32.
+bool Widens(sdk::Node node);
+
 class Region {
  public:
   // Empty for several anchors, and where any tensor has no elements.
@@ -38,6 +41,7 @@ class Region {
 
   // In order, without the body's inputs and outputs.
   const std::vector<sdk::Node>& nodes() const { return nodes_; }
+  size_t operand_count() const { return outer_.operand_count(); }
   // Null if there is none.
   sdk::Node anchor() const { return anchor_; }
   const std::vector<sdk::Value>& results() const { return results_; }
@@ -46,6 +50,8 @@ class Region {
 
   // Empty where that operand of `user` is computed in the region, or its views need a copy.
   std::optional<Access> Operand(sdk::Node user, size_t index) const;
+  // The half-precision constant that a matmul's right operand is converted from, if there is one.
+  const std::optional<Access>& narrow_weight() const { return narrow_weight_; }
   // The result, where the region is nothing but views.
   std::optional<Access> ResultAsView() const;
   // Every operand of the anchor, where each is a view.
@@ -55,12 +61,14 @@ class Region {
 
  private:
   Access OuterOperand(size_t index) const;
+  void FindNarrowWeight();
 
   sdk::Node outer_;
   std::vector<sdk::Node> inputs_;
   std::vector<sdk::Node> nodes_;
   sdk::Node anchor_;
   std::vector<sdk::Value> results_;
+  std::optional<Access> narrow_weight_;
 };
 
 }  // namespace geartrain

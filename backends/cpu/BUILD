@@ -12,7 +12,7 @@ cc_library(
 
 geartrain_plugin(
     name = "cpu",
-    srcs = ["backend.cc"],
+    srcs = ["backend.cc", "ceilings.cc", "ceilings.h"],
     deps = [
         ":device",
         "//backends/cpu/fused",

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "backends/cpu/ceilings.h"
 #include "backends/cpu/device.h"
 #include "backends/cpu/host/host_info.h"
 #include "backends/cpu/host/thread_pool.h"
@@ -47,6 +48,7 @@ std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
       {"attention_gradient", PlanAttentionGradient},
       {"concat", PlanConcat},
       {"conv", PlanDepthwiseConv},
+      {"conv", PlanWinogradConv},
       {"conv", PlanConv},
       {"dropout_attention", PlanAttention},
       {"filter_gradient", PlanFilterGradient},
@@ -104,11 +106,15 @@ class CpuBackend : public sdk::Backend {
     memory->capacity = InstalledMemoryBytes();
   }
 
+  sdk::Status Measure(gt_ceilings* ceilings) const override { return MeasureCeilings(*device_, *ceilings); }
+
   bool Supports(sdk::Node node) const override { return PlanStep(node, *device_) != nullptr; }
 
   sdk::Status Prepare(sdk::Node node, sdk::Context context,
                       std::unique_ptr<sdk::Step>* prepared) const override {
-    std::unique_ptr<Step> step = PlanStep(node, *device_);
+    Device device = *device_;
+    device.allows_winograd = context.config().Option<bool>("winograd");
+    std::unique_ptr<Step> step = PlanStep(node, device);
     if (!step) return {GT_UNIMPLEMENTED, absl::StrCat("no CPU kernel for this ", node.op())};
     GT_RETURN_IF_ERROR(step->Prepare(context));
     *prepared = std::move(step);

@@ -3,6 +3,7 @@
 #define BACKENDS_CPU_DEVICE_H_
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "backends/cpu/host/host_info.h"
@@ -22,6 +23,8 @@ struct Device {
         elementwise(ElementwiseKernelsFor(isa)),
         rows(RowKernelsFor(isa)),
         depthwise(DepthwiseKernelsFor(isa)),
+        winograd(WinogradKernelsFor(isa)),
+        ceilings(CeilingKernelsFor(isa)),
         threads(threads) {}
 
   // Handing work to another thread costs about a microsecond, so each must get a few.
@@ -34,7 +37,10 @@ struct Device {
   ElementwiseKernels elementwise;
   RowKernels rows;
   DepthwiseKernels depthwise;
+  std::array<WinogradKernels, 2> winograd;
+  CeilingKernels ceilings;
   int threads;
+  bool allows_winograd = true;
   int64_t l2_bytes = L2CacheBytes();
 
  private:

@@ -143,6 +143,13 @@ GT_EXPORT gt_status* gt_model_stats(const gt_model* model, char** json) {
   return ReportOnModel(model, json, [](Model& loaded) { return StatsReport(loaded.Stats()); });
 }
 
+GT_EXPORT gt_status* gt_model_ceilings(const gt_model* model, char** json) {
+  return ReportOnModel(model, json, [](Model& loaded) -> Text {
+    GT_ASSIGN_OR_RETURN(const gt_ceilings ceilings, loaded.device().Measure());
+    return CeilingsReport(ceilings);
+  });
+}
+
 GT_EXPORT gt_status* gt_model_profile(gt_model* model, const gt_tensor* inputs, size_t input_count,
                                       int32_t repeats, char** json) {
   return ReportOnModel(model, json, [&](Model& loaded) -> Text {

@@ -16,6 +16,7 @@ absl::StatusOr<std::string> SignatureReport(const Signature& signature);
 std::string MemoryReport(const ModelStats& stats);
 std::string StatsReport(const ModelStats& stats);
 std::string ProfileReport(const Profile& profile);
+std::string CeilingsReport(const gt_ceilings& ceilings);
 std::string TraceReport(const Profile& profile);
 std::string CheckReport(const Support& support);
 absl::StatusOr<std::string> InspectReport(const Program& program);

@@ -58,6 +58,7 @@ class Model {
                                                        Program program);
 
   const Signature& signature() const { return signature_; }
+  const Device& device() const { return compiler_->target().device(); }
   const Outline& outline() const { return outline_; }
   // Those that are kept. The first was used last.
   std::vector<PlanCache::Entry> Plans() const;
@@ -91,7 +92,6 @@ class Model {
   explicit Model(std::unique_ptr<Compiler> compiler)
       : compiler_(std::move(compiler)), workshop_(*compiler_) {}
 
-  const Device& device() const { return compiler_->target().device(); }
   // `everyone` is null for a model on one rank.
   absl::Status Initialize(Program program, Team* everyone);
   absl::Status SetUpTraining(const PreparedModel& prepared);

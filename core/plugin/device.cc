@@ -156,6 +156,12 @@ std::string Device::description() const {
   return text != nullptr ? text : "";
 }
 
+absl::StatusOr<gt_ceilings> Device::Measure() const {
+  gt_ceilings ceilings = {.struct_size = sizeof(gt_ceilings)};
+  if (table_.device_measure != nullptr) GT_RETURN_IF_ERROR(AdoptStatus(table_.device_measure(handle_.get(), &ceilings)));
+  return ceilings;
+}
+
 absl::StatusOr<Kernel> Device::Prepare(const Node& node, Context& context) const {
   gt_step step = {.struct_size = sizeof(gt_step)};
   absl::Status status =

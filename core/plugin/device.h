@@ -73,6 +73,7 @@ class Device {
   const std::string& delegate() const { return manifest_.delegate; }
   std::string name() const;
   std::string description() const;
+  absl::StatusOr<gt_ceilings> Measure() const;
   // Null if its steps run on host memory.
   Accelerator* accelerator() const { return accelerator_.get(); }
   // 0 if it is not known.

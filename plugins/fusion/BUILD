@@ -9,6 +9,7 @@ geartrain_plugin(
         "outline.h",
     ],
     deps = [
+        "//support:region",
         "//support:status_macros",
         "//support:strided_view",
         "@libs//:absl",

@@ -26,7 +26,7 @@ constexpr size_t kMaxUses = 2 * kMaxGroupSize;
 constexpr size_t kMaxOperandsTriedSingly = 4;
 
 bool ReadsView(Node node) {
-  return std::ranges::any_of(node.operands(),
+  return ReadsNarrowWeight(node) || std::ranges::any_of(node.operands(),
                              [](sdk::Value x) { return x.node().Has(GT_TRAIT_VIEW); });
 }
 

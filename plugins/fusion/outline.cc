@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "geartrain/sdk/builder.h"
+#include "support/region.h"
 #include "support/status_macros.h"
 #include "support/strided_view.h"
 
@@ -43,6 +44,11 @@ std::vector<sdk::Node> ViewsLeadingTo(sdk::Value value) {
 
 }  // namespace
 
+bool ReadsNarrowWeight(sdk::Node node) {
+  const sdk::Node producer = node.Is("matmul") ? node.operand(1).node() : sdk::Node();
+  return Widens(producer) && producer.operand(0).node().Is("constant");
+}
+
 absl::StatusOr<Candidate> Outline(sdk::Graph graph, const Group& group) {
   const sdk::Body body(graph);
   sdk::Builder inner(body);
@@ -54,9 +60,7 @@ absl::StatusOr<Candidate> Outline(sdk::Graph graph, const Group& group) {
     return sdk::Builder::First(inner.Clone(node, inputs));
   };
   // Every use gets an input of its own, so that a back end may pack one without touching another.
-  const auto take_in = [&](sdk::Value value, bool through_views) {
-    const std::vector<sdk::Node> views =
-        through_views ? ViewsLeadingTo(value) : std::vector<sdk::Node>();
+  const auto take_in = [&](sdk::Value value, const std::vector<sdk::Node>& views) {
     const sdk::Value root = operands.emplace_back(views.empty() ? value : views.front().operand(0));
     sdk::Value imported = inner.Op("input", {}, {{"dtype", root.dtype()}, {"shape", root.shape()}});
     for (const sdk::Node view : views) imported = copy(view, {imported});
@@ -71,7 +75,14 @@ absl::StatusOr<Candidate> Outline(sdk::Graph graph, const Group& group) {
                                      ? i >= group.first_views.size() || group.first_views[i]
                                      : group.other_views;
       const auto known = inside.find(inputs[i]);
-      inputs[i] = known != inside.end() ? known->second : take_in(inputs[i], through_views);
+      if (known != inside.end()) {
+        inputs[i] = known->second;
+      } else if (!through_views) {
+        inputs[i] = take_in(inputs[i], {});
+      } else {
+        const bool narrow = i == 1 && ReadsNarrowWeight(node);
+        inputs[i] = take_in(inputs[i], narrow ? std::vector{inputs[i].node()} : ViewsLeadingTo(inputs[i]));
+      }
     }
     inside[node.result()] = copy(node, inputs);
   }

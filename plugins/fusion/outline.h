@@ -28,6 +28,9 @@ struct Candidate {
 
 absl::StatusOr<Candidate> Outline(sdk::Graph graph, const Group& group);
 
+// Whether it is a matmul with a widened weight. That conversion is absorbed as a view would be.
+bool ReadsNarrowWeight(sdk::Node node);
+
 }  // namespace geartrain::fusion
 
 #endif  // PLUGINS_FUSION_OUTLINE_H_

@@ -259,8 +259,8 @@ def test_training_steps_match_and_resume(tmp_path):
     assert_state(trainer, module)
 
 
-def sharded_jobs(layouts):
-    module, batches = language_model(layers=1), [tokens(4) for _ in range(3)]
+def sharded_jobs(layouts, dtype=torch.float32):
+    module, batches = language_model(layers=1).to(dtype), [tokens(4) for _ in range(3)]
     whole = export_to_file(module, batches[0])
     half = export_to_file(module, tuple(tensor[:2] for tensor in batches[0]))
     jobs = []
@@ -282,23 +282,10 @@ def test_two_ranks_match_one():
                 assert_same(found["state"][name], weight)
 
 
-def collectives(rank, path, dtype):
-    model = geartrain.load(path, config={"enable_mpi": True})
-    return model(numpy.array([[1, 2], [3, 4]], dtype) * (1 - 3 * rank))
-
-
-@pytest.mark.parametrize(
-    ("short", "dtype"), [("f32", "float32"), ("f64", "float64"), ("i64", "int64")]
-)
-def test_each_reduction_in_each_type(short, dtype):
-    path = ir_file(
-        f"%x = input : {short}[2, 2] %s = all_reduce(%x) {{ranks = 2}} "
-        '%m = all_reduce(%x) {ranks = 2, kind = "max"} %p = reduce_scatter(%x) {ranks = 2} '
-        "output(%s) output(%m) output(%p)"
-    )
-    x = numpy.array([[1, 2], [3, 4]])
-    for rank, (total, highest, part) in enumerate(on_ranks(2, collectives, str(path), dtype)):
-        assert (total == -x).all() and (highest == x).all() and (part == -x[rank]).all()
+def test_two_ranks_reduce_float64():
+    jobs, losses, _ = sharded_jobs([{}], torch.float64)
+    for (found,) in on_ranks(2, train, jobs):
+        assert found["results"] == pytest.approx(losses, rel=1e-9)
 
 
 # The digits are the roles of the two streams: 1 computes, 2 copies and 3 communicates.

@@ -252,10 +252,12 @@ def test_bench():
     latency = got["latency"]
     assert (latency["runs"], got["threads"], got["inputs"][0]["shape"][0]) == (7, 1, 3)
     assert 0 < latency["min"] <= latency["p50"] <= latency["p90"] <= latency["max"]
+    lost = [kernel["lost_seconds"] for kernel in got["kernels"]]
+    assert lost == sorted(lost, reverse=True) and min(got["ceilings"].values()) > 0
     assert sum(kernel["steps"] for kernel in got["kernels"]) == len(got["steps"])
     assert sum(kernel["flops"] for kernel in got["kernels"]) >= 3 * 2 * 9 * (8 * 400 + 128 * 100)
     printed = run_command("bench", DIGITS, "--seconds", 0.01, "--top", 2).stdout
-    for word in ("p99", "GFLOP/s", "By kernel", "Slowest 2 of"):
+    for word in ("p99", "GFLOP/s", "By kernel", "Farthest from the ceiling: 2 of"):
         assert word in printed
 
 

@@ -7,8 +7,8 @@ def _installed_tree(ctx):
     pairs = []
     for target, folder in ctx.attr.contents.items():
         for file in target.files.to_list():
-            # Headers keep their folders below include/.
-            name = file.path.partition("/include/")[2] or file.basename
+            # Headers keep their folders below include/, and modules theirs in the package.
+            name = file.path.partition("/include/")[2] or file.path.partition("python/geartrain/")[2] or file.basename
             pairs.append("%s=%s/%s" % (file.path, folder, name))
     ctx.actions.run(
         executable = ctx.file._script,

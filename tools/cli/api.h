@@ -17,6 +17,11 @@ namespace geartrain::cli {
 
 using Json = nlohmann::json;
 
+// As the reports give a tensor.
+inline Json Describe(const Tensor& tensor) {
+  return {{"name", tensor.name}, {"dtype", gt_dtype_name(tensor.dtype)}, {"shape", tensor.shape}};
+}
+
 // Converts and frees a status.
 absl::Status TakeStatus(gt_status* status);
 

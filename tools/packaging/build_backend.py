@@ -37,6 +37,10 @@ def build_wheel(
         if file.is_file() and "__pycache__" not in file.parts:
             files[str(file.relative_to(package.parent))] = file.read_bytes()
     files[f"{release}.dist-info/METADATA"] = _metadata(version).encode()
+    files[f"{release}.dist-info/entry_points.txt"] = "".join(
+        f"[{group}]\n" + "".join(f"{name} = {target}\n" for name, target in points.items())
+        for group, points in PROJECT["entry-points"].items()
+    ).encode()
     files[f"{release}.dist-info/WHEEL"] = (
         f"Wheel-Version: 1.0\nGenerator: geartrain\nRoot-Is-Purelib: false\nTag: {tag}\n".encode()
     )

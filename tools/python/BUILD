@@ -29,7 +29,7 @@ filegroup(
         "_native.so",
         "geartrain/py.typed",
     ] + glob([
-        "geartrain/*.py",
+        "geartrain/**/*.py",
         "geartrain/*.pyi",
     ]),
     visibility = ["//:__pkg__"],

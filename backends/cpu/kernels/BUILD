@@ -1,6 +1,7 @@
 cc_library(
     name = "kernels",
     srcs = [
+        "ceilings.cc",
         "depthwise.cc",
         "elementwise.cc",
         "gemm.cc",
@@ -9,6 +10,7 @@ cc_library(
         "targets.cc",
         "targets.h",
         "vector-inl.h",
+        "winograd.cc",
     ],
     hdrs = ["kernels.h"],
     copts = [

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <cstdlib>
+#include <type_traits>
 #include <utility>
 
 #include "backends/cpu/kernels/targets.h"
@@ -35,7 +36,16 @@ struct Prefetcher {
   }
 };
 
-template <int kRows, int kVectors, int kPrefetches, bool kStrided>
+template <typename Stored>
+HWY_INLINE V LoadWidened(const Stored* from) {
+  if constexpr (std::is_same_v<Stored, float>) {
+    return Load(from);
+  } else {
+    return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<Stored, Floats>(), from));
+  }
+}
+
+template <typename Stored, int kRows, int kVectors, int kPrefetches, bool kStrided>
 void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_prefetcher) {
   const int64_t last_count = block.cols - (kVectors - 1) * kLanes;
   const auto count = [&](int vector)
@@ -70,7 +80,7 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
   }
 
   Prefetcher prefetcher = *shared_prefetcher;
-  const float* b = block.b;
+  const auto* b = static_cast<const Stored*>(block.b);
   const int64_t step = kStrided ? block.a_step : 1;
   const int64_t run_end = block.run_length * step;
   for (int64_t run = 0; run < block.runs; ++run) {
@@ -82,7 +92,7 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
       // The tiles that follow read the next line, and the hardware does not see that coming.
       if constexpr (kStrided) __builtin_prefetch(a[kRows - 1] + k + kLineFloats, 0, 2);
       V b_row[kVectors];
-      GT_UNROLL for (int v = 0; v < kVectors; ++v) b_row[v] = Load(b + v * kLanes);
+      GT_UNROLL for (int v = 0; v < kVectors; ++v) b_row[v] = LoadWidened(b + v * kLanes);
       GT_UNROLL for (int i = 0; i < kPrefetches; ++i) prefetcher.Advance();
       GT_UNROLL for (int r = 0; r < kRows; ++r) {
         const V element = Splat(a[r][k]);
@@ -118,10 +128,10 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
 using TileFunction = void (*)(const GemmBlock&, int64_t, Prefetcher*);
 
 // Indexed by (vectors - 1) * kTileRows + rows - 1.
-template <int kPrefetches, bool kStrided, int... kIndex>
+template <typename Stored, int kPrefetches, bool kStrided, int... kIndex>
 constexpr std::array<TileFunction, sizeof...(kIndex)> TileTable(
     std::integer_sequence<int, kIndex...> /*indices*/) {
-  return {&MultiplyTile<kIndex % kTileRows + 1, kIndex / kTileRows + 1, kPrefetches, kStrided>...};
+  return {&MultiplyTile<Stored, kIndex % kTileRows + 1, kIndex / kTileRows + 1, kPrefetches, kStrided>...};
 }
 
 void Multiply(const GemmBlock& block) {
@@ -129,19 +139,23 @@ void Multiply(const GemmBlock& block) {
   constexpr int kLinesPerStep = kTileVectors * kLanes * sizeof(float) / kLineBytes;
   constexpr int kMany = std::max(kLinesPerStep, 1);
   constexpr auto kShapes = std::make_integer_sequence<int, kTileRows * kTileVectors>();
-  static constexpr auto kCalm = TileTable<1, false>(kShapes);
-  static constexpr auto kEager = TileTable<kMany, false>(kShapes);
-  static constexpr auto kStrided = TileTable<1, true>(kShapes);
+  static constexpr auto kCalm = TileTable<float, 1, false>(kShapes);
+  static constexpr auto kEager = TileTable<float, kMany, false>(kShapes);
+  static constexpr auto kStrided = TileTable<float, 1, true>(kShapes);
+  constexpr int kHalfAsMany = std::max(kMany / 2, 1);
+  static constexpr auto kHalves = TileTable<hwy::float16_t, kHalfAsMany, false>(kShapes);
+  static constexpr auto kBrainFloats = TileTable<hwy::bfloat16_t, kHalfAsMany, false>(kShapes);
 
   const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
   const int64_t steps = tiles * block.runs * block.run_length;
-  const int64_t upcoming_bytes = block.upcoming_count * static_cast<int64_t>(sizeof(float));
+  const int64_t upcoming_bytes = block.upcoming_bytes;
+  const bool narrow = block.storage != Storage::kFloat;
   const bool eager = block.a_step == 1 && upcoming_bytes > steps * kLineBytes;
-  const int64_t requests = steps * (eager ? kMany : 1);
+  const int64_t requests = steps * (narrow ? kHalfAsMany : eager ? kMany : 1);
   Prefetcher prefetcher = {reinterpret_cast<uintptr_t>(block.upcoming ? block.upcoming : block.b),
                            std::min(kLineBytes, (upcoming_bytes + requests - 1) / requests)};
 
-  const TileFunction* by_rows = (block.a_step != 1 ? kStrided
+  const TileFunction* by_rows = (narrow ? (block.storage == Storage::kHalf ? kHalves : kBrainFloats) : block.a_step != 1 ? kStrided
                                  : eager           ? kEager
                                                    : kCalm)
                                     .data() +
@@ -153,6 +167,14 @@ void Multiply(const GemmBlock& block) {
     const int64_t rows = height + (tile < taller ? 1 : 0);
     by_rows[rows - 1](block, row, &prefetcher);
     row += rows;
+  }
+}
+
+void Widen(Storage storage, const void* from, int64_t count, float* to) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    Store(storage == Storage::kHalf ? LoadWidened(static_cast<const hwy::float16_t*>(from) + i)
+                                    : LoadWidened(static_cast<const hwy::bfloat16_t*>(from) + i),
+          to + i);
   }
 }
 
@@ -214,7 +236,7 @@ void PackPanel(const Tile& matrix, int64_t depth, int64_t cols, float* panel) {
 }  // namespace
 
 GemmKernels MakeGemmKernels() {
-  return {kLanes, kTileRows, kTileVectors * kLanes, &Multiply, &PackPanel};
+  return {kLanes, kTileRows, kTileVectors * kLanes, &Multiply, &PackPanel, &Widen};
 }
 
 }  // namespace geartrain::cpu::HWY_NAMESPACE

@@ -3,6 +3,7 @@
 #ifndef BACKENDS_CPU_KERNELS_KERNELS_H_
 #define BACKENDS_CPU_KERNELS_KERNELS_H_
 
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <string_view>
@@ -21,6 +22,9 @@ struct Clamp {
   bool enabled = false;
 };
 
+// How the right-hand matrix of a product is stored.
+enum class Storage : uint8_t { kFloat, kHalf, kBrainFloat };
+
 // C = clamp(start + A B + addend) for some rows of A and one panel of B. A row of A is `runs`
 // stretches of `run_length` elements, which lets a convolution read its input in place.
 struct GemmBlock {
@@ -37,7 +41,9 @@ struct GemmBlock {
   int64_t a_step = 1;
 
   // [runs * run_length][cols rounded up to whole vectors], aligned to a vector.
-  const float* b = nullptr;
+  const void* b = nullptr;
+  // A narrow one is widened in registers, and needs an a_step of 1.
+  Storage storage = Storage::kFloat;
 
   float* c = nullptr;
   int64_t c_stride = 0;
@@ -50,8 +56,8 @@ struct GemmBlock {
   Clamp clamp;
 
   // Memory to bring into the cache meanwhile: the part of B that comes next.
-  const float* upcoming = nullptr;
-  int64_t upcoming_count = 0;
+  const void* upcoming = nullptr;
+  int64_t upcoming_bytes = 0;
 };
 
 // A matrix with any strides; zero broadcasts.
@@ -68,6 +74,8 @@ struct GemmKernels {
   void (*multiply)(const GemmBlock& block);
   // Copies a [depth, cols] matrix into the layout of GemmBlock::b, padding with zeros.
   void (*pack_panel)(const Tile& matrix, int64_t depth, int64_t cols, float* panel);
+  // `count` is a number of whole vectors' elements.
+  void (*widen)(Storage storage, const void* from, int64_t count, float* to);
 };
 
 // Computes one elementwise op over a tile. `out` may be the same tile as an argument.
@@ -129,10 +137,45 @@ struct DepthwiseKernels {
   void (*convolve_row)(const DepthwiseRow& row);
 };
 
+// Winograd's F(n x n, 3 x 3) turns a tile of n + 2 pixels a side into that many points, and the
+// products of the points back into n x n pixels. Point i of a tile lies at i * point_stride.
+struct WinogradOutput {
+  int64_t channels = 0;
+  const float* points = nullptr;
+  int64_t point_stride = 0;
+  // The part of the tile that lies in the image. The addend has the output's strides.
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t row_stride = 0;
+  int64_t col_stride = 0;
+  const float* bias = nullptr;
+  const float* addend = nullptr;
+  Clamp clamp;
+  float* out = nullptr;
+};
+
+// They need at least a vector of channels.
+struct WinogradKernels {
+  void (*to_points)(const float* const* pixels, int64_t channels, float* points, int64_t point_stride);
+  // False if a pixel is not finite.
+  bool (*to_pixels)(const WinogradOutput& tile);
+};
+
+// Loops that reach the machine's ceilings. Their results only keep the work from being dropped.
+struct CeilingKernels {
+  int64_t flops_per_round;
+  float (*compute)(int64_t rounds);
+  // `count` is a multiple of 4,096.
+  float (*read)(const float* x, int64_t count);
+};
+
 GemmKernels GemmKernelsFor(Isa isa);
 ElementwiseKernels ElementwiseKernelsFor(Isa isa);
 RowKernels RowKernelsFor(Isa isa);
 DepthwiseKernels DepthwiseKernelsFor(Isa isa);
+// Entry 0 has n = 2, and entry 1 n = 4.
+std::array<WinogradKernels, 2> WinogradKernelsFor(Isa isa);
+CeilingKernels CeilingKernelsFor(Isa isa);
 
 }  // namespace geartrain::cpu
 

@@ -76,20 +76,23 @@ Panels PanelsByGroup(const ConvShape& shape, Access matrix, const Device& device
 }  // namespace
 
 // A row is an output pixel, and its elements are the window's taps times the group's channels.
-std::unique_ptr<Step> PlanConv(const Region& region, const Device& device) {
-  const std::optional<ConvShape> shape = ConvShape::Of(region);
-  if (!shape) return nullptr;
-  std::optional<Epilogue> epilogue = Epilogue::Plan(region, shape->out_channels, true, device);
-  std::optional<PaddedImage> image = PaddedImage::Plan(*shape, device);
+std::unique_ptr<Step> PlanDirectConv(const ConvShape& shape, const Region& region, const Device& device) {
+  std::optional<Epilogue> epilogue = Epilogue::Plan(region, shape.out_channels, true, device);
+  std::optional<PaddedImage> image = PaddedImage::Plan(shape, device);
   if (!epilogue || !image) return nullptr;
-  Access filter = shape->filter;
+  Access filter = shape.filter;
   sdk::Ints taps_first(filter.view.rank() - 2);
   std::iota(taps_first.begin(), taps_first.end(), 2);
   taps_first.insert(taps_first.end(), {1, 0});
   filter.view = filter.view.Transposed(taps_first);
-  Gemm gemm(GeometryOf(*shape, image->pixels(), image->window(), /*any_step=*/false),
-            PanelsByGroup(*shape, filter, device), *std::move(epilogue), device);
+  Gemm gemm(GeometryOf(shape, image->pixels(), image->window(), /*any_step=*/false),
+            PanelsByGroup(shape, filter, device), *std::move(epilogue), device);
   return std::make_unique<ConvStep>(*std::move(image), std::move(gemm));
+}
+
+std::unique_ptr<Step> PlanConv(const Region& region, const Device& device) {
+  const std::optional<ConvShape> shape = ConvShape::Of(region);
+  return shape ? PlanDirectConv(*shape, region, device) : nullptr;
 }
 
 // A row is a tap and a channel, and its elements are the output pixels.

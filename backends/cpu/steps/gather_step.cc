@@ -61,7 +61,7 @@ class GatherStep : public Step {
       }
     }
     if (panels_) {
-      GatherColumns(panels_->layout(), panels_->Get(operands, nullptr), indices,
+      GatherColumns(panels_->layout(), static_cast<const float*>(panels_->Get(operands, nullptr)), indices,
                     static_cast<float*>(results[0]));
       return {};
     }

@@ -9,7 +9,7 @@ namespace geartrain::cpu {
 
 struct Gemm::Call {
   const float* a;
-  const float* b;
+  const std::byte* b;
   const void* const* operands;
   float* out;
 };
@@ -67,13 +67,16 @@ void Gemm::ChooseBlocking(const Device& device) {
   // it were packed whole. Each block of rows packs it anew, so there may be only a few.
   const int64_t tall_blocks = CeilDiv(rows_, 96 * tile);
   if (b_.suits_parts() && !b_stays && tall_blocks <= 2) {
-    part_bytes_ = AlignedBytes(runs_per_block * piece * kernels_.panel_width);
+    packs_parts_ = true;
     row_blocks_ = tall_blocks;
   }
+  // Widening in registers is repeated for each tile of rows.
+  const bool widens = b_.storage() != Storage::kFloat && (rows_ > 4 * tile || geometry_.step != 1);
+  if (packs_parts_ || widens) part_bytes_ = AlignedBytes(runs_per_block * piece * kernels_.panel_width);
 
   // Threads that split the rows each read all of B, and those that split the panels all of A.
   if (threads_ == 1 || std::ssize(geometry_.products) >= int64_t{4} * threads_) return;
-  const bool a_is_larger = rows_ > layout.cols() && part_bytes_ == 0;
+  const bool a_is_larger = rows_ > layout.cols() && !packs_parts_;
   if (a_is_larger || layout.panels() < threads_) {
     row_blocks_ = std::min(RoundUp(row_blocks_, threads_), CeilDiv(rows_, tile));
   }
@@ -91,7 +94,7 @@ absl::Status Gemm::Prepare(sdk::Context context) {
 
 void Gemm::Run(const float* a, const void* const* operands, float* out,
                std::byte* workspace) const {
-  const Call call = {a, part_bytes_ > 0 ? nullptr : b_.Get(operands, workspace), operands, out};
+  const Call call = {a, packs_parts_ ? nullptr : static_cast<const std::byte*>(b_.Get(operands, workspace)), operands, out};
   std::byte* scratch = workspace + SharedBytes();
   ParallelFor(
       threads_, std::ssize(geometry_.products) * row_blocks_ * panel_groups_,
@@ -111,8 +114,8 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
   if (first_row == last_row) return;
   const GemmGeometry::Product& product = geometry_.products[task / panel_groups_ / row_blocks_];
   const auto part_of_b = [&](int64_t panel, const DepthBlock& depth) {
-    return call.b + product.matrix * layout.size() + layout.offset(panel) +
-           depth.first_k * layout.width(panel);
+    return call.b + b_.element_bytes() * (product.matrix * layout.size() + layout.offset(panel) +
+           depth.first_k * layout.width(panel));
   };
   const int64_t out_row = product.out_row + first_row;
 
@@ -141,15 +144,20 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
       const bool same_depth = panel + 1 < last_panel;
       const int64_t next_panel = same_depth || last ? (panel + 1) % layout.panels() : first_panel;
       const DepthBlock& next_depth = same_depth ? depth : last ? depth_blocks_[0] : *(&depth + 1);
-      if (part_bytes_ > 0) {
-        auto* part = reinterpret_cast<float*>(scratch);
-        b_.PackPart(call.operands, product.matrix, panel, depth.first_k,
-                    depth.runs * depth.run_length, part);
-        block.b = part;
+      auto* part = reinterpret_cast<float*>(scratch);
+      const int64_t length = depth.runs * depth.run_length;
+      block.b = part;
+      if (packs_parts_) {
+        b_.PackPart(call.operands, product.matrix, panel, depth.first_k, length, part);
       } else {
-        block.b = part_of_b(panel, depth);
+        if (part_bytes_ > 0) {
+          kernels_.widen(b_.storage(), part_of_b(panel, depth), length * layout.width(panel), part);
+        } else {
+          block.b = part_of_b(panel, depth);
+          block.storage = b_.storage();
+        }
         block.upcoming = part_of_b(next_panel, next_depth);
-        block.upcoming_count = next_depth.runs * next_depth.run_length * layout.width(next_panel);
+        block.upcoming_bytes = next_depth.runs * next_depth.run_length * layout.width(next_panel) * b_.element_bytes();
       }
 
       kernels_.multiply(block);

@@ -55,7 +55,7 @@ class Gemm {
   };
   struct Call;
 
-  int64_t SharedBytes() const { return part_bytes_ > 0 ? 0 : b_.workspace_bytes(); }
+  int64_t SharedBytes() const { return packs_parts_ ? 0 : b_.workspace_bytes(); }
   int64_t ScratchBytes() const { return part_bytes_ + epilogue_.scratch_bytes(); }
   void ChooseBlocking(const Device& device);
   void RunTask(const Call& call, int64_t task, std::byte* scratch) const;
@@ -67,7 +67,9 @@ class Gemm {
   int64_t rows_;
   int threads_;
   std::vector<DepthBlock> depth_blocks_;
-  // Not 0 where each block of B is packed just ahead of its use, rather than all of B at once.
+  // Whether each block of B is packed just ahead of its use, rather than all of B at once.
+  bool packs_parts_ = false;
+  // Not 0 where a block is packed or widened.
   int64_t part_bytes_ = 0;
   // A task is one product's block of rows, times a group of panels.
   int64_t row_blocks_ = 1;

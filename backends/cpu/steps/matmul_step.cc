@@ -58,15 +58,16 @@ StridedView BroadcastBatch(const StridedView& view, sdk::Ints result_sizes) {
 
 std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
   const sdk::Node node = region.anchor();
-  const std::optional<std::vector<Access>> operands = region.AnchorOperands();
-  if (!operands || node.result().dtype() != GT_F32) return nullptr;
+  const std::optional<Access> left = region.Operand(node, 0);
+  const std::optional<Access> right = region.narrow_weight() ? region.narrow_weight() : region.Operand(node, 1);
+  if (!left || !right || node.result().dtype() != GT_F32) return nullptr;
   const sdk::Ints sizes = node.result().sizes();
   const int64_t rank = std::ssize(sizes);
   std::optional<Epilogue> epilogue = Epilogue::Plan(region, sizes.back(), true, device);
   if (!epilogue) return nullptr;
 
-  Access a = (*operands)[0];
-  Access b = (*operands)[1];
+  Access a = *left;
+  Access b = *right;
   if (node.GetFlag("transpose_a")) a.view = SwapLastAxes(a.view);
   if (node.GetFlag("transpose_b")) b.view = SwapLastAxes(b.view);
   std::optional<Loop> gather_a;

@@ -30,13 +30,15 @@ class Panels::Packing : public sdk::Packing {
 
   std::string key() const override {
     const StridedView& view = panels_.source_.view;
-    return absl::StrCat("cpu panels ", panels_.kernels_.lanes, " ", panels_.layout_.panels(), " ",
+    return absl::StrCat("cpu panels ", panels_.element_bytes(), " ", panels_.kernels_.lanes, " ", panels_.layout_.panels(), " ",
                         view.offset, " [", absl::StrJoin(view.sizes, ","), "] [",
                         absl::StrJoin(view.strides, ","), "] [",
                         absl::StrJoin(panels_.matrix_offsets_, ","), "]");
   }
   size_t packed_bytes() const override { return panels_.packed_bytes(); }
   void Pack(const void* original, void* packed) const override {
+    if (panels_.storage() != Storage::kFloat)
+      return panels_.PackNarrow(static_cast<const uint16_t*>(original), static_cast<uint16_t*>(packed));
     panels_.Pack(static_cast<const float*>(original), static_cast<float*>(packed));
   }
   // Views repeat elements only by broadcasting. Without it, the count tells whether all are there.
@@ -47,6 +49,8 @@ class Panels::Packing : public sdk::Packing {
                panels_.source_.operand_elements;
   }
   void Unpack(const void* packed, void* original) const override {
+    if (panels_.storage() != Storage::kFloat)
+      return panels_.Unpack(static_cast<const uint16_t*>(packed), static_cast<uint16_t*>(original));
     panels_.Unpack(static_cast<const float*>(packed), static_cast<float*>(original));
   }
 
@@ -65,13 +69,10 @@ Panels::Panels(const Access& matrix, std::vector<int64_t> matrix_offsets, const 
 
 absl::Status Panels::Prepare(sdk::Context context) {
   if (!source_.packable) return absl::OkStatus();
-  const void* packed = nullptr;
-  GT_RETURN_IF_ERROR(context.Pack(source_.operand, std::make_unique<Packing>(*this), &packed));
-  prepacked_ = static_cast<const float*>(packed);
-  return absl::OkStatus();
+  return ToAbsl(context.Pack(source_.operand, std::make_unique<Packing>(*this), &prepacked_));
 }
 
-const float* Panels::Get(const void* const* operands, std::byte* workspace) const {
+const void* Panels::Get(const void* const* operands, std::byte* workspace) const {
   if (prepacked_ != nullptr) return prepacked_;
   auto* packed = reinterpret_cast<float*>(workspace);
   Pack(static_cast<const float*>(operands[source_.operand]), packed);
@@ -113,13 +114,31 @@ void Panels::PackRows(const float* original, int64_t matrix, int64_t panel, int6
   }
 }
 
-void Panels::Unpack(const float* packed, float* original) const {
+void Panels::PackNarrow(const uint16_t* original, uint16_t* packed) const {
+  const StridedView& view = source_.view;
+  const std::vector<int64_t> rows = view.Axes(0, view.rank() - 1).Positions();
+  const int64_t col_stride = view.strides.back();
+  const int64_t panels = layout_.panels();
+  ParallelFor(threads_, std::ssize(matrix_offsets_) * panels, [&](int64_t task, int /*thread*/) {
+    const int64_t panel = task % panels;
+    const int64_t cols = layout_.cols(panel);
+    const int64_t width = layout_.width(panel);
+    const uint16_t* corner = original + view.offset + matrix_offsets_[task / panels] + layout_.first_col(panel) * col_stride;
+    uint16_t* to = packed + task / panels * layout_.size() + layout_.offset(panel);
+    for (const int64_t row : rows) {
+      for (int64_t col = 0; col < width; ++col) *to++ = col < cols ? corner[row + col * col_stride] : 0;
+    }
+  });
+}
+
+template <typename T>
+void Panels::Unpack(const T* packed, T* original) const {
   const StridedView& view = source_.view;
   const std::vector<int64_t> rows = view.Axes(0, view.rank() - 1).Positions();
   const int64_t col_stride = view.strides.back();
   for (const int64_t matrix : matrix_offsets_) {
     for (int64_t panel = 0; panel < layout_.panels(); ++panel) {
-      float* corner = original + view.offset + matrix + layout_.first_col(panel) * col_stride;
+      T* corner = original + view.offset + matrix + layout_.first_col(panel) * col_stride;
       const int64_t cols = layout_.cols(panel);
       for (const int64_t row : rows) {
         for (int64_t col = 0; col < cols; ++col) corner[row + col * col_stride] = packed[col];

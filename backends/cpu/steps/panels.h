@@ -29,7 +29,7 @@ class PanelLayout {
   int64_t width(int64_t panel) const { return first_col(panel + 1) - first_col(panel); }
   int64_t cols(int64_t panel) const { return std::min(width(panel), cols_ - first_col(panel)); }
   int64_t PanelOf(int64_t col) const { return ((col / lanes_ + 1) * panels_ - 1) / vectors_; }
-  // These count floats.
+  // These count elements.
   int64_t offset(int64_t panel) const { return first_col(panel) * depth_; }
   int64_t size() const { return offset(panels_); }
 
@@ -49,6 +49,11 @@ class Panels {
   Panels(const Access& matrix, std::vector<int64_t> matrix_offsets, const Device& device);
 
   const PanelLayout& layout() const { return layout_; }
+  // Only a constant may be narrow, and it stays so.
+  Storage storage() const {
+    return source_.dtype == GT_F32 ? Storage::kFloat : source_.dtype == GT_F16 ? Storage::kHalf : Storage::kBrainFloat;
+  }
+  int64_t element_bytes() const { return storage() == Storage::kFloat ? 4 : 2; }
   // Whether it changes from run to run, and any part of it is quick to pack.
   bool suits_parts() const {
     const sdk::Ints& strides = source_.view.strides;
@@ -58,7 +63,7 @@ class Panels {
 
   absl::Status Prepare(sdk::Context context);
   // Matrix i starts at i * layout().size().
-  const float* Get(const void* const* operands, std::byte* workspace) const;
+  const void* Get(const void* const* operands, std::byte* workspace) const;
   // In place of Get: packs `depth` rows of one panel.
   void PackPart(const void* const* operands, int64_t matrix, int64_t panel, int64_t first_row,
                 int64_t depth, float* packed) const {
@@ -70,12 +75,14 @@ class Panels {
   class Packing;
 
   int64_t packed_bytes() const {
-    return AlignedBytes(std::ssize(matrix_offsets_) * layout_.size());
+    return RoundUp(std::ssize(matrix_offsets_) * layout_.size() * element_bytes(), 64);
   }
   void Pack(const float* original, float* packed) const;
   void PackRows(const float* original, int64_t matrix, int64_t panel, int64_t first_row,
                 int64_t depth, float* packed) const;
-  void Unpack(const float* packed, float* original) const;
+  void PackNarrow(const uint16_t* original, uint16_t* packed) const;
+  template <typename T>
+  void Unpack(const T* packed, T* original) const;
 
   Access source_;
   std::vector<int64_t> matrix_offsets_;
@@ -84,7 +91,7 @@ class Panels {
   PanelLayout layout_;
   GemmKernels kernels_;
   int threads_;
-  const float* prepacked_ = nullptr;
+  const void* prepacked_ = nullptr;
 };
 
 }  // namespace geartrain::cpu

@@ -31,6 +31,7 @@ Planner PlanScatter;
 Planner PlanMatmul;
 Planner PlanConv;
 Planner PlanDepthwiseConv;
+Planner PlanWinogradConv;
 Planner PlanFilterGradient;
 Planner PlanAttention;
 Planner PlanAttentionGradient;
@@ -38,6 +39,9 @@ Planner PlanRowwise;
 Planner PlanSum;
 Planner PlanReduce;
 Planner PlanWindows;
+
+struct ConvShape;
+std::unique_ptr<Step> PlanDirectConv(const ConvShape& shape, const Region& region, const Device& device);
 
 }  // namespace geartrain::cpu
 

@@ -142,7 +142,7 @@ absl::StatusOr<Handle> Queue::Capture(const std::function<sdk::Status()>& enqueu
   Handle owner;
   if (graph != nullptr)
     owner = gpu_.Own(graph, [](void* own) { return GT_CALL(Driver, cuGraphDestroy, own); });
-  GT_RETURN_IF_ERROR(status);
+  if (!status.ok()) return status;
   void* executable = nullptr;
   GT_TRY(Driver, cuGraphInstantiateWithFlags, &executable, graph, 0);
   return gpu_.Own(executable, [](void* own) { return GT_CALL(Driver, cuGraphExecDestroy, own); });

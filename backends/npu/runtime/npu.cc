@@ -18,8 +18,7 @@ absl::StatusOr<int32_t> Initialize() {
   GT_RETURN_IF_ERROR(Annotate(Acl::Get().status, kAdvice));
   GT_RETURN_IF_ERROR(Annotate(Aclnn::Get().status, kAdvice));
   const int code = Acl::Get().aclInit(nullptr);
-  const absl::Status started = Check("aclInit", code);
-  if (code != kAlreadyInitialized) GT_RETURN_IF_ERROR(started);
+  if (absl::Status status = Check("aclInit", code); !status.ok() && code != kAlreadyInitialized) return status;
   uint32_t count = 0;
   GT_RETURN_IF_ERROR(GT_CANN(Acl, aclrtGetDeviceCount, &count));
   if (count == 0) return absl::NotFoundError("CANN sees no NPU");
@@ -52,7 +51,7 @@ absl::StatusOr<Npu*> Npu::Get(int32_t index) {
   void* previous = CurrentContext();
   absl::Status status = opened->Open(index);
   status.Update(opened->Leave(previous));
-  GT_RETURN_IF_ERROR(status);
+  if (!status.ok()) return status;
   return npu = opened.release();
 }
 

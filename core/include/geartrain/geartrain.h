@@ -100,6 +100,8 @@ GT_EXPORT gt_status* gt_model_signature(const gt_model* model, char** json);
 /* Bytes of weights, and the arena of the plan that was used last. */
 GT_EXPORT gt_status* gt_model_memory(const gt_model* model, char** json);
 GT_EXPORT gt_status* gt_model_stats(const gt_model* model, char** json);
+/* Measures the most that the model's device and threads can do, which takes up to a second. */
+GT_EXPORT gt_status* gt_model_ceilings(const gt_model* model, char** json);
 /* Runs the model `repeats` times and reports each step's kernel, back end, work and median time. */
 GT_EXPORT gt_status* gt_model_profile(gt_model* model, const gt_tensor* inputs, size_t input_count,
                                       int32_t repeats, char** json);

@@ -335,6 +335,13 @@ typedef struct gt_device_memory {
   uint64_t padding;
 } gt_device_memory;
 
+/* The most that a device can do. 0 is not known. */
+typedef struct gt_ceilings {
+  size_t struct_size;
+  double flops_per_second; /* In float32. */
+  double bytes_per_second; /* Read from its memory. */
+} gt_ceilings;
+
 typedef int32_t gt_collective;
 enum {
   GT_ALL_GATHER = 1,
@@ -412,6 +419,8 @@ typedef struct gt_backend {
   const char* (*absence)(void);
   /* NULL where steps run on host memory. */
   const gt_accelerator* accelerator;
+  /* Optional. Fills in a struct that the core has zeroed and sized. It may take a second. */
+  gt_status* (*device_measure)(void* device, gt_ceilings* ceilings);
 } gt_backend;
 
 /* An op that a plugin defines. It is pure: its results depend on its operands and attributes. */

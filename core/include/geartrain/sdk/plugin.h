@@ -67,6 +67,7 @@ class Backend {
   virtual Status Prepare(Node node, Context context, std::unique_ptr<Step>* step) const = 0;
 
   virtual void DescribeMemory(gt_device_memory* /*memory*/) const noexcept {}
+  virtual Status Measure(gt_ceilings* /*ceilings*/) const { return {}; }
   // Takes the place of Open where the device is not there, and its memory is only to be planned.
   virtual Status Imagine(int32_t /*index*/, int32_t /*threads*/) {
     return {GT_UNIMPLEMENTED, "its back end cannot plan for a device that is not there"};
@@ -200,6 +201,9 @@ gt_backend BackendTable() {
   table.device_imagine = OpenDevice<T, &Backend::Imagine>;
   table.device_memory = [](void* device, gt_device_memory* memory) {
     static_cast<T*>(device)->DescribeMemory(memory);
+  };
+  table.device_measure = [](void* device, gt_ceilings* ceilings) {
+    return Guarded([&] { return static_cast<T*>(device)->Measure(ceilings); });
   };
   table.device_close = [](void* device) { delete static_cast<T*>(device); };
   table.supports = [](void* device, const gt_node* node) -> int32_t {

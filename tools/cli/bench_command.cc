@@ -1,97 +1,29 @@
-// The commands that run a model.
+// Times a model and its steps.
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 #include <map>
-#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "support/status_macros.h"
 #include "tools/cli/api.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/files.h"
 #include "tools/cli/inputs.h"
-#include "tools/cli/tensor_files.h"
 #include "tools/cli/text.h"
-#include "tools/cli/verification.h"
 
 namespace geartrain::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t kShownValues = 12;
 // Enough for a median, however slow the model is.
 constexpr size_t kMinRuns = 5;
 constexpr size_t kMaxProfileRepeats = 200;
 constexpr int kTracedRuns = 3;
-
-Json Describe(const Tensor& tensor) {
-  return {{"name", tensor.name}, {"dtype", gt_dtype_name(tensor.dtype)}, {"shape", tensor.shape}};
-}
-
-Json ElementJson(const Tensor& tensor, size_t index) {
-  if (tensor.dtype == GT_BOOL) return IntegerAt(tensor, index) != 0;
-  if (!IsFloating(tensor.dtype)) return IntegerAt(tensor, index);
-  const double value = NumberAt(tensor, index);
-  if (std::isfinite(value)) return value;
-  return std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf";
-}
-
-std::string ElementText(const Tensor& tensor, size_t index) {
-  if (IsFloating(tensor.dtype)) return absl::StrFormat("%.5g", NumberAt(tensor, index));
-  return Plain(ElementJson(tensor, index));
-}
-
-std::string Statistics(const Tensor& tensor) {
-  const size_t count = tensor.ElementCount();
-  size_t lowest = 0, highest = 0, nans = 0;
-  double sum = 0;
-  for (size_t i = 0; i < count; ++i) {
-    const double value = NumberAt(tensor, i);
-    if (std::isnan(value)) {
-      ++nans;
-      continue;
-    }
-    // Written so that a NaN in the first place loses.
-    if (!(NumberAt(tensor, lowest) <= value)) lowest = i;
-    if (!(NumberAt(tensor, highest) >= value)) highest = i;
-    sum += value;
-  }
-  return absl::StrFormat("min %s, mean %.5g, max %s at index %d%s", ElementText(tensor, lowest),
-                         sum / static_cast<double>(count - nans), ElementText(tensor, highest),
-                         highest, nans > 0 ? absl::StrCat(", ", nans, " NaN") : "");
-}
-
-void PrintSummary(const Tensor& tensor) {
-  const size_t count = tensor.ElementCount();
-  std::vector<std::string> values;
-  for (size_t i = 0; i < std::min(count, kShownValues); ++i) {
-    values.push_back(ElementText(tensor, i));
-  }
-  if (count > kShownValues) values.emplace_back("...");
-  PrintLine(absl::StrCat(tensor.name, ": ", TypeText(Describe(tensor))));
-  PrintLine(absl::StrCat("  [", absl::StrJoin(values, ", "), "]"));
-  if (count > kShownValues) PrintLine("  " + Statistics(tensor));
-}
-
-Json OutputsReport(const Tensors& outputs, bool with_values) {
-  Json list = Json::array();
-  for (const Tensor& tensor : outputs) {
-    Json& entry = list.emplace_back(Describe(tensor));
-    if (!with_values) continue;
-    Json& values = entry["values"] = Json::array();
-    for (size_t i = 0, count = tensor.ElementCount(); i < count; ++i) {
-      values.push_back(ElementJson(tensor, i));
-    }
-  }
-  return list;
-}
 
 double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -128,9 +60,20 @@ double Total(const Json& items, const char* key) {
   return total;
 }
 
-Json SlowestFirst(Json items) {
+// A step at its ceiling takes the longer of the times to compute and to move its bytes.
+void AddLostTime(const Json& ceilings, Json& steps) {
+  for (Json& step : steps) {
+    double least = 0;
+    for (const auto& [work, rate] : {std::pair("flops", "flops_per_second"), {"bytes", "bytes_per_second"}}) {
+      if (ceilings.at(rate) > 0) least = std::max(least, step.at(work).get<double>() / ceilings.at(rate).get<double>());
+    }
+    step["lost_seconds"] = std::max(0.0, step.at("seconds").get<double>() - least);
+  }
+}
+
+Json MostLostFirst(Json items) {
   std::ranges::stable_sort(items.get_ref<Json::array_t&>(), std::greater(),
-                           [](const Json& item) { return item.at("seconds").get<double>(); });
+                           [](const Json& item) { return item.at("lost_seconds").get<double>(); });
   return items;
 }
 
@@ -147,9 +90,10 @@ Json TotalsByKernel(const Json& steps) {
                        {"steps", group.size()},
                        {"flops", Total(group, "flops")},
                        {"bytes", Total(group, "bytes")},
-                       {"seconds", Total(group, "seconds")}});
+                       {"seconds", Total(group, "seconds")},
+ {"lost_seconds", Total(group, "lost_seconds")}});
   }
-  return SlowestFirst(std::move(kernels));
+  return MostLostFirst(std::move(kernels));
 }
 
 std::string GigaPerSecond(double amount, double seconds) {
@@ -167,6 +111,7 @@ Row CostRow(const Json& item, const char* first_column, double all_seconds) {
           Field(item, "kernel") + (item.at("fallback").get<bool>() ? " (fallback)" : ""),
           FormatSeconds(seconds),
           Share(seconds, all_seconds),
+          FormatSeconds(item.at("lost_seconds")),
           GigaPerSecond(item.at("flops"), seconds),
           GigaPerSecond(item.at("bytes"), seconds)};
 }
@@ -174,19 +119,19 @@ Row CostRow(const Json& item, const char* first_column, double all_seconds) {
 void PrintCosts(const Json& report, size_t top) {
   const Json& steps = report.at("steps");
   const double seconds = Total(steps, "seconds");
-  std::vector<Row> rows = {{"steps", "kernel", "time", "share", "GFLOP/s", "GB/s"}};
+  std::vector<Row> rows = {{"steps", "kernel", "time", "share", "lost", "GFLOP/s", "GB/s"}};
   for (const Json& kernel : report.at("kernels")) rows.push_back(CostRow(kernel, "steps", seconds));
-  PrintTable("By kernel", "rlrrrr", rows);
+  PrintTable("By kernel", "rlrrrrr", rows);
 
   const bool all = top == 0 || top >= steps.size();
-  rows = {{"step", "kernel", "time", "share", "GFLOP/s", "GB/s", "result", "node", "module"}};
-  for (const Json& step : all ? steps : SlowestFirst(steps)) {
+  rows = {{"step", "kernel", "time", "share", "lost", "GFLOP/s", "GB/s", "result", "node", "module"}};
+  for (const Json& step : all ? steps : MostLostFirst(steps)) {
     if (!all && rows.size() > top) break;
     Row& row = rows.emplace_back(CostRow(step, "index", seconds));
     row.insert(row.end(), {Field(step, "shape"), Field(step, "name"), Field(step, "module")});
   }
-  PrintTable(all ? "Steps" : absl::StrCat("Slowest ", top, " of ", steps.size(), " steps"),
-             "rlrrrrlll", rows);
+  PrintTable(all ? "Steps" : absl::StrCat("Farthest from the ceiling: ", top, " of ", steps.size(), " steps"),
+             "rlrrrrrlll", rows);
 
   Json fallback = Json::array();
   for (const Json& step : steps) {
@@ -218,36 +163,16 @@ void PrintBench(const Flags& flags, const Json& report) {
   const double flops = Total(report.at("steps"), "flops");
   PrintLine(absl::StrFormat("work     %.3g GFLOP a run, %s GFLOP/s", flops * 1e-9,
                             GigaPerSecond(flops, latency.at("p50"))));
+  if (const Json& ceilings = report.at("ceilings"); ceilings.at("flops_per_second") > 0) {
+    const double seconds = Total(report.at("steps"), "seconds");
+    PrintLine(absl::StrCat("ceiling  ", GigaPerSecond(ceilings.at("flops_per_second"), 1), " GFLOP/s and ",
+                           GigaPerSecond(ceilings.at("bytes_per_second"), 1), " GB/s, of which the steps reach ",
+                           Share(seconds - Total(report.at("steps"), "lost_seconds"), seconds)));
+  }
   PrintCosts(report, flags.top);
 }
 
 }  // namespace
-
-absl::Status Run(const Flags& flags) {
-  GT_ASSIGN_OR_RETURN(const Model model, Model::Load(flags));
-  GT_ASSIGN_OR_RETURN(const Tensors inputs, GatherInputs(flags, model));
-  const InputViews views(inputs);
-  Json report = Json::object();
-  if (flags.verify) {
-    GT_ASSIGN_OR_RETURN(report["verification"], Verify(flags, views));
-    if (absl::Status wrong = DivergenceError(report["verification"]); !wrong.ok()) {
-      if (flags.json) PrintJson(report);
-      return wrong;
-    }
-  }
-  GT_ASSIGN_OR_RETURN(const Tensors outputs, model.Run(views));
-  const bool to_file = !flags.output_file.empty();
-  if (to_file) GT_RETURN_IF_ERROR(WriteTensors(flags.output_file, outputs));
-  if (!Reports()) return absl::OkStatus();
-  if (flags.json) {
-    report["outputs"] = OutputsReport(outputs, /*with_values=*/!to_file);
-    PrintJson(report);
-  } else if (!to_file) {
-    std::ranges::for_each(outputs, PrintSummary);
-    if (flags.verify) PrintLine(AgreementText(report["verification"]));
-  }
-  return absl::OkStatus();
-}
 
 absl::Status Bench(const Flags& flags) {
   const Clock::time_point start = Clock::now();
@@ -261,7 +186,10 @@ absl::Status Bench(const Flags& flags) {
   const size_t repeats = std::min(report["latency"]["runs"].get<size_t>(), kMaxProfileRepeats);
   GT_ASSIGN_OR_RETURN(const Json profile, model.Profile(views, static_cast<int>(repeats)));
   report["steps"] = profile.at("steps");
-  report["kernels"] = TotalsByKernel(profile.at("steps"));
+  // Without them, all of a step's time counts as lost.
+  report["ceilings"] = model.Report(gt_model_ceilings).value_or(Json{{"flops_per_second", 0}, {"bytes_per_second", 0}});
+  AddLostTime(report["ceilings"], report["steps"]);
+  report["kernels"] = TotalsByKernel(report["steps"]);
   if (!flags.trace_file.empty()) {
     GT_ASSIGN_OR_RETURN(const std::string trace, model.Trace(views, kTracedRuns));
     if (Reports())

@@ -1,0 +1,67 @@
+"""The CPU's special kernels are chosen by shape, and give PyTorch's answers on each instruction set."""
+
+import geartrain
+import pytest
+import torch
+from helpers import assert_same, config_file, export_to_file, report
+from torch import nn
+from torch.export import Dim
+
+
+@pytest.fixture(params=["avx512", "avx2", "baseline"], autouse=True)
+def instruction_set(request, monkeypatch):
+    monkeypatch.setenv("GEARTRAIN_CPU_ISA", request.param)
+    torch.manual_seed(0)
+
+
+def kernels(path, **config):
+    found = report("bench", path, "--runs", 1, "--threads", 2, "--config", config_file(config))
+    return [step["kernel"] for step in found["steps"]]
+
+
+def load(path):
+    return geartrain.load(path, threads=2, config={"poison_memory": True})
+
+
+class Residual(nn.Module):
+    def __init__(self, activation):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(35, 70, 3, padding=1), nn.Conv2d(70, 70, 3, padding=1)
+        self.last, self.activation = nn.Conv2d(70, 32, 3, padding=(0, 2), bias=False), activation
+
+    def forward(self, x):
+        x = self.activation(self.first(x))
+        return self.last(self.activation(self.second(x) + x))
+
+
+@pytest.mark.parametrize(("shape", "activation"), [((2, 35, 19, 22), nn.ReLU()), ((1, 35, 15, 11), nn.SiLU())])
+def test_winograd(shape, activation):
+    module, x = Residual(activation), torch.randn(shape)
+    path = export_to_file(module, (x,))
+    assert kernels(path).count("winograd_conv") == 3
+    model = load(path)
+    assert_same(model(x), module(x))
+    x[0, 3, 1, 2], x[-1, 0, -1, -1] = torch.inf, torch.nan
+    assert_same(model(x), module(x))
+
+
+def test_winograd_keeps_an_infinity_infinite_and_can_be_turned_off():
+    module, x = nn.Conv2d(32, 32, 3), torch.randn(1, 32, 30, 30)
+    x[0, 0, 9, 9] = -torch.inf
+    path = export_to_file(module, (x,))
+    assert_same(load(path)(x), module(x))
+    assert "winograd_conv" not in kernels(path, plugin_options={"cpu": {"winograd": False}})
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_weights_are_read_as_they_are(dtype):
+    module = nn.Sequential(nn.Linear(300, 210), nn.GELU(), nn.Linear(210, 37, bias=False)).to(dtype)
+    path = export_to_file(module, (torch.randn(2, 300).to(dtype),), dynamic_shapes=({0: Dim("rows")},))
+    model = load(path)
+    assert model.memory()["arena_bytes"] < 210 * 37 * 4
+    for rows in (1, 7, 100):
+        x = torch.randn(rows, 300).to(dtype)
+        hidden = nn.functional.linear(x.float(), module[0].weight.float(), module[0].bias.float())
+        want = nn.functional.gelu(hidden.to(dtype)).float() @ module[2].weight.float().T
+        assert_same(model(x), want.to(dtype))
+    assert model.memory()["weights_bytes"] < 1.2 * 2 * (300 + 37) * 210

@@ -1,0 +1,111 @@
+// Runs a model once.
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "support/status_macros.h"
+#include "tools/cli/api.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/inputs.h"
+#include "tools/cli/tensor_files.h"
+#include "tools/cli/text.h"
+#include "tools/cli/verification.h"
+
+namespace geartrain::cli {
+namespace {
+
+
+constexpr size_t kShownValues = 12;
+
+Json ElementJson(const Tensor& tensor, size_t index) {
+  if (tensor.dtype == GT_BOOL) return IntegerAt(tensor, index) != 0;
+  if (!IsFloating(tensor.dtype)) return IntegerAt(tensor, index);
+  const double value = NumberAt(tensor, index);
+  if (std::isfinite(value)) return value;
+  return std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf";
+}
+
+std::string ElementText(const Tensor& tensor, size_t index) {
+  if (IsFloating(tensor.dtype)) return absl::StrFormat("%.5g", NumberAt(tensor, index));
+  return Plain(ElementJson(tensor, index));
+}
+
+std::string Statistics(const Tensor& tensor) {
+  const size_t count = tensor.ElementCount();
+  size_t lowest = 0, highest = 0, nans = 0;
+  double sum = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const double value = NumberAt(tensor, i);
+    if (std::isnan(value)) {
+      ++nans;
+      continue;
+    }
+    // Written so that a NaN in the first place loses.
+    if (!(NumberAt(tensor, lowest) <= value)) lowest = i;
+    if (!(NumberAt(tensor, highest) >= value)) highest = i;
+    sum += value;
+  }
+  return absl::StrFormat("min %s, mean %.5g, max %s at index %d%s", ElementText(tensor, lowest),
+                         sum / static_cast<double>(count - nans), ElementText(tensor, highest),
+                         highest, nans > 0 ? absl::StrCat(", ", nans, " NaN") : "");
+}
+
+void PrintSummary(const Tensor& tensor) {
+  const size_t count = tensor.ElementCount();
+  std::vector<std::string> values;
+  for (size_t i = 0; i < std::min(count, kShownValues); ++i) {
+    values.push_back(ElementText(tensor, i));
+  }
+  if (count > kShownValues) values.emplace_back("...");
+  PrintLine(absl::StrCat(tensor.name, ": ", TypeText(Describe(tensor))));
+  PrintLine(absl::StrCat("  [", absl::StrJoin(values, ", "), "]"));
+  if (count > kShownValues) PrintLine("  " + Statistics(tensor));
+}
+
+Json OutputsReport(const Tensors& outputs, bool with_values) {
+  Json list = Json::array();
+  for (const Tensor& tensor : outputs) {
+    Json& entry = list.emplace_back(Describe(tensor));
+    if (!with_values) continue;
+    Json& values = entry["values"] = Json::array();
+    for (size_t i = 0, count = tensor.ElementCount(); i < count; ++i) {
+      values.push_back(ElementJson(tensor, i));
+    }
+  }
+  return list;
+}
+
+}  // namespace
+
+absl::Status Run(const Flags& flags) {
+  GT_ASSIGN_OR_RETURN(const Model model, Model::Load(flags));
+  GT_ASSIGN_OR_RETURN(const Tensors inputs, GatherInputs(flags, model));
+  const InputViews views(inputs);
+  Json report = Json::object();
+  if (flags.verify) {
+    GT_ASSIGN_OR_RETURN(report["verification"], Verify(flags, views));
+    if (absl::Status wrong = DivergenceError(report["verification"]); !wrong.ok()) {
+      if (flags.json) PrintJson(report);
+      return wrong;
+    }
+  }
+  GT_ASSIGN_OR_RETURN(const Tensors outputs, model.Run(views));
+  const bool to_file = !flags.output_file.empty();
+  if (to_file) GT_RETURN_IF_ERROR(WriteTensors(flags.output_file, outputs));
+  if (!Reports()) return absl::OkStatus();
+  if (flags.json) {
+    report["outputs"] = OutputsReport(outputs, /*with_values=*/!to_file);
+    PrintJson(report);
+  } else if (!to_file) {
+    std::ranges::for_each(outputs, PrintSummary);
+    if (flags.verify) PrintLine(AgreementText(report["verification"]));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace geartrain::cli

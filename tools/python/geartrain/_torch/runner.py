@@ -1,0 +1,121 @@
+"""Runs a graph of ATen operators in geartrain, and in PyTorch the ones that geartrain refuses."""
+
+import operator
+import re
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from geartrain._torch.options import Options
+from geartrain._torch.segment import Refusal, Segment
+
+
+class Runner:
+    """Cuts the graph into segments. A segment that is refused is cut again, around those operators."""
+
+    def __init__(self, module: GraphModule, options: Options, weights: Iterable[int] = ()) -> None:
+        self._module, self._options = module, options
+        inputs = module.graph.find_nodes(op="placeholder")
+        self._weights = {inputs[index] for index in weights}
+        self._lacking = {_name(node) for node in module.graph.nodes if _is_only_in_torch(node)}
+        self._reasons: set[str] = set()
+        self._warned: set[str] = set()
+        self._lock = threading.Lock()
+        self._run = self._cut()
+
+    def run_and_warn(self, *args: Any) -> Any:
+        state = torch.get_rng_state() if self._lacking else None
+        while True:
+            try:
+                results = self._run(*args)
+                break
+            except Refusal as refusal:
+                self._learn(refusal)
+                if state is not None:
+                    torch.set_rng_state(state)
+        if unsaid := (self._reasons or self._lacking) - self._warned:
+            self._warned |= unsaid
+            warnings.warn(f"geartrain leaves to PyTorch: {', '.join(sorted(unsaid))}", stacklevel=1)
+        return results
+
+    def _learn(self, refusal: Refusal) -> None:
+        with self._lock:
+            names = {_name(node) for node in refusal.nodes}
+            named = names.intersection(re.findall(r"\w+\.\w+\.\w+", str(refusal)))
+            if not named:
+                self._reasons |= {f"a whole graph ({str(refusal).strip().splitlines()[0]})"}
+            self._lacking |= named or names
+            self._run = self._cut()
+
+    def _cut(self) -> Callable[..., Any]:
+        outer = Graph()
+        copies: dict[Node, Node] = {}
+        pending: list[Node] = []
+        for node in self._module.graph.nodes:
+            if node.op == "call_function" and not self._stays_outside(node):
+                pending.append(node)
+                continue
+            if node.op != "get_attr":
+                self._add_segment(pending, outer, copies)
+                pending = []
+            copies[node] = outer.node_copy(node, copies.__getitem__)
+        forward: Callable[..., Any] = GraphModule(self._module, outer).forward
+        return forward
+
+    def _stays_outside(self, node: Node) -> bool:
+        if node.target is operator.getitem:
+            return self._stays_outside(node.args[0])
+        return _name(node) in self._lacking
+
+    def _add_segment(self, nodes: Sequence[Node], outer: Graph, copies: dict[Node, Node]) -> None:
+        inside = set(nodes)
+        # Views and sizes cost nothing in PyTorch, where they also keep their strides and aliases.
+        leaving = {node for node in nodes if not inside.issuperset(node.users)}
+        for node in reversed(nodes):
+            if node in leaving and _is_free(node):
+                leaving |= inside.intersection(node.all_input_nodes)
+        results = [node for node in nodes if node in leaving and not _is_free(node)]
+        used = {*results, *(node for node in nodes if _name(node).startswith("aten._assert_async"))}
+        for node in reversed(nodes):
+            if node in used:
+                used |= inside.intersection(node.all_input_nodes)
+        if used:
+            segment = Segment([n for n in nodes if n in used], results, self._weights, self._options)
+
+            def run_segment(*args: Any) -> Any:
+                return segment.run(args)
+
+            call = outer.call_function(run_segment, tuple(copies[node] for node in segment.inputs))
+            for index, node in enumerate(results):
+                copies[node] = outer.call_function(operator.getitem, (call, index))
+        for node in nodes:
+            if node in leaving and _is_free(node):
+                copies[node] = outer.node_copy(node, copies.__getitem__)
+
+
+def _name(node: Node) -> str:
+    return str(node.target)
+
+
+def _is_free(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return _is_free(node.args[0]) or node.meta.get("val") is None
+    is_number = isinstance(node.meta.get("val"), (int, float, torch.SymInt, torch.SymFloat, torch.SymBool))
+    return is_number or bool(getattr(node.target, "is_view", False))
+
+
+def _is_only_in_torch(node: Node) -> bool:
+    """Random numbers must come from PyTorch's generator, and other effects must happen as written."""
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return True
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return False
+    if "attention" in _name(node):
+        return bool(node.kwargs.get("dropout_p") or (len(node.args) > 3 and isinstance(node.args[3], float) and node.args[3]))
+    tags = {torch.Tag.nondeterministic_seeded, torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    indexes = node.target is torch.ops.aten.index.Tensor
+    return node.target._schema.is_mutable or (not indexes and not tags.isdisjoint(node.target.tags))

@@ -1,0 +1,117 @@
+"""Some nodes of a graph, which are exported and loaded when they are first called."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, GraphModule, Node
+
+from geartrain._error import Error
+from geartrain._load import load
+from geartrain._model import Model
+from geartrain._torch.options import Options
+
+
+class Refusal(Exception):
+    def __init__(self, cause: Exception, nodes: Sequence[Node]) -> None:
+        super().__init__(str(cause) or type(cause).__name__)
+        self.nodes = nodes
+
+
+class Segment:
+    """Attributes:
+    inputs: the nodes whose values `run` takes.
+    """
+
+    def __init__(self, nodes: Sequence[Node], results: Sequence[Node], weights: Collection[Node], options: Options) -> None:
+        self._nodes, self._results, self._options = nodes, results, options
+        inside = set(nodes)
+        outside = dict.fromkeys(x for node in nodes for x in node.all_input_nodes if x not in inside)
+        self._frozen = [node for node in outside if node in weights]
+        self._tensors = [n for n in outside if n not in weights and isinstance(n.meta.get("val", Tensor()), Tensor)]
+        self._axes = {
+            str(size): (node, axis)
+            for node in self._tensors
+            for axis, size in enumerate(_shape(node))
+            if isinstance(size, torch.SymInt)
+        }
+        numbers = [node for node in outside if node not in weights and node not in self._tensors]
+        self._sizes = [node for node in numbers if str(node.meta["val"]) in self._axes]
+        # Export takes no other dynamic number, so each value of these gets a model of its own.
+        self._numbers = [node for node in numbers if node not in self._sizes]
+        self.inputs = [*self._tensors, *self._numbers, *self._frozen]
+        # Results are packed, so each is computed in the order of its strides and then viewed back.
+        self._orders = [list(node.meta["val"].dim_order()) for node in results]
+        self._inverses = [sorted(range(len(order)), key=order.__getitem__) for order in self._orders]
+        self._models: dict[tuple[Any, ...], list[Model]] = {}
+        self._stamps: list[tuple[int, int]] = []
+        self._held: Sequence[Tensor] = ()
+
+    def run(self, args: Sequence[Any]) -> list[Tensor]:
+        count, end = len(self._tensors), len(self._tensors) + len(self._numbers)
+        tensors, numbers, weights = args[:count], tuple(args[count:end]), args[end:]
+        stamps = [(weight.data_ptr(), weight._version) for weight in weights]
+        if stamps != self._stamps:
+            # Holding the weights keeps another tensor from taking one's address.
+            self._models, self._stamps, self._held = {}, stamps, [w.detach() for w in weights]
+        models = self._models.setdefault(numbers, [])
+        # An export may have assumed something of the sizes, and then refuses others.
+        for model in models:
+            try:
+                return self._finish(model(*tensors))
+            except Error as error:
+                failure = error
+        if models and all(spec.shape == t.shape for spec, t in zip(models[-1].inputs, tensors, strict=True)):
+            raise failure
+        model = self._load(tensors, numbers, weights)
+        results = self._finish(model(*tensors))
+        models.append(model)
+        return results
+
+    def _finish(self, results: Sequence[Tensor]) -> list[Tensor]:
+        pairs = zip(results, self._inverses, strict=True)
+        # Autograd must not take a result for a view.
+        return [x if order == sorted(order) else x.permute(order).detach() for x, order in pairs]
+
+    def _module(self, numbers: Sequence[Any], weights: Sequence[Tensor]) -> GraphModule:
+        graph, root = Graph(), torch.nn.Module()
+        values: dict[Node, Any] = {node: graph.placeholder(node.name) for node in self._tensors}
+        values |= zip(self._numbers, numbers, strict=True)
+        for node, weight in zip(self._frozen, weights, strict=True):
+            root.register_parameter(node.name, torch.nn.Parameter(weight.detach(), requires_grad=False))
+            values[node] = graph.get_attr(node.name)
+        for node in self._sizes:
+            tensor, axis = self._axes[str(node.meta["val"])]
+            values[node] = graph.call_function(torch.ops.aten.sym_size.int, (values[tensor], axis))
+        for node in self._nodes:
+            values[node] = graph.node_copy(node, values.__getitem__)
+            values[node].meta = {}
+        pairs = zip(self._results, self._orders, strict=True)
+        graph.output(tuple(graph.call_function(torch.ops.aten.permute.default, (values[n], o)) for n, o in pairs))
+        return GraphModule(root, graph)
+
+    def _load(self, tensors: Sequence[Tensor], numbers: Sequence[Any], weights: Sequence[Tensor]) -> Model:
+        dynamic = tuple(
+            {axis: torch.export.Dim.AUTO for axis, size in enumerate(_shape(node)) if isinstance(size, torch.SymInt)} or None
+            for node in self._tensors
+        )
+        values = [*tensors, *(node.meta["val"] for node in self._results)]
+        places = [value.device for value in values if value.device.type != "cpu"]
+        loading = {"device": str(places[0]) if places else "cpu", **self._options.loading}
+        config = dict(self._options.config)
+        if any(dynamic) and (rules := self._options.graph_rules()) is not None:
+            config["shape_handling"] = rules
+        try:
+            with torch.no_grad(), torch.autocast(values[0].device.type, enabled=False):
+                # New objects, since export takes one that comes twice to be a single input.
+                examples = tuple(tensor.detach() for tensor in tensors)
+                program = torch.export.export(self._module(numbers, weights), examples, dynamic_shapes=dynamic if any(dynamic) else None)
+            program.example_inputs = None
+            return load(program, config=config, **loading)
+        except Exception as error:
+            raise Refusal(error, self._nodes) from error
+
+
+def _shape(node: Node) -> Sequence[Any]:
+    return getattr(node.meta.get("val"), "shape", ())
