@@ -84,6 +84,10 @@ void Gemm::ChooseBlocking(const Device& device) {
     const bool a_stays = CeilDiv(rows_, row_blocks_) * layout.depth() <= l2_floats / 2;
     panel_groups_ = a_stays ? layout.panels() : std::min<int64_t>(layout.panels(), threads_);
   }
+  // A few tasks that the threads cannot share evenly would leave one of them idle.
+  const int64_t tasks = std::ssize(geometry_.products) * row_blocks_ * panel_groups_;
+  if (tasks % threads_ != 0 && tasks < int64_t{4} * threads_ && !packs_parts_ && rows_ >= 4 * tile * threads_)
+    row_blocks_ = RoundUp(row_blocks_, threads_);
 }
 
 absl::Status Gemm::Prepare(sdk::Context context) {
