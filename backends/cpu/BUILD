@@ -12,7 +12,11 @@ cc_library(
 
 geartrain_plugin(
     name = "cpu",
-    srcs = ["backend.cc", "ceilings.cc", "ceilings.h"],
+    srcs = [
+        "backend.cc",
+        "ceilings.cc",
+        "ceilings.h",
+    ],
     deps = [
         ":device",
         "//backends/cpu/fused",

@@ -106,7 +106,9 @@ class CpuBackend : public sdk::Backend {
     memory->capacity = InstalledMemoryBytes();
   }
 
-  sdk::Status Measure(gt_ceilings* ceilings) const override { return MeasureCeilings(*device_, *ceilings); }
+  sdk::Status Measure(gt_ceilings* ceilings) const override {
+    return MeasureCeilings(*device_, *ceilings);
+  }
 
   bool Supports(sdk::Node node) const override { return PlanStep(node, *device_) != nullptr; }
 

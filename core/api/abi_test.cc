@@ -112,22 +112,26 @@ TEST(Abi, Pass) {
 
 TEST(Abi, Backend) {
   using T = gt_backend;
-  EXPECT_EQ((Offsets{AT(struct_size), AT(name), AT(device_count), AT(device_description),
-                     AT(device_open), AT(device_close), AT(supports), AT(prepare),
-                     AT(device_memory), AT(device_imagine), AT(absence), AT(accelerator), AT(device_measure), sizeof(T)}),
-            Words(0, 14));
+  EXPECT_EQ(
+      (Offsets{AT(struct_size), AT(name), AT(device_count), AT(device_description), AT(device_open),
+               AT(device_close), AT(supports), AT(prepare), AT(device_memory), AT(device_imagine),
+               AT(absence), AT(accelerator), AT(device_measure), sizeof(T)}),
+      Words(0, 14));
 }
 
 TEST(Abi, Accelerator) {
   using T = gt_accelerator;
-  EXPECT_EQ((Offsets{AT(struct_size), AT(dlpack_type), AT(allocate), AT(release), AT(queue_open), AT(queue_close), AT(copy), AT(fill),
-   AT(follow), AT(finish), AT(record), AT(replay), AT(recording_free), AT(token_bytes), AT(link_token), AT(link_open), AT(start), AT(wait), sizeof(T)}),
+  EXPECT_EQ((Offsets{AT(struct_size), AT(dlpack_type), AT(allocate), AT(release), AT(queue_open),
+                     AT(queue_close), AT(copy), AT(fill), AT(follow), AT(finish), AT(record),
+                     AT(replay), AT(recording_free), AT(token_bytes), AT(link_token), AT(link_open),
+                     AT(start), AT(wait), sizeof(T)}),
             Words(0, 19));
 }
 
 TEST(Abi, Ceilings) {
   using T = gt_ceilings;
-  EXPECT_EQ((Offsets{AT(struct_size), AT(flops_per_second), AT(bytes_per_second), sizeof(T)}), Words(0, 4));
+  EXPECT_EQ((Offsets{AT(struct_size), AT(flops_per_second), AT(bytes_per_second), sizeof(T)}),
+            Words(0, 4));
 }
 
 TEST(Abi, Operator) {
@@ -208,7 +212,8 @@ TEST(Abi, Options) {
 
 TEST(Abi, Tensor) {
   using T = gt_tensor;
-  EXPECT_EQ((Offsets{AT(data), AT(shape), AT(strides), AT(dtype), AT(rank), AT(flags), AT(device_type), AT(device_index), AT(stream), sizeof(T)}),
+  EXPECT_EQ((Offsets{AT(data), AT(shape), AT(strides), AT(dtype), AT(rank), AT(flags),
+                     AT(device_type), AT(device_index), AT(stream), sizeof(T)}),
             (Offsets{0, 8, 16, 24, 28, 32, 36, 40, 48, 56}));
 }
 

@@ -120,7 +120,8 @@ std::string ProfileReport(const Profile& profile) {
 }
 
 std::string CeilingsReport(const gt_ceilings& ceilings) {
-  return Dump({{"flops_per_second", ceilings.flops_per_second}, {"bytes_per_second", ceilings.bytes_per_second}});
+  return Dump({{"flops_per_second", ceilings.flops_per_second},
+               {"bytes_per_second", ceilings.bytes_per_second}});
 }
 
 std::string TraceReport(const Profile& profile) { return Trace(profile).Write(); }

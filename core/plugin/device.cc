@@ -158,7 +158,8 @@ std::string Device::description() const {
 
 absl::StatusOr<gt_ceilings> Device::Measure() const {
   gt_ceilings ceilings = {.struct_size = sizeof(gt_ceilings)};
-  if (table_.device_measure != nullptr) GT_RETURN_IF_ERROR(AdoptStatus(table_.device_measure(handle_.get(), &ceilings)));
+  if (table_.device_measure != nullptr)
+    GT_RETURN_IF_ERROR(AdoptStatus(table_.device_measure(handle_.get(), &ceilings)));
   return ceilings;
 }
 

@@ -26,8 +26,9 @@ constexpr size_t kMaxUses = 2 * kMaxGroupSize;
 constexpr size_t kMaxOperandsTriedSingly = 4;
 
 bool ReadsView(Node node) {
-  return ReadsNarrowWeight(node) || std::ranges::any_of(node.operands(),
-                             [](sdk::Value x) { return x.node().Has(GT_TRAIT_VIEW); });
+  return ReadsNarrowWeight(node) || std::ranges::any_of(node.operands(), [](sdk::Value x) {
+           return x.node().Has(GT_TRAIT_VIEW);
+         });
 }
 
 class Fuser {

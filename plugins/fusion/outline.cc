@@ -81,7 +81,8 @@ absl::StatusOr<Candidate> Outline(sdk::Graph graph, const Group& group) {
         inputs[i] = take_in(inputs[i], {});
       } else {
         const bool narrow = i == 1 && ReadsNarrowWeight(node);
-        inputs[i] = take_in(inputs[i], narrow ? std::vector{inputs[i].node()} : ViewsLeadingTo(inputs[i]));
+        inputs[i] =
+            take_in(inputs[i], narrow ? std::vector{inputs[i].node()} : ViewsLeadingTo(inputs[i]));
       }
     }
     inside[node.result()] = copy(node, inputs);

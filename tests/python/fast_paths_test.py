@@ -1,4 +1,4 @@
-"""The CPU's special kernels are chosen by shape, and give PyTorch's answers on each instruction set."""
+"""The CPU's special kernels give PyTorch's answers on each instruction set."""
 
 import geartrain
 import pytest
@@ -34,7 +34,9 @@ class Residual(nn.Module):
         return self.last(self.activation(self.second(x) + x))
 
 
-@pytest.mark.parametrize(("shape", "activation"), [((2, 35, 19, 22), nn.ReLU()), ((1, 35, 15, 11), nn.SiLU())])
+@pytest.mark.parametrize(
+    ("shape", "activation"), [((2, 35, 19, 22), nn.ReLU()), ((1, 35, 15, 11), nn.SiLU())]
+)
 def test_winograd(shape, activation):
     module, x = Residual(activation), torch.randn(shape)
     path = export_to_file(module, (x,))
@@ -56,7 +58,9 @@ def test_winograd_keeps_an_infinity_infinite_and_can_be_turned_off():
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_weights_are_read_as_they_are(dtype):
     module = nn.Sequential(nn.Linear(300, 210), nn.GELU(), nn.Linear(210, 37, bias=False)).to(dtype)
-    path = export_to_file(module, (torch.randn(2, 300).to(dtype),), dynamic_shapes=({0: Dim("rows")},))
+    path = export_to_file(
+        module, (torch.randn(2, 300).to(dtype),), dynamic_shapes=({0: Dim("rows")},)
+    )
     model = load(path)
     assert model.memory()["arena_bytes"] < 210 * 37 * 4
     for rows in (1, 7, 100):

@@ -64,8 +64,10 @@ double Total(const Json& items, const char* key) {
 void AddLostTime(const Json& ceilings, Json& steps) {
   for (Json& step : steps) {
     double least = 0;
-    for (const auto& [work, rate] : {std::pair("flops", "flops_per_second"), {"bytes", "bytes_per_second"}}) {
-      if (ceilings.at(rate) > 0) least = std::max(least, step.at(work).get<double>() / ceilings.at(rate).get<double>());
+    for (const auto& [work, rate] :
+         {std::pair("flops", "flops_per_second"), {"bytes", "bytes_per_second"}}) {
+      if (ceilings.at(rate) > 0)
+        least = std::max(least, step.at(work).get<double>() / ceilings.at(rate).get<double>());
     }
     step["lost_seconds"] = std::max(0.0, step.at("seconds").get<double>() - least);
   }
@@ -91,7 +93,7 @@ Json TotalsByKernel(const Json& steps) {
                        {"flops", Total(group, "flops")},
                        {"bytes", Total(group, "bytes")},
                        {"seconds", Total(group, "seconds")},
- {"lost_seconds", Total(group, "lost_seconds")}});
+                       {"lost_seconds", Total(group, "lost_seconds")}});
   }
   return MostLostFirst(std::move(kernels));
 }
@@ -124,13 +126,15 @@ void PrintCosts(const Json& report, size_t top) {
   PrintTable("By kernel", "rlrrrrr", rows);
 
   const bool all = top == 0 || top >= steps.size();
-  rows = {{"step", "kernel", "time", "share", "lost", "GFLOP/s", "GB/s", "result", "node", "module"}};
+  rows = {
+      {"step", "kernel", "time", "share", "lost", "GFLOP/s", "GB/s", "result", "node", "module"}};
   for (const Json& step : all ? steps : MostLostFirst(steps)) {
     if (!all && rows.size() > top) break;
     Row& row = rows.emplace_back(CostRow(step, "index", seconds));
     row.insert(row.end(), {Field(step, "shape"), Field(step, "name"), Field(step, "module")});
   }
-  PrintTable(all ? "Steps" : absl::StrCat("Farthest from the ceiling: ", top, " of ", steps.size(), " steps"),
+  PrintTable(all ? "Steps"
+                 : absl::StrCat("Farthest from the ceiling: ", top, " of ", steps.size(), " steps"),
              "rlrrrrrlll", rows);
 
   Json fallback = Json::array();
@@ -165,8 +169,9 @@ void PrintBench(const Flags& flags, const Json& report) {
                             GigaPerSecond(flops, latency.at("p50"))));
   if (const Json& ceilings = report.at("ceilings"); ceilings.at("flops_per_second") > 0) {
     const double seconds = Total(report.at("steps"), "seconds");
-    PrintLine(absl::StrCat("ceiling  ", GigaPerSecond(ceilings.at("flops_per_second"), 1), " GFLOP/s and ",
-                           GigaPerSecond(ceilings.at("bytes_per_second"), 1), " GB/s, of which the steps reach ",
+    PrintLine(absl::StrCat("ceiling  ", GigaPerSecond(ceilings.at("flops_per_second"), 1),
+                           " GFLOP/s and ", GigaPerSecond(ceilings.at("bytes_per_second"), 1),
+                           " GB/s, of which the steps reach ",
                            Share(seconds - Total(report.at("steps"), "lost_seconds"), seconds)));
   }
   PrintCosts(report, flags.top);
@@ -187,7 +192,8 @@ absl::Status Bench(const Flags& flags) {
   GT_ASSIGN_OR_RETURN(const Json profile, model.Profile(views, static_cast<int>(repeats)));
   report["steps"] = profile.at("steps");
   // Without them, all of a step's time counts as lost.
-  report["ceilings"] = model.Report(gt_model_ceilings).value_or(Json{{"flops_per_second", 0}, {"bytes_per_second", 0}});
+  report["ceilings"] = model.Report(gt_model_ceilings)
+                           .value_or(Json{{"flops_per_second", 0}, {"bytes_per_second", 0}});
   AddLostTime(report["ceilings"], report["steps"]);
   report["kernels"] = TotalsByKernel(report["steps"]);
   if (!flags.trace_file.empty()) {

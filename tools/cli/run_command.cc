@@ -19,7 +19,6 @@
 namespace geartrain::cli {
 namespace {
 
-
 constexpr size_t kShownValues = 12;
 
 Json ElementJson(const Tensor& tensor, size_t index) {

@@ -32,7 +32,8 @@ float Read(const float* x, int64_t count) {
   V sums[kStreams] = {Zeros(), Zeros(), Zeros(), Zeros()};
   const int64_t length = count / kStreams;
   for (int64_t i = 0; i < length; i += kLanes) {
-    GT_UNROLL for (int k = 0; k < kStreams; ++k) sums[k] = hn::Add(sums[k], Load(x + k * length + i));
+    GT_UNROLL for (int k = 0; k < kStreams; ++k) sums[k] =
+        hn::Add(sums[k], Load(x + k * length + i));
   }
   return hn::ReduceSum(kFloats, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
 }

@@ -131,7 +131,8 @@ using TileFunction = void (*)(const GemmBlock&, int64_t, Prefetcher*);
 template <typename Stored, int kPrefetches, bool kStrided, int... kIndex>
 constexpr std::array<TileFunction, sizeof...(kIndex)> TileTable(
     std::integer_sequence<int, kIndex...> /*indices*/) {
-  return {&MultiplyTile<Stored, kIndex % kTileRows + 1, kIndex / kTileRows + 1, kPrefetches, kStrided>...};
+  return {&MultiplyTile<Stored, kIndex % kTileRows + 1, kIndex / kTileRows + 1, kPrefetches,
+                        kStrided>...};
 }
 
 void Multiply(const GemmBlock& block) {
@@ -155,9 +156,10 @@ void Multiply(const GemmBlock& block) {
   Prefetcher prefetcher = {reinterpret_cast<uintptr_t>(block.upcoming ? block.upcoming : block.b),
                            std::min(kLineBytes, (upcoming_bytes + requests - 1) / requests)};
 
-  const TileFunction* by_rows = (narrow ? (block.storage == Storage::kHalf ? kHalves : kBrainFloats) : block.a_step != 1 ? kStrided
-                                 : eager           ? kEager
-                                                   : kCalm)
+  const TileFunction* by_rows = (narrow ? (block.storage == Storage::kHalf ? kHalves : kBrainFloats)
+                                 : block.a_step != 1 ? kStrided
+                                 : eager             ? kEager
+                                                     : kCalm)
                                     .data() +
                                 (block.cols - 1) / kLanes * kTileRows;
   // Tiles of nearly equal height, since a last tile of one or two rows would wait on its loads.

@@ -156,7 +156,8 @@ struct WinogradOutput {
 
 // They need at least a vector of channels.
 struct WinogradKernels {
-  void (*to_points)(const float* const* pixels, int64_t channels, float* points, int64_t point_stride);
+  void (*to_points)(const float* const* pixels, int64_t channels, float* points,
+                    int64_t point_stride);
   // False if a pixel is not finite.
   bool (*to_pixels)(const WinogradOutput& tile);
 };

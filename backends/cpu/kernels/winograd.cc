@@ -62,14 +62,16 @@ void ToPoints(const float* const* pixels, int64_t channels, float* points, int64
     V across[kSide][kSide];
     V line[kSide];
     for (int row = 0; row < kSide; ++row) {
-      GT_UNROLL for (int col = 0; col < kSide; ++col) line[col] = Load(pixels[row * kSide + col] + channel);
+      GT_UNROLL for (int col = 0; col < kSide; ++col) line[col] =
+          Load(pixels[row * kSide + col] + channel);
       Forward(line, across[row]);
     }
     for (int col = 0; col < kSide; ++col) {
       V down[kSide];
       GT_UNROLL for (int row = 0; row < kSide; ++row) line[row] = across[row][col];
       Forward(line, down);
-      GT_UNROLL for (int row = 0; row < kSide; ++row) Store(down[row], points + (row * kSide + col) * point_stride + channel);
+      GT_UNROLL for (int row = 0; row < kSide; ++row)
+          Store(down[row], points + (row * kSide + col) * point_stride + channel);
     }
   }
 }
@@ -83,8 +85,8 @@ bool ToPixels(const WinogradOutput& shared_tile) {
     V down[kSide][kOut];
     V line[kSide];
     for (int col = 0; col < kSide; ++col) {
-      GT_UNROLL for (int row = 0; row < kSide; ++row)
-        line[row] = Load(tile.points + (row * kSide + col) * tile.point_stride + channel, count);
+      GT_UNROLL for (int row = 0; row < kSide; ++row) line[row] =
+          Load(tile.points + (row * kSide + col) * tile.point_stride + channel, count);
       Backward(line, down[col]);
     }
     const V bias = tile.bias ? Load(tile.bias + channel, count) : Zeros();

@@ -76,7 +76,8 @@ Panels PanelsByGroup(const ConvShape& shape, Access matrix, const Device& device
 }  // namespace
 
 // A row is an output pixel, and its elements are the window's taps times the group's channels.
-std::unique_ptr<Step> PlanDirectConv(const ConvShape& shape, const Region& region, const Device& device) {
+std::unique_ptr<Step> PlanDirectConv(const ConvShape& shape, const Region& region,
+                                     const Device& device) {
   std::optional<Epilogue> epilogue = Epilogue::Plan(region, shape.out_channels, true, device);
   std::optional<PaddedImage> image = PaddedImage::Plan(shape, device);
   if (!epilogue || !image) return nullptr;

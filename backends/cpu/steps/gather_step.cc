@@ -61,8 +61,8 @@ class GatherStep : public Step {
       }
     }
     if (panels_) {
-      GatherColumns(panels_->layout(), static_cast<const float*>(panels_->Get(operands, nullptr)), indices,
-                    static_cast<float*>(results[0]));
+      GatherColumns(panels_->layout(), static_cast<const float*>(panels_->Get(operands, nullptr)),
+                    indices, static_cast<float*>(results[0]));
       return {};
     }
     const std::byte* table = static_cast<const std::byte*>(operands[table_.operand]) +

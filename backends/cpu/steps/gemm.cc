@@ -72,7 +72,8 @@ void Gemm::ChooseBlocking(const Device& device) {
   }
   // Widening in registers is repeated for each tile of rows.
   const bool widens = b_.storage() != Storage::kFloat && (rows_ > 4 * tile || geometry_.step != 1);
-  if (packs_parts_ || widens) part_bytes_ = AlignedBytes(runs_per_block * piece * kernels_.panel_width);
+  if (packs_parts_ || widens)
+    part_bytes_ = AlignedBytes(runs_per_block * piece * kernels_.panel_width);
 
   // Threads that split the rows each read all of B, and those that split the panels all of A.
   if (threads_ == 1 || std::ssize(geometry_.products) >= int64_t{4} * threads_) return;
@@ -86,7 +87,8 @@ void Gemm::ChooseBlocking(const Device& device) {
   }
   // A few tasks that the threads cannot share evenly would leave one of them idle.
   const int64_t tasks = std::ssize(geometry_.products) * row_blocks_ * panel_groups_;
-  if (tasks % threads_ != 0 && tasks < int64_t{4} * threads_ && !packs_parts_ && rows_ >= 4 * tile * threads_)
+  if (tasks % threads_ != 0 && tasks < int64_t{4} * threads_ && !packs_parts_ &&
+      rows_ >= 4 * tile * threads_)
     row_blocks_ = RoundUp(row_blocks_, threads_);
 }
 
@@ -98,7 +100,9 @@ absl::Status Gemm::Prepare(sdk::Context context) {
 
 void Gemm::Run(const float* a, const void* const* operands, float* out,
                std::byte* workspace) const {
-  const Call call = {a, packs_parts_ ? nullptr : static_cast<const std::byte*>(b_.Get(operands, workspace)), operands, out};
+  const Call call = {
+      a, packs_parts_ ? nullptr : static_cast<const std::byte*>(b_.Get(operands, workspace)),
+      operands, out};
   std::byte* scratch = workspace + SharedBytes();
   ParallelFor(
       threads_, std::ssize(geometry_.products) * row_blocks_ * panel_groups_,
@@ -119,7 +123,7 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
   const GemmGeometry::Product& product = geometry_.products[task / panel_groups_ / row_blocks_];
   const auto part_of_b = [&](int64_t panel, const DepthBlock& depth) {
     return call.b + b_.element_bytes() * (product.matrix * layout.size() + layout.offset(panel) +
-           depth.first_k * layout.width(panel));
+                                          depth.first_k * layout.width(panel));
   };
   const int64_t out_row = product.out_row + first_row;
 
@@ -161,7 +165,8 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
           block.storage = b_.storage();
         }
         block.upcoming = part_of_b(next_panel, next_depth);
-        block.upcoming_bytes = next_depth.runs * next_depth.run_length * layout.width(next_panel) * b_.element_bytes();
+        block.upcoming_bytes =
+            next_depth.runs * next_depth.run_length * layout.width(next_panel) * b_.element_bytes();
       }
 
       kernels_.multiply(block);

@@ -30,15 +30,16 @@ class Panels::Packing : public sdk::Packing {
 
   std::string key() const override {
     const StridedView& view = panels_.source_.view;
-    return absl::StrCat("cpu panels ", panels_.element_bytes(), " ", panels_.kernels_.lanes, " ", panels_.layout_.panels(), " ",
-                        view.offset, " [", absl::StrJoin(view.sizes, ","), "] [",
-                        absl::StrJoin(view.strides, ","), "] [",
-                        absl::StrJoin(panels_.matrix_offsets_, ","), "]");
+    return absl::StrCat("cpu panels ", panels_.element_bytes(), " ", panels_.kernels_.lanes, " ",
+                        panels_.layout_.panels(), " ", view.offset, " [",
+                        absl::StrJoin(view.sizes, ","), "] [", absl::StrJoin(view.strides, ","),
+                        "] [", absl::StrJoin(panels_.matrix_offsets_, ","), "]");
   }
   size_t packed_bytes() const override { return panels_.packed_bytes(); }
   void Pack(const void* original, void* packed) const override {
     if (panels_.storage() != Storage::kFloat)
-      return panels_.PackNarrow(static_cast<const uint16_t*>(original), static_cast<uint16_t*>(packed));
+      return panels_.PackNarrow(static_cast<const uint16_t*>(original),
+                                static_cast<uint16_t*>(packed));
     panels_.Pack(static_cast<const float*>(original), static_cast<float*>(packed));
   }
   // Views repeat elements only by broadcasting. Without it, the count tells whether all are there.
@@ -123,10 +124,12 @@ void Panels::PackNarrow(const uint16_t* original, uint16_t* packed) const {
     const int64_t panel = task % panels;
     const int64_t cols = layout_.cols(panel);
     const int64_t width = layout_.width(panel);
-    const uint16_t* corner = original + view.offset + matrix_offsets_[task / panels] + layout_.first_col(panel) * col_stride;
+    const uint16_t* corner = original + view.offset + matrix_offsets_[task / panels] +
+                             layout_.first_col(panel) * col_stride;
     uint16_t* to = packed + task / panels * layout_.size() + layout_.offset(panel);
     for (const int64_t row : rows) {
-      for (int64_t col = 0; col < width; ++col) *to++ = col < cols ? corner[row + col * col_stride] : 0;
+      for (int64_t col = 0; col < width; ++col)
+        *to++ = col < cols ? corner[row + col * col_stride] : 0;
     }
   });
 }

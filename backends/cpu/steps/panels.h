@@ -51,7 +51,9 @@ class Panels {
   const PanelLayout& layout() const { return layout_; }
   // Only a constant may be narrow, and it stays so.
   Storage storage() const {
-    return source_.dtype == GT_F32 ? Storage::kFloat : source_.dtype == GT_F16 ? Storage::kHalf : Storage::kBrainFloat;
+    return source_.dtype == GT_F32   ? Storage::kFloat
+           : source_.dtype == GT_F16 ? Storage::kHalf
+                                     : Storage::kBrainFloat;
   }
   int64_t element_bytes() const { return storage() == Storage::kFloat ? 4 : 2; }
   // Whether it changes from run to run, and any part of it is quick to pack.

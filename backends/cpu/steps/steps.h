@@ -41,7 +41,8 @@ Planner PlanReduce;
 Planner PlanWindows;
 
 struct ConvShape;
-std::unique_ptr<Step> PlanDirectConv(const ConvShape& shape, const Region& region, const Device& device);
+std::unique_ptr<Step> PlanDirectConv(const ConvShape& shape, const Region& region,
+                                     const Device& device);
 
 }  // namespace geartrain::cpu
 

@@ -18,7 +18,12 @@ Line ToPoints(int64_t side, const Taps& g) {
   if (side == 4) return {g[0], at_1 / 2, at_minus_1 / 2, g[2]};
   constexpr double kSixth = 1.0 / 6;
   const double even = g[0] / 4 + g[2];
-  return {g[0] / 4, -kSixth * at_1, -kSixth * at_minus_1, kSixth * (even + g[1] / 2), kSixth * (even - g[1] / 2), g[2]};
+  return {g[0] / 4,
+          -kSixth * at_1,
+          -kSixth * at_minus_1,
+          kSixth * (even + g[1] / 2),
+          kSixth * (even - g[1] / 2),
+          g[2]};
 }
 
 Taps ToTaps(int64_t side, const Line& u) {
@@ -28,7 +33,8 @@ Taps ToTaps(int64_t side, const Line& u) {
 }  // namespace
 
 std::string WinogradFilter::key() const {
-  return absl::StrCat("cpu winograd ", side_, " ", layout_.depth(), " ", layout_.panels(), " ", layout_.size());
+  return absl::StrCat("cpu winograd ", side_, " ", layout_.depth(), " ", layout_.panels(), " ",
+                      layout_.size());
 }
 
 void WinogradFilter::Pack(const void* original, void* packed) const {
@@ -36,17 +42,21 @@ void WinogradFilter::Pack(const void* original, void* packed) const {
   ParallelFor(threads_, layout_.panels(), [&](int64_t panel, int /*thread*/) {
     const int64_t width = layout_.width(panel);
     const int64_t cols = layout_.cols(panel);
-    const float* from = static_cast<const float*>(original) + layout_.first_col(panel) * channels * 9;
+    const float* from =
+        static_cast<const float*>(original) + layout_.first_col(panel) * channels * 9;
     float* to = static_cast<float*>(packed) + offset(panel, 0);
     // The points lie far apart, so a row of each is collected first.
     std::array<std::array<float, 64>, 36> rows = {};
     for (int64_t channel = 0; channel < channels; ++channel) {
       for (int64_t out = 0; out < cols; ++out) {
         const float* g = from + (out * channels + channel) * 9;
-        const std::array across = {ToPoints(side_, {g[0], g[1], g[2]}), ToPoints(side_, {g[3], g[4], g[5]}), ToPoints(side_, {g[6], g[7], g[8]})};
+        const std::array across = {ToPoints(side_, {g[0], g[1], g[2]}),
+                                   ToPoints(side_, {g[3], g[4], g[5]}),
+                                   ToPoints(side_, {g[6], g[7], g[8]})};
         for (int64_t col = 0; col < side_; ++col) {
           const Line down = ToPoints(side_, {across[0][col], across[1][col], across[2][col]});
-          for (int64_t row = 0; row < side_; ++row) rows[row * side_ + col][out] = static_cast<float>(down[row]);
+          for (int64_t row = 0; row < side_; ++row)
+            rows[row * side_ + col][out] = static_cast<float>(down[row]);
         }
       }
       for (int64_t point = 0; point < points(); ++point)
@@ -65,7 +75,8 @@ void WinogradFilter::Recover(const float* packed, float* filter) const {
       std::array<Line, 3> across = {};
       for (int64_t col = 0; col < side_; ++col) {
         Line down = {};
-        for (int64_t row = 0; row < side_; ++row) down[row] = u[(row * side_ + col) * channels * width];
+        for (int64_t row = 0; row < side_; ++row)
+          down[row] = u[(row * side_ + col) * channels * width];
         const Taps taps = ToTaps(side_, down);
         for (size_t row = 0; row < taps.size(); ++row) across[row][col] = taps[row];
       }

@@ -14,7 +14,8 @@ namespace geartrain::cpu {
 class WinogradFilter : public sdk::Packing {
  public:
   // `side` is 4 or 6. The layout is that of one point: [channels, outputs].
-  WinogradFilter(int64_t side, PanelLayout layout, int threads) : side_(side), layout_(layout), threads_(threads) {}
+  WinogradFilter(int64_t side, PanelLayout layout, int threads)
+      : side_(side), layout_(layout), threads_(threads) {}
 
   int64_t side() const { return side_; }
   int64_t points() const { return side_ * side_; }

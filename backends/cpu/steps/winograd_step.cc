@@ -1,7 +1,7 @@
 // Winograd's convolution: 3 x 3 filters with 2.25 or 4 times fewer multiplications.
 //
-// It would spread a NaN or an infinity over a whole tile. So a call that meets one starts again with
-// the direct method.
+// It would spread a NaN or an infinity over a whole tile. So a call that meets one starts again
+// with the direct method.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -29,13 +29,14 @@ int64_t TileCount(const ConvShape& shape, int64_t size) {
 
 class WinogradStep : public Step {
  public:
-  WinogradStep(const ConvShape& shape, int64_t size, Epilogue epilogue, std::unique_ptr<Step> direct,
-               size_t operand_count, const Device& device)
+  WinogradStep(const ConvShape& shape, int64_t size, Epilogue epilogue,
+               std::unique_ptr<Step> direct, size_t operand_count, const Device& device)
       : shape_(shape),
         size_(size),
         tiles_(TileCount(shape, size)),
         threads_(device.ThreadsForFlops(shape.flops() / 4)),
-        filter_(size + 2, PanelLayout(shape.channels, shape.out_channels, 1, device.gemm), device.threads),
+        filter_(size + 2, PanelLayout(shape.channels, shape.out_channels, 1, device.gemm),
+                device.threads),
         epilogue_(std::move(epilogue)),
         direct_(std::move(direct)),
         operand_count_(operand_count),
@@ -56,14 +57,18 @@ class WinogradStep : public Step {
 
   absl::Status Prepare(sdk::Context context) override {
     GT_RETURN_IF_ERROR(direct_->Prepare(context));
-    return ToAbsl(context.Pack(shape_.filter.operand, std::make_unique<WinogradFilter>(filter_), &packed_));
+    return ToAbsl(
+        context.Pack(shape_.filter.operand, std::make_unique<WinogradFilter>(filter_), &packed_));
   }
 
-  sdk::Status Run(const void* const* operands, void* const* results, void* workspace) const override {
+  sdk::Status Run(const void* const* operands, void* const* results,
+                  void* workspace) const override {
     auto* scratch = static_cast<std::byte*>(workspace);
     std::atomic<bool> finite = true;
     ParallelFor(threads_, blocks_, [&](int64_t block, int thread) {
-      if (!RunBlock(block, operands, static_cast<float*>(results[0]), scratch + thread * ScratchBytes())) finite = false;
+      if (!RunBlock(block, operands, static_cast<float*>(results[0]),
+                    scratch + thread * ScratchBytes()))
+        finite = false;
     });
     if (finite) return {};
     filter_.Recover(static_cast<const float*>(packed_), static_cast<float*>(workspace));
@@ -77,7 +82,8 @@ class WinogradStep : public Step {
     return std::max<size_t>(threads_ * ScratchBytes(), FilterBytes() + direct_->workspace_bytes());
   }
   double flops() const override {
-    return 2.0 * static_cast<double>(tiles_ * filter_.points()) * static_cast<double>(shape_.channels * shape_.out_channels);
+    return 2.0 * static_cast<double>(tiles_ * filter_.points()) *
+           static_cast<double>(shape_.channels * shape_.out_channels);
   }
 
  private:
@@ -86,7 +92,9 @@ class WinogradStep : public Step {
   };
 
   int64_t FilterBytes() const { return AlignedBytes(shape_.filter.operand_elements); }
-  int64_t PointBytes() const { return AlignedBytes(filter_.points() * (input_stride_ + product_stride_)); }
+  int64_t PointBytes() const {
+    return AlignedBytes(filter_.points() * (input_stride_ + product_stride_));
+  }
   int64_t ScratchBytes() const { return PointBytes() + epilogue_.scratch_bytes(); }
 
   Corner CornerOf(int64_t tile) const {
@@ -102,8 +110,10 @@ class WinogradStep : public Step {
     const float** next = pixels.data();
     for (int64_t i = 0, row = corner.row - shape_.axes[0].low; i < filter_.side(); ++i, ++row) {
       for (int64_t j = 0, col = corner.col - shape_.axes[1].low; j < filter_.side(); ++j, ++col) {
-        const bool inside = row >= 0 && row < shape_.axes[0].in && col >= 0 && col < shape_.axes[1].in;
-        *next++ = inside ? x + corner.image * strides[0] + row * strides[1] + col * strides[2] : zeros_.data();
+        const bool inside =
+            row >= 0 && row < shape_.axes[0].in && col >= 0 && col < shape_.axes[1].in;
+        *next++ = inside ? x + corner.image * strides[0] + row * strides[1] + col * strides[2]
+                         : zeros_.data();
       }
     }
     transforms_.to_points(pixels.data(), shape_.channels, points, input_stride_);
@@ -113,8 +123,12 @@ class WinogradStep : public Step {
     static constexpr int64_t kOneRun = 0;
     const PanelLayout& layout = filter_.layout();
     const auto* packed = static_cast<const float*>(packed_);
-    GemmBlock block = {.rows = rows, .cols = layout.width(panel), .row_offsets = row_offsets_.data(),
-                       .run_offsets = &kOneRun, .run_length = shape_.channels, .c_stride = gemm_.panel_width};
+    GemmBlock block = {.rows = rows,
+                       .cols = layout.width(panel),
+                       .row_offsets = row_offsets_.data(),
+                       .run_offsets = &kOneRun,
+                       .run_length = shape_.channels,
+                       .c_stride = gemm_.panel_width};
     block.upcoming_bytes = shape_.channels * block.cols * int64_t{sizeof(float)};
     for (int64_t point = 0; point < filter_.points(); ++point) {
       const bool last = point + 1 == filter_.points() && panel + 1 == layout.panels();
@@ -126,7 +140,8 @@ class WinogradStep : public Step {
     }
   }
 
-  bool ToPixels(int64_t tile, int64_t panel, const float* points, const void* const* operands, float* out, std::byte* scratch) const {
+  bool ToPixels(int64_t tile, int64_t panel, const float* points, const void* const* operands,
+                float* out, std::byte* scratch) const {
     const Corner corner = CornerOf(tile);
     const int64_t height = shape_.axes[0].out;
     const int64_t width = shape_.axes[1].out;
@@ -145,7 +160,8 @@ class WinogradStep : public Step {
                                    .out = out + pixel * shape_.out_channels + channel};
     const bool finite = transforms_.to_pixels(output);
     for (int64_t row = 0; row < output.rows && epilogue_.has_rest(); ++row)
-      epilogue_.Finish(operands, out, pixel + row * width, output.cols, channel, output.channels, scratch);
+      epilogue_.Finish(operands, out, pixel + row * width, output.cols, channel, output.channels,
+                       scratch);
     return finite;
   }
 
@@ -154,11 +170,14 @@ class WinogradStep : public Step {
     const int64_t rows = tiles_ * (block + 1) / blocks_ - first;
     auto* inputs = reinterpret_cast<float*>(scratch);
     float* products = inputs + filter_.points() * input_stride_;
-    for (int64_t row = 0; row < rows; ++row) ToPoints(shape_.x.Floats(operands), first + row, inputs + row_offsets_[row]);
+    for (int64_t row = 0; row < rows; ++row)
+      ToPoints(shape_.x.Floats(operands), first + row, inputs + row_offsets_[row]);
     for (int64_t panel = 0; panel < filter_.layout().panels(); ++panel) {
       Multiply(panel, rows, inputs, products);
       for (int64_t row = 0; row < rows; ++row) {
-        if (!ToPixels(first + row, panel, products + row * gemm_.panel_width, operands, out, scratch + PointBytes())) return false;
+        if (!ToPixels(first + row, panel, products + row * gemm_.panel_width, operands, out,
+                      scratch + PointBytes()))
+          return false;
       }
     }
     return true;
@@ -190,15 +209,17 @@ bool Suits(const ConvShape& shape) {
   };
   const Access& filter = shape.filter;
   return shape.axes.size() == 2 && std::ranges::all_of(shape.axes, plain) && shape.groups == 1 &&
-         std::min(shape.channels, shape.out_channels) >= kLeastChannels && shape.x.view.strides.back() == 1 &&
-         filter.packable && filter.view.IsContiguous() && filter.view.element_count() == filter.operand_elements;
+         std::min(shape.channels, shape.out_channels) >= kLeastChannels &&
+         shape.x.view.strides.back() == 1 && filter.packable && filter.view.IsContiguous() &&
+         filter.view.element_count() == filter.operand_elements;
 }
 
 }  // namespace
 
 std::unique_ptr<Step> PlanWinogradConv(const Region& region, const Device& device) {
   const std::optional<ConvShape> shape = ConvShape::Of(region);
-  if (!device.allows_winograd || !shape || !Suits(*shape) || region.operand_count() > kMaxOperands) return nullptr;
+  if (!device.allows_winograd || !shape || !Suits(*shape) || region.operand_count() > kMaxOperands)
+    return nullptr;
   // The filter grows 1.8 or 4 times, so each thread needs enough tiles to pay for reading it.
   const int64_t least_tiles = std::max(32, 12 * device.threads);
   const int64_t pixels = shape->batch * shape->axes[0].out * shape->axes[1].out;
@@ -209,12 +230,14 @@ std::unique_ptr<Step> PlanWinogradConv(const Region& region, const Device& devic
   const int64_t size = pays(4) ? 4 : 2;
   if (!pays(size)) return nullptr;
   std::optional<Epilogue> epilogue = Epilogue::Plan(region, shape->out_channels, true, device);
-  if (epilogue && epilogue->addend_stride() != shape->out_channels) epilogue = Epilogue::Plan(region, shape->out_channels, false, device);
+  if (epilogue && epilogue->addend_stride() != shape->out_channels)
+    epilogue = Epilogue::Plan(region, shape->out_channels, false, device);
   ConvShape changing = *shape;
   changing.filter.packable = false;
   std::unique_ptr<Step> direct = PlanDirectConv(changing, region, device);
   if (!epilogue || direct == nullptr) return nullptr;
-  return std::make_unique<WinogradStep>(*shape, size, *std::move(epilogue), std::move(direct), region.operand_count(), device);
+  return std::make_unique<WinogradStep>(*shape, size, *std::move(epilogue), std::move(direct),
+                                        region.operand_count(), device);
 }
 
 }  // namespace geartrain::cpu

@@ -18,7 +18,8 @@ absl::StatusOr<int32_t> Initialize() {
   GT_RETURN_IF_ERROR(Annotate(Acl::Get().status, kAdvice));
   GT_RETURN_IF_ERROR(Annotate(Aclnn::Get().status, kAdvice));
   const int code = Acl::Get().aclInit(nullptr);
-  if (absl::Status status = Check("aclInit", code); !status.ok() && code != kAlreadyInitialized) return status;
+  if (absl::Status status = Check("aclInit", code); !status.ok() && code != kAlreadyInitialized)
+    return status;
   uint32_t count = 0;
   GT_RETURN_IF_ERROR(GT_CANN(Acl, aclrtGetDeviceCount, &count));
   if (count == 0) return absl::NotFoundError("CANN sees no NPU");

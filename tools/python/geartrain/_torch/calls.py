@@ -69,6 +69,12 @@ def _call_with_hooks(
     else:
         arguments = [rebuild(iter(group)) for group in padded]
     results = [function(*positional, **named) for positional, named in arguments]
-    parts = hooks["re_pre_fn"](results) if "re_pre_fn" in hooks else [flatten(r)[0] for r in results]
+    parts = (
+        hooks["re_pre_fn"](results) if "re_pre_fn" in hooks else [flatten(r)[0] for r in results]
+    )
     joined = groups.recover([list(part) for part in parts])
-    return hooks["re_post_fn"](joined) if "re_post_fn" in hooks else flatten(results[-1])[1](iter(joined))
+    return (
+        hooks["re_post_fn"](joined)
+        if "re_post_fn" in hooks
+        else flatten(results[-1])[1](iter(joined))
+    )

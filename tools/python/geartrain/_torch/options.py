@@ -22,7 +22,9 @@ class Options:
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> "Options":
         config = dict(given)
-        loading = {key: config.pop(key) for key in ("device", "threads", "plugin_dirs") if key in config}
+        loading: dict[str, Any] = {
+            key: config.pop(key) for key in ("device", "threads", "plugin_dirs") if key in config
+        }
         freezing = bool(config.pop("freezing", False))
         rules = config.pop("shape_handling", None)
         theirs = config.pop("shape_handling_configs", None)
@@ -39,8 +41,12 @@ class Options:
         if rules is not None:
             rules = [dict(rule) for rule in rules] or [{"type": "BATCHSIZE"}]
         if "optimizer" in config or config.get("enable_mpi"):
-            raise Error("torch.compile trains with PyTorch's optimizers; use geartrain.Trainer for ours")
-        options = cls(config, loading, freezing, rules, {k: f for k, f in hooks.items() if f and rules})
+            raise Error(
+                "torch.compile trains with PyTorch's optimizers; use geartrain.Trainer for ours"
+            )
+        options = cls(
+            config, loading, freezing, rules, {k: f for k, f in hooks.items() if f and rules}
+        )
         options.check()
         return options
 
@@ -55,4 +61,6 @@ class Options:
         """In a graph, `indices` have become the choice of which sizes are dynamic."""
         if self.rules is None or self.hooks:
             return None
-        return [{key: value for key, value in rule.items() if key != "indices"} for rule in self.rules]
+        return [
+            {key: value for key, value in rule.items() if key != "indices"} for rule in self.rules
+        ]

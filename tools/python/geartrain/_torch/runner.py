@@ -15,7 +15,7 @@ from geartrain._torch.segment import Refusal, Segment
 
 
 class Runner:
-    """Cuts the graph into segments. A segment that is refused is cut again, around those operators."""
+    """Cuts the graph into segments, and cuts again around the operators that are refused."""
 
     def __init__(self, module: GraphModule, options: Options, weights: Iterable[int] = ()) -> None:
         self._module, self._options = module, options
@@ -84,7 +84,9 @@ class Runner:
             if node in used:
                 used |= inside.intersection(node.all_input_nodes)
         if used:
-            segment = Segment([n for n in nodes if n in used], results, self._weights, self._options)
+            segment = Segment(
+                [n for n in nodes if n in used], results, self._weights, self._options
+            )
 
             def run_segment(*args: Any) -> Any:
                 return segment.run(args)
@@ -104,18 +106,27 @@ def _name(node: Node) -> str:
 def _is_free(node: Node) -> bool:
     if node.target is operator.getitem:
         return _is_free(node.args[0]) or node.meta.get("val") is None
-    is_number = isinstance(node.meta.get("val"), (int, float, torch.SymInt, torch.SymFloat, torch.SymBool))
+    is_number = isinstance(
+        node.meta.get("val"), (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+    )
     return is_number or bool(getattr(node.target, "is_view", False))
 
 
 def _is_only_in_torch(node: Node) -> bool:
-    """Random numbers must come from PyTorch's generator, and other effects must happen as written."""
+    """Random numbers must come from PyTorch's generator, and effects must happen as written."""
     if isinstance(node.target, torch._ops.HigherOrderOperator):
         return True
     if not isinstance(node.target, torch._ops.OpOverload):
         return False
     if "attention" in _name(node):
-        return bool(node.kwargs.get("dropout_p") or (len(node.args) > 3 and isinstance(node.args[3], float) and node.args[3]))
-    tags = {torch.Tag.nondeterministic_seeded, torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+        return bool(
+            node.kwargs.get("dropout_p")
+            or (len(node.args) > 3 and isinstance(node.args[3], float) and node.args[3])
+        )
+    tags = {
+        torch.Tag.nondeterministic_seeded,
+        torch.Tag.data_dependent_output,
+        torch.Tag.dynamic_output_shape,
+    }
     indexes = node.target is torch.ops.aten.index.Tensor
     return node.target._schema.is_mutable or (not indexes and not tags.isdisjoint(node.target.tags))

@@ -24,12 +24,24 @@ class Segment:
     inputs: the nodes whose values `run` takes.
     """
 
-    def __init__(self, nodes: Sequence[Node], results: Sequence[Node], weights: Collection[Node], options: Options) -> None:
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        results: Sequence[Node],
+        weights: Collection[Node],
+        options: Options,
+    ) -> None:
         self._nodes, self._results, self._options = nodes, results, options
         inside = set(nodes)
-        outside = dict.fromkeys(x for node in nodes for x in node.all_input_nodes if x not in inside)
+        outside = dict.fromkeys(
+            x for node in nodes for x in node.all_input_nodes if x not in inside
+        )
         self._frozen = [node for node in outside if node in weights]
-        self._tensors = [n for n in outside if n not in weights and isinstance(n.meta.get("val", Tensor()), Tensor)]
+        self._tensors = [
+            n
+            for n in outside
+            if n not in weights and isinstance(n.meta.get("val", Tensor()), Tensor)
+        ]
         self._axes = {
             str(size): (node, axis)
             for node in self._tensors
@@ -43,7 +55,9 @@ class Segment:
         self.inputs = [*self._tensors, *self._numbers, *self._frozen]
         # Results are packed, so each is computed in the order of its strides and then viewed back.
         self._orders = [list(node.meta["val"].dim_order()) for node in results]
-        self._inverses = [sorted(range(len(order)), key=order.__getitem__) for order in self._orders]
+        self._inverses = [
+            sorted(range(len(order)), key=order.__getitem__) for order in self._orders
+        ]
         self._models: dict[tuple[Any, ...], list[Model]] = {}
         self._stamps: list[tuple[int, int]] = []
         self._held: Sequence[Tensor] = ()
@@ -62,7 +76,9 @@ class Segment:
                 return self._finish(model(*tensors))
             except Error as error:
                 failure = error
-        if models and all(spec.shape == t.shape for spec, t in zip(models[-1].inputs, tensors, strict=True)):
+        if models and all(
+            spec.shape == t.shape for spec, t in zip(models[-1].inputs, tensors, strict=True)
+        ):
             raise failure
         model = self._load(tensors, numbers, weights)
         results = self._finish(model(*tensors))
@@ -79,7 +95,9 @@ class Segment:
         values: dict[Node, Any] = {node: graph.placeholder(node.name) for node in self._tensors}
         values |= zip(self._numbers, numbers, strict=True)
         for node, weight in zip(self._frozen, weights, strict=True):
-            root.register_parameter(node.name, torch.nn.Parameter(weight.detach(), requires_grad=False))
+            root.register_parameter(
+                node.name, torch.nn.Parameter(weight.detach(), requires_grad=False)
+            )
             values[node] = graph.get_attr(node.name)
         for node in self._sizes:
             tensor, axis = self._axes[str(node.meta["val"])]
@@ -88,12 +106,24 @@ class Segment:
             values[node] = graph.node_copy(node, values.__getitem__)
             values[node].meta = {}
         pairs = zip(self._results, self._orders, strict=True)
-        graph.output(tuple(graph.call_function(torch.ops.aten.permute.default, (values[n], o)) for n, o in pairs))
+        graph.output(
+            tuple(
+                graph.call_function(torch.ops.aten.permute.default, (values[n], o))
+                for n, o in pairs
+            )
+        )
         return GraphModule(root, graph)
 
-    def _load(self, tensors: Sequence[Tensor], numbers: Sequence[Any], weights: Sequence[Tensor]) -> Model:
+    def _load(
+        self, tensors: Sequence[Tensor], numbers: Sequence[Any], weights: Sequence[Tensor]
+    ) -> Model:
         dynamic = tuple(
-            {axis: torch.export.Dim.AUTO for axis, size in enumerate(_shape(node)) if isinstance(size, torch.SymInt)} or None
+            {
+                axis: torch.export.Dim.AUTO
+                for axis, size in enumerate(_shape(node))
+                if isinstance(size, torch.SymInt)
+            }
+            or None
             for node in self._tensors
         )
         values = [*tensors, *(node.meta["val"] for node in self._results)]
@@ -106,7 +136,11 @@ class Segment:
             with torch.no_grad(), torch.autocast(values[0].device.type, enabled=False):
                 # New objects, since export takes one that comes twice to be a single input.
                 examples = tuple(tensor.detach() for tensor in tensors)
-                program = torch.export.export(self._module(numbers, weights), examples, dynamic_shapes=dynamic if any(dynamic) else None)
+                program = torch.export.export(
+                    self._module(numbers, weights),
+                    examples,
+                    dynamic_shapes=dynamic if any(dynamic) else None,
+                )
             program.example_inputs = None
             return load(program, config=config, **loading)
         except Exception as error:
