@@ -2,10 +2,24 @@ load("//tools/build_defs:install.bzl", "installed_tree")
 
 package(default_visibility = ["//visibility:public"])
 
-exports_files(["pyproject.toml"])
+exports_files([
+    "README.md",
+    "pyproject.toml",
+])
+
+filegroup(
+    name = "notices",
+    srcs = [
+        "LICENSE",
+        "NOTICE",
+    ],
+)
 
 # Every folder in plugins/ and backends/ is a plugin, and is installed.
 INSTALLATION = {
+    ":notices": "share/geartrain",
+    "//third_party:licenses": "share/geartrain/licenses",
+    "//tools/sdk:pkg_config": "lib/pkgconfig",
     "//core:libgeartrain.so": "lib",
     "//core:public_headers": "include",
     "//tools/cli:geartrain": "bin",
@@ -24,10 +38,22 @@ installed_tree(
     contents = INSTALLATION,
 )
 
+genrule(
+    name = "tarball",
+    srcs = [":install"],
+    outs = ["geartrain.tar.gz"],
+    cmd = "tar --create --gzip --dereference --sort=name --mtime=2000-01-01 --mode=u+w " +
+          "--owner=0 --group=0 --numeric-owner --transform=s/^install/geartrain/ " +
+          "--file=$@ --directory=$$(dirname $<) install",
+)
+
 # A folder for PYTHONPATH. The package holds a whole installation.
 installed_tree(
     name = "python_package",
-    contents = INSTALLATION | {"//tools/python:package": "."},
+    contents = INSTALLATION | {
+        "//tools/python:metadata": "../geartrain.dist-info",
+        "//tools/python:package": ".",
+    },
     root = "geartrain",
 )
 

@@ -1,10 +1,10 @@
 exports_files(
-    [
-        "ir.md",
-        "operators.md",
-    ],
-    visibility = [
-        "//plugins/pt2/ops/listing:__pkg__",
-        "//tests/python:__pkg__",
-    ],
+    ["operators.md"],
+    visibility = ["//plugins/pt2/ops/listing:__pkg__"],
+)
+
+filegroup(
+    name = "pages",
+    srcs = glob(["*.md"]),
+    visibility = ["//tests/python:__pkg__"],
 )

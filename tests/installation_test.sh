@@ -28,6 +28,8 @@ done
 exported=$("$nm" --dynamic --defined-only --format=just-symbols "$tree/lib/libgeartrain.so")
 if grep -v '^gt_' <<<"$exported"; then fail "libgeartrain.so exports the above"; fi
 
+if grep -rlF "$(dirname "$TOOLCHAIN")" "$tree"; then fail "the above name the build's cache"; fi
+
 # With an empty environment there is no PATH to find Python on. The loader logs all it opens.
 answer=$(env -i LD_DEBUG=files LD_DEBUG_OUTPUT="$TEST_TMPDIR/opened" \
   "$tree/bin/geartrain" run examples/digits.pt2 --inputs examples/digits.npy)

@@ -86,9 +86,10 @@ TEST(Abi, Host) {
                             AT(log_rank0),
                             AT(placement),
                             AT(buffer_absent),
-                            AT(context_cut)};
+                            AT(context_cut),
+                            AT(buffer_read)};
   EXPECT_EQ(AT(abi_version), 8);
-  EXPECT_EQ(services, Words(16, 66));
+  EXPECT_EQ(services, Words(16, 67));
   EXPECT_EQ(sizeof(T), 16 + 8 * services.size());
 }
 

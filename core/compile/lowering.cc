@@ -119,6 +119,8 @@ class Lowering {
       } else if (node.role() == OpRole::kUpdate) {
         updates_.push_back(&node);
         updated_.insert(node.operands[0]);
+        if (node.operands[0]->node->role() == OpRole::kState)
+          destined_states_[Root(node.operands[1])] = node.operands[0];
       }
     }
     for (const Value* state : states) Place(state, {plan_->StateBase(plan_->state_count++)});
@@ -217,7 +219,9 @@ class Lowering {
   // A state whose old value nothing but this step still reads takes its new value directly.
   void PlaceInStates(const Node& node, const Kernel& kernel) {
     for (const Value* result : node.results) {
-      const Value* state = result->uses[0].node->operands[0];
+      const auto destined = destined_states_.find(result);
+      if (destined == destined_states_.end()) continue;
+      const Value* state = destined->second;
       bool may_overwrite = storages_[state].uses_left == 1;
       for (size_t i = 0; i < node.operands.size(); ++i) {
         may_overwrite =
@@ -240,10 +244,10 @@ class Lowering {
       if (placed.prepared.packed[i]) continue;
       GT_ASSIGN_OR_RETURN(location, Locate(node.operands[i], node.source));
     }
-    if (is_final) PlaceInStates(node, kernel);
+    if (is_final || target_.config().update_state_in_place) PlaceInStates(node, kernel);
     for (const Value* result : node.results) {
       Location& output = storages_[result].location;
-      if (output.base > kArenaBase && !is_final)
+      if (output.base > kArenaBase && output.base < plan_->StateBase(0))
         output.tensor = AddTensor(PlanTensor::kResult, result->type, node.source);
       GT_ASSIGN_OR_RETURN(plan_->locations.emplace_back(), Locate(result, node.source));
     }
@@ -346,6 +350,7 @@ class Lowering {
   std::vector<const Value*> outputs_;
   std::vector<const Node*> updates_;
   absl::flat_hash_set<const Value*> updated_;
+  absl::flat_hash_map<const Value*, const Value*> destined_states_;  // By their new values.
 };
 
 absl::Status ListWeights(const Graph& graph, const Target& target, const WeightStore& weights,

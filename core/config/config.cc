@@ -208,6 +208,7 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, std::string_view overr
       .strict_gears = message.strict_gears(),
       .memory_budget = message.memory_budget(),
       .poison_memory = message.poison_memory(),
+      .update_state_in_place = message.update_state_in_place(),
       .weights = message.weights(),
       .weights_prefix = message.weights_prefix(),
       .training = message.training(),

@@ -27,6 +27,7 @@ struct Config {
   bool strict_gears = false;
   uint64_t memory_budget = 0;
   bool poison_memory = false;
+  bool update_state_in_place = false;
   std::string weights;
   std::string weights_prefix;
   bool training = false;

@@ -113,6 +113,8 @@ absl::Status CompleteTrainingKeys(proto::Config& message) {
   GT_REQUIRE(message.training() || !(message.has_optimizer() || message.has_compute_dtype() ||
                                      message.has_seed() || !message.recompute().empty()),
              "optimizer, compute_dtype, seed and recompute are for training");
+  GT_REQUIRE(!message.training() || !message.update_state_in_place(),
+             "update_state_in_place is not for training, which does so once a step cannot fail");
   GT_REQUIRE(
       message.has_optimizer() || !(message.has_lr_schedule() || message.has_max_grad_norm() ||
                                    message.has_accumulation_steps()),

@@ -81,6 +81,9 @@ absl::Status gt_buffer::ReadInto(size_t offset, size_t bytes, std::byte* to) {
   if (!original_ && reader_) return reader_(offset, bytes, to);
   GT_ASSIGN_OR_RETURN(original_, FindOriginal());
   std::memcpy(to, original_.data() + offset, bytes);
+  constexpr size_t kWorthEvicting = size_t{256} << 10;
+  if (borrowed_ && mapped_ && bytes >= kWorthEvicting)
+    geartrain::EvictMappedPages(original_.data() + offset, bytes);
   return absl::OkStatus();
 }
 

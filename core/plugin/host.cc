@@ -139,6 +139,13 @@ void AddBufferServices(gt_host& host) {
     return OrElse<const void*>(
         nullptr, [&] { return buffer != nullptr ? buffer->Read().value_or(nullptr) : nullptr; });
   };
+  host.buffer_read = [](gt_buffer* buffer, size_t offset, size_t bytes, void* to) {
+    return Guarded([&]() -> absl::Status {
+      GT_REQUIRE(buffer != nullptr && offset <= buffer->size() && bytes <= buffer->size() - offset,
+                 "the buffer has no ", bytes, " bytes at offset ", offset);
+      return buffer->ReadInto(offset, bytes, static_cast<std::byte*>(to));
+    });
+  };
 }
 
 void AddGraphServices(gt_host& host) {

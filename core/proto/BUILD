@@ -32,3 +32,9 @@ cc_library(
     ],
     deps = ["@libs//:protobuf"],
 )
+
+filegroup(
+    name = "schemas",
+    srcs = glob(["*.proto"]),
+    visibility = ["//tests/python:__pkg__"],
+)

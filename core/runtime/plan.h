@@ -114,7 +114,7 @@ struct Plan {
   std::vector<Copy> result_copies;
   // Last of all, together with the mutated inputs.
   std::vector<Copy> state_updates;
-  // Whether the last steps, which cannot fail, make some of the updates themselves.
+  // Whether steps make some of the updates themselves.
   bool steps_write_state = false;
 
   // If it is not null, these ranks meet before the first step, where each `input_sharers` of them

@@ -156,8 +156,29 @@ Value Gather(Padding& p, Node node) {
   return {};
 }
 
-// The updates in the padding go to a spare place, which is then cut off.
+// Writing the last real updates again changes nothing, and copies nothing of a large operand.
+// False if there may be none.
+bool RepeatLastUpdates(Padding& p, Node node) {
+  const int64_t first = node.GetInt("axis");
+  const int64_t after = node.operand(0).rank() - first - (std::ssize(node.operands()) - 2);
+  const Shape updates = node.operand(1).shape();
+  const Shape places(updates.begin() + first, updates.end() - after);
+  if (std::ranges::any_of(places, [](Dim size) { return size.lower_bound() < 1; })) return false;
+  MakeIndicesSafe(p, node, 2, /*resolve_first=*/false);
+  for (size_t i = 1; i < node.operand_count(); ++i) {
+    Value x = node.operand(i);
+    for (const int64_t axis : p.geared().AxesOf(x)) {
+      if (i == 1 && (axis < first || axis >= x.rank() - after)) continue;
+      x = p.Take(x, axis, p.Op("min", {p.Iota(x.dim(axis)), p.Live(x.dim(axis) - 1)}));
+    }
+    p.SetOperand(node, i, x);
+  }
+  return true;
+}
+
+// Otherwise the updates in the padding go to a spare place, which is then cut off.
 Value Scatter(Padding& p, Node node) {
+  if (node.GetString("kind") == "replace" && RepeatLastUpdates(p, node)) return {};
   Value real;
   for (size_t i = 2; i < node.operand_count(); ++i) {
     const Value index = node.operand(i);

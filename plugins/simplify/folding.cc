@@ -15,7 +15,7 @@ namespace {
 constexpr double kFreeBytes = 4 << 20;
 constexpr double kGrowthFactor = 4;
 
-// A half-precision weight keeps its size, and is widened in each call.
+// A half-precision weight keeps its size, and is widened as it is used.
 bool WidensWeight(Node node) {
   constexpr int64_t kLargestVector = 4096;
   if (!node.Is("convert") || !node.result().fixed()) return false;

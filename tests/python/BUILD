@@ -25,6 +25,8 @@ pytest(
         ["*_test.py"],
         exclude = [
             "architectures_test.py",
+            "compile_*",
+            "docs_*",
             "gears_*",
             "import_*",
             "page_test.py",
@@ -33,11 +35,32 @@ pytest(
             "training_*",
         ],
     ),
-    data = glob(["releases/*.pt2"]) + glob(["releases/*.npz"]) + [
-        "//docs:ir.md",
+    data = glob(["torch_releases/torch-*"]) + [
+        "//core/proto:schemas",
+        "//docs:pages",
         "//examples/plugins:sources",
+        "//examples/server:source",
+        "//tests/releases",
     ],
     env = {"COMPILER_PREFIX": PREFIX + "/bin/" + TARGET + "-"},
+)
+
+pytest(
+    name = "compile_test",
+    srcs = glob(["compile_*test.py"]),
+)
+
+pytest(
+    name = "docs_test",
+    srcs = ["docs_test.py"],
+    data = [
+        "//:README.md",
+        "//docs:pages",
+    ],
+    env = {
+        "COMPILER_PREFIX": PREFIX + "/bin/" + TARGET + "-",
+        "MPI_PREFIX": MPI_PREFIX,
+    },
 )
 
 pytest(
@@ -49,7 +72,6 @@ pytest(
 pytest(
     name = "training_test",
     srcs = glob(["training_*test.py"]),
-    data = glob(["checkpoints/**"]),
     env_inherit = ["GEARTRAIN_SEEDS"],
 )
 
@@ -78,10 +100,11 @@ pytest(
     tags = ["manual"],
 )
 
-# Downloads two models, so it runs only when it is named.
+# Downloads models, so it runs only when it is named.
 pytest(
     name = "pretrained_test",
     srcs = ["pretrained_test.py"],
+    data = ["//docs:pages"],
     env_inherit = [
         "HF_ENDPOINT",
         "HF_HOME",

@@ -26,11 +26,12 @@ def load(path):
 class Residual(nn.Module):
     def __init__(self, activation):
         super().__init__()
+        self.stem = nn.Conv2d(35, 35, 1)
         self.first, self.second = nn.Conv2d(35, 70, 3, padding=1), nn.Conv2d(70, 70, 3, padding=1)
         self.last, self.activation = nn.Conv2d(70, 32, 3, padding=(0, 2), bias=False), activation
 
     def forward(self, x):
-        x = self.activation(self.first(x))
+        x = self.activation(self.first(self.stem(x)))
         return self.last(self.activation(self.second(x) + x))
 
 
@@ -47,9 +48,10 @@ def test_winograd(shape, activation):
     assert_same(model(x), module(x))
 
 
-def test_winograd_keeps_an_infinity_infinite_and_can_be_turned_off():
+@pytest.mark.parametrize("outlier", [-torch.inf, -1e9, 1e5])
+def test_winograd_keeps_an_outlier_from_its_neighbours_and_can_be_turned_off(outlier):
     module, x = nn.Conv2d(32, 32, 3), torch.randn(1, 32, 30, 30)
-    x[0, 0, 9, 9] = -torch.inf
+    x[0, 0, 9, 9] = outlier
     path = export_to_file(module, (x,))
     assert_same(load(path)(x), module(x))
     assert "winograd_conv" not in kernels(path, plugin_options={"cpu": {"winograd": False}})
@@ -62,10 +64,36 @@ def test_half_weights_are_read_as_they_are(dtype):
         module, (torch.randn(2, 300).to(dtype),), dynamic_shapes=({0: Dim("rows")},)
     )
     model = load(path)
-    assert model.memory()["arena_bytes"] < 210 * 37 * 4
+    assert model.memory()["arena_bytes"] < 300 * 210 * 2
     for rows in (1, 7, 100):
         x = torch.randn(rows, 300).to(dtype)
         hidden = nn.functional.linear(x.float(), module[0].weight.float(), module[0].bias.float())
         want = nn.functional.gelu(hidden.to(dtype)).float() @ module[2].weight.float().T
         assert_same(model(x), want.to(dtype))
     assert model.memory()["weights_bytes"] < 1.2 * 2 * (300 + 37) * 210
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.hidden = nn.Embedding(700, 256, padding_idx=0), nn.Linear(256, 256)
+
+    def forward(self, ids):
+        return self.hidden(self.table(ids)).relu() @ self.table.weight.T
+
+
+def test_float32_weights_are_narrowed_only_where_no_bit_changes():
+    module, ids = Tied().bfloat16().float(), torch.randint(700, (9,))
+    path = export_to_file(module, (ids,), dynamic_shapes=({0: Dim("rows")},))
+    model = load(path)
+    wide = geartrain.load(path, threads=2, config={"disabled_passes": ["narrow_weights"]})
+    assert model.memory()["weights_bytes"] < 0.55 * wide.memory()["weights_bytes"]
+    for rows in (1, 9, 100):
+        ids = torch.randint(700, (rows,))
+        assert torch.equal(model(ids), wide(ids))
+        assert_same(model(ids), module(ids))
+
+    for weight in (module.table.weight, module.hidden.weight):
+        weight.data[-1, -1] = 1 + 2**-23
+    unchanged = load(export_to_file(module, (ids,)))
+    assert unchanged.memory()["weights_bytes"] == wide.memory()["weights_bytes"]

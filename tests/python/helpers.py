@@ -4,6 +4,7 @@ import atexit
 import json
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 # The package holds a whole installation.
 INSTALLATION = Path(geartrain.__file__).parent
 EXAMPLES = Path(__file__).parents[2] / "examples"
+RELEASES = sorted(Path(__file__).parents[1].glob("releases/[0-9]*"))
 
 _HALF_TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
 _SCRATCH = tempfile.mkdtemp(prefix="geartrain-tests-")
@@ -66,6 +68,14 @@ def run_command(
     done = subprocess.run(command, check=False, timeout=300, **options)
     assert done.returncode == exit_code, f"exit code {done.returncode}: {done.stderr}"
     return done
+
+
+def run_python(*lines: str) -> str:
+    """What a fresh process prints, which must be nothing to standard error."""
+    command = [sys.executable, "-c", "\n".join(lines)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    return done.stdout.strip()
 
 
 def assert_same(got: Any, want: Any, tolerance: float = 1e-4) -> None:

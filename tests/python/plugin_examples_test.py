@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from helpers import (
     EXAMPLES,
+    RELEASES,
     Function,
     assert_same,
     config_file,
@@ -24,9 +25,9 @@ DIGITS = EXAMPLES / "digits.pt2"
 rand = torch.randn
 
 
-def compile_library(sources, library, *options):
+def compile_library(sources, library, *options, include=None):
     compiler, standard = ("gcc", "c99") if sources[0].suffix == ".c" else ("g++", "c++17")
-    include = run_command("plugins", "--include-dir").stdout.strip()
+    include = include or run_command("plugins", "--include-dir").stdout.strip()
     flags = f"-std={standard} -shared -fPIC -Wall -Wextra -Werror -pedantic".split()
     subprocess.run(
         [
@@ -42,12 +43,16 @@ def compile_library(sources, library, *options):
     )
 
 
-@pytest.fixture(scope="module")
-def plugins(tmp_path_factory):
+@pytest.fixture(scope="module", params=[EXAMPLES, *RELEASES], ids=lambda path: path.name)
+def plugins(request, tmp_path_factory):
+    """Today's examples, and those of each release with that release's headers."""
     root = tmp_path_factory.mktemp("plugins")
-    for manifest in (EXAMPLES / "plugins").glob("*/manifest.textproto"):
+    include = request.param / "include" if request.param in RELEASES else None
+    for manifest in request.param.glob("plugins/*/manifest.textproto"):
         folder = shutil.copytree(manifest.parent, root / manifest.parent.name)
-        compile_library(sorted(folder.glob("*.c*")), folder / f"lib{folder.name}.so")
+        compile_library(
+            sorted(folder.glob("*.c*")), folder / f"lib{folder.name}.so", include=include
+        )
     return root
 
 

@@ -6,10 +6,13 @@ from pathlib import Path
 import export_minilm
 import finetune_distilgpt2
 import geartrain
+import generate
 import pytest
 import timm
 import torch
+import transformers
 from helpers import assert_same, export_to_file
+from pages import run_page
 
 
 def compare(model, module, *args):
@@ -43,3 +46,18 @@ def test_finetuning_distilgpt2_follows_pytorch():
     losses = finetune_distilgpt2.train(module, batches)[1]
     assert losses == pytest.approx(finetune_distilgpt2.train_in_pytorch(module, batches), rel=0.01)
     assert losses[-1] < losses[0] / 2
+
+
+def test_generation_gives_the_tokens_of_transformers(tmp_path):
+    module = generate.load_language_model()
+    generate.export(module, tmp_path / "chat.pt2", capacity=128)
+    model = geartrain.load(tmp_path / "chat.pt2", config=generate.CONFIG)
+    prompt = transformers.AutoTokenizer.from_pretrained(generate.NAME).encode("A gear train is")
+    want = generate.generate_in_transformers(module, prompt, 64)
+    assert list(generate.generate(model, prompt, 64)) == want
+
+
+@pytest.mark.parametrize("page", ["docs/walkthrough.md", "docs/generation.md"])
+def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_page(page)[1] >= 2

@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import geartrain
 import numpy
@@ -73,21 +72,6 @@ def test_the_weights_load_into_the_module_and_into_run(saved, tmp_path):
     run_command(*command, "--weights-prefix", "net.", "--verify")
     assert_same(numpy.load(tmp_path / "y.npy"), module.net(x))
     assert "there is no '0.weight'; did you mean" in run_command(*command, exit_code=1).stderr
-
-
-def test_a_checkpoint_of_version_1_resumes():
-    folder = Path(__file__).parent / "checkpoints"
-    trainer = geartrain.Trainer(
-        folder / "model.ir", config={"optimizer": {"type": "adam", "lr": 0.5}}
-    )
-    assert trainer.load(folder / "1") == [1, "start"]
-    trainer.step()
-    weight = torch.nn.Parameter(torch.tensor([1.0, -2.0]))
-    optimizer = torch.optim.Adam([weight], lr=0.5)
-    for _ in range(3):
-        weight.grad = 2 * weight.detach()
-        optimizer.step()
-    assert_same(trainer.state_dict()["w"], weight)
 
 
 def damage(name, change):

@@ -14,9 +14,9 @@ TOOLS = Path(sys.executable).parent
 
 
 def source_files(paths: Sequence[Path]) -> list[str]:
-    """Files that git tracks or would, relative to the root."""
+    """Files that git tracks or would, relative to the root, except what releases have stored."""
     command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    command += map(str, paths)
+    command += [*map(str, paths), ":(exclude,glob)tests/releases/*/**"]
     listing = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     return sorted({name for name in listing.split("\0") if os.path.isfile(name)})
 

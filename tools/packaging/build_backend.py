@@ -37,10 +37,8 @@ def build_wheel(
         if file.is_file() and "__pycache__" not in file.parts:
             files[str(file.relative_to(package.parent))] = file.read_bytes()
     files[f"{release}.dist-info/METADATA"] = _metadata(version).encode()
-    files[f"{release}.dist-info/entry_points.txt"] = "".join(
-        f"[{group}]\n" + "".join(f"{name} = {target}\n" for name, target in points.items())
-        for group, points in PROJECT["entry-points"].items()
-    ).encode()
+    entry_points = package.with_suffix(".dist-info") / "entry_points.txt"
+    files[f"{release}.dist-info/entry_points.txt"] = entry_points.read_bytes()
     files[f"{release}.dist-info/WHEEL"] = (
         f"Wheel-Version: 1.0\nGenerator: geartrain\nRoot-Is-Purelib: false\nTag: {tag}\n".encode()
     )
@@ -107,6 +105,7 @@ def _metadata(version: str) -> str:
         f"Name: {PROJECT['name']}",
         f"Version: {version}",
         f"Summary: {PROJECT['description']}",
+        f"License: {PROJECT['license']}",
         f"Requires-Python: {PROJECT['requires-python']}",
         *(f"Requires-Dist: {requirement}" for requirement in PROJECT["dependencies"]),
         "Description-Content-Type: text/markdown",

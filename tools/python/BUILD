@@ -34,3 +34,10 @@ filegroup(
     ]),
     visibility = ["//:__pkg__"],
 )
+
+# Lets PyTorch find its back end on PYTHONPATH. A wheel has fuller metadata.
+filegroup(
+    name = "metadata",
+    srcs = glob(["dist-info/*"]),
+    visibility = ["//:__pkg__"],
+)

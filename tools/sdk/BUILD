@@ -1,6 +1,11 @@
-# What lets CMake and other Bazel workspaces build plugins against an installation.
+# What lets pkg-config, CMake and other Bazel workspaces build against an installation.
 
 package(default_visibility = ["//:__pkg__"])
+
+filegroup(
+    name = "pkg_config",
+    srcs = ["geartrain.pc"],
+)
 
 genrule(
     name = "repository_files",
@@ -27,6 +32,7 @@ filegroup(
     name = "cmake",
     srcs = [
         "geartrain-config.cmake",
+        "geartrain-config-version.cmake",
         "//tools/build_defs:plugin_exports.lds",
     ],
 )

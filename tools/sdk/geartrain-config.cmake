@@ -1,13 +1,17 @@
-# find_package(geartrain) gives the target geartrain::sdk, and this function:
+# find_package(geartrain) gives geartrain::geartrain for programs, geartrain::sdk for plugins, and:
 #
 #   geartrain_add_plugin(<name> SOURCES <file>... [MANIFEST <file>])
 #
 # It builds the folder <name>/ with lib<name>.so and the manifest.
 if(NOT TARGET geartrain::sdk)
-  get_filename_component(_geartrain_include "${CMAKE_CURRENT_LIST_DIR}/../../../include" ABSOLUTE)
+  get_filename_component(_geartrain_root "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
   add_library(geartrain::sdk INTERFACE IMPORTED)
-  target_include_directories(geartrain::sdk INTERFACE "${_geartrain_include}")
+  target_include_directories(geartrain::sdk INTERFACE "${_geartrain_root}/include")
   target_compile_features(geartrain::sdk INTERFACE cxx_std_17)
+  add_library(geartrain::geartrain SHARED IMPORTED)
+  target_include_directories(geartrain::geartrain INTERFACE "${_geartrain_root}/include")
+  set_target_properties(geartrain::geartrain PROPERTIES
+                        IMPORTED_LOCATION "${_geartrain_root}/lib/libgeartrain.so")
 endif()
 
 function(geartrain_add_plugin name)

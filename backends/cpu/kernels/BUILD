@@ -25,7 +25,10 @@ cc_library(
 cc_test(
     name = "kernels_test",
     size = "small",
-    srcs = ["kernels_test.cc"],
+    srcs = [
+        "kernels_test.cc",
+        "loops_test.cc",
+    ],
     deps = [
         ":kernels",
         "@libs//:gtest_main",

@@ -158,8 +158,8 @@ struct WinogradOutput {
 struct WinogradKernels {
   void (*to_points)(const float* const* pixels, int64_t channels, float* points,
                     int64_t point_stride);
-  // False if a pixel is not finite.
-  bool (*to_pixels)(const WinogradOutput& tile);
+  // Gives the largest magnitude ahead of the bias, or NaN if a pixel is not finite.
+  float (*to_pixels)(const WinogradOutput& tile);
 };
 
 // Loops that reach the machine's ceilings. Their results only keep the work from being dropped.

@@ -2,6 +2,7 @@
 // steps/winograd_filter.cc has the filter's.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "backends/cpu/kernels/targets.h"
@@ -77,9 +78,10 @@ void ToPoints(const float* const* pixels, int64_t channels, float* points, int64
 }
 
 template <int kSide>
-bool ToPixels(const WinogradOutput& shared_tile) {
+float ToPixels(const WinogradOutput& shared_tile) {
   constexpr int kOut = kSide - 2;
   const WinogradOutput tile = shared_tile;
+  V largest = Zeros();
   V zeros = Zeros();  // Or NaN, once a pixel is not finite.
   ForEachVector(tile.channels, [&](int64_t channel, int64_t count) HWY_ATTR {
     V down[kSide][kOut];
@@ -98,6 +100,7 @@ bool ToPixels(const WinogradOutput& shared_tile) {
         if (col == tile.cols) break;
         const int64_t at = row * tile.row_stride + col * tile.col_stride + channel;
         zeros = hn::MulAdd(pixels[col], Zeros(), zeros);
+        largest = hn::Max(largest, hn::Abs(pixels[col]));
         V pixel = hn::Add(pixels[col], bias);
         if (tile.addend) pixel = hn::Add(pixel, Load(tile.addend + at, count));
         if (tile.clamp.enabled) pixel = Clamped(pixel, tile.clamp.low, tile.clamp.high);
@@ -105,7 +108,7 @@ bool ToPixels(const WinogradOutput& shared_tile) {
       }
     }
   });
-  return hn::AllFalse(kFloats, hn::IsNaN(zeros));
+  return hn::AllFalse(kFloats, hn::IsNaN(zeros)) ? hn::ReduceMax(kFloats, largest) : std::nanf("");
 }
 
 }  // namespace

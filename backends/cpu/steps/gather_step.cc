@@ -17,12 +17,13 @@ namespace {
 // A tied embedding is read from the panels of its product, so that it is held once.
 bool IsAlsoMultiplied(sdk::Node gather, const Access& table) {
   const sdk::Value weight = gather.operand(0);
-  if (!weight.node().Is("constant") || table.dtype != GT_F32 || weight.rank() != 2) return false;
+  if (!weight.node().Is("constant") || weight.rank() != 2) return false;
   return std::ranges::any_of(weight.users(), [&](sdk::Node user) {
     const std::optional<Region> region = Region::Of(user);
     if (!region || !region->anchor().Is("matmul") || !region->anchor().GetFlag("transpose_b"))
       return false;
-    const std::optional<Access> right = region->Operand(region->anchor(), 1);
+    const std::optional<Access> right =
+        table.dtype == GT_F32 ? region->Operand(region->anchor(), 1) : region->narrow_weight();
     return right && right->packable && user.operand(right->operand) == weight &&
            right->view.sizes == table.view.sizes && right->view.IsContiguous();
   });
@@ -61,8 +62,9 @@ class GatherStep : public Step {
       }
     }
     if (panels_) {
-      GatherColumns(panels_->layout(), static_cast<const float*>(panels_->Get(operands, nullptr)),
-                    indices, static_cast<float*>(results[0]));
+      const auto gather = element_bytes_ == 4 ? &GatherStep::GatherColumns<float>
+                                              : &GatherStep::GatherColumns<uint16_t>;
+      (this->*gather)(panels_->Get(operands, nullptr), indices, results[0]);
       return {};
     }
     const std::byte* table = static_cast<const std::byte*>(operands[table_.operand]) +
@@ -80,14 +82,17 @@ class GatherStep : public Step {
   const char* kernel() const override { return "gather"; }
 
  private:
-  void GatherColumns(const PanelLayout& layout, const float* packed, const int64_t* indices,
-                     float* out) const {
+  template <typename T>
+  void GatherColumns(const void* panels, const int64_t* indices, void* result) const {
+    const PanelLayout& layout = panels_->layout();
+    const auto* packed = static_cast<const T*>(panels);
+    auto* out = static_cast<T*>(result);
     ParallelRanges(threads_, count_, [&](int64_t first, int64_t last, int /*thread*/) {
       for (int64_t row = first; row < last; ++row) {
         const int64_t col = indices[row] < 0 ? indices[row] + size_ : indices[row];
         const int64_t panel = layout.PanelOf(col);
         const int64_t width = layout.width(panel);
-        const float* from = packed + layout.offset(panel) + col - layout.first_col(panel);
+        const T* from = packed + layout.offset(panel) + col - layout.first_col(panel);
         for (int64_t k = 0; k < layout.depth(); ++k)
           out[row * layout.depth() + k] = from[k * width];
       }

@@ -1,6 +1,7 @@
-// Adds rows to the places that indices name, as the gradients of embeddings and gathers do.
+// Writes rows to the places that indices name, as a cache does, or adds them, as gradients do.
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -15,7 +16,7 @@ namespace geartrain::cpu {
 namespace {
 
 // The result is [outer, indexed axes..., row], and the updates are [outer, indices, row]. Threads
-// share out the outer axis and the row, so each sum keeps its order.
+// share out the outer axis and the row, so each place takes its updates in order.
 class ScatterStep : public Step {
  public:
   ScatterStep(sdk::Node node, const std::vector<Access>& operands, Loop copy, const Device& device)
@@ -23,7 +24,7 @@ class ScatterStep : public Step {
         updates_(operands[1]),
         copy_(std::move(copy)),
         wrap_(node.GetFlag("wrap")),
-        add_(device.elementwise.find("add")) {
+        add_(node.GetString("kind") == "sum" ? device.elementwise.find("add") : nullptr) {
     const StridedView whole = StridedView::Packed(base_.view.sizes);
     const int64_t axis = node.GetInt("axis");
     const int64_t end = axis + std::ssize(operands) - 2;
@@ -40,7 +41,8 @@ class ScatterStep : public Step {
     threads_ = device.ThreadsForElements(updates_.view.element_count());
     piece_ = RoundUp(CeilDiv(row_, CeilDiv(threads_, outer_)), 16);
     may_overwrite_ = base_.view.IsContiguous() && base_.operand_elements == whole.element_count() &&
-                     base_.operand != updates_.operand && base_.operand < 64;
+                     base_.operand < 64 &&
+                     std::ranges::count(operands, base_.operand, &Access::operand) == 1;
   }
 
   absl::Status Prepare(sdk::Context /*context*/) override {
@@ -59,9 +61,17 @@ class ScatterStep : public Step {
     ParallelRanges(threads_, outer_ * pieces, [&](int64_t first, int64_t last, int /*thread*/) {
       for (int64_t task = first; task < last; ++task) {
         const int64_t start = task % pieces * piece_;
-        AddRows(updates_.Floats(operands) + task / pieces * count_ * row_ + start, places,
-                std::min(piece_, row_ - start),
-                static_cast<float*>(results[0]) + task / pieces * slab + start);
+        const int64_t from = updates_.view.offset + task / pieces * count_ * row_ + start;
+        const int64_t to = task / pieces * slab + start;
+        const int64_t width = std::min(piece_, row_ - start);
+        const void* rows = operands[updates_.operand];
+        if (add_ != nullptr) {
+          AddRows(static_cast<const float*>(rows) + from, places, width,
+                  static_cast<float*>(results[0]) + to);
+        } else {
+          WriteRows(static_cast<const std::byte*>(rows) + from * element_bytes(), places, width,
+                    static_cast<std::byte*>(results[0]) + to * element_bytes());
+        }
       }
     });
     return {};
@@ -98,6 +108,15 @@ class ScatterStep : public Step {
     return {};
   }
 
+  int64_t element_bytes() const { return static_cast<int64_t>(gt_dtype_size(base_.dtype)); }
+
+  void WriteRows(const std::byte* rows, const int64_t* places, int64_t width,
+                 std::byte* out) const {
+    const int64_t bytes = element_bytes();
+    for (int64_t i = 0; i < count_; ++i)
+      std::memcpy(out + places[i] * bytes, rows + i * row_ * bytes, width * bytes);
+  }
+
   void AddRows(const float* rows, const int64_t* places, int64_t width, float* out) const {
     for (int64_t i = 0; i < count_; ++i, rows += row_) {
       if (width == 1) {
@@ -113,7 +132,7 @@ class ScatterStep : public Step {
   Access updates_;
   Loop copy_;
   bool wrap_;
-  TileKernel add_;
+  TileKernel add_;  // Null where rows replace.
   std::vector<Index> indices_;
   int64_t outer_;
   int64_t row_;
@@ -128,8 +147,9 @@ class ScatterStep : public Step {
 std::unique_ptr<Step> PlanScatter(const Region& region, const Device& device) {
   const sdk::Node node = region.anchor();
   const std::optional<std::vector<Access>> operands = region.AnchorOperands();
-  if (!operands || region.result().node() != node || node.result().dtype() != GT_F32 ||
-      node.GetString("kind") != "sum" || !(*operands)[1].view.IsContiguous()) {
+  const bool adds = node.GetString("kind") == "sum" && node.result().dtype() == GT_F32;
+  if (!operands || region.result().node() != node || !(*operands)[1].view.IsContiguous() ||
+      !(adds || node.GetString("kind") == "replace")) {
     return nullptr;
   }
   std::optional<Loop> copy = Loop::Plan(Expression::CopyOf((*operands)[0]),

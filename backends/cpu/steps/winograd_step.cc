@@ -1,12 +1,13 @@
 // Winograd's convolution: 3 x 3 filters with 2.25 or 4 times fewer multiplications.
 //
-// It would spread a NaN or an infinity over a whole tile. So a call that meets one starts again
-// with the direct method.
+// It would spread a NaN, an infinity or an outlier's rounding error over a whole tile. So a call
+// that meets one starts again with the direct method.
 #include <algorithm>
 #include <array>
-#include <atomic>
+#include <bit>
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -26,6 +27,30 @@ constexpr size_t kMaxOperands = 64;
 int64_t TileCount(const ConvShape& shape, int64_t size) {
   return shape.batch * CeilDiv(shape.axes[0].out, size) * CeilDiv(shape.axes[1].out, size);
 }
+
+// The binary exponents of the tiles' largest results.
+class Magnitudes {
+ public:
+  void Add(float largest) {
+    const int64_t exponent = std::bit_cast<uint32_t>(largest) >> 23 & kNotFinite;
+    highest_ = std::max(highest_, exponent);
+    sum_ += exponent;
+    count_ += exponent > 0 ? 1 : 0;
+  }
+  void Add(const Magnitudes& other) {
+    highest_ = std::max(highest_, other.highest_);
+    sum_ += other.sum_;
+    count_ += other.count_;
+  }
+  // Whether no tile is over 2^7 times the geometric mean. Those of zeros do not count.
+  bool AreAlike() const { return highest_ < kNotFinite && (highest_ - 7) * count_ <= sum_; }
+
+ private:
+  static constexpr int64_t kNotFinite = 255;
+  int64_t highest_ = 0;
+  int64_t sum_ = 0;
+  int64_t count_ = 0;
+};
 
 class WinogradStep : public Step {
  public:
@@ -64,13 +89,15 @@ class WinogradStep : public Step {
   sdk::Status Run(const void* const* operands, void* const* results,
                   void* workspace) const override {
     auto* scratch = static_cast<std::byte*>(workspace);
-    std::atomic<bool> finite = true;
+    std::mutex mutex;
+    Magnitudes all;
     ParallelFor(threads_, blocks_, [&](int64_t block, int thread) {
-      if (!RunBlock(block, operands, static_cast<float*>(results[0]),
-                    scratch + thread * ScratchBytes()))
-        finite = false;
+      const Magnitudes own = RunBlock(block, operands, static_cast<float*>(results[0]),
+                                      scratch + thread * ScratchBytes());
+      const std::scoped_lock lock(mutex);
+      all.Add(own);
     });
-    if (finite) return {};
+    if (all.AreAlike()) return {};
     filter_.Recover(static_cast<const float*>(packed_), static_cast<float*>(workspace));
     std::array<const void*, kMaxOperands> with_filter;
     std::copy_n(operands, operand_count_, with_filter.begin());
@@ -140,8 +167,8 @@ class WinogradStep : public Step {
     }
   }
 
-  bool ToPixels(int64_t tile, int64_t panel, const float* points, const void* const* operands,
-                float* out, std::byte* scratch) const {
+  float ToPixels(int64_t tile, int64_t panel, const float* points, const void* const* operands,
+                 float* out, std::byte* scratch) const {
     const Corner corner = CornerOf(tile);
     const int64_t height = shape_.axes[0].out;
     const int64_t width = shape_.axes[1].out;
@@ -158,29 +185,30 @@ class WinogradStep : public Step {
                                    .addend = epilogue_.Addend(operands, pixel, channel),
                                    .clamp = epilogue_.clamp(),
                                    .out = out + pixel * shape_.out_channels + channel};
-    const bool finite = transforms_.to_pixels(output);
+    const float largest = transforms_.to_pixels(output);
     for (int64_t row = 0; row < output.rows && epilogue_.has_rest(); ++row)
       epilogue_.Finish(operands, out, pixel + row * width, output.cols, channel, output.channels,
                        scratch);
-    return finite;
+    return largest;
   }
 
-  bool RunBlock(int64_t block, const void* const* operands, float* out, std::byte* scratch) const {
+  Magnitudes RunBlock(int64_t block, const void* const* operands, float* out,
+                      std::byte* scratch) const {
     const int64_t first = tiles_ * block / blocks_;
     const int64_t rows = tiles_ * (block + 1) / blocks_ - first;
     auto* inputs = reinterpret_cast<float*>(scratch);
     float* products = inputs + filter_.points() * input_stride_;
     for (int64_t row = 0; row < rows; ++row)
       ToPoints(shape_.x.Floats(operands), first + row, inputs + row_offsets_[row]);
+    Magnitudes magnitudes;
     for (int64_t panel = 0; panel < filter_.layout().panels(); ++panel) {
       Multiply(panel, rows, inputs, products);
       for (int64_t row = 0; row < rows; ++row) {
-        if (!ToPixels(first + row, panel, products + row * gemm_.panel_width, operands, out,
-                      scratch + PointBytes()))
-          return false;
+        magnitudes.Add(ToPixels(first + row, panel, products + row * gemm_.panel_width, operands,
+                                out, scratch + PointBytes()));
       }
     }
-    return true;
+    return magnitudes;
   }
 
   ConvShape shape_;

@@ -288,6 +288,8 @@ typedef struct gt_host {
   /* For passes at load. Inserts a twin of a constant or state that holds this rank's piece, which
    * is read only when it is needed. The caller moves the uses over, and erases the node. */
   gt_status* (*context_cut)(gt_context* context, gt_node* node, const gt_cut* cut, gt_node** piece);
+  /* Copies part of a buffer. Unlike buffer_data, it does not bring the whole into memory. */
+  gt_status* (*buffer_read)(gt_buffer* buffer, size_t offset, size_t bytes, void* to);
 } gt_host;
 
 /* Reads a file into an empty graph. */

@@ -58,6 +58,9 @@ class Buffer {
     if (bytes == nullptr) throw std::bad_alloc();
     return bytes;
   }
+  Status Read(size_t offset, size_t bytes, void* to) const {
+    return Status::Adopt(Host().buffer_read(raw_, offset, bytes, to));
+  }
 
  private:
   gt_buffer* raw_ = nullptr;

@@ -10,7 +10,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from geartrain._error import Error
-from geartrain._torch import calls, gradients
+from geartrain._torch import calls, gradients, rewrites
 from geartrain._torch.options import Options
 from geartrain._torch.runner import Runner
 
@@ -31,6 +31,7 @@ def compile_graph(
         context = torch._guards.TracingContext.try_get()
         freezes = chosen.freezing and not trains and context is not None
         weights = context.fw_metadata.static_input_indices if freezes else []
+        rewrites.restore_public_operators(aten)
         runner = Runner(aten, chosen, weights)
         boxed: Callable[..., Any] = make_boxed_func(torch._dynamo.disable(runner.run_and_warn))
         return boxed

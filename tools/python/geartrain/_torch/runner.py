@@ -21,8 +21,9 @@ class Runner:
         self._module, self._options = module, options
         inputs = module.graph.find_nodes(op="placeholder")
         self._weights = {inputs[index] for index in weights}
-        self._lacking = {_name(node) for node in module.graph.nodes if _is_only_in_torch(node)}
-        self._reasons: set[str] = set()
+        self._outside = set(filter(_is_only_in_torch, module.graph.nodes))
+        self._lacking = set(map(_name, self._outside))
+        self._reason = ""
         self._warned: set[str] = set()
         self._lock = threading.Lock()
         self._run = self._cut()
@@ -37,18 +38,26 @@ class Runner:
                 self._learn(refusal)
                 if state is not None:
                     torch.set_rng_state(state)
-        if unsaid := (self._reasons or self._lacking) - self._warned:
+        if unsaid := self._lacking - self._warned:
             self._warned |= unsaid
-            warnings.warn(f"geartrain leaves to PyTorch: {', '.join(sorted(unsaid))}", stacklevel=1)
+            names = ", ".join(sorted(unsaid))
+            warnings.warn(f"geartrain leaves to PyTorch: {names}{self._reason}", stacklevel=1)
         return results
 
     def _learn(self, refusal: Refusal) -> None:
+        text = str(refusal)
+        operators = set(re.findall(r"\w+\.\w+\.\w+", text))
+        inputs = set(re.findall(r"input (\w+):", text))
+        blamed = [
+            node
+            for node in refusal.nodes
+            if _name(node) in operators or any(x.name in inputs for x in node.all_input_nodes)
+        ]
         with self._lock:
-            names = {_name(node) for node in refusal.nodes}
-            named = names.intersection(re.findall(r"\w+\.\w+\.\w+", str(refusal)))
-            if not named:
-                self._reasons |= {f"a whole graph ({str(refusal).strip().splitlines()[0]})"}
-            self._lacking |= named or names
+            if not blamed:
+                blamed, self._reason = list(refusal.nodes), f" ({' '.join(text.split())[:300]})"
+            self._outside.update(blamed)
+            self._lacking.update(map(_name, blamed))
             self._run = self._cut()
 
     def _cut(self) -> Callable[..., Any]:
@@ -67,9 +76,8 @@ class Runner:
         return forward
 
     def _stays_outside(self, node: Node) -> bool:
-        if node.target is operator.getitem:
-            return self._stays_outside(node.args[0])
-        return _name(node) in self._lacking
+        picks = node.target is operator.getitem
+        return node in self._outside or (picks and self._stays_outside(node.args[0]))
 
     def _add_segment(self, nodes: Sequence[Node], outer: Graph, copies: dict[Node, Node]) -> None:
         inside = set(nodes)
@@ -118,11 +126,8 @@ def _is_only_in_torch(node: Node) -> bool:
         return True
     if not isinstance(node.target, torch._ops.OpOverload):
         return False
-    if "attention" in _name(node):
-        return bool(
-            node.kwargs.get("dropout_p")
-            or (len(node.args) > 3 and isinstance(node.args[3], float) and node.args[3])
-        )
+    if node.target is torch.ops.aten.scaled_dot_product_attention.default:
+        return bool(node.kwargs.get("dropout_p"))
     tags = {
         torch.Tag.nondeterministic_seeded,
         torch.Tag.data_dependent_output,

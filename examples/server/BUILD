@@ -1,0 +1,12 @@
+# This target is for the linters. The tests build the example against an installation.
+cc_binary(
+    name = "server",
+    srcs = ["server.cc"],
+    deps = ["//core:shared"],
+)
+
+filegroup(
+    name = "source",
+    srcs = ["server.cc"],
+    visibility = ["//tests:__subpackages__"],
+)

@@ -1,0 +1,6 @@
+# What each release gave its users. These files never change; see docs/compatibility.md.
+filegroup(
+    name = "releases",
+    srcs = glob(["*/**"]),
+    visibility = ["//tests/python:__pkg__"],
+)
