@@ -3,7 +3,7 @@
 import geartrain
 import pytest
 import torch
-from helpers import assert_same, config_file, export_to_file, report
+from helpers import Function, assert_same, config_file, export_to_file, report
 from torch import nn
 from torch.export import Dim
 
@@ -97,3 +97,17 @@ def test_float32_weights_are_narrowed_only_where_no_bit_changes():
         weight.data[-1, -1] = 1 + 2**-23
     unchanged = load(export_to_file(module, (ids,)))
     assert unchanged.memory()["weights_bytes"] == wide.memory()["weights_bytes"]
+
+
+@pytest.mark.parametrize("queries", [1, 110])
+def test_attention_stops_at_the_last_key_that_a_mask_shows(queries):
+    def attend(q, k, v, mask):
+        return nn.functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+
+    q, k, v = torch.randn(3, 4, queries, 24), torch.randn(3, 2, 300, 24), torch.randn(3, 2, 300, 24)
+    model = load(export_to_file(Function(attend), (q, k, v, torch.ones(3, 4, queries, 300) > 0)))
+    for most in (1, 2, 65, 190, 301):
+        rising = (torch.arange(queries) * most // queries)[:, None] + torch.arange(4)[:, None, None]
+        for ends in (torch.randint(most, (3, 4, queries, 1)), rising, rising.flip(0, 1)):
+            mask = (torch.arange(300) < ends) & (torch.rand(3, 4, queries, 300) < 0.8)
+            assert_same(model(q, k, v, mask), attend(q, k, v, mask))

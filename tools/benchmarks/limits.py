@@ -95,8 +95,8 @@ def streaming(wide: Path, narrow: Path) -> None:
     print(
         f"smollm2_one_token: weights at {rate / 1e9:.1f} GB/s, {rate / bandwidth:.0%} of the most"
     )
-    models = (geartrain.load(path, threads=2) for path in (wide, narrow))
-    print(f"in bfloat16: {ratio(*models, args=[zoo.tokens(1, 1)]):.2f} times as fast")
+    slow, fast = (geartrain.load(path, threads=2) for path in (wide, narrow))
+    print(f"in bfloat16: {ratio(slow, fast, [zoo.tokens(1, 1)]):.2f} times as fast")
 
 
 def main() -> None:

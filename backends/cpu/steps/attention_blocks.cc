@@ -59,12 +59,13 @@ Tile AttentionBlocks::RowsOf(const Access& x, const void* const* operands, int64
   return TileAt(x, operands[x.operand], RowPosition(x.view, batch, head, row));
 }
 
-void AttentionBlocks::Pack(const PanelLayout& layout, Tile matrix, int64_t depth,
-                           float* packed) const {
+void AttentionBlocks::Pack(const PanelLayout& layout, Tile matrix, int64_t depth, float* packed,
+                           int64_t first_row) const {
   auto* const corner = static_cast<float*>(matrix.data);
   for (int64_t panel = 0; panel < layout.panels(); ++panel) {
     matrix.data = corner + layout.first_col(panel) * matrix.col_stride;
-    gemm_.pack_panel(matrix, depth, layout.cols(panel), packed + layout.offset(panel));
+    gemm_.pack_panel(matrix, depth, layout.cols(panel),
+                     packed + layout.offset(panel) + first_row * layout.width(panel));
   }
 }
 

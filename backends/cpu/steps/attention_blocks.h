@@ -46,6 +46,7 @@ class AttentionBlocks : public Step {
     int64_t head;
     int64_t first_query;
     int64_t rows;
+    int64_t unmasked_keys = INT64_MAX;  // The mask hides all that follow these.
   };
 
   AttentionBlocks(sdk::Node node, const std::vector<Access>& operands, const Device& device);
@@ -54,15 +55,16 @@ class AttentionBlocks : public Step {
   int64_t GroupOf(int64_t head) const { return head / (heads_ / k_.view.sizes[1]); }
   // How many of the keys some query of the block sees.
   int64_t KeysOf(const Block& block) const {
-    return causal_ ? std::min(keys_, block.first_query + block.rows) : keys_;
+    return std::min({keys_, block.unmasked_keys, causal_ ? block.first_query + block.rows : keys_});
   }
   // The rows of one head from `row` on.
   static Tile RowsOf(const Access& x, const void* const* operands, int64_t batch, int64_t head,
                      int64_t row = 0);
   static Tile Transposed(Tile x) { return {x.data, x.col_stride, x.row_stride}; }
 
-  // Packs the first `depth` rows.
-  void Pack(const PanelLayout& layout, Tile matrix, int64_t depth, float* packed) const;
+  // Packs `depth` rows, which become those from `first_row` on.
+  void Pack(const PanelLayout& layout, Tile matrix, int64_t depth, float* packed,
+            int64_t first_row = 0) const;
   // Multiplies by the panels that hold the first `cols` columns.
   void Multiply(GemmBlock product, const PanelLayout& layout, const float* packed,
                 int64_t cols) const;

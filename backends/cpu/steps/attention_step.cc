@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -24,12 +25,13 @@ class AttentionStep : public AttentionBlocks {
 
   sdk::Status Run(const void* const* operands, void* const* results,
                   void* workspace) const override {
-    for (int thread = 0; thread < threads_; ++thread) *ScratchOf(workspace, thread).group = -1;
+    for (int thread = 0; thread < threads_; ++thread) *ScratchOf(workspace, thread).packed = {};
     const int64_t blocks = CeilDiv(queries_, block_rows_);
     ParallelFor(threads_, q_.view.sizes[0] * heads_ * blocks, [&](int64_t task, int thread) {
       const int64_t first = task % blocks * block_rows_;
-      const Block block = {task / blocks / heads_, task / blocks % heads_, first,
-                           std::min(block_rows_, queries_ - first)};
+      Block block = {task / blocks / heads_, task / blocks % heads_, first,
+                     std::min(block_rows_, queries_ - first)};
+      if (mask_ && mask_->dtype == GT_BOOL) block.unmasked_keys = UnmaskedKeys(block, operands);
       RunBlock(block, operands, static_cast<float*>(results[0]), ScratchOf(workspace, thread));
     });
     return {};
@@ -42,34 +44,69 @@ class AttentionStep : public AttentionBlocks {
   }
 
  private:
+  // Whose keys and values a thread has packed, and how many. Its next block usually needs the same.
+  struct Packed {
+    int64_t group = -1;
+    int64_t keys = 0;
+  };
+  static constexpr int64_t kPackedFloats = sizeof(Packed) / sizeof(float);
+
   struct Scratch {
-    // Whose keys and values are packed here. A thread's next block usually needs the same.
-    int64_t* group;
+    Packed* packed;
     float* keys;
     float* values;
     float* weights;
   };
 
   int64_t ScratchBytes() const {
-    return AlignedBytes(2) + AlignedBytes(key_panels_.size()) + AlignedBytes(value_panels_.size()) +
-           AlignedBytes(block_rows_ * score_stride_);
+    return AlignedBytes(kPackedFloats) + AlignedBytes(key_panels_.size()) +
+           AlignedBytes(value_panels_.size()) + AlignedBytes(block_rows_ * score_stride_);
   }
 
   Scratch ScratchOf(void* workspace, int thread) const {
     std::byte* next = static_cast<std::byte*>(workspace) + thread * ScratchBytes();
-    return {reinterpret_cast<int64_t*>(TakeFloats(next, 2)), TakeFloats(next, key_panels_.size()),
-            TakeFloats(next, value_panels_.size()), TakeFloats(next, 0)};
+    return {reinterpret_cast<Packed*>(TakeFloats(next, kPackedFloats)),
+            TakeFloats(next, key_panels_.size()), TakeFloats(next, value_panels_.size()),
+            TakeFloats(next, 0)};
+  }
+
+  // The unused end of a cache or a padded sequence costs nothing.
+  int64_t UnmaskedKeys(const Block& block, const void* const* operands) const {
+    int64_t count = 1;
+    for (int64_t row = block.rows - 1; row >= 0 && count < keys_; --row) {
+      const auto* keep = static_cast<const uint8_t*>(
+          RowsOf(*mask_, operands, block.batch, block.head, block.first_query + row).data);
+      static constexpr std::array<uint8_t, 16> kHidden = {};
+      int64_t end = keys_;
+      while (end - count >= std::ssize(kHidden) &&
+             std::memcmp(keep + end - kHidden.size(), kHidden.data(), kHidden.size()) == 0)
+        end -= std::ssize(kHidden);
+      while (end > count && keep[end - 1] == 0) --end;
+      count = end;
+    }
+    return count;
+  }
+
+  void PackMissing(const Block& block, const void* const* operands, const Scratch& scratch) const {
+    const int64_t group = GroupOf(block.head);
+    Packed& packed = *scratch.packed;
+    if (const int64_t number = block.batch * heads_ + group; packed.group != number)
+      packed = {number};
+    while (packed.keys < KeysOf(block)) {
+      const int64_t first = packed.keys;
+      const int64_t key_panel = key_panels_.PanelOf(first);
+      const int64_t count = key_panels_.cols(key_panel);
+      gemm_.pack_panel(Transposed(RowsOf(k_, operands, block.batch, group, first)),
+                       key_panels_.depth(), count, scratch.keys + key_panels_.offset(key_panel));
+      Pack(value_panels_, RowsOf(v_, operands, block.batch, group, first), count, scratch.values,
+           first);
+      packed.keys += count;
+    }
   }
 
   void RunBlock(const Block& block, const void* const* operands, float* result,
                 const Scratch& scratch) const {
-    const int64_t group = GroupOf(block.head);
-    const int64_t number = block.batch * heads_ + group;
-    if (std::exchange(*scratch.group, number) != number) {
-      Pack(key_panels_, Transposed(RowsOf(k_, operands, block.batch, group)), key_panels_.depth(),
-           scratch.keys);
-      Pack(value_panels_, RowsOf(v_, operands, block.batch, group), keys_, scratch.values);
-    }
+    PackMissing(block, operands, scratch);
     std::array<float, kMaxBlockRows> factors;
     Weigh(block, operands, scratch.keys, scratch.weights, factors.data());
     for (int64_t row = 0; row < block.rows; ++row)
