@@ -2,6 +2,7 @@
 cc_binary(
     name = "server",
     srcs = ["server.cc"],
+    linkopts = ["-pthread"],
     deps = ["//core:shared"],
 )
 

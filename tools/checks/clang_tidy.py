@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import batches
+
 _OPTIONS_WITH_FOLDER = ("-iquote", "-isystem")
 _COMMON_HEADERS = ["-include", "tools/build_defs/common_headers.h"]
 
@@ -25,7 +27,7 @@ def check(clang_tidy: Path, files: Sequence[str]) -> bool:
         except subprocess.CalledProcessError as error:
             print(error.stderr)
             return False
-        return _check_each(clang_tidy, files, flags)
+        return _check_all(clang_tidy, files, flags, Path(scratch))
 
 
 def _without_skipped(files: Sequence[str], flags: dict[str, list[str]]) -> list[str]:
@@ -51,17 +53,39 @@ def _precompile(clang: Path, flags: dict[str, list[str]], output: str) -> None:
         each[-2:] = ["-include-pch", output]
 
 
-def _check_each(clang_tidy: Path, files: Sequence[str], flags: dict[str, list[str]]) -> bool:
-    def findings(file: str) -> str:
-        if file not in flags:
+def _batches(files: Sequence[str], flags: dict[str, list[str]]) -> list[list[str]]:
+    """Only files with the precompiled headers are joined: the others set macros and pragmas."""
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for file in files:
+        joins = "-include-pch" in flags.get(file, [])
+        key = (str(Path(file).parent), *sorted(set(flags[file]))) if joins else (file,)
+        alike.setdefault(key, []).append(file)
+    return [batch for group in alike.values() for batch in batches.split(group)]
+
+
+def _check_all(
+    clang_tidy: Path, files: Sequence[str], flags: dict[str, list[str]], scratch: Path
+) -> bool:
+    def findings(file: str, its_flags: list[str] | None) -> str:
+        if its_flags is None:
             return f"{file}: no Bazel target compiles this file\n"
-        command = [str(clang_tidy), "--quiet", file, "--", *flags[file]]
+        command = [str(clang_tidy), "--quiet", "--config-file=.clang-tidy", file, "--", *its_flags]
         done = subprocess.run(command, capture_output=True, text=True)
         return f"{done.stdout}{file}: {done.stderr or 'failed'}\n" if done.returncode else ""
 
+    def findings_of_batch(batch: list[str]) -> str:
+        if len(batch) > 1:
+            joined = scratch / batch[0].replace("/", "-")
+            joined.write_text(batches.join(batch))
+            if not findings(str(joined), flags[batch[0]]):
+                return ""
+            # The fault may come from joining them, so each file has the last word.
+            print(f"checking one by one: {' '.join(batch)}", flush=True)
+        return "".join(findings(file, flags.get(file)) for file in batch)
+
     passed = True
     with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for text in pool.map(findings, files):
+        for text in pool.map(findings_of_batch, _batches(files, flags)):
             print(text, end="", flush=True)
             passed = passed and not text
     return passed
@@ -81,8 +105,8 @@ def _compile_flags(files: Sequence[str]) -> dict[str, list[str]]:
     cc_rules = f"kind('^cc_.* rule', set({' '.join(packages)}))"
     targets = _output("tools/bazel", "query", cc_rules).split()
     # Some headers are generated.
-    generators = _output("tools/bazel", "query", "kind(genrule, //...)").split()
-    _output("tools/bazel", "build", *generators)
+    headers = r'filter("\.(h|inc)$", kind("generated file", //...:*))'
+    _output("tools/bazel", "build", *_output("tools/bazel", "query", headers).split())
     query = f"mnemonic(CppCompile, set({' '.join(targets)}))"
     actions = _output("tools/bazel", "aquery", "--output=jsonproto", "--noinclude_artifacts", query)
     execution_root = Path(_output("tools/bazel", "info", "execution_root"))
