@@ -288,9 +288,22 @@ def test_two_ranks_reduce_float64():
         assert found["results"] == pytest.approx(losses, rel=1e-9)
 
 
+def call_thrice(rank, path):
+    model = geartrain.load(path, config={"poison_memory": True})
+    return [model(numpy.full(5, call, "float32")).tolist() for call in range(3)]
+
+
 # The digits are the roles of the two streams: 1 computes, 2 copies and 3 communicates.
-@pytest.mark.parametrize("waits", [21, 12, 13, 31])
-def test_the_double_notices_a_missing_wait(waits):
+@pytest.mark.parametrize("waits", [-1, 21, 12])
+def test_the_double_notices_a_missing_wait_around_copies(waits):
+    env = double.environment(DROP_WAITS=waits)
+    done, results = try_on_ranks(1, call_thrice, str(ir_file(DOUBLING)), env=env)
+    assert (results == [[[0] * 5, [2] * 5, [4] * 5]]) == (waits == -1), done.stderr
+
+
+# test_two_ranks_match_one runs this job with all its waits.
+@pytest.mark.parametrize("waits", [13, 31])
+def test_the_double_notices_a_missing_wait_around_collectives(waits):
     jobs, losses, _ = sharded_jobs([{"bucket_bytes": 2000}])
     done, results = try_on_ranks(2, train, jobs, env=double.environment(DROP_WAITS=waits))
     assert done.returncode != 0 or results[0][0]["results"] != pytest.approx(losses, rel=1e-4)

@@ -55,7 +55,8 @@ void Stream::WaitFor(const Mark& mark) {
     before_capture_ = std::exchange(last_, nullptr);
   }
   DOUBLE_REQUIRE(mark->origin == origin_, "a capture waits for work outside it");
-  last_ = std::make_shared<Task>(Task{nullptr, {mark, last_}, role, origin_});
+  // The other stream's work is done first, which shows if that lacks a wait for this one's.
+  last_ = std::make_shared<Task>(Task{nullptr, {last_, mark}, role, origin_});
 }
 
 void Stream::BeginCapture() {
