@@ -27,7 +27,7 @@ struct gt_groups {
 namespace geartrain {
 namespace {
 
-Json Verdict(const std::string& obstacle) { return obstacle.empty() ? Json() : Json(obstacle); }
+Json Reason(const std::string& obstacle) { return obstacle.empty() ? Json() : Json(obstacle); }
 
 Json BatchJson(const Signature& signature, const BatchAxis& batch) {
   Json inputs = Json::object();
@@ -40,7 +40,7 @@ Json BatchJson(const Signature& signature, const BatchAxis& batch) {
   }
   return {{"fixed_size", batch.fixed_size > 0 ? Json(batch.fixed_size) : Json()},
           {"splits", batch.obstacle.empty()},
-          {"reason", Verdict(batch.obstacle)},
+          {"reason", Reason(batch.obstacle)},
           {"inputs", std::move(inputs)},
           {"outputs", std::move(outputs)}};
 }
@@ -62,7 +62,7 @@ std::string GearsReport(const Signature& signature, const GearAxes& axes) {
                         {"rule", geared != nullptr ? Json(geared->rule->label) : Json()},
                         {"gears", geared != nullptr ? geared->gears : std::vector<int64_t>()},
                         {"pads", obstacle.empty()},
-                        {"reason", Verdict(obstacle)}});
+                        {"reason", Reason(obstacle)}});
       }
     }
   }

@@ -26,7 +26,7 @@ struct Library {
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
 #define GT_MPI_MEMBER(name) decltype(&MPI_##name) name = nullptr;
-  GT_MPI_FUNCTIONS(GT_MPI_MEMBER)
+  GT_MPI_FUNCTIONS(GT_MPI_MEMBER)  // NOLINT(readability-identifier-naming): MPI's names.
 #undef GT_MPI_MEMBER
 };
 

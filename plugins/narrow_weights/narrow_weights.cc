@@ -60,7 +60,7 @@ absl::Status UseNarrow(sdk::Graph graph, sdk::Node wide, const sdk::Buffer& data
   sdk::Builder builder(graph, wide);
   const sdk::Value narrow =
       sdk::Builder::First(builder.Clone(wide, {}, {{"dtype", GT_BF16}, {"data", data}}));
-  GT_RETURN_IF_ERROR(builder.status());
+  if (!builder.status().ok()) return ToAbsl(builder.status());
   for (const sdk::Node user : wide.result().users()) {
     sdk::Builder ahead(graph, user);
     std::vector<sdk::Value> operands = user.operands();
@@ -70,7 +70,7 @@ absl::Status UseNarrow(sdk::Graph graph, sdk::Node wide, const sdk::Buffer& data
       operands[1] = ahead.Convert(narrow, GT_F32);
     }
     const sdk::Value result = sdk::Builder::First(ahead.Clone(user, operands));
-    GT_RETURN_IF_ERROR(ahead.status());
+    if (!ahead.status().ok()) return ToAbsl(ahead.status());
     GT_RETURN_IF_ERROR(ahead.Replace(user.result(), ahead.Convert(result, GT_F32)));
   }
   return absl::OkStatus();

@@ -89,7 +89,7 @@ Tensor LanczosWeight(Tensor distance) {
 }
 
 constexpr Filter kTriangle = {1, [](Tensor distance) { return 1 - distance; }};
-constexpr Filter kCubic = {2, [](Tensor distance) { return CubicWeight(distance, -0.5); }};
+constexpr Filter kCubicFilter = {2, [](Tensor distance) { return CubicWeight(distance, -0.5); }};
 constexpr Filter kLanczos = {3, LanczosWeight};
 
 // No fewer than the source elements that one step passes.
@@ -148,7 +148,7 @@ Tensor Resize(Call& call) {
     } else if (mode_is("_aa")) {
       x = Antialiased(x, resizing,
                       mode_is("linear")  ? kTriangle
-                      : mode_is("cubic") ? kCubic
+                      : mode_is("cubic") ? kCubicFilter
                                          : kLanczos);
     } else {
       x = mode_is("cubic") ? Cubic(x, resizing) : Linear(x, resizing);
