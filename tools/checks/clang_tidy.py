@@ -108,7 +108,8 @@ def _compile_flags(files: Sequence[str]) -> dict[str, list[str]]:
     headers = r'filter("\.(h|inc)$", kind("generated file", //...:*))'
     _output("tools/bazel", "build", *_output("tools/bazel", "query", headers).split())
     query = f"mnemonic(CppCompile, set({' '.join(targets)}))"
-    actions = _output("tools/bazel", "aquery", "--output=jsonproto", "--noinclude_artifacts", query)
+    options = "--output=jsonproto", "--noinclude_artifacts", "--skip_incompatible_explicit_targets"
+    actions = _output("tools/bazel", "aquery", *options, query)
     execution_root = Path(_output("tools/bazel", "info", "execution_root"))
     flags = {}
     for action in json.loads(actions).get("actions", []):
