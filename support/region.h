@@ -50,8 +50,10 @@ class Region {
 
   // Empty where that operand of `user` is computed in the region, or its views need a copy.
   std::optional<Access> Operand(sdk::Node user, size_t index) const;
-  // The half-precision constant that a matmul's right operand is converted from, if there is one.
-  const std::optional<Access>& narrow_weight() const { return narrow_weight_; }
+  // A matmul's right operand, or the half-precision constant that it is converted from.
+  std::optional<Access> RightMatrix() const {
+    return narrow_weight_ ? narrow_weight_ : Operand(anchor_, 1);
+  }
   // The result, where the region is nothing but views.
   std::optional<Access> ResultAsView() const;
   // Every operand of the anchor, where each is a view.

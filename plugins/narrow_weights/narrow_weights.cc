@@ -70,7 +70,6 @@ absl::Status UseNarrow(sdk::Graph graph, sdk::Node wide, const sdk::Buffer& data
       operands[1] = ahead.Convert(narrow, GT_F32);
     }
     const sdk::Value result = sdk::Builder::First(ahead.Clone(user, operands));
-    if (!ahead.status().ok()) return ToAbsl(ahead.status());
     GT_RETURN_IF_ERROR(ahead.Replace(user.result(), ahead.Convert(result, GT_F32)));
   }
   return absl::OkStatus();

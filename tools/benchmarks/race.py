@@ -111,12 +111,13 @@ def serve(contender: str, name: str, pipe: Connection) -> None:
 
 def race(name: str, contenders: list[str]) -> dict[str, float]:
     context = multiprocessing.get_context("spawn")
-    ready, workers = {}, []
+    pipes, ready, workers = {}, {}, []
     for contender in contenders:
-        pipe, far_end = context.Pipe()
+        pipes[contender], far_end = context.Pipe()
         workers.append(context.Process(target=serve, args=(contender, name, far_end)))
         workers[-1].start()
         far_end.close()
+    for contender, pipe in pipes.items():
         try:
             problem = pipe.recv()
         except EOFError:

@@ -24,14 +24,19 @@ constexpr int kTileVectors = kRegisters / 8;
 constexpr int64_t kLineBytes = 64;
 constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
 
-// Spreads the requests for upcoming memory evenly over a block's arithmetic.
+// Spreads the requests for upcoming memory evenly over a block's arithmetic. Streams in different
+// pages keep more of them in flight than one does.
 struct Prefetcher {
   uintptr_t next;
   int64_t step;
+  int64_t stream_bytes;
 
+  template <int kStreams>
   HWY_INLINE void Advance() {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): may run past the end of its array.
-    __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
+    GT_UNROLL for (int i = 0; i < kStreams; ++i) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): may run past the end of its array.
+      __builtin_prefetch(reinterpret_cast<const void*>(next + i * stream_bytes), 0, 2);
+    }
     next += step;
   }
 };
@@ -45,7 +50,7 @@ HWY_INLINE V LoadWidened(const Stored* from) {
   }
 }
 
-template <typename Stored, int kRows, int kVectors, int kPrefetches, bool kStrided>
+template <typename Stored, int kRows, int kVectors, int kStreams, bool kStrided>
 void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_prefetcher) {
   const int64_t last_count = block.cols - (kVectors - 1) * kLanes;
   const auto count = [&](int vector)
@@ -93,7 +98,7 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
       if constexpr (kStrided) __builtin_prefetch(a[kRows - 1] + k + kLineFloats, 0, 2);
       V b_row[kVectors];
       GT_UNROLL for (int v = 0; v < kVectors; ++v) b_row[v] = LoadWidened(b + v * kLanes);
-      GT_UNROLL for (int i = 0; i < kPrefetches; ++i) prefetcher.Advance();
+      prefetcher.Advance<kStreams>();
       GT_UNROLL for (int r = 0; r < kRows; ++r) {
         const V element = Splat(a[r][k]);
         GT_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -128,40 +133,22 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
 using TileFunction = void (*)(const GemmBlock&, int64_t, Prefetcher*);
 
 // Indexed by (vectors - 1) * kTileRows + rows - 1.
-template <typename Stored, int kPrefetches, bool kStrided, int... kIndex>
+template <typename Stored, int kStreams, bool kStrided, int... kIndex>
 constexpr std::array<TileFunction, sizeof...(kIndex)> TileTable(
     std::integer_sequence<int, kIndex...> /*indices*/) {
-  return {&MultiplyTile<Stored, kIndex % kTileRows + 1, kIndex / kTileRows + 1, kPrefetches,
-                        kStrided>...};
+  return {
+      &MultiplyTile<Stored, kIndex % kTileRows + 1, kIndex / kTileRows + 1, kStreams, kStrided>...};
 }
 
-void Multiply(const GemmBlock& block) {
-  // A tile reads this many cache lines of B per step. With few rows, that many must be requested.
-  constexpr int kLinesPerStep = kTileVectors * kLanes * sizeof(float) / kLineBytes;
-  constexpr int kMany = std::max(kLinesPerStep, 1);
-  constexpr auto kShapes = std::make_integer_sequence<int, kTileRows * kTileVectors>();
-  static constexpr auto kCalm = TileTable<float, 1, false>(kShapes);
-  static constexpr auto kEager = TileTable<float, kMany, false>(kShapes);
-  static constexpr auto kStrided = TileTable<float, 1, true>(kShapes);
-  constexpr int kHalfAsMany = std::max(kMany / 2, 1);
-  static constexpr auto kHalves = TileTable<hwy::float16_t, kHalfAsMany, false>(kShapes);
-  static constexpr auto kBrainFloats = TileTable<hwy::bfloat16_t, kHalfAsMany, false>(kShapes);
-
-  const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
+template <typename Stored, int kStreams, bool kStrided = false>
+void MultiplyTiles(const GemmBlock& block, int64_t tiles) {
+  static constexpr auto kTable = TileTable<Stored, kStreams, kStrided>(
+      std::make_integer_sequence<int, kTileRows * kTileVectors>());
+  const TileFunction* by_rows = kTable.data() + (block.cols - 1) / kLanes * kTileRows;
   const int64_t steps = tiles * block.runs * block.run_length;
-  const int64_t upcoming_bytes = block.upcoming_bytes;
-  const bool narrow = block.storage != Storage::kFloat;
-  const bool eager = block.a_step == 1 && upcoming_bytes > steps * kLineBytes;
-  const int64_t requests = steps * (narrow ? kHalfAsMany : eager ? kMany : 1);
+  const int64_t stream_bytes = block.upcoming_bytes / kStreams;
   Prefetcher prefetcher = {reinterpret_cast<uintptr_t>(block.upcoming ? block.upcoming : block.b),
-                           std::min(kLineBytes, (upcoming_bytes + requests - 1) / requests)};
-
-  const TileFunction* by_rows = (narrow ? (block.storage == Storage::kHalf ? kHalves : kBrainFloats)
-                                 : block.a_step != 1 ? kStrided
-                                 : eager             ? kEager
-                                                     : kCalm)
-                                    .data() +
-                                (block.cols - 1) / kLanes * kTileRows;
+                           std::min(kLineBytes, (stream_bytes + steps - 1) / steps), stream_bytes};
   // Tiles of nearly equal height, since a last tile of one or two rows would wait on its loads.
   const int64_t height = block.rows / tiles;
   const int64_t taller = block.rows % tiles;
@@ -170,6 +157,19 @@ void Multiply(const GemmBlock& block) {
     by_rows[rows - 1](block, row, &prefetcher);
     row += rows;
   }
+}
+
+void Multiply(const GemmBlock& block) {
+  // A tile reads this many cache lines of B per step. With few rows, that many must be requested.
+  constexpr int kMany = std::max<int>(kTileVectors * kLanes / kLineFloats, 1);
+  const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
+  if (block.storage == Storage::kHalf) return MultiplyTiles<hwy::float16_t, kMany>(block, tiles);
+  if (block.storage == Storage::kBrainFloat)
+    return MultiplyTiles<hwy::bfloat16_t, kMany>(block, tiles);
+  if (block.a_step != 1) return MultiplyTiles<float, 1, true>(block, tiles);
+  if (block.upcoming_bytes > tiles * block.runs * block.run_length * kLineBytes)
+    return MultiplyTiles<float, kMany>(block, tiles);
+  MultiplyTiles<float, 1>(block, tiles);
 }
 
 void Widen(Storage storage, const void* from, int64_t count, float* to) {

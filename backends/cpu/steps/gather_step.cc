@@ -22,8 +22,7 @@ bool IsAlsoMultiplied(sdk::Node gather, const Access& table) {
     const std::optional<Region> region = Region::Of(user);
     if (!region || !region->anchor().Is("matmul") || !region->anchor().GetFlag("transpose_b"))
       return false;
-    const std::optional<Access> right =
-        table.dtype == GT_F32 ? region->Operand(region->anchor(), 1) : region->narrow_weight();
+    const std::optional<Access> right = region->RightMatrix();
     return right && right->packable && user.operand(right->operand) == weight &&
            right->view.sizes == table.view.sizes && right->view.IsContiguous();
   });

@@ -59,8 +59,7 @@ StridedView BroadcastBatch(const StridedView& view, sdk::Ints result_sizes) {
 std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
   const sdk::Node node = region.anchor();
   const std::optional<Access> left = region.Operand(node, 0);
-  const std::optional<Access> right =
-      region.narrow_weight() ? region.narrow_weight() : region.Operand(node, 1);
+  const std::optional<Access> right = region.RightMatrix();
   if (!left || !right || node.result().dtype() != GT_F32) return nullptr;
   const sdk::Ints sizes = node.result().sizes();
   const int64_t rank = std::ssize(sizes);

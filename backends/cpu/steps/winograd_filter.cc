@@ -12,7 +12,7 @@ namespace {
 using Line = std::array<double, 6>;
 using Taps = std::array<double, 3>;
 
-Line ToPoints(int64_t side, const Taps& g) {
+[[gnu::always_inline]] inline Line ToPoints(int64_t side, const Taps& g) {
   const double at_1 = g[0] + g[1] + g[2];
   const double at_minus_1 = g[0] - g[1] + g[2];
   if (side == 4) return {g[0], at_1 / 2, at_minus_1 / 2, g[2]};
