@@ -167,9 +167,10 @@ void Multiply(const GemmBlock& block) {
   if (block.storage == Storage::kBrainFloat)
     return MultiplyTiles<hwy::bfloat16_t, kMany>(block, tiles);
   if (block.a_step != 1) return MultiplyTiles<float, 1, true>(block, tiles);
-  if (block.upcoming_bytes > tiles * block.runs * block.run_length * kLineBytes)
-    return MultiplyTiles<float, kMany>(block, tiles);
-  MultiplyTiles<float, 1>(block, tiles);
+  if (block.upcoming_bytes <= tiles * block.runs * block.run_length * kLineBytes)
+    return MultiplyTiles<float, 1>(block, tiles);
+  if (tiles > 1) return MultiplyTiles<float, (kMany + 1) / 2>(block, tiles);
+  MultiplyTiles<float, kMany>(block, tiles);
 }
 
 void Widen(Storage storage, const void* from, int64_t count, float* to) {
