@@ -39,6 +39,8 @@ class Region {
   // Empty for several anchors, and where any tensor has no elements.
   static std::optional<Region> Of(sdk::Node node);
 
+  // The fusion or the lone node.
+  sdk::Node outer() const { return outer_; }
   // In order, without the body's inputs and outputs.
   const std::vector<sdk::Node>& nodes() const { return nodes_; }
   size_t operand_count() const { return outer_.operand_count(); }

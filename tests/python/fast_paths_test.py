@@ -57,6 +57,23 @@ def test_winograd_keeps_an_outlier_from_its_neighbours_and_can_be_turned_off(out
     assert "winograd_conv" not in kernels(path, plugin_options={"cpu": {"winograd": False}})
 
 
+@pytest.mark.parametrize(
+    ("use", "kernel"),
+    [
+        (lambda weights, values: weights @ values, "flushed_softmax"),
+        (lambda weights, values: weights @ values + weights.log(), "softmax"),
+        (lambda weights, values: (weights @ values, weights), "softmax"),
+    ],
+)
+def test_tiny_weights_are_dropped_only_where_they_just_weigh(use, kernel):
+    module = Function(lambda scores, values: use(scores.softmax(-1), values))
+    args = torch.randn(2, 3, 20, 20), torch.randn(2, 3, 20, 20)
+    args[0][..., ::3] = -88
+    path = export_to_file(module, args)
+    assert kernel in kernels(path)
+    assert_same(load(path)(*args), module(*args))
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_weights_are_read_as_they_are(dtype):
     module = nn.Sequential(nn.Linear(300, 210), nn.GELU(), nn.Linear(210, 37, bias=False)).to(dtype)

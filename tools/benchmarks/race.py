@@ -89,7 +89,7 @@ def serve(contender: str, name: str, pipe: Connection) -> None:
     torch.set_num_threads(THREADS)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         try:
-            model, args = (zoo.MODELS | zoo.UNTUNED)[name]()
+            model, args = (zoo.MODELS | zoo.UNTUNED | zoo.FURTHER)[name]()
             want = model(*args)
             run = CONTENDERS[contender](model, args, Path(folder))
             # Within 0.2% of each value, or of the typical one.

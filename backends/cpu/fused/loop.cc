@@ -7,6 +7,25 @@
 #include "backends/cpu/host/thread_pool.h"
 
 namespace geartrain::cpu {
+namespace {
+
+// A tile spans the last two axes. Where they hold only a few elements, as in a pixel shuffle, the
+// nearest axis that is long enough gives the rows instead.
+void LengthenTiles(const std::vector<StridedView*>& views) {
+  constexpr int64_t kFewElements = 128;
+  const sdk::Ints& sizes = views[0]->sizes;
+  const size_t rows = sizes.size() - 2;
+  size_t longest = rows;
+  for (size_t axis = rows; axis-- > 0 && sizes[longest] * sizes.back() < kFewElements;) {
+    if (sizes[axis] > sizes[longest]) longest = axis;
+  }
+  for (StridedView* view : views) {
+    std::swap(view->sizes[rows], view->sizes[longest]);
+    std::swap(view->strides[rows], view->strides[longest]);
+  }
+}
+
+}  // namespace
 
 std::optional<Loop> Loop::Plan(Expression expression, StridedView target, const Device& device) {
   std::vector<StridedView*> views = {&target};
@@ -20,6 +39,7 @@ std::optional<Loop> Loop::Plan(Expression expression, StridedView target, const 
     }
     transposing = transposing || view->strides.back() > 1;
   }
+  LengthenTiles(views);
   std::optional<TileProgram> program = TileProgram::Compile(expression, device);
   if (!program) return std::nullopt;
 

@@ -95,6 +95,8 @@ struct RowKernels {
                      int64_t count, float* out);
   void (*rms_norm)(const float* x, const float* scale, float epsilon, int64_t count, float* out);
   void (*softmax)(const float* x, int64_t count, float* out);
+  // Gives zero for what lies over 85 below the row's largest.
+  void (*flushed_softmax)(const float* x, int64_t count, float* out);
   void (*log_softmax)(const float* x, int64_t count, float* out);
   // Turns raw scores into exp(scale * score + mask - max) in place, and gives the factor that
   // normalizes them: 0 if every key is masked. At most one of the two masks is given.

@@ -68,6 +68,13 @@ TEST_P(MathTest, Erf) {
 TEST_P(MathTest, Sigmoid) {
   EXPECT_LT(WorstRelativeError("sigmoid", 87, [](double x) { return 1 / (1 + std::exp(-x)); }),
             4e-7);
+  const std::vector<float> edges = Apply("sigmoid", {0, -88.6f, -90, -INFINITY, INFINITY, NAN});
+  EXPECT_EQ(edges[0], 0.5f);
+  EXPECT_FLOAT_EQ(edges[1], std::exp(-88.6f));
+  EXPECT_EQ(edges[2], 0);
+  EXPECT_EQ(edges[3], 0);
+  EXPECT_EQ(edges[4], 1);
+  EXPECT_TRUE(std::isnan(edges[5]));
 }
 
 TEST_P(MathTest, Gelu) {

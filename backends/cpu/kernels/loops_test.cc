@@ -217,6 +217,8 @@ TEST_P(LoopTest, Rows) {
     expect([&](int64_t i) { return x[i] / std::sqrt(square + 0.5) * y[i]; });
     kernels.softmax(x.data(), count, got.data());
     expect([&](int64_t i) { return std::exp(x[i]) / total; });
+    kernels.flushed_softmax(x.data(), count, got.data());
+    expect([&](int64_t i) { return std::exp(x[i]) / total; });
     kernels.log_softmax(x.data(), count, got.data());
     expect([&](int64_t i) { return x[i] - std::log(total); });
 

@@ -29,7 +29,8 @@ HWY_INLINE V Polynomial(V x, float lowest, Rest... rest) {
 // the low bits of the sum.
 inline constexpr float kRoundingShift = 0x1.8p23f + 127;
 
-// 2^n, given n + kRoundingShift for an integer n in [-127, 127]. The lowest gives zero.
+// 2^n, given n + kRoundingShift for an integer n in [-127, 127]. The lowest gives zero, and 128
+// gives infinity.
 HWY_INLINE V PowerOfTwo(V shifted) {
   const hn::RebindToUnsigned<Floats> bits;
   return hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(bits, shifted)));
@@ -66,8 +67,15 @@ HWY_INLINE V Exp(V x) {
   return hn::IfThenZeroElse(vanishes, scaled);
 }
 
-// x / (1 + exp(-gate)).
-HWY_INLINE V Gated(V x, V gate) { return hn::Div(x, hn::Add(Splat(1.0f), Exp(hn::Neg(gate)))); }
+// x / (1 + exp(-gate)). Both are halved, so that one power of two covers all finite exponentials.
+HWY_INLINE V Gated(V x, V gate) {
+  const V exponent = Clamped(hn::Neg(gate), -80.0f, 89.4f);
+  const V shift = Splat(kRoundingShift - 1);
+  const V shifted = hn::MulAdd(exponent, Splat(std::numbers::log2e_v<float>), shift);
+  const V fraction = ExpOfRemainder(exponent, hn::Sub(shifted, shift));
+  const V half = Splat(0.5f);
+  return hn::Div(hn::Mul(x, half), hn::MulAdd(fraction, PowerOfTwo(shifted), half));
+}
 
 // The relative error is under 4e-7.
 HWY_INLINE V Tanh(V x) {

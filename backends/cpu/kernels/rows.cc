@@ -104,8 +104,9 @@ HWY_INLINE float Exponentiate(const float* x, float largest, int64_t size, float
   return 1 / static_cast<float>(sum);
 }
 
+template <V (*Exponential)(V)>
 void Softmax(const float* x, int64_t size, float* out) {
-  Scale(out, Exponentiate<Exp>(x, RowMax(x, size), size, out), size, out);
+  Scale(out, Exponentiate<Exponential>(x, RowMax(x, size), size, out), size, out);
 }
 
 void LogSoftmax(const float* x, int64_t size, float* out) {
@@ -204,8 +205,9 @@ void ReduceRows(Reduction kind, const float* x, const int64_t* offsets, int64_t 
 }  // namespace
 
 RowKernels MakeRowKernels() {
-  return {&LayerNorm,       &RmsNorm, &Softmax, &LogSoftmax, &AttentionWeights,
-          &SoftmaxGradient, &Scale,   &Reduce,  &ReduceRows, &AddToLargest};
+  return {&LayerNorm,  &RmsNorm,          &Softmax<Exp>,    &Softmax<ExpFlushed>,
+          &LogSoftmax, &AttentionWeights, &SoftmaxGradient, &Scale,
+          &Reduce,     &ReduceRows,       &AddToLargest};
 }
 
 }  // namespace geartrain::cpu::HWY_NAMESPACE

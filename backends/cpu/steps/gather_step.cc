@@ -1,14 +1,15 @@
-// Gathers by one index tensor, as embeddings do.
+// Reads the rows or elements that indices name, as embeddings do.
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/panels.h"
+#include "backends/cpu/steps/places.h"
 #include "backends/cpu/steps/steps.h"
 
 namespace geartrain::cpu {
@@ -28,67 +29,72 @@ bool IsAlsoMultiplied(sdk::Node gather, const Access& table) {
   });
 }
 
-// The table is [outer, size, row], and the result [outer, indices, row].
 class GatherStep : public Step {
  public:
-  GatherStep(sdk::Node node, const Access& table, const Access& indices, const Device& device)
-      : table_(table), indices_(indices), wrap_(node.GetFlag("wrap")) {
-    const int64_t axis = node.GetInt("axis");
-    element_bytes_ = static_cast<int64_t>(gt_dtype_size(table.dtype));
-    outer_ = table.view.Axes(0, axis).element_count();
-    size_ = table.view.sizes[axis];
-    row_bytes_ = table.view.Axes(axis + 1, table.view.rank()).element_count() * element_bytes_;
-    count_ = indices.view.element_count();
-    threads_ = device.ThreadsForElements(node.result().element_count());
-    if (axis != 0 || !IsAlsoMultiplied(node, table)) return;
-    Access columns = table;
-    columns.view = table.view.Transposed({1, 0});
+  GatherStep(sdk::Node node, const std::vector<Access>& operands, const Device& device)
+      : table_(operands[0]),
+        places_(node, std::span(operands).subspan(1), node.result().sizes()),
+        element_bytes_(static_cast<int64_t>(gt_dtype_size(table_.dtype))),
+        threads_(device.ThreadsForElements(node.result().element_count())) {
+    if (node.GetInt("axis") != 0 || operands.size() != 2 || !IsAlsoMultiplied(node, table_)) return;
+    Access columns = table_;
+    columns.view = table_.view.Transposed({1, 0});
     panels_.emplace(columns, std::vector<int64_t>{0}, device);
   }
 
   absl::Status Prepare(sdk::Context context) override {
+    places_.Prepare();
     return panels_ ? panels_->Prepare(context) : absl::OkStatus();
   }
 
   sdk::Status Run(const void* const* operands, void* const* results,
-                  void* /*workspace*/) const override {
-    const int64_t* indices =
-        static_cast<const int64_t*>(operands[indices_.operand]) + indices_.view.offset;
-    for (int64_t i = 0; i < count_; ++i) {
-      if (indices[i] >= size_ || indices[i] < (wrap_ ? -size_ : 0)) {
-        return {GT_OUT_OF_RANGE,
-                absl::StrCat("index ", indices[i], " is out of range for an axis of size ", size_)};
-      }
-    }
+                  void* workspace) const override {
+    auto* places = static_cast<int64_t*>(workspace);
+    if (sdk::Status status = places_.Find(operands, places); !status.ok()) return status;
     if (panels_) {
       const auto gather = element_bytes_ == 4 ? &GatherStep::GatherColumns<float>
                                               : &GatherStep::GatherColumns<uint16_t>;
-      (this->*gather)(panels_->Get(operands, nullptr), indices, results[0]);
+      (this->*gather)(panels_->Get(operands, nullptr), places, results[0]);
       return {};
     }
     const std::byte* table = static_cast<const std::byte*>(operands[table_.operand]) +
                              table_.view.offset * element_bytes_;
-    auto* out = static_cast<std::byte*>(results[0]);
-    ParallelRanges(threads_, outer_ * count_, [&](int64_t first, int64_t last, int /*thread*/) {
-      for (int64_t row = first; row < last; ++row) {
-        const int64_t index = indices[row % count_];
-        const int64_t source = row / count_ * size_ + (index < 0 ? index + size_ : index);
-        std::memcpy(out + row * row_bytes_, table + source * row_bytes_, row_bytes_);
-      }
-    });
+    const int64_t count = places_.count();
+    const int64_t row_bytes = places_.row() * element_bytes_;
+    ParallelRanges(threads_, places_.outer() * count,
+                   [&](int64_t first, int64_t last, int /*thread*/) {
+                     auto* out = static_cast<std::byte*>(results[0]) + first * row_bytes;
+                     for (int64_t outer = first / count; outer * count < last; ++outer) {
+                       const std::byte* slab = table + outer * places_.slab() * element_bytes_;
+                       const int64_t end = std::min(count, last - outer * count);
+                       for (int64_t i = std::max<int64_t>(0, first - outer * count); i < end;
+                            ++i, out += row_bytes)
+                         CopyRow(slab + places[i] * element_bytes_, row_bytes, out);
+                     }
+                   });
     return {};
   }
   const char* kernel() const override { return "gather"; }
+  size_t workspace_bytes() const override { return places_.bytes(); }
 
  private:
+  static void CopyRow(const std::byte* from, int64_t bytes, std::byte* to) {
+    // A size that the compiler knows spares single numbers the call.
+    if (bytes == sizeof(float)) {
+      std::memcpy(to, from, sizeof(float));
+    } else {
+      std::memcpy(to, from, bytes);
+    }
+  }
+
   template <typename T>
-  void GatherColumns(const void* panels, const int64_t* indices, void* result) const {
+  void GatherColumns(const void* panels, const int64_t* places, void* result) const {
     const PanelLayout& layout = panels_->layout();
     const auto* packed = static_cast<const T*>(panels);
     auto* out = static_cast<T*>(result);
-    ParallelRanges(threads_, count_, [&](int64_t first, int64_t last, int /*thread*/) {
+    ParallelRanges(threads_, places_.count(), [&](int64_t first, int64_t last, int /*thread*/) {
       for (int64_t row = first; row < last; ++row) {
-        const int64_t col = indices[row] < 0 ? indices[row] + size_ : indices[row];
+        const int64_t col = places[row] / places_.row();
         const int64_t panel = layout.PanelOf(col);
         const int64_t width = layout.width(panel);
         const T* from = packed + layout.offset(panel) + col - layout.first_col(panel);
@@ -99,13 +105,8 @@ class GatherStep : public Step {
   }
 
   Access table_;
-  Access indices_;
-  bool wrap_;
+  Places places_;
   int64_t element_bytes_;
-  int64_t outer_;
-  int64_t size_;
-  int64_t row_bytes_;
-  int64_t count_;
   int threads_;
   std::optional<Panels> panels_;
 };
@@ -113,9 +114,11 @@ class GatherStep : public Step {
 }  // namespace
 
 std::unique_ptr<Step> PlanGather(const Region& region, const Device& device) {
-  const std::optional<std::vector<Access>> operands = region.PlainAnchorOperands();
-  if (!operands || operands->size() != 2) return nullptr;
-  return std::make_unique<GatherStep>(region.anchor(), (*operands)[0], (*operands)[1], device);
+  const std::optional<std::vector<Access>> operands = region.AnchorOperands();
+  if (!operands || region.result().node() != region.anchor() ||
+      !operands->front().view.IsContiguous())
+    return nullptr;
+  return std::make_unique<GatherStep>(region.anchor(), *operands, device);
 }
 
 }  // namespace geartrain::cpu

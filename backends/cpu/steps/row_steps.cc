@@ -1,4 +1,5 @@
 // Norms and softmax, over the last axis.
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -6,13 +7,14 @@
 
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/steps.h"
+#include "support/expression.h"
 
 namespace geartrain::cpu {
 namespace {
 
 class RowwiseStep : public Step {
  public:
-  enum Kind : uint8_t { kLayerNorm, kRmsNorm, kSoftmax, kLogSoftmax };
+  enum Kind : uint8_t { kLayerNorm, kRmsNorm, kSoftmax, kFlushedSoftmax, kLogSoftmax };
 
   RowwiseStep(Kind kind, float epsilon, std::vector<Access> operands, const Device& device)
       : kind_(kind),
@@ -34,13 +36,15 @@ class RowwiseStep : public Step {
           kernels_.layer_norm(x, operand(1), operand(2), epsilon_, cols_, out);
         if (kind_ == kRmsNorm) kernels_.rms_norm(x, operand(1), epsilon_, cols_, out);
         if (kind_ == kSoftmax) kernels_.softmax(x, cols_, out);
+        if (kind_ == kFlushedSoftmax) kernels_.flushed_softmax(x, cols_, out);
         if (kind_ == kLogSoftmax) kernels_.log_softmax(x, cols_, out);
       }
     });
     return {};
   }
   const char* kernel() const override {
-    constexpr const char* kNames[] = {"layer_norm", "rms_norm", "softmax", "log_softmax"};
+    constexpr const char* kNames[] = {"layer_norm", "rms_norm", "softmax", "flushed_softmax",
+                                      "log_softmax"};
     return kNames[kind_];
   }
   uint64_t in_place_operands() const override {
@@ -61,6 +65,20 @@ class RowwiseStep : public Step {
   int threads_;
 };
 
+// The weights of an attention that is written out. A mask such as -100 would leave denormal numbers
+// in them, which slow the product down fifty times.
+bool OnlyWeighs(sdk::Value weights) {
+  return std::ranges::all_of(weights.users(), [&](sdk::Node user) {
+    if (user.Is("reshape")) return OnlyWeighs(user.result());
+    const std::optional<Region> region = Region::Of(user);
+    if (!region || !region->anchor().Is("matmul")) return false;
+    const std::optional<Access> left = region->Operand(region->anchor(), 0);
+    const std::optional<Expression> epilogue = Expression::Of(*region);
+    const auto reads = [&](const Access& x) { return user.operand(x.operand) == weights; };
+    return left && reads(*left) && epilogue && std::ranges::none_of(epilogue->leaves, reads);
+  });
+}
+
 }  // namespace
 
 std::unique_ptr<Step> PlanRowwise(const Region& region, const Device& device) {
@@ -69,7 +87,9 @@ std::unique_ptr<Step> PlanRowwise(const Region& region, const Device& device) {
   if (!operands || node.result().dtype() != GT_F32) return nullptr;
   if (node.Is("softmax")) {
     if (node.GetInt("axis") != node.result().rank() - 1) return nullptr;
-    const auto kind = node.GetFlag("log") ? RowwiseStep::kLogSoftmax : RowwiseStep::kSoftmax;
+    const auto kind = node.GetFlag("log")                   ? RowwiseStep::kLogSoftmax
+                      : OnlyWeighs(region.outer().result()) ? RowwiseStep::kFlushedSoftmax
+                                                            : RowwiseStep::kSoftmax;
     return std::make_unique<RowwiseStep>(kind, 0, *std::move(operands), device);
   }
   const auto kind = node.Is("layer_norm") ? RowwiseStep::kLayerNorm : RowwiseStep::kRmsNorm;

@@ -4,121 +4,85 @@
 #include <cstring>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "backends/cpu/fused/loop.h"
 #include "backends/cpu/host/thread_pool.h"
+#include "backends/cpu/steps/places.h"
 #include "backends/cpu/steps/steps.h"
 
 namespace geartrain::cpu {
 namespace {
 
-// The result is [outer, indexed axes..., row], and the updates are [outer, indices, row]. Threads
-// share out the outer axis and the row, so each place takes its updates in order.
+// Threads share out the outer axis and the row, so each place takes its updates in order.
 class ScatterStep : public Step {
  public:
   ScatterStep(sdk::Node node, const std::vector<Access>& operands, Loop copy, const Device& device)
       : base_(operands[0]),
         updates_(operands[1]),
         copy_(std::move(copy)),
-        wrap_(node.GetFlag("wrap")),
+        places_(node, std::span(operands).subspan(2), updates_.view.sizes),
         add_(node.GetString("kind") == "sum" ? device.elementwise.find("add") : nullptr) {
-    const StridedView whole = StridedView::Packed(base_.view.sizes);
-    const int64_t axis = node.GetInt("axis");
-    const int64_t end = axis + std::ssize(operands) - 2;
-    const sdk::Ints shape =
-        updates_.view.Axes(axis, updates_.view.rank() - (whole.rank() - end)).sizes;
-    for (int64_t i = axis; i < end; ++i) {
-      Index& index =
-          indices_.emplace_back(Index{operands[2 + i - axis], whole.sizes[i], whole.strides[i]});
-      index.access.view = index.access.view.BroadcastTo(shape);
-    }
-    outer_ = whole.Axes(0, axis).element_count();
-    row_ = whole.Axes(end, whole.rank()).element_count();
-    count_ = indices_[0].access.view.element_count();
     threads_ = device.ThreadsForElements(updates_.view.element_count());
-    piece_ = RoundUp(CeilDiv(row_, CeilDiv(threads_, outer_)), 16);
-    may_overwrite_ = base_.view.IsContiguous() && base_.operand_elements == whole.element_count() &&
-                     base_.operand < 64 &&
+    piece_ = RoundUp(CeilDiv(places_.row(), CeilDiv(threads_, places_.outer())), 16);
+    may_overwrite_ = base_.view.IsContiguous() &&
+                     base_.operand_elements == base_.view.element_count() && base_.operand < 64 &&
                      std::ranges::count(operands, base_.operand, &Access::operand) == 1;
   }
 
   absl::Status Prepare(sdk::Context /*context*/) override {
-    for (Index& index : indices_) index.positions = index.access.view.Positions();
+    places_.Prepare();
     return absl::OkStatus();
   }
 
   sdk::Status Run(const void* const* operands, void* const* results,
                   void* workspace) const override {
     auto* places = static_cast<int64_t*>(workspace);
-    if (sdk::Status status = FindPlaces(operands, places); !status.ok()) return status;
+    if (sdk::Status status = places_.Find(operands, places); !status.ok()) return status;
     if (!may_overwrite_ || operands[base_.operand] != results[0])
       copy_.Run(operands, results[0], nullptr);
-    const int64_t pieces = CeilDiv(row_, piece_);
-    const int64_t slab = base_.view.element_count() / outer_;
-    ParallelRanges(threads_, outer_ * pieces, [&](int64_t first, int64_t last, int /*thread*/) {
-      for (int64_t task = first; task < last; ++task) {
-        const int64_t start = task % pieces * piece_;
-        const int64_t from = updates_.view.offset + task / pieces * count_ * row_ + start;
-        const int64_t to = task / pieces * slab + start;
-        const int64_t width = std::min(piece_, row_ - start);
-        const void* rows = operands[updates_.operand];
-        if (add_ != nullptr) {
-          AddRows(static_cast<const float*>(rows) + from, places, width,
-                  static_cast<float*>(results[0]) + to);
-        } else {
-          WriteRows(static_cast<const std::byte*>(rows) + from * element_bytes(), places, width,
-                    static_cast<std::byte*>(results[0]) + to * element_bytes());
-        }
-      }
-    });
+    const int64_t pieces = CeilDiv(places_.row(), piece_);
+    ParallelRanges(
+        threads_, places_.outer() * pieces, [&](int64_t first, int64_t last, int /*thread*/) {
+          for (int64_t task = first; task < last; ++task) {
+            const int64_t start = task % pieces * piece_;
+            const int64_t from =
+                updates_.view.offset + task / pieces * places_.count() * places_.row() + start;
+            const int64_t to = task / pieces * places_.slab() + start;
+            const int64_t width = std::min(piece_, places_.row() - start);
+            const void* rows = operands[updates_.operand];
+            if (add_ != nullptr) {
+              AddRows(static_cast<const float*>(rows) + from, places, width,
+                      static_cast<float*>(results[0]) + to);
+            } else {
+              WriteRows(static_cast<const std::byte*>(rows) + from * element_bytes(), places, width,
+                        static_cast<std::byte*>(results[0]) + to * element_bytes());
+            }
+          }
+        });
     return {};
   }
   const char* kernel() const override { return "scatter"; }
-  size_t workspace_bytes() const override { return count_ * sizeof(int64_t); }
+  size_t workspace_bytes() const override { return places_.bytes(); }
   double flops() const override { return static_cast<double>(updates_.view.element_count()); }
   uint64_t in_place_operands() const override {
     return may_overwrite_ ? uint64_t{1} << base_.operand : 0;
   }
 
  private:
-  struct Index {
-    Access access;
-    int64_t size;
-    int64_t stride;
-    std::vector<int64_t> positions;
-  };
-
-  sdk::Status FindPlaces(const void* const* operands, int64_t* places) const {
-    std::fill_n(places, count_, 0);
-    for (const Index& index : indices_) {
-      for (int64_t i = 0; i < count_; ++i) {
-        const int64_t value =
-            static_cast<const int64_t*>(operands[index.access.operand])[index.positions[i]];
-        if (value >= index.size || value < (wrap_ ? -index.size : 0)) {
-          return {
-              GT_OUT_OF_RANGE,
-              absl::StrCat("index ", value, " is out of range for an axis of size ", index.size)};
-        }
-        places[i] += (value < 0 ? value + index.size : value) * index.stride;
-      }
-    }
-    return {};
-  }
-
   int64_t element_bytes() const { return static_cast<int64_t>(gt_dtype_size(base_.dtype)); }
 
   void WriteRows(const std::byte* rows, const int64_t* places, int64_t width,
                  std::byte* out) const {
     const int64_t bytes = element_bytes();
-    for (int64_t i = 0; i < count_; ++i)
-      std::memcpy(out + places[i] * bytes, rows + i * row_ * bytes, width * bytes);
+    for (int64_t i = 0; i < places_.count(); ++i)
+      std::memcpy(out + places[i] * bytes, rows + i * places_.row() * bytes, width * bytes);
   }
 
   void AddRows(const float* rows, const int64_t* places, int64_t width, float* out) const {
-    for (int64_t i = 0; i < count_; ++i, rows += row_) {
+    for (int64_t i = 0; i < places_.count(); ++i, rows += places_.row()) {
       if (width == 1) {
         out[places[i]] += *rows;
         continue;
@@ -131,12 +95,8 @@ class ScatterStep : public Step {
   Access base_;
   Access updates_;
   Loop copy_;
-  bool wrap_;
+  Places places_;
   TileKernel add_;  // Null where rows replace.
-  std::vector<Index> indices_;
-  int64_t outer_;
-  int64_t row_;
-  int64_t count_;
   int64_t piece_;
   int threads_;
   bool may_overwrite_;

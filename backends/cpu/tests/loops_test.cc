@@ -99,7 +99,37 @@ TEST_P(CpuTest, MovesElementsOfEverySize) {
     check("pad(%x, %fill) {low = [1, 0, 2], high = [0, 3, 1]}", "pad");
     check("update_slice(%x, %part) {starts = [0, 5, 0], steps = [1, 3, 1]}", "update_slice");
     check("gather(%x, %i) {axis = 1}", "gather");
+    check("gather(%x, %i) {axis = 2}", "gather");
+    check("gather(%x, %i, %i) {axis = 1}", "gather");
   }
+}
+
+TEST_P(CpuTest, LoopsWhoseLastAxesAreShort) {
+  ExpectOnCpu(R"(
+    %x = input : f32[3, 200, 2, 7, 2]
+    %y = input : f32[200, 1, 1, 2]
+    %t = transpose(%x) {permutation = [0, 1, 3, 2, 4]}
+    %z = mul(%t, %y)
+    output(%z))",
+              "elementwise");
+}
+
+TEST_P(CpuTest, GatherBroadcastsSeveralIndices) {
+  const auto inputs = [](double last) {
+    return Tensors{RandomTensor(GT_F32, {2, 3, 4, 5}, 1),
+                   {GT_I64, {2, 1}, {2, -3}},
+                   {GT_I64, {3, 2}, {0, 3, -1, 1, 2, last}}};
+  };
+  constexpr char kIr[] = R"(
+    %x = input : f32[2, 3, 4, 5]
+    %i = input : i64[2, 1]
+    %j = input : i64[3, 2]
+    %t = transpose(%j) {permutation = [1, 0]}
+    %y = gather(%x, %i, %t) {axis = 1, wrap = 1}
+    output(%y))";
+  ExpectOnCpu(kIr, inputs(-4), "gather", 0);
+  EXPECT_THAT(RunIr(kIr, inputs(4), {.device = "cpu"}).status().message(),
+              ::testing::HasSubstr("index 4 is out of range for an axis of size 4"));
 }
 
 TEST_P(CpuTest, GatherChecksItsIndices) {
