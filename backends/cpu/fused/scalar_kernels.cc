@@ -116,8 +116,6 @@ TileKernel ConvertKernel(gt_dtype to) {
 }
 
 TileKernel FloatKernel(std::string_view op) {
-  if (op == "log") return Map<float>([](float x) { return std::log(x); });
-  if (op == "log1p") return Map<float>([](float x) { return std::log1p(x); });
   if (op == "expm1") return Map<float>([](float x) { return std::expm1(x); });
   if (op == "sin") return Map<float>([](float x) { return std::sin(x); });
   if (op == "cos") return Map<float>([](float x) { return std::cos(x); });

@@ -1,4 +1,5 @@
 // Elementwise ops over tiles of float32.
+#include <cmath>
 #include <cstdint>
 #include <string_view>
 #include <type_traits>
@@ -11,6 +12,7 @@
 #include "hwy/foreach_target.h"
 
 #include "backends/cpu/kernels/math-inl.h"
+#include "hwy/contrib/math/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace geartrain::cpu::HWY_NAMESPACE {
@@ -98,6 +100,19 @@ HWY_INLINE V Neg(V x) { return hn::Neg(x); }
 HWY_INLINE V Abs(V x) { return hn::Abs(x); }
 HWY_INLINE V Sqrt(V x) { return hn::Sqrt(x); }
 HWY_INLINE V Rsqrt(V x) { return hn::Div(Splat(1.0f), hn::Sqrt(x)); }
+// Highway's is defined only for positive finite numbers.
+HWY_INLINE V Log(V x) {
+  const V finite = hn::IfThenElse(hn::Lt(x, Splat(kInfinity)), hn::Log(kFloats, x), x);
+  const V pole = hn::IfThenElse(hn::Eq(x, Zeros()), Splat(-kInfinity), Splat(NAN));
+  return hn::IfThenElse(hn::Gt(x, Zeros()), finite, pole);
+}
+// The quotient undoes the rounding of 1 + x.
+HWY_INLINE V Log1p(V x) {
+  const V sum = hn::Add(x, Splat(1.0f));
+  const V rounded = hn::Sub(sum, Splat(1.0f));
+  const V factor = hn::IfThenElse(hn::Eq(rounded, x), Splat(1.0f), hn::Div(x, rounded));
+  return hn::IfThenElse(hn::Eq(rounded, Zeros()), x, hn::Mul(Log(sum), factor));
+}
 HWY_INLINE V Sigmoid(V x) { return Gated(Splat(1.0f), x); }
 HWY_INLINE V Silu(V x) { return Gated(x, x); }
 HWY_INLINE V HardSigmoid(V x) {
@@ -123,6 +138,8 @@ TileKernel Find(std::string_view op) {
       {"sqrt", &Unary<Sqrt>},
       {"rsqrt", &Unary<Rsqrt>},
       {"exp", &Unary<Exp>},
+      {"log", &Unary<Log>},
+      {"log1p", &Unary<Log1p>},
       {"tanh", &Unary<Tanh>},
       {"erf", &Unary<Erf>},
       {"sigmoid", &Unary<Sigmoid>},
