@@ -47,6 +47,16 @@ bool ComesFromChannelsLast(Value value) {
          value.node().GetInts("permutation") == ToChannelsFirst(value.rank());
 }
 
+bool IsWindow(Node node) { return node.Is("window_reduce") || node.Is("window_scatter"); }
+
+// Pooling that would leave vectors no axis to run along, though it has channels enough.
+bool PoolsAlongLastAxis(Node node) {
+  constexpr int64_t kLeastChannels = 8;
+  if (!IsWindow(node)) return false;
+  const Ints window = node.GetInts("window");
+  return window[1] == 1 && window.back() > 1 && node.operand(0).sizes()[1] >= kLeastChannels;
+}
+
 // Rewrites one node.
 class Rewriter {
  public:
@@ -81,13 +91,13 @@ class Rewriter {
       return InChannelsLast({Converted(first), Converted(node_.operand(1))},
                             PerAxis({"starts", "steps"}));
     }
-    if (!ComesFromChannelsLast(first)) return {};
+    if (!ComesFromChannelsLast(first) && !PoolsAlongLastAxis(node_)) return {};
     if (node_.Is("reduce")) {
       Ints axes = Permuted(ToChannelsFirst(rank), node_.GetInts("axes"));
       std::ranges::sort(axes);
       return InChannelsLast({Converted(first)}, {{"axes", axes}});
     }
-    if (node_.Is("window_reduce") || node_.Is("window_scatter")) {
+    if (IsWindow(node_)) {
       std::vector<Value> operands = node_.operands();
       for (Value& operand : operands) operand = Converted(operand);
       return InChannelsLast(operands, PerAxis({"window", "strides", "dilations", "low", "high"}));

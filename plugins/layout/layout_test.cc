@@ -50,6 +50,16 @@ TEST(Layout, SplitsAnInputDilationIntoPhases) {
   }
 }
 
+TEST(Layout, PoolsWithChannelsLastWhereTheyAreMany) {
+  for (const int channels : {3, 8}) {
+    ExpectTransposes(absl::StrCat("output(%c) %z = input : f32[2, ", channels, R"(, 6, 5]
+      %y = window_reduce(%z) {kind = "sum", window = [1, 1, 3, 3], strides = [1, 1, 1, 1],
+                              dilations = [1, 1, 1, 1], low = [0, 0, 1, 1], high = [0, 0, 1, 1]}
+      output(%y))"),
+                     channels == 3 ? 2 : 4);
+  }
+}
+
 TEST(Layout, FollowsOpsWithAttributesPerAxis) {
   ExpectTransposes(R"(
     %fill = constant {data = [0.5]} : f32[]
