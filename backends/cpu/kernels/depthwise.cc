@@ -1,4 +1,4 @@
-// Depthwise convolution, with channels across the lanes of a vector.
+// Depthwise and narrowly grouped convolution, with channels across the lanes of a vector.
 #include <algorithm>
 #include <cstdint>
 
@@ -17,21 +17,35 @@ namespace {
 // Output pixels per tile: enough independent sums to hide the latency of two FMA units.
 constexpr int kPixels = 8;
 
+// How the channels fill a vector: wholly, only in part, or as whole groups.
+enum class Fill : uint8_t { kWhole, kPart, kGroups };
+
+// Gives each lane one member of its group.
+using Members = decltype(hn::IndicesFromVec(kFloats, hn::Zero(hn::RebindToSigned<Floats>())));
+
+HWY_INLINE Members MemberOfEachGroup(int32_t group, int32_t member) {
+  const hn::RebindToSigned<Floats> words;
+  const auto first = hn::And(hn::Iota(words, 0), hn::Set(words, -group));
+  return hn::IndicesFromVec(kFloats, hn::Add(first, hn::Set(words, member)));
+}
+
 // Adds kTaps neighbouring taps of one filter row. Each input pixel is loaded once and serves every
 // output under it. `start` is the input column under the first tap of the first output.
-template <int kTaps, int kStride, bool kInside>
+template <int kTaps, int kStride, bool kInside, Fill kFill>
 HWY_INLINE void AddTaps(const DepthwiseRow& row, const float* x, const float* filter, int64_t start,
-                        V (&sums)[kPixels]) {
+                        Members members, V (&sums)[kPixels]) {
   const int64_t channels = row.channels;
+  const int64_t count = kFill == Fill::kPart ? channels : kLanes;
   // One tap at a time suits any stride; then neighbouring outputs share nothing.
   const int64_t spacing = kTaps == 1 ? row.stride : 1;
   V taps[kTaps];
-  GT_UNROLL for (int tap = 0; tap < kTaps; ++tap) taps[tap] = Load(filter + tap * channels);
+  GT_UNROLL for (int tap = 0; tap < kTaps; ++tap) taps[tap] = Load(filter + tap * channels, count);
   int64_t position = start * channels;
   GT_UNROLL for (int i = 0; i < (kPixels - 1) * kStride + kTaps; ++i) {
     if (kInside ||
         static_cast<uint64_t>(position) < static_cast<uint64_t>(row.in_width * channels)) {
-      const V pixel = Load(x + position);
+      V pixel = Load(x + position, count);
+      if constexpr (kFill == Fill::kGroups) pixel = hn::TableLookupLanes(pixel, members);
       GT_UNROLL for (int tap = 0; tap < kTaps; ++tap) {
         if (i >= tap && (i - tap) % kStride == 0 && (i - tap) / kStride < kPixels) {
           V& sum = sums[(i - tap) / kStride];
@@ -45,24 +59,29 @@ HWY_INLINE void AddTaps(const DepthwiseRow& row, const float* x, const float* fi
   }
 }
 
-template <int kTaps, int kStride, bool kInside>
+template <int kTaps, int kStride, bool kInside, Fill kFill>
 void ConvolveTile(const DepthwiseRow& shared_row, int64_t first_pixel) {
   const DepthwiseRow row = shared_row;
   const int64_t channels = row.channels;
+  const int64_t count = kFill == Fill::kPart ? channels : kLanes;
   const int64_t start = first_pixel * row.stride - row.left_padding;
   const int64_t pixels = row.out_width - first_pixel;
   for (int64_t next = 0; next < channels; next += kLanes) {
-    // The last vector overlaps the one before, so nothing is masked.
-    const int64_t channel = std::min(next, channels - kLanes);
+    // The last vector overlaps the one before, so only a lone one is masked.
+    const int64_t channel = std::min(next, channels - count);
     V sums[kPixels];
-    const V bias = row.bias ? Load(row.bias + channel) : Zeros();
+    const V bias = row.bias ? Load(row.bias + channel, count) : Zeros();
     GT_UNROLL for (V& sum : sums) sum = bias;
-    const float* filter = row.filter + channel;
-    for (int64_t y = 0; y < row.filter_rows; ++y) {
-      const float* x = row.x + y * row.x_row_stride + channel;
-      for (int64_t tap = 0; tap < (kTaps == 1 ? row.filter_width : 1); ++tap) {
-        AddTaps<kTaps, kStride, kInside>(row, x, filter, start + tap * row.dilation, sums);
-        filter += kTaps * channels;
+    for (int32_t member = 0; member < (kFill == Fill::kGroups ? row.group : 1); ++member) {
+      const Members members = MemberOfEachGroup(row.group, member);
+      const float* filter = row.filter + member * row.member_stride + channel;
+      for (int64_t y = 0; y < row.filter_rows; ++y) {
+        const float* x = row.x + y * row.x_row_stride + channel;
+        for (int64_t tap = 0; tap < (kTaps == 1 ? row.filter_width : 1); ++tap) {
+          AddTaps<kTaps, kStride, kInside, kFill>(row, x, filter, start + tap * row.dilation,
+                                                  members, sums);
+          filter += kTaps * channels;
+        }
       }
     }
     if (row.clamp.enabled) {
@@ -70,31 +89,37 @@ void ConvolveTile(const DepthwiseRow& shared_row, int64_t first_pixel) {
     }
     float* out = row.out + first_pixel * channels + channel;
     GT_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
-      if (pixel < pixels) Store(sums[pixel], out + pixel * channels);
+      if (pixel < pixels) Store(sums[pixel], out + pixel * channels, count);
     }
   }
 }
 
-template <int kTaps, int kStride>
+template <int kTaps, int kStride, Fill kFill>
 void ConvolveTiles(const DepthwiseRow& row) {
   const int64_t span = (kPixels - 1) * row.stride + (row.filter_width - 1) * row.dilation + 1;
   for (int64_t pixel = 0; pixel < row.out_width; pixel += kPixels) {
     const int64_t start = pixel * row.stride - row.left_padding;
     if (start >= 0 && start + span <= row.in_width) {
-      ConvolveTile<kTaps, kStride, true>(row, pixel);
+      ConvolveTile<kTaps, kStride, true, kFill>(row, pixel);
     } else {
-      ConvolveTile<kTaps, kStride, false>(row, pixel);
+      ConvolveTile<kTaps, kStride, false, kFill>(row, pixel);
     }
   }
 }
 
-template <int kTaps>
+template <int kTaps, Fill kFill = Fill::kWhole>
 void ConvolveWithTaps(const DepthwiseRow& row) {
-  row.stride == 1 ? ConvolveTiles<kTaps, 1>(row) : ConvolveTiles<kTaps, 2>(row);
+  row.stride == 1 ? ConvolveTiles<kTaps, 1, kFill>(row) : ConvolveTiles<kTaps, 2, kFill>(row);
 }
 
 void ConvolveRow(const DepthwiseRow& row) {
-  switch (row.dilation == 1 && row.stride <= 2 ? row.filter_width : 0) {
+  if (row.channels < kLanes) return ConvolveTiles<1, 1, Fill::kPart>(row);
+  const int64_t neighbours = row.dilation == 1 && row.stride <= 2 ? row.filter_width : 0;
+  if (row.group > 1) {
+    return neighbours == 3 ? ConvolveWithTaps<3, Fill::kGroups>(row)
+                           : ConvolveTiles<1, 1, Fill::kGroups>(row);
+  }
+  switch (neighbours) {
     case 3:
       return ConvolveWithTaps<3>(row);
     case 5:
@@ -102,7 +127,7 @@ void ConvolveRow(const DepthwiseRow& row) {
     case 7:
       return ConvolveWithTaps<7>(row);
     default:
-      return ConvolveTiles<1, 1>(row);
+      return ConvolveTiles<1, 1, Fill::kWhole>(row);
   }
 }
 

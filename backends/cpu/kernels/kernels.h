@@ -114,7 +114,7 @@ struct RowKernels {
                          int64_t count, float* out);
 };
 
-// One output row of a channels-last depthwise convolution with at least a vector of channels.
+// One output row of a channels-last depthwise convolution.
 struct DepthwiseRow {
   int64_t channels = 0;
   int64_t in_width = 0;
@@ -123,6 +123,10 @@ struct DepthwiseRow {
   int64_t stride = 1;
   int64_t dilation = 1;
   int64_t left_padding = 0;
+  // Over 1, each output reads that many neighbouring channels, each through a filter of its own.
+  // It must then divide the lanes, and there must be at least a vector of channels.
+  int32_t group = 1;
+  int64_t member_stride = 0;  // From one of these filters to the next.
 
   // The filter rows that lie inside the image, and the input row under the first of them.
   int64_t filter_rows = 0;

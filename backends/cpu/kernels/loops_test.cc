@@ -108,38 +108,42 @@ TEST_P(LoopTest, ProductsOfEveryTile) {
 }
 
 TEST_P(LoopTest, Depthwise) {
-  constexpr int64_t kChannels = 37;
   constexpr int64_t kWidth = 19;
-  for (const auto& [taps, stride] : {std::array{3, 1}, {3, 2}, {5, 1}, {5, 2}, {7, 1}, {4, 3}}) {
+  constexpr std::array<int64_t, 4> kCases[] = {
+      {37, 1, 3, 1}, {37, 1, 3, 2}, {37, 1, 5, 1}, {37, 1, 5, 2}, {37, 1, 7, 1},
+      {37, 1, 4, 3}, {3, 1, 3, 1},  {36, 4, 3, 1}, {38, 2, 3, 2}, {36, 4, 2, 1}};
+  for (const auto& [channels, group, taps, stride] : kCases) {
     const int64_t padding = taps / 2;
     const int64_t out_width = (kWidth + 2 * padding - taps) / stride + 1;
-    const Floats x = Random(2 * kWidth * kChannels);
-    const Floats filter = Random(2 * kChannels * taps);
-    const Floats bias = Random(kChannels);
-    Floats got(out_width * kChannels);
+    const Floats x = Random(2 * kWidth * channels);
+    const Floats filter = Random(group * 2 * taps * channels);
+    const Floats bias = Random(channels);
+    Floats got(out_width * channels);
     Floats want = got;
     for (int64_t i = 0; i < std::ssize(want); ++i) {
-      const int64_t channel = i % kChannels;
+      const int64_t channel = i % channels;
       float sum = bias[channel];
-      for (int64_t tap = 0; tap < int64_t{2} * taps; ++tap) {
-        const int64_t col = i / kChannels * stride + tap % taps - padding;
+      for (int64_t tap = 0; tap < group * 2 * taps; ++tap) {
+        const int64_t col = i / channels * stride + tap % taps - padding;
         if (col < 0 || col >= kWidth) continue;
-        sum += filter[tap * kChannels + channel] *
-               x[(tap / taps * kWidth + col) * kChannels + channel];
+        sum += filter[tap * channels + channel] * x[(tap / taps % 2 * kWidth + col) * channels +
+                                                    channel / group * group + tap / taps / 2];
       }
       want[i] = std::clamp(sum, kClamp.low, kClamp.high);
     }
     DepthwiseKernelsFor(GetParam())
-        .convolve_row({.channels = kChannels,
+        .convolve_row({.channels = channels,
                        .in_width = kWidth,
                        .out_width = out_width,
                        .filter_width = taps,
                        .stride = stride,
                        .left_padding = padding,
+                       .group = static_cast<int32_t>(group),
+                       .member_stride = 2 * taps * channels,
                        .filter_rows = 2,
                        .filter = filter.data(),
                        .x = x.data(),
-                       .x_row_stride = kWidth * kChannels,
+                       .x_row_stride = kWidth * channels,
                        .bias = bias.data(),
                        .clamp = kClamp,
                        .out = got.data()});

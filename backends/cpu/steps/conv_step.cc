@@ -93,7 +93,9 @@ std::unique_ptr<Step> PlanDirectConv(const ConvShape& shape, const Region& regio
 
 std::unique_ptr<Step> PlanConv(const Region& region, const Device& device) {
   const std::optional<ConvShape> shape = ConvShape::Of(region);
-  return shape ? PlanDirectConv(*shape, region, device) : nullptr;
+  // A copy of the view ahead of the depthwise kernel costs far less than a product for each group.
+  if (!shape || (SuitsDepthwise(*shape, device) && !shape->x.view.IsContiguous())) return nullptr;
+  return PlanDirectConv(*shape, region, device);
 }
 
 // A row is a tap and a channel, and its elements are the output pixels.

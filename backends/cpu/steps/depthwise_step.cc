@@ -1,4 +1,4 @@
-// Convolution with one filter per channel, in one or two dimensions.
+// Convolution whose groups are single channels or fit in a vector, in one or two dimensions.
 #include <algorithm>
 #include <cstddef>
 #include <memory>
@@ -51,6 +51,7 @@ class DepthwiseStep : public Step {
       : shape_(std::move(shape)),
         height_(shape_.axes.size() == 2 ? shape_.axes[0] : ConvAxis()),
         width_(shape_.axes.back()),
+        group_(static_cast<int32_t>(shape_.channels / shape_.groups)),
         epilogue_(std::move(epilogue)),
         kernels_(device.depthwise),
         // It runs at a fraction of the speed of a matrix product.
@@ -58,7 +59,7 @@ class DepthwiseStep : public Step {
 
   absl::Status Prepare(sdk::Context context) override {
     if (!shape_.filter.packable) return absl::OkStatus();
-    auto packing = std::make_unique<TapMajorFilter>(shape_.channels, shape_.taps());
+    auto packing = std::make_unique<TapMajorFilter>(shape_.channels, group_ * shape_.taps());
     return ToAbsl(context.Pack(shape_.filter.operand, std::move(packing), &filter_));
   }
 
@@ -92,10 +93,10 @@ class DepthwiseStep : public Step {
   const float* PackNow(const void* const* operands, float* packed) const {
     const StridedView& view = shape_.filter.view;
     float* next = packed;
-    for (int64_t row = 0; row < height_.taps; ++row) {
+    for (int64_t row = 0; row < group_ * height_.taps; ++row) {
       for (int64_t col = 0; col < width_.taps; ++col) {
-        const float* tap =
-            shape_.filter.Floats(operands) + row * view.strides[2] + col * view.strides.back();
+        const float* tap = shape_.filter.Floats(operands) + row / height_.taps * view.strides[1] +
+                           row % height_.taps * view.strides[2] + col * view.strides.back();
         for (int64_t channel = 0; channel < shape_.channels; ++channel)
           *next++ = tap[channel * view.strides[0]];
       }
@@ -113,6 +114,8 @@ class DepthwiseStep : public Step {
 
     DepthwiseRow row{channels,      width_.in,       width_.out, width_.taps,
                      width_.stride, width_.dilation, width_.low};
+    row.group = group_;
+    row.member_stride = height_.taps * width_.taps * channels;
     row.filter = filter;
     if (first_tap < last_tap) {
       row.filter_rows = last_tap - first_tap;
@@ -132,6 +135,7 @@ class DepthwiseStep : public Step {
   ConvShape shape_;
   ConvAxis height_;
   ConvAxis width_;
+  int32_t group_;
   Epilogue epilogue_;
   DepthwiseKernels kernels_;
   int threads_;
@@ -140,21 +144,24 @@ class DepthwiseStep : public Step {
 
 }  // namespace
 
+bool SuitsDepthwise(const ConvShape& shape, const Device& device) {
+  constexpr int64_t kWidestGroup = 8;  // From 16 up, a product for each group is as fast.
+  const int64_t group = shape.channels / shape.groups;
+  const int64_t lanes = device.gemm.lanes;
+  const auto is_dense = [](const ConvAxis& axis) { return axis.input_dilation == 1; };
+  return shape.channels == shape.out_channels && shape.axes.size() <= 2 &&
+         std::ranges::all_of(shape.axes, is_dense) &&
+         (group == 1 || (shape.groups > 1 && group <= kWidestGroup && lanes % group == 0 &&
+                         shape.channels >= lanes));
+}
+
 std::unique_ptr<Step> PlanDepthwiseConv(const Region& region, const Device& device) {
   std::optional<ConvShape> shape = ConvShape::Of(region);
-  if (!shape || shape->groups != shape->channels || shape->groups != shape->out_channels ||
-      shape->channels < device.gemm.lanes || shape->axes.size() > 2 ||
-      !shape->x.view.IsContiguous()) {
-    return nullptr;
-  }
+  if (!shape || !SuitsDepthwise(*shape, device) || !shape->x.view.IsContiguous()) return nullptr;
   const Access& filter = shape->filter;
   const bool is_whole =
       filter.view.IsContiguous() && filter.view.element_count() == filter.operand_elements;
-  if ((filter.packable && !is_whole) || std::ranges::any_of(shape->axes, [](const ConvAxis& axis) {
-        return axis.input_dilation > 1;
-      })) {
-    return nullptr;
-  }
+  if (filter.packable && !is_whole) return nullptr;
   std::optional<Epilogue> epilogue = Epilogue::Plan(region, shape->channels, false, device);
   if (!epilogue) return nullptr;
   return std::make_unique<DepthwiseStep>(*std::move(shape), *std::move(epilogue), device);

@@ -41,6 +41,7 @@ Planner PlanReduce;
 Planner PlanWindows;
 
 struct ConvShape;
+bool SuitsDepthwise(const ConvShape& shape, const Device& device);
 std::unique_ptr<Step> PlanDirectConv(const ConvShape& shape, const Region& region,
                                      const Device& device);
 

@@ -138,7 +138,7 @@ TEST_P(CpuTest, ConvOfEveryGeometry) {
     }
     const std::string ir = conv.Ir(Between(0, 31));
     if (ir.empty()) continue;
-    ExpectOnCpu(ir, "conv");
+    ExpectOnCpu(ir, "conv|depthwise_conv");
     ++done;
   }
 }
@@ -150,7 +150,9 @@ TEST_P(CpuTest, ConvDeepEnoughToSplitItsWindow) {
 
 TEST_P(CpuTest, DepthwiseConvOfEveryGeometry) {
   for (int done = 0; done < 60;) {
-    ConvCase conv{OneOf({1, 2}), OneOf({16, 24, 37}), 1, 1};
+    const int64_t group = OneOf({1, 1, 2, 4});
+    ConvCase conv{OneOf({1, 2}), group == 1 ? OneOf({1, 3, 12, 16, 24, 37}) : OneOf({8, 11}), group,
+                  group};
     for (int64_t axes = OneOf({1, 2, 2}); axes > 0; --axes) {
       conv.sizes.push_back(OneOf({1, 7, 14, 37}));
       conv.taps.push_back(OneOf({1, 3, 4, 5, 7}));
@@ -164,6 +166,19 @@ TEST_P(CpuTest, DepthwiseConvOfEveryGeometry) {
     if (ir.empty()) continue;
     ExpectOnCpu(ir, "depthwise_conv");
     ++done;
+  }
+}
+
+TEST_P(CpuTest, NarrowGroupsOnASliceAndWithAFilterThatChanges) {
+  for (const int group : {1, 4, 8, 16}) {
+    ExpectOnCpu(absl::Substitute(R"(
+      %x = input : f32[1, 9, 12, 80]
+      %w = input : f32[48, $0, 3, 3]
+      %part = slice(%x) {starts = [0, 0, 0, 5], steps = [1, 1, 1, 1], shape = [1, 9, 12, 48]}
+      %y = conv(%part, %w) {channels_last = 1, groups = $1, strides = [1, 1], dilations = [1, 1], input_dilations = [1, 1], low = [1, 1], high = [1, 1]}
+      output(%y))",
+                                 group, 48 / group),
+                group <= 4 ? "depthwise_conv" : "conv|depthwise_conv");
   }
 }
 
