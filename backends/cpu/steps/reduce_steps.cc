@@ -41,6 +41,11 @@ class ReduceStep : public Step {
       innermost = innermost.Axes(0, innermost.rank() - 1);
     }
     threads_ = device.ThreadsForElements(x.view.element_count());
+    constexpr int64_t kBandRows = 16;
+    if (!last_is_reduced_ && threads_ > 1 && kept_.element_count() == 1 &&
+        reduced_.element_count() >= kBandRows * threads_) {
+      for (int band = 0; band < threads_; ++band) band_offsets_.push_back(band * BandFloats());
+    }
   }
 
   absl::Status Prepare(sdk::Context /*context*/) override {
@@ -50,16 +55,27 @@ class ReduceStep : public Step {
   }
 
   sdk::Status Run(const void* const* operands, void* const* results,
-                  void* /*workspace*/) const override {
+                  void* workspace) const override {
     const float* x = x_.Floats(operands);
     auto* out = static_cast<float*>(results[0]);
-    last_is_reduced_ ? ReduceRuns(x, out) : ReduceAcrossRuns(x, out);
+    if (last_is_reduced_) {
+      ReduceRuns(x, out);
+    } else if (band_offsets_.empty()) {
+      ReduceAcrossRuns(x, out);
+    } else {
+      ReduceBands(x, static_cast<float*>(workspace), out);
+    }
     return {};
   }
   const char* kernel() const override { return "reduce"; }
+  size_t workspace_bytes() const override {
+    return band_offsets_.size() * BandFloats() * sizeof(float);
+  }
   double flops() const override { return static_cast<double>(x_.view.element_count()); }
 
  private:
+  int64_t BandFloats() const { return AlignedBytes(run_) / int64_t{sizeof(float)}; }
+
   double Combine(double a, double b) const {
     if (kind_ == Reduction::kSum) return a + b;
     return std::isnan(b) || (kind_ == Reduction::kMax ? b > a : b < a) ? b : a;
@@ -96,6 +112,20 @@ class ReduceStep : public Step {
     });
   }
 
+  // The steps around this one give each thread whole rows. Cutting columns here would move the
+  // matrix between the cores' caches and back.
+  void ReduceBands(const float* x, float* partial, float* out) const {
+    const int64_t rows = std::ssize(reduced_offsets_);
+    ParallelFor(threads_, threads_, [&](int64_t band, int /*thread*/) {
+      const int64_t first = rows * band / threads_;
+      kernels_.reduce_rows(kind_, x + kept_offsets_[0], reduced_offsets_.data() + first,
+                           rows * (band + 1) / threads_ - first, run_,
+                           partial + band_offsets_[band]);
+    });
+    kernels_.reduce_rows(kind_, partial, band_offsets_.data(), threads_, run_, out);
+    if (factor_ != 1) kernels_.scale(out, static_cast<float>(factor_), run_, out);
+  }
+
   Reduction kind_;
   Access x_;
   RowKernels kernels_;
@@ -107,6 +137,8 @@ class ReduceStep : public Step {
   bool last_is_reduced_ = false;
   std::vector<int64_t> kept_offsets_;
   std::vector<int64_t> reduced_offsets_;
+  // Of each band's result in the workspace. Empty unless the rows are cut into bands.
+  std::vector<int64_t> band_offsets_;
   int threads_;
 };
 

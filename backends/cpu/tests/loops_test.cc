@@ -193,6 +193,17 @@ TEST_P(CpuTest, ReducesAnyAxes) {
   }
 }
 
+TEST_P(CpuTest, ReducesTheRowsOfOneMatrixOnSeveralThreads) {
+  for (const char* kind : {"sum", "mean", "max", "min"}) {
+    for (const Ints& shape : {Ints{1, 7, 7, 523}, Ints{1, 67, 100, 5}, Ints{1, 4, 4, 2000}}) {
+      ExpectOnCpu(absl::Substitute("%x = input : f32$0\n%a = abs(%x)\n%y = reduce(%a) {kind = "
+                                   "\"$1\", axes = [1, 2]}\noutput(%y)",
+                                   List(shape), kind),
+                  "reduce|sum");
+    }
+  }
+}
+
 TEST_P(CpuTest, ReducesAnyWindows) {
   for (int trial = 0; trial < 40; ++trial) {
     const auto spatial = [&](const Ints& choices, int64_t rest) {
