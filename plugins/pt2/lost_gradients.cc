@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 
@@ -14,12 +15,20 @@ namespace {
 // module's.
 bool MayBeInFunction(const FxNode& node) {
   int64_t unexplained = -1 - std::ranges::count(node.nn_module_stack, ';');
+  std::string_view innermost;
   for (const std::string_view line : absl::StrSplit(node.stack_trace, '\n')) {
     // A strict export calls the root module from a `forward` of its own.
-    if (line.ends_with(", in forward") && line.find("/_dynamo/") == std::string_view::npos)
+    if (line.ends_with(", in forward") && !absl::StrContains(line, "/_dynamo/")) {
       ++unexplained;
-    if (line.find(".forward(") != std::string_view::npos) --unexplained;
+      innermost = line;
+    }
+    if (absl::StrContains(line, ".forward(")) --unexplained;
   }
+  // A module that is made on the spot, as in `nn.ReLU()(x)`, is missing from the modules' stack.
+  const std::string_view modules = node.nn_module_stack;
+  if (absl::StrContains(innermost, "/torch/nn/modules/") &&
+      !absl::StrContains(modules.substr(modules.rfind(',') + 1), "torch.nn.modules."))
+    --unexplained;
   return unexplained > 0;
 }
 

@@ -244,8 +244,22 @@ def test_an_ordinary_module_gets_no_warning(strict, capfd):
     assert "autograd.Function" not in capfd.readouterr().err
 
 
-def test_a_backward_that_export_drops_is_pointed_out(capfd):
-    module = Formula(lambda x: x * Rounded.apply(x), torch.ones(2))
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_module_made_on_the_spot_gets_no_warning(strict, capfd):
+    module = Formula(lambda x: nn.MSELoss()(nn.ReLU()(x), x * 2), torch.ones(2))
+    geartrain.Trainer(export_to_file(module, (), strict=strict))
+    assert "autograd.Function" not in capfd.readouterr().err
+
+
+class Rectified(Rounded):
+    @staticmethod
+    def forward(context, x):
+        return nn.ReLU()(x)
+
+
+@pytest.mark.parametrize("function", [Rounded, Rectified])
+def test_a_backward_that_export_drops_is_pointed_out(function, capfd):
+    module = Formula(lambda x: x * function.apply(x), torch.ones(2))
     geartrain.Trainer(export_to_file(module, ()))
     assert "torch.autograd.Function" in capfd.readouterr().err
 
