@@ -1,5 +1,6 @@
 // Elementwise ops and movement: each thread computes a few elements on its own.
 #include <algorithm>
+#include <numeric>
 #include <string>
 
 #include "absl/strings/str_cat.h"
