@@ -28,7 +28,10 @@ done
 exported=$("$nm" --dynamic --defined-only --format=just-symbols "$tree/lib/libgeartrain.so")
 if grep -v '^gt_' <<<"$exported"; then fail "libgeartrain.so exports the above"; fi
 
-if grep -rlF "$(dirname "$TOOLCHAIN")" "$tree"; then fail "the above name the build's cache"; fi
+# A sanitizer's build keeps the paths of the headers for its reports, and never ships.
+if [[ -z ${INSTRUMENTED:-} ]] && grep -rlF "$(dirname "$TOOLCHAIN")" "$tree"; then
+  fail "the above name the build's cache"
+fi
 
 # With an empty environment there is no PATH to find Python on. The loader logs all it opens.
 answer=$(env -i LD_DEBUG=files LD_DEBUG_OUTPUT="$TEST_TMPDIR/opened" \
