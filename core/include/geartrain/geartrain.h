@@ -136,6 +136,8 @@ GT_EXPORT gt_status* gt_inspect_gears(const char* path, const gt_options* option
 GT_EXPORT gt_status* gt_selftest(const gt_options* options, const char* ops, char** json);
 GT_EXPORT gt_status* gt_plugins(const gt_options* options, char** json);
 GT_EXPORT gt_status* gt_devices(const gt_options* options, char** json);
+/* The files that a load with these options may read besides the model: weights and plugins. */
+GT_EXPORT gt_status* gt_input_files(const gt_options* options, char** json);
 
 /* The name of the device that a model with these options would get, as in "cuda:1". */
 GT_EXPORT gt_status* gt_device_current(const gt_options* options, char** name);
@@ -219,6 +221,10 @@ GT_EXPORT gt_status* gt_trainer_get_weight(const gt_trainer* trainer, const char
 GT_EXPORT gt_status* gt_trainer_set_weight(gt_trainer* trainer, const char* name,
                                            const gt_tensor* weight);
 
+/* Makes sure that checkpoints can be saved into a folder, and holds it against other runs until the
+ * trainer is freed. Call it before the first step. `has_checkpoint` becomes 0 or 1, unless NULL. */
+GT_EXPORT gt_status* gt_trainer_claim(gt_trainer* trainer, const char* folder,
+                                      int32_t* has_checkpoint);
 /* Writes a checkpoint into a folder, whole or not at all. `position` is NULL, or JSON that says
  * where the caller is in its data. */
 GT_EXPORT gt_status* gt_trainer_save(const gt_trainer* trainer, const char* folder,
