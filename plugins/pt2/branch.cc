@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 
 namespace geartrain::pt2 {
@@ -77,9 +79,31 @@ void DisarmIndices(sdk::Node node, size_t first, Tensor taken) {
   }
 }
 
+// A branch that is not taken gets a gradient of zero, which its own NaN or infinity would spoil.
+void GateGradients(sdk::Node start, Tensor taken) {
+  absl::flat_hash_set<sdk::Node> inside;
+  absl::flat_hash_map<sdk::Value, sdk::Value> gates;
+  for (sdk::Node node = start.next(); node; node = node.next()) {
+    inside.insert(node);
+    sdk::Builder builder(taken.emitter().graph(), node);
+    for (size_t index = 0; index < node.operand_count(); ++index) {
+      const sdk::Value x = node.operand(index);
+      if (!IsFloat(x.dtype()) || inside.contains(x.node())) continue;
+      sdk::Value& gate = gates[x];
+      if (!gate) {
+        gate = builder.Op("detach",
+                          {x, builder.Op("select", {taken, x, builder.Scalar(x.dtype(), 0)})});
+      }
+      if (gate) builder.Fail(node.SetOperand(index, gate));
+    }
+    if (!builder.status().ok()) Refuse(builder.status().message());
+  }
+}
+
 }  // namespace
 
 void Disarm(sdk::Node start, Tensor taken) {
+  if (taken.emitter().for_training()) GateGradients(start, taken);
   for (sdk::Node node = start.next(); node; node = node.next()) {
     if (node.Is("gather") || node.Is("scatter")) {
       DisarmIndices(node, node.Is("gather") ? 1 : 2, taken);

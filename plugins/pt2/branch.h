@@ -8,7 +8,8 @@
 namespace geartrain::pt2 {
 
 // Keeps the nodes after `start` from failing unless `taken`, a bool of rank 0, holds: they then get
-// harmless operands, such as indices of 0. Refuses a node that may fail in another way.
+// harmless operands, such as indices of 0. Refuses a node that may fail in another way. Nor
+// does any gradient leave them unless `taken` holds.
 void Disarm(sdk::Node start, Tensor taken);
 
 }  // namespace geartrain::pt2
