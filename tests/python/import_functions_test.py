@@ -164,3 +164,28 @@ def test_integrals_derivatives_and_real_transforms():
         ]
 
     check(function, rand(3, 4, 5), torch.tensor([0, 0.5, 2, 2.25, 4]))
+
+
+def test_spreads_neither_overflow_nor_vanish():
+    def function(x, equal, scales):
+        deviation, mean = torch.std_mean(x, 1)
+        return [
+            *(deviation / scales, mean / scales, x.T.contiguous().std(0) / scales),
+            *(x[3:6].var(1) / scales[3:6] / scales[3:6], x[:, :1].norm(dim=1) / scales),
+            *(x[1:].bfloat16().std(1) / scales[1:].bfloat16(), x[:, 1].hypot(x[:, 2]) / scales),
+            *(equal.std(0) == 0, equal.T.contiguous().var(1) == 0, (x[3:5] + 3e6).std(1)),
+            *(torch.std_mean(x[:, :0], 1), x[:, :1].var(1)),
+        ]
+
+    scales = torch.tensor([1e-39, 1e-30, 1e-23, 1e-18, 1, 1e19, 1e25, 5e37])
+    check(function, rand(8, 200) * scales[:, None], rand(40).repeat(77, 1), scales)
+
+
+def test_embedding_bag_gives_what_its_gradient_needs():
+    def function(weight, indices, offsets):
+        return [
+            torch.embedding_bag(weight, indices, offsets, False, mode, False, None, False, 2)
+            for mode in range(3)
+        ]
+
+    check(function, rand(5, 2), torch.tensor([1, 2, 4, 2, 0]), torch.tensor([0, 2, 2, 5]))

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -13,12 +14,6 @@ Tensor Gelu(Call& call, Tensor x) {
   const std::string_view form = call.Text("approximate", "none");
   RefuseUnless(form == "none" || form == "tanh", "this approximation is not supported");
   return x.Op("gelu", {{"tanh", form == "tanh"}});
-}
-
-// No gradient passes at a limit.
-Tensor Between(Tensor x, Term low, Term high) {
-  const Tensor y = Clamp(x, low, high);
-  return x.emitter().for_training() ? y.Detach(Where((y <= low) | (y >= high), 0, x)) : y;
 }
 
 Tensor Hardtanh(Call& call, Tensor x) {

@@ -1,5 +1,6 @@
 // Elementwise arithmetic, comparison, logic and selection.
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -48,7 +49,11 @@ Tensor IsClose(Call& call, Tensor a, Tensor b) {
 
 Tensor Select(Call& call) {
   const Tensors x = Promote(call, {"self", "other"}, kCommon).operands;
-  return Where(call.Get("condition").To(GT_BOOL), x[0], x[1]);
+  const Tensor condition = call.Get("condition").To(GT_BOOL);
+  const Tensor y = Where(condition, x[0], x[1]);
+  // A switch that turns out constant is simplified away, and one side with it.
+  return sdk::ElementCount(condition.shape()) == 1 ? WithZeroSlope(WithZeroSlope(y, x[0]), x[1])
+                                                   : y;
 }
 
 Tensor MaskedFill(Call& call) {
@@ -112,8 +117,8 @@ Rows ArithmeticOps() {
        [](Call&, Tensor a, Tensor b, Tensor weight) { return Lerp(a, b, weight); }},
       {"maximum", kCommon, [](Call&, Tensor a, Tensor b) { return Maximum(a, b); }},
       {"minimum", kCommon, [](Call&, Tensor a, Tensor b) { return Minimum(a, b); }},
-      {"fmax", kCommon, [](Call&, Tensor a, Tensor b) { return Where(IsNan(a) | (a < b), b, a); }},
-      {"fmin", kCommon, [](Call&, Tensor a, Tensor b) { return Where(IsNan(a) | (a > b), b, a); }},
+      {"fmax", kCommon, [](Call&, Tensor a, Tensor b) { return Where(IsNan(b) | (a >= b), a, b); }},
+      {"fmin", kCommon, [](Call&, Tensor a, Tensor b) { return Where(IsNan(b) | (a <= b), a, b); }},
       {"clamp clip clamp_min clamp_max", ClampToArguments},
       {"eq", kCommon, [](Call&, Tensor a, Tensor b) { return Eq(a, b); }},
       {"ne not_equal", kCommon, [](Call&, Tensor a, Tensor b) { return Ne(a, b); }},

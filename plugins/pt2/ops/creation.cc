@@ -1,5 +1,6 @@
 // New tensors, copies and conversions.
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -86,7 +87,9 @@ Results ConvertIfNeeded(Call& call) {
 Tensor Assign(Call& call, Key source) {
   const Tensor x = call.Input();
   call.Ignore({"non_blocking"});
-  return call.Operand(source, x.dtype(), 0).Broadcast(x.shape());
+  const Tensor y = call.Operand(source, x.dtype(), 0).Broadcast(x.shape());
+  // A view's base gets its zeros when the view is written back.
+  return call.GetAlias(0)->root() == call.GetAlias(0) ? WithZeroSlope(y, x) : y;
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -95,8 +96,11 @@ Tensors LargestOfBags(const Bags& bags, Tensor rows) {
   const Tensor largest = bags.Reduce(rows, "max", rows.Real(-INFINITY));
   const Tensor wins = Eq(largest.Take(0, bags.targets), rows) | IsNan(rows);
   const Tensor winner = bags.Reduce(Where(wins, place, nowhere), "min", nowhere);
-  return {Where(winner < nowhere, largest, 0),
-          Concat({bags.indices, place.Real(0).Unsqueeze(0)}, 0).Take(0, winner)};
+  const Tensor values = WithPath(Where(winner < nowhere, largest, 0), [&] {
+    return bags.Reduce(Where(Eq(winner.Take(0, bags.targets), place), rows, 0), "sum",
+                       rows.Real(0));
+  });
+  return {values, Concat({bags.indices, place.Real(0).Unsqueeze(0)}, 0).Take(0, winner)};
 }
 
 Results EmbeddingBag(Call& call) {
@@ -112,12 +116,14 @@ Results EmbeddingBag(Call& call) {
     rows = rows * call.Operand("per_sample_weights", rows.dtype()).Unsqueeze(1);
   }
   const Tensor sizes = Occurrences(bags.targets, bags.count + 1);
+  // The other results serve the gradient, and PyTorch leaves out or zero those that it will not
+  // need.
+  const Tensor needed_sizes = mode == kSum ? sizes.Real(0).Broadcast(sizes.shape()) : sizes;
   Tensors found = mode == kMax ? LargestOfBags(bags, rows)
-                               : Tensors{bags.Reduce(rows, "sum", rows.Real(0)), sizes};
+                               : Tensors{bags.Reduce(rows, "sum", rows.Real(0)), needed_sizes};
   if (mode == kMean) found[0] = found[0] / Maximum(sizes, 1).Unsqueeze(1).To(rows.dtype());
-  // The other results serve the gradient, and PyTorch leaves out those that it will not need.
   Results results;
-  for (const Tensor value : {found[0], bags.owners, sizes, found[1]}) {
+  for (const Tensor value : {found[0], bags.owners, needed_sizes, found[1]}) {
     const TensorType type = call.ResultType(results.size());
     results.emplace_back(value.Narrow(0, 0, type.shape.at(0)).To(type.dtype));
   }
@@ -154,7 +160,12 @@ Tensor SegmentReduce(Call& call, Tensor x) {
   shape[axis] = count + 2;
   const Tensor owners = spread(StartsPassed(offsets, x.dim(axis))).Broadcast(x.shape());
   const Tensor start = call.Operand("initial", x.dtype(), neutral).Broadcast(shape);
-  const Tensor y = ScatterAlong(start, axis, owners, x, kind).Narrow(axis, 1, count);
+  const Tensor all = ScatterAlong(start, axis, owners, x, kind);
+  const auto among_winners = [&] {
+    const Winners winners(all, axis, owners, x);
+    return winners.sum / Maximum(winners.count, 1);
+  };
+  const Tensor y = (extreme ? WithPath(all, among_winners) : all).Narrow(axis, 1, count);
   if (how != "mean") return y;
   const Tensor lengths = spread(offsets.Narrow(axis, 1, count) - offsets.Narrow(axis, 0, count));
   return y / (call.Has("initial") ? Maximum(lengths, 1) : lengths).To(x.dtype());

@@ -3,6 +3,7 @@
 
 #include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -173,6 +174,15 @@ const char* ScatterKind(std::string_view reduction) {
   return reduction == "amax" ? "max" : "min";
 }
 
+// The path of scattered extremes that leave the old elements out. Where values tie, PyTorch still
+// counts an old element that equals them, and drops its share. A lone winner gets its true slope.
+Tensor AmongWinners(Tensor old, Tensor extremes, int64_t axis, Tensor index, Tensor values) {
+  if (index.rank() < old.rank()) index = index.Along(axis, old.rank()).Broadcast(values.shape());
+  const Winners winners(extremes, axis, index, values);
+  const Tensor dropped = (Eq(old, extremes) & (winners.count > 1)).To(winners.count.dtype());
+  return Where(Eq(winners.count, 0), old.Widen(), winners.sum / (winners.count + dropped));
+}
+
 // Combines `values` into `x` as the arguments reduce and include_self ask.
 Tensor ScatterAndReduce(Call& call, Tensor x, int64_t axis, Tensor index, Tensor values,
                         decltype(ScatterAlong)* scatter) {
@@ -180,12 +190,16 @@ Tensor ScatterAndReduce(Call& call, Tensor x, int64_t axis, Tensor index, Tensor
   const std::string_view kind = ScatterKind(reduction);
   const bool include_self = call.Flag("include_self", true);
   if (sdk::ElementCount(index.shape()) == 0) return x;
+  const Tensor old = x;
   if (!include_self) {
     // Starts each written place from something that leaves the outcome to the values alone.
     const Tensor neutral = kind == "sum" ? x.Real(0) : kind == "product" ? x.Real(1) : values;
     x = scatter(x, axis, index, neutral, "replace");
   }
   const Tensor y = scatter(x, axis, index, values, ScatterKind(reduction));
+  if (!include_self && (kind == "max" || kind == "min")) {
+    return WithPath(y, [&] { return AmongWinners(old, y, axis, index, values); });
+  }
   if (reduction != "mean") return y;
   const Tensor start = x.Real(include_self ? 1 : 0).Broadcast(x.shape());
   const Tensor count = Maximum(scatter(start, axis, index, x.Real(1), "sum"), 1);

@@ -5,6 +5,7 @@
 
 #include "plugins/pt2/ops/linalg.h"
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 
 namespace geartrain::pt2::linalg {
 namespace {
@@ -62,6 +63,20 @@ class Lu {
   Tensor Parity() const {
     const Tensor stays = Eq(swaps_, swaps_.Iota(swaps_.rank() - 1));
     return ReduceLast(Where(stays, factors_.Real(1), -1), "product");
+  }
+
+  Tensor Determinant() const { return Parity() * ReduceLast(MainDiagonal(factors_), "product"); }
+
+  // The determinant times the transposed inverse. That is continuous in the matrix, so a singular
+  // one is moved by less than its rounding.
+  Tensor Cofactors() const {
+    const Tensor wide = factors_.To(GT_F64);
+    const int64_t row = wide.rank() - 2;
+    const Tensor size = Abs(UpperTriangle(wide)).Reduce("mean", {row, row + 1});
+    const Tensor zero_pivot = Eq(wide.Iota(row), wide.Iota(row + 1)) & Eq(wide, 0);
+    const Lu moved(Where(zero_pivot, Where(Eq(size, 0), 1, size) * 0x1p-40, wide), pivots());
+    const Tensor inverse = moved.Solve(IdentityLike(wide, Height(wide), Width(wide)), true);
+    return (moved.Determinant().Unsqueeze(-1).Unsqueeze(-1) * inverse).To(factors_.dtype());
   }
 
   Tensor Permutation() const {
@@ -178,13 +193,17 @@ Tensor TensorSolve(Call& call) {
 }
 
 Results Determinant(Call& call) {
-  const Lu lu(GetMatrices(call));
-  const Tensor diagonal = MainDiagonal(lu.factors());
+  const Tensor a = GetMatrices(call);
+  const Lu lu(a);
   const Results factors =
       call.op().starts_with("_") ? Results{lu.factors(), lu.pivots()} : Results{};
   if (!call.op().ends_with("logdet")) {
-    return Join({lu.Parity() * ReduceLast(diagonal, "product")}, factors);
+    const auto path = [&] {
+      return ReduceLast(ReduceLast(Sloped(a, lu.Cofactors()), "sum"), "sum");
+    };
+    return Join({WithPath(lu.Determinant(), path)}, factors);
   }
+  const Tensor diagonal = MainDiagonal(lu.factors());
   const Tensor sign = lu.Parity() * ReduceLast(diagonal.Op("sign"), "product");
   const Tensor logarithm = ReduceLast(Log(Abs(diagonal)), "sum");
   if (call.op() == "logdet") return {Where(sign < 0, NAN, logarithm)};
@@ -194,7 +213,7 @@ Results Determinant(Call& call) {
 Tensor MatrixPower(Call& call) {
   const Tensor a = GetMatrices(call);
   const int64_t exponent = call.Int("n");
-  if (exponent == 0) return IdentityLike(a, Height(a), Width(a));
+  if (exponent == 0) return WithZeroSlope(IdentityLike(a, Height(a), Width(a)), a);
   Tensor square = exponent < 0 ? CheckedInverse(a) : a;
   // The order of the products is PyTorch's, which shows in half precision.
   if (exponent == 3) return MatrixProduct(MatrixProduct(a, a), a);

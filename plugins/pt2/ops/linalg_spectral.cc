@@ -7,6 +7,7 @@
 
 #include "plugins/pt2/ops/linalg.h"
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 
 namespace geartrain::pt2::linalg {
 namespace {
@@ -76,7 +77,15 @@ Spectrum SingularSpectrum(Tensor a, bool complete = false) {
   const Qr left(a.To(GT_F64));
   const Qr right(TransposedIf(true, left.R()));
   const Tensors svd = a.emitter().Create("svd", {TransposedIf(true, right.R())});
-  return {left.Q(complete, svd.at(0)), svd.at(1), right.Q(complete, svd.at(2))};
+  // The values have a gradient even where QR has none, as for a diagonal matrix.
+  const Tensor values = WithPath(svd.at(1), [&] {
+    const Tensor stretched = MatrixProduct(a.To(GT_F64), right.Q(false, svd.at(2)).Detach());
+    const Tensor path =
+        ReduceLast(TransposedIf(true, Sloped(stretched, left.Q(false, svd.at(0)))), "sum");
+    // At zero a value has a corner, as abs has, and its vectors' signs are arbitrary.
+    return Where(svd.at(1) > svd.at(1).Reduce("sum", {a.rank() - 2}) * 0x1p-48, path, 0);
+  });
+  return {left.Q(complete, svd.at(0)), values, right.Q(complete, svd.at(2))};
 }
 
 // Reads the lower triangle only.
@@ -145,11 +154,35 @@ Tensor MatrixRank(Call& call) {
   return ReduceLast(Significant(call, a, ChosenSpectrum(call, a).values).To(GT_I64), "sum");
 }
 
+// The change of a pseudo-inverse for a change `a` of its matrix. Unlike that of the singular
+// vectors, it is finite where values repeat.
+Tensor PseudoInversePath(Tensor a, const Spectrum& spectrum, Tensor inverted) {
+  const auto flipped = [](Tensor x) { return TransposedIf(true, x); };
+  const Tensor u = spectrum.u.Detach();
+  const Tensor v = spectrum.v.Detach();
+  const Tensor s = spectrum.values.Detach().Unsqueeze(-1);
+  const Tensor f = inverted.Detach().Unsqueeze(-1);
+  const Tensor from_left = MatrixProduct(flipped(u), a);
+  const Tensor core = MatrixProduct(from_left, v);
+  // The quotients have a limit, which counts unless exactly one of the two values is dropped.
+  const Tensor mixed = Ne(Eq(f, 0), flipped(Eq(f, 0)));
+  const Tensor stretch = Where(mixed, (f - flipped(f)) / (s - flipped(s)), -f * flipped(f));
+  const Tensor turn = Where(mixed, (f + flipped(f)) / (s + flipped(s)), f * flipped(f));
+  const Tensor within = (stretch * (flipped(core) + core) + turn * (flipped(core) - core)) * 0.5;
+  const Tensor beyond_u = flipped(MatrixProduct(a, v) - MatrixProduct(u, core)) * f * f;
+  const Tensor beyond_v = flipped((from_left - MatrixProduct(core, flipped(v))) * f * f);
+  return MatrixProduct(MatrixProduct(v, within) + beyond_v, flipped(u)) +
+         MatrixProduct(v, beyond_u);
+}
+
 Tensor PseudoInverse(Call& call) {
   const Tensor a = GetMatrices(call);
-  const auto [u, values, v] = ChosenSpectrum(call, a);
-  const Tensor inverted = Where(Significant(call, a, values), 1 / values, 0);
-  return MatrixProduct(v * inverted.Unsqueeze(-2), TransposedIf(true, u)).To(a.dtype());
+  const Spectrum spectrum = ChosenSpectrum(call, a);
+  const Tensor inverted = Where(Significant(call, a, spectrum.values), 1 / spectrum.values, 0);
+  const Tensor y =
+      MatrixProduct(spectrum.v * inverted.Unsqueeze(-2), TransposedIf(true, spectrum.u));
+  return WithPath(y, [&] { return PseudoInversePath(a.To(GT_F64), spectrum, inverted); })
+      .To(a.dtype());
 }
 
 // A matrix norm has a name, or else a number.

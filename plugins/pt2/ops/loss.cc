@@ -4,6 +4,7 @@
 
 #include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -32,9 +33,13 @@ Tensor Weighted(Call& call, Tensor losses) {
   return call.Has("weight") ? losses * call.Operand("weight", losses.dtype()) : losses;
 }
 
+// Unlike relu, it passes the gradient at zero.
+Tensor Hinge(Tensor x) { return ClampToLimits(x, x.Real(0), {}); }
+
 Tensor SmoothL1(Call& call, Tensor x, Tensor target) {
   const double beta = call.Float("beta", 1);
   const Tensor gap = Abs(x - target);
+  if (beta == 0) return Reduced(call, gap);
   return Reduced(call, Where(gap < beta, 0.5 * gap * gap / beta, gap - 0.5 * beta));
 }
 
@@ -46,8 +51,14 @@ Tensor Huber(Call& call, Tensor x, Tensor target) {
 
 Tensor BinaryCrossEntropy(Call& call, Tensor x, Tensor target) {
   constexpr double kLowestLog = -100;
-  const Tensor losses =
-      (target - 1) * Maximum((-x).Op("log1p"), kLowestLog) - target * Maximum(Log(x), kLowestLog);
+  constexpr double kLowestVariance = 1e-12;
+  const Tensor yes = Maximum(Log(x), kLowestLog);
+  const Tensor no = Maximum((-x).Op("log1p"), kLowestLog);
+  // A prediction that is sure and wrong still learns, although its logarithm is at the limit.
+  const Tensor losses = WithPath((target - 1) * no - target * yes, [&] {
+    return Sloped(x, (x - target) / Maximum((1 - x) * x, kLowestVariance)) +
+           Sloped(target, no - yes);
+  });
   return Reduced(call, Weighted(call, losses));
 }
 
@@ -77,12 +88,12 @@ Tensor PoissonLoss(Call& call, Tensor x, Tensor target) {
 }
 
 Tensor HingeEmbedding(Call& call, Tensor x, Tensor target) {
-  const Tensor apart = Where(Ne(target, 1), Maximum(call.Float("margin", 1) - x, 0), 0);
+  const Tensor apart = Where(Ne(target, 1), Hinge(call.Float("margin", 1) - x), 0);
   return Reduced(call, apart + Where(Ne(target, -1), x, 0));
 }
 
 Tensor MarginRanking(Call& call, Tensor a, Tensor b, Tensor target) {
-  return Reduced(call, Maximum(call.Float("margin", 0) - target * (a - b), 0));
+  return Reduced(call, Hinge(call.Float("margin", 0) - target * (a - b)));
 }
 
 Tensor CosineEmbedding(Call& call, Tensor a, Tensor b) {
@@ -92,7 +103,7 @@ Tensor CosineEmbedding(Call& call, Tensor a, Tensor b) {
   constexpr double kEpsilon = 1e-12;
   const Tensor cosine = dot(a, b) / Sqrt((dot(a, a) + kEpsilon) * (dot(b, b) + kEpsilon));
   const Tensor label = target.To(a.dtype());
-  const Tensor apart = Where(Eq(label, -1), Maximum(cosine - call.Float("margin", 0), 0), 0);
+  const Tensor apart = Where(Eq(label, -1), Hinge(cosine - call.Float("margin", 0)), 0);
   return Reduced(call, Where(Eq(label, 1), 1 - cosine, apart));
 }
 
@@ -102,7 +113,7 @@ Tensor TripletMargin(Call& call, Tensor anchor, Tensor positive, Tensor negative
   };
   Tensor far = distance(anchor, negative);
   if (call.Flag("swap")) far = Minimum(far, distance(positive, negative));
-  return Reduced(call, Maximum(call.Float("margin", 1) + distance(anchor, positive) - far, 0));
+  return Reduced(call, Hinge(call.Float("margin", 1) + distance(anchor, positive) - far));
 }
 
 // One loss for each row of `terms`, which is [batch, ..., classes].

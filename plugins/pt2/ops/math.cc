@@ -5,6 +5,7 @@
 
 #include "absl/strings/strip.h"
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -35,9 +36,9 @@ Tensor Sinh(Call&, Tensor x) {
   return (half.Op("expm1") - (-half).Op("expm1")) * 0.5 * (Exp(half) + Exp(-half));
 }
 
-Tensor Cosh(Call&, Tensor x) {
+Tensor Cosh(Call& call, Tensor x) {
   const Tensor root = Exp(Abs(x) * 0.5);
-  return root * 0.5 * root + 0.5 / root / root;
+  return WithPath(root * 0.5 * root + 0.5 / root / root, [&] { return Sloped(x, Sinh(call, x)); });
 }
 
 // Beyond this, adding 1 to a square changes nothing, and the square may overflow.
@@ -45,15 +46,30 @@ constexpr double kHuge = 1e9;
 
 Tensor Asinh(Call&, Tensor x) {
   const Tensor a = Abs(x);
-  const Tensor moderate = (a + a * a / (1 + Sqrt(1 + a * a))).Op("log1p");
-  return Where(a > kHuge, Log(a) + ln2, moderate) * x.Op("sign");
+  const Tensor root = Sqrt(1 + a * a);
+  const Tensor moderate = (a + a * a / (1 + root)).Op("log1p");
+  return WithPath(Where(a > kHuge, Log(a) + ln2, moderate) * x.Op("sign"),
+                  [&] { return Sloped(x, 1 / Where(a > kHuge, a, root)); });
 }
 
+// The slopes of these three are quotients, so that a result which nothing reads gives no NaN.
 Tensor Acosh(Call&, Tensor x) {
-  return Where(x > kHuge, Log(x) + ln2, (x - 1 + Sqrt(x - 1) * Sqrt(x + 1)).Op("log1p"));
+  const Tensor root = Sqrt(x - 1) * Sqrt(x + 1);
+  return WithPath(Where(x > kHuge, Log(x) + ln2, (x - 1 + root).Op("log1p")),
+                  [&] { return x / root.Detach(); });
 }
 
 Tensor Cosine(Tensor sine) { return Sqrt((1 - sine) * (1 + sine)); }
+
+Tensor Asin(Call&, Tensor x) {
+  const Tensor cosine = Cosine(x);
+  return WithPath(Binary("atan2", x, cosine), [&] { return x / cosine.Detach(); });
+}
+
+Tensor Acos(Call&, Tensor x) {
+  const Tensor sine = Cosine(x);
+  return WithPath(Binary("atan2", sine, x), [&] { return -x / sine.Detach(); });
+}
 
 Tensor LogAddExp2(Call&, Tensor a, Tensor b) {
   const Tensor excess = Binary("pow", 2, -Abs(a - b)).Op("log1p") / ln2;
@@ -69,7 +85,7 @@ Tensor Hypotenuse(Call&, Tensor a, Tensor b) {
 
 Tensor Logit(Call& call, Tensor x) {
   const double epsilon = call.Float("eps", -1);
-  if (epsilon >= 0) x = Where(x < epsilon, epsilon, Minimum(x, 1 - epsilon));
+  if (epsilon >= 0) x = Where(x < epsilon, epsilon, Where(x > 1 - epsilon, 1 - epsilon, x));
   return Log(x / (1 - x));
 }
 
@@ -102,8 +118,8 @@ Rows MathOps() {
       {"frac", kCommon, [](Call&, Tensor x) { return x - x.Op("trunc"); }},
       {"atan2 arctan2", kFloat, [](Call&, Tensor a, Tensor b) { return Binary("atan2", a, b); }},
       {"atan arctan", kFloat, [](Call&, Tensor x) { return Binary("atan2", x, 1); }},
-      {"asin arcsin", kFloat, [](Call&, Tensor x) { return Binary("atan2", x, Cosine(x)); }},
-      {"acos arccos", kFloat, [](Call&, Tensor x) { return Binary("atan2", Cosine(x), x); }},
+      {"asin arcsin", kFloat, Asin},
+      {"acos arccos", kFloat, Acos},
       {"sinh", kFloat, Sinh},
       {"cosh", kFloat, Cosh},
       {"asinh arcsinh", kFloat, Asinh},

@@ -29,7 +29,9 @@ Results WithStatistics(Call& call, Tensor y, Tensor mean, Tensor inverse_deviati
   if (call.node().outputs.size() == 1) return results;
   for (const Tensor statistic : {mean, inverse_deviation}) {
     const TensorType type = call.ResultType(results.size());
-    const Tensor value = statistic.Detach().To(type.dtype);
+    // PyTorch differentiates those of group norm only.
+    const Tensor value =
+        (call.op().ends_with("group_norm") ? statistic : statistic.Detach()).To(type.dtype);
     const bool absent = sdk::ElementCount(type.shape) == 0;
     results.emplace_back(absent ? value.Real(0).Broadcast(type.shape) : value.Reshape(type.shape));
   }

@@ -4,6 +4,7 @@
 
 #include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -64,7 +65,12 @@ Results Median(Call& call) {
   if (call.Has("dim")) return Pick(call, call.InputWithAxis(), MedianPlace);
   const Tensor x = call.Input().Flatten();
   if (x.dim(0) == 0) return {call.emitter().Real(GT_F32, NAN).To(x.dtype())};
-  return {Pick(call, x, MedianPlace)[0]};
+  const Tensor median = Pick(call, x, MedianPlace)[0].tensor;
+  // No element is named, so all that equal the median share its gradient.
+  return {WithPath(median, [&] {
+    const Tensor equal = (Eq(x, median) | (IsNan(x) & IsNan(median))).To(x.dtype()).Widen();
+    return Sloped(x.Widen(), equal / equal.Reduce("sum", {0})).Reduce("sum", {0}).Reshape({});
+  })};
 }
 
 Tensor Quantile(Call& call, Tensor input) {

@@ -22,6 +22,13 @@ Tensor ScatterSlices(Tensor x, int64_t axis, Tensor index, Tensor values, const 
                         {{"axis", axis}, {"kind", kind}});
 }
 
+Winners::Winners(Tensor extremes, int64_t axis, Tensor index, Tensor values) {
+  const Tensor wins = Eq(values, TakeAlong(extremes, axis, index)) | IsNan(values);
+  const Tensor zeros = values.Widen().Real(0).Broadcast(extremes.shape());
+  sum = ScatterAlong(zeros, axis, index, Where(wins, values.Widen(), 0), "sum");
+  count = ScatterAlong(zeros, axis, index, wins.To(zeros.dtype()), "sum");
+}
+
 Tensor Overwritten(Call& call, Tensor x, const View& view, Tensor part) {
   Alias* copy = call.tracer().NewRoot(x, &call.ResultMeta());
   call.tracer().NewView(copy, view)->Write(part);

@@ -12,6 +12,14 @@ namespace geartrain::pt2 {
 Tensor ScatterAlong(Tensor x, int64_t axis, Tensor index, Tensor values, const char* kind);
 // Writes whole slices. `values` broadcasts to the shape of x.Take(axis, index).
 Tensor ScatterSlices(Tensor x, int64_t axis, Tensor index, Tensor values, const char* kind);
+// The `values` that equal the maximum or minimum which ScatterAlong left at their place.
+struct Winners {
+  Winners(Tensor extremes, int64_t axis, Tensor index, Tensor values);
+
+  // Both are like `extremes`.
+  Tensor sum;
+  Tensor count;
+};
 // `x`, with `part` in place of what `view` reads.
 Tensor Overwritten(Call& call, Tensor x, const View& view, Tensor part);
 // The values in ascending order, and their places. Stable; NaN is the largest.

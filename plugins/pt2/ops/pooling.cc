@@ -3,6 +3,7 @@
 
 #include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -77,16 +78,17 @@ Tensor WindowPlaces(Emitter& emitter, const Windows& windows, Dim length) {
 
 // The maximum over the axes `elements`, and the entry of `flat` that goes with the last NaN, or
 // else with the first maximum.
-Results Winners(Tensor x, Tensor flat, const Ints& elements) {
+Results LargestWithPlace(Tensor x, Tensor flat, const Ints& elements) {
   const Tensor largest = x.Reduce("max", elements);
   const Tensor last_nan = Where(IsNan(x), flat, 0).Reduce("max", elements);
   const Tensor past_end = x.emitter().Integer(GT_I64, INT64_MAX);
   const Tensor first_largest = Where(Eq(x, largest), flat, past_end).Reduce("min", elements);
   const Tensor winner = Where(IsNan(largest), last_nan, first_largest);
-  const Tensor value =
-      x.emitter().for_training() && IsFloat(x.dtype())
-          ? largest.Detach(Where(Eq(flat, winner), x, -INFINITY).Reduce("max", elements))
-          : largest;
+  const Tensor value = WithPath(largest, [&] {
+    // A window may list its winner more than once.
+    const Tensor wins = Eq(flat, winner);
+    return Where(wins, x, 0).Reduce("sum", elements) / wins.To(x.dtype()).Reduce("sum", elements);
+  });
   return {value.Squeeze(elements), winner.Squeeze(elements)};
 }
 
@@ -102,7 +104,7 @@ Results MaxWithPlaces(Tensor x, const Tensors& places) {
     flat = flat.Take(leading + 2 * i, places[i]);
     elements.push_back(leading + 2 * i + 1);
   }
-  return Winners(x, flat, elements);
+  return LargestWithPlace(x, flat, elements);
 }
 
 // Each plane has windows of its own, which its samples from [0, 1) shift.
@@ -130,7 +132,7 @@ Results FractionalMaxPool(Call& call) {
   const Dim area = sdk::ElementCount(SizesOf(x, Span(x.rank() - rank, x.rank())));
   const Tensor windows =
       call.emitter().Op("gather", {x.Reshape({planes, area}), flat.Iota(0), flat}, {{"axis", 0}});
-  Results results = Winners(windows, flat, Span(1 + rank, 1 + 2 * rank));
+  Results results = LargestWithPlace(windows, flat, Span(1 + rank, 1 + 2 * rank));
   for (Result& result : results) result = result.tensor.Reshape(Join(leading, counts));
   return results;
 }
@@ -272,7 +274,8 @@ Tensor Unpooled(Call& call, Tensor x, const Shape& plane, const char* kind) {
 }
 
 Tensor MaxPoolGradient(Call& call, Tensor gradient, Tensor x) {
-  return Unpooled(call, gradient, SizesOf(x, Span(x.rank() - SpatialRank(call), x.rank())), "sum");
+  const Shape plane = SizesOf(x, Span(x.rank() - SpatialRank(call), x.rank()));
+  return WithZeroSlope(Unpooled(call, gradient, plane, "sum"), x);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -15,7 +16,8 @@ namespace {
 Tensor Accumulate(Call& call, Tensor product) {
   const Tensor x = call.Input();
   const Tensor y = call.Scaled(product, "alpha");
-  const Tensor sum = call.Float("beta", 1) == 0 ? y : y + call.Scaled(x.To(y.dtype()), "beta");
+  const Tensor sum =
+      call.Float("beta", 1) == 0 ? WithZeroSlope(y, x) : y + call.Scaled(x.To(y.dtype()), "beta");
   return sum.To(call.ResultType().dtype);
 }
 

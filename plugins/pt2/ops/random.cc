@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -77,23 +78,25 @@ Tensor Bernoulli(Call& call) {
   const Tensor x = call.Input();
   const bool from_input = call.node().target == "aten.bernoulli.default";
   const Tensor probability = from_input ? x.To(GT_F32) : call.Operand("p", GT_F32, 0.5);
-  return (Uniform(call, x.shape()) < probability).To(x.dtype());
+  const Tensor y = (Uniform(call, x.shape()) < probability).To(x.dtype());
+  return WithZeroSlope(WithZeroSlope(y, x), probability);
 }
 
 Tensor UniformBetween(Call& call) {
   const Tensor x = call.Input();
   const double from = call.Float("from", 0);
-  return from + FractionAs(Uniform(call, x.shape()), x.dtype()) * (call.Float("to", 1) - from);
+  const Tensor fraction = FractionAs(Uniform(call, x.shape()), x.dtype());
+  return WithZeroSlope(from + fraction * (call.Float("to", 1) - from), x);
 }
 
-// As in PyTorch, no gradient goes to the mean or the deviation.
+// As in PyTorch, the mean and the deviation get a gradient of zero.
 Tensor NormalAround(Call& call) {
   call.IgnorePlacement();
   const TensorType type = call.ResultType();
   call.Ignore({"self", "size", "dtype"});  // The result's type reflects these.
   const Tensor noise = Normal(call, type.shape).To(type.dtype);
-  return (call.Operand("mean", type.dtype, 0) + noise * call.Operand("std", type.dtype, 1))
-      .Detach();
+  const Tensor y = call.Operand("mean", type.dtype, 0) + noise * call.Operand("std", type.dtype, 1);
+  return WithZeroSlope(y.Detach(), y);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "plugins/pt2/ops/product.h"
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -47,7 +48,7 @@ State Advance(std::string_view op, Tensor projected, const State& state, const W
   }
   const Tensor sum = from_state + from_input;
   if (op.starts_with("rnn_tanh")) return {Tanh(sum).To(dtype)};
-  if (op.starts_with("rnn_relu")) return {Maximum(sum, 0).To(dtype)};
+  if (op.starts_with("rnn_relu")) return {Relu(sum).To(dtype)};
   const Tensors gates = SplitGates(sum, 4);
   const Tensor kept = Sigmoid(gates[1]) * state.at(1).Widen();
   const Tensor cell = kept + Sigmoid(gates[0]) * Tanh(gates[2]);

@@ -1,6 +1,9 @@
 // Reductions and scans.
+#include <cmath>
+
 #include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -95,20 +98,41 @@ Results MinAndMax(Call& call) {
   return {Reduce(call, x, "min"), Reduce(call, x, "max")};
 }
 
+// A power of two that brings the elements so near 1 that no square overflows or vanishes.
+Tensor ScaleForSquares(Tensor x, const Ints& axes) {
+  const Tensor size = Abs(x).Reduce("mean", axes);
+  const Tensor down = Where(size > 0x1p80, 0x1p-100, Where(size > 0x1p30, 0x1p-55, x.Real(1)));
+  return Where(size < 0x1p-80, 0x1p115, Where(size < 0x1p-30, 0x1p55, down));
+}
+
+// PyTorch computes these in float64, which is slow on every back end here.
 Results Spread(Call& call) {
   const Tensor input = call.InputWithAxis();
   const Tensor x = input.Widen();
   const Reduction reduction(call, x);
+  const Ints& axes = reduction.axes();
   const double correction = call.Float("correction", call.Flag("unbiased", true) ? 1 : 0);
-  const Tensor mean = x.Reduce("mean", reduction.axes());
-  const Tensor centered = x - mean;
-  const Tensor count = x.Size(sdk::ElementCount(SizesOf(x, reduction.axes())));
-  const Tensor variance =
-      reduction.Apply(centered * centered, "sum") / Maximum(count - correction, 0);
-  Results results = {
-      (call.op().starts_with("std") ? RootOfSquares(variance) : variance).To(input.dtype())};
-  if (call.op().ends_with("mean")) results.emplace_back(reduction.Finish(mean).To(input.dtype()));
-  return results;
+  const Tensor count = x.Size(sdk::ElementCount(SizesOf(x, axes)));
+  const Tensor freedom = Maximum(count - correction, 0);
+  const Tensor scale = ScaleForSquares(x, axes);
+  const Tensor scaled = x * scale;
+  // What rounding leaves of the mean is taken out too, or equal elements would seem to vary.
+  const Tensor rough_mean = scaled.Reduce("mean", axes);
+  const Tensor gaps = scaled - rough_mean;
+  const Tensor rest = gaps.Reduce("sum", axes) / count;
+  const Tensor centered = gaps - rest;
+  const Tensor variance = (centered * centered).Reduce("sum", axes) / freedom;
+  const bool root = call.op().starts_with("std");
+  const Tensor spread = WithPath(root ? Sqrt(variance) / scale : variance / scale / scale, [&] {
+    const Tensor divisor =
+        root ? Where(Eq(variance, 0), INFINITY, Sqrt(variance) * freedom) : scale * freedom * 0.5;
+    return Sloped(x, centered / divisor).Reduce("sum", axes);
+  });
+  Results results = {reduction.Finish(spread).To(input.dtype())};
+  if (!call.op().ends_with("mean")) return results;
+  const Tensor mean = WithPath((rough_mean + Where(IsNan(rest), 0, rest)) / scale,
+                               [&] { return x.Reduce("mean", axes); });
+  return Join(results, {reduction.Finish(mean).To(input.dtype())});
 }
 
 Tensor Norm(Call& call) {
@@ -123,7 +147,7 @@ Tensor LogSumExp(Call& call) {
   const Tensor x = input.Widen();
   const Reduction reduction(call, x);
   const Tensor largest = x.Reduce("max", reduction.axes());
-  const Tensor shift = Where(IsInfinite(largest), 0, largest);
+  const Tensor shift = Where(IsInfinite(largest), 0, largest).Detach();
   return reduction.Finish(Log(Exp(x - shift).Reduce("sum", reduction.axes())) + shift)
       .To(input.dtype());
 }

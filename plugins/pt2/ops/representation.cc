@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -45,7 +46,9 @@ Rows RepresentationOps() {
   return {
       {"signbit", kCommon, [](Call&, Tensor x) { return SignBit(x); }},
       {"copysign", kFloat,
-       [](Call&, Tensor a, Tensor b) { return Where(SignBit(b), -Abs(a), Abs(a)); }},
+       [](Call&, Tensor a, Tensor b) {
+         return WithZeroSlope(Where(SignBit(b), -Abs(a), Abs(a)), b);
+       }},
       {"frexp", Frexp},
       {"ldexp", Ldexp},
   };

@@ -3,6 +3,7 @@
 
 #include "plugins/pt2/ops/product.h"
 #include "plugins/pt2/ops/shared.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -45,7 +46,9 @@ class Sampler {
       return taps;
     }
     const Tensor place = Padded(exact, size);
-    if (interpolation_ == kNearest) return {TapAt(place.Op("round"), size, place.Real(1))};
+    if (interpolation_ == kNearest) {
+      return {TapAt(place.Op("round"), size, WithZeroSlope(place.Real(1), place))};
+    }
     const Tensor left = place.Op("floor");
     const Tensor fraction = place - left;
     return {TapAt(left, size, 1 - fraction), TapAt(left + 1, size, fraction)};
@@ -64,7 +67,7 @@ class Sampler {
     }
     // PyTorch's two kernels clamp NaN to opposite ends.
     const Tensor last = place.Size(size - 1);
-    return Where(IsNan(place), volume_ ? last : place.Real(0), Clamp(place, 0, last));
+    return Where(IsNan(place), volume_ ? last : place.Real(0), Between(place, 0, last));
   }
 
   static Tap TapAt(Tensor place, Dim size, Tensor weight) {

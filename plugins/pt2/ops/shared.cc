@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "plugins/pt2/ops/slopes.h"
+
 namespace geartrain::pt2 {
 namespace {
 
@@ -107,16 +109,16 @@ Tensor EvenlySpaced(Tensor start, Tensor end, Dim count) {
 }
 
 Tensor VectorNorm(Tensor x, double order, const Ints& axes) {
-  if (order == 2) return RootOfSquares((x * x).Reduce("sum", axes));
-  if (order == 1) return Abs(x).Reduce("sum", axes);
   if (order == 0) return Ne(x, 0).To(x.dtype()).Reduce("sum", axes);
+  // One element is its own norm, even if its power is out of range.
+  if (order == 1 || sdk::ElementCount(SizesOf(x, axes)) == 1) return Abs(x).Reduce("sum", axes);
+  if (order == 2) return RootOfSquares((x * x).Reduce("sum", axes));
   if (std::isinf(order)) return Abs(x).Reduce(order > 0 ? "max" : "min", axes);
-  const Tensor sum = Binary("pow", Abs(x), order).Reduce("sum", axes);
-  const Tensor norm = Binary("pow", sum, 1 / order);
-  if (!x.emitter().for_training()) return norm;
-  // The slope is infinite at zero, where PyTorch passes no gradient.
-  const Tensor smooth = Binary("pow", Abs(Where(Eq(x, 0), 0, x)), order).Reduce("sum", axes);
-  return norm.Detach(Binary("pow", smooth, 1 / order));
+  const Tensor norm = Binary("pow", Binary("pow", Abs(x), order).Reduce("sum", axes), 1 / order);
+  return WithPath(norm, [&] {
+    const Tensor slope = x.Op("sign") * Binary("pow", Abs(x) / norm, order - 1);
+    return Sloped(x, Where(Eq(x, 0) | Eq(norm, 0), 0, slope)).Reduce("sum", axes);
+  });
 }
 
 Tensor RowNorms(Tensor x, double order) {
@@ -137,7 +139,8 @@ Tensor FloorDivide(Tensor a, Tensor b) {
   // floor(a / b) is wrong where the quotient rounds up to an integer.
   const Tensor quotient = (a - remainder) / b - correction;
   const Tensor floor = quotient.Op("floor");
-  return Where(Eq(b, 0), a / b, Where(quotient - floor > 0.5, floor + 1, floor));
+  const Tensor y = Where(Eq(b, 0), a / b, Where(quotient - floor > 0.5, floor + 1, floor));
+  return WithZeroSlope(WithZeroSlope(y.Detach(), a), b);
 }
 
 Tensor FloorRemainder(Tensor a, Tensor b) {
@@ -160,26 +163,16 @@ Tensor LogAddExp(Tensor a, Tensor b) {
   return Where(IsInfinite(a) & Eq(a, b), a, Maximum(a, b) + Exp(-Abs(a - b)).Op("log1p"));
 }
 
-Tensor XLogY(Tensor x, Tensor y) { return Where(Eq(x, 0) & ~IsNan(y), 0, x * Log(y)); }
+Tensor TimesLogarithm(Tensor x, Tensor y, Tensor logarithm) {
+  const Tensor vanishes = Eq(x, 0) & ~IsNan(y);
+  return WithPath(Where(vanishes, 0, x * logarithm), [&] {
+    // Through a quotient, an infinite slope times a gradient of zero is zero.
+    const Tensor slope = Where(vanishes & ~(logarithm > -INFINITY), 0, logarithm);
+    return x / (1 / slope).Detach() + Sloped(logarithm, x);
+  });
+}
 
 Tensor LogSigmoid(Tensor x) { return Minimum(x, 0) - Exp(-Abs(x)).Op("log1p"); }
-
-Tensor Relu(Tensor x) {
-  const Tensor y = Maximum(x, 0);
-  return x.emitter().for_training() ? y.Detach(Where(y <= 0, 0, x)) : y;
-}
-
-Tensor ClampToLimits(Tensor x, Tensor low, Tensor high) {
-  Tensor y = low ? Maximum(x, low) : x;
-  if (high) y = Minimum(y, high);
-  if (!x.emitter().for_training()) return y;
-  const Tensor raised = low ? Where(x < low, low, x) : x;
-  return y.Detach(high ? Where(raised > high, high, raised) : raised);
-}
-
-Tensor RootOfSquares(Tensor sum) {
-  return sum.emitter().for_training() ? Where(Eq(sum, 0), 0, Sqrt(sum)) : Sqrt(sum);
-}
 
 Tensor Drop(Tensor x, Tensor dropped, double probability) {
   RefuseUnless(probability >= 0 && probability <= 1, "the probability is not between 0 and 1");

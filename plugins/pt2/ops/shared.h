@@ -48,14 +48,10 @@ Tensor Lerp(Tensor start, Tensor end, Tensor weight);
 // Keys' cubic convolution kernel, for distances up to 2. `slope` is its slope at 1.
 Tensor CubicWeight(Tensor distance, double slope = -0.75);
 Tensor LogAddExp(Tensor a, Tensor b);
-// x * log(y), which is 0 where x is.
-Tensor XLogY(Tensor x, Tensor y);
+// x * logarithm, which is 0 where x is, unless `y` is NaN. `logarithm` is computed from `y`.
+Tensor TimesLogarithm(Tensor x, Tensor y, Tensor logarithm);
+inline Tensor XLogY(Tensor x, Tensor y) { return TimesLogarithm(x, y, Log(y)); }
 Tensor LogSigmoid(Tensor x);
-// These three differ from the plain ops in the gradient at their corners, which is PyTorch's.
-Tensor Relu(Tensor x);
-// Either limit may be null.
-Tensor ClampToLimits(Tensor x, Tensor low, Tensor high);
-Tensor RootOfSquares(Tensor sum);
 // Zero where `dropped`, and elsewhere scaled up to make up for that.
 Tensor Drop(Tensor x, Tensor dropped, double probability);
 // The largest finite value of a float dtype.

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -72,9 +73,7 @@ Tensor Entropy(Call&, Tensor x) { return Where(x < 0, -INFINITY, Where(Eq(x, 0),
 
 Tensor SineOverAngle(Tensor x) { return Where(Eq(x, 0), 1, x.Op("sin") / x); }
 
-Tensor XLog1pY(Call&, Tensor x, Tensor y) {
-  return Where(Eq(x, 0) & ~IsNan(y), 0, x * y.Op("log1p"));
-}
+Tensor XLog1pY(Call&, Tensor x, Tensor y) { return TimesLogarithm(x, y, y.Op("log1p")); }
 
 Tensor Chebyshev(Call& call, Tensor x, Tensor degree) {
   const std::string kind = "chebyshev_" + std::string(LastWord(call));

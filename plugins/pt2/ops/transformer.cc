@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "plugins/pt2/ops/product.h"
+#include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
@@ -76,7 +77,7 @@ Tensor EncoderLayer(Call& call) {
   });
   return residual(attended, "norm_weight_2", "norm_bias_2", [&](Tensor x) {
     const Tensor wide = Linear(x, call.Get("ffn_weight_1"), call.Get("ffn_bias_1"));
-    const Tensor active = call.Flag("use_gelu") ? wide.Op("gelu") : Maximum(wide, 0);
+    const Tensor active = call.Flag("use_gelu") ? wide.Op("gelu") : Relu(wide);
     return Linear(active, call.Get("ffn_weight_2"), call.Get("ffn_bias_2"));
   });
 }
