@@ -28,6 +28,7 @@ pytest(
             "compile_*",
             "docs_*",
             "gears_*",
+            "gradient_*",
             "import_*",
             "page_test.py",
             "pretrained_test.py",
@@ -73,6 +74,21 @@ pytest(
     name = "training_test",
     srcs = glob(["training_*test.py"]),
     env_inherit = ["GEARTRAIN_SEEDS"],
+)
+
+# Importing PyTorch's operator database changes its global settings, so these have their own process.
+pytest(
+    name = "gradient_sweep_test",
+    srcs = ["gradient_sweep_test.py"],
+)
+
+# Takes minutes, so it runs only when it is named.
+pytest(
+    name = "whole_gradient_sweep_test",
+    timeout = "eternal",
+    srcs = ["gradient_sweep_test.py"],
+    env = {"GEARTRAIN_SEEDS": "3"},
+    tags = ["manual"],
 )
 
 pytest(
