@@ -12,38 +12,59 @@
 namespace geartrain::autodiff {
 namespace {
 
-// Erases the outputs, and gives the first.
-Value TakeLoss(sdk::Graph graph) {
-  Value loss;
+// Erases the outputs, and gives them.
+std::vector<Value> TakeOutputs(sdk::Graph graph) {
+  std::vector<Value> outputs;
   for (const Node node : graph.nodes()) {
     if (!node.Is("output")) continue;
-    if (!loss) loss = node.operand(0);
-    if (const sdk::Status status = node.Erase(); !status.ok()) Refuse(status.message());
+    outputs.push_back(node.operand(0));
+    RefuseFailure(node.Erase());
   }
-  RefuseUnless(loss && IsFloat(loss.dtype()) && sdk::ElementCount(loss.shape()) == 1,
-               "the model's first result must be its loss: one floating-point number");
-  return loss;
+  return outputs;
 }
 
-// Gives the names of the weights, one a line.
-std::string Differentiate(sdk::Graph graph) {
+// Adds the gradients as outputs, and gives the names of their weights.
+std::vector<std::string> AddGradients(sdk::Graph graph, const std::vector<Node>& forward,
+                                      Value loss) {
   Tape tape(graph);
-  const Tensor given = tape.Wrap(TakeLoss(graph));
-  const std::vector<Node> forward = graph.nodes();
-  tape.emitter().set_source(given.node().source());
-  tape.emitter().Create("output", {given.Reshape({})});
+  const Tensor given = tape.Wrap(loss);
   tape.BuildFor(given.node());
   tape.Sweep(forward, {given}, {given.Real(1)});
-
-  std::string names;
+  std::vector<std::string> names;
   for (const Node node : forward) {
     if (!node.Is("state") || tape.Find(node.result()) == nullptr) continue;
     tape.BuildFor(node);
     tape.emitter().Create("output", {tape.Total(node.result())});
-    absl::StrAppend(&names, node.GetString("name"), "\n");
+    names.emplace_back(node.GetString("name"));
+  }
+  return names;
+}
+
+void Differentiate(sdk::Graph graph, sdk::Context context) {
+  const std::vector<Value> outputs = TakeOutputs(graph);
+  RefuseUnless(
+      !outputs.empty() && IsFloat(outputs[0].dtype()) && sdk::ElementCount(outputs[0].shape()) == 1,
+      "the model's first result must be its loss: one floating-point number");
+  const std::vector<Node> forward = graph.nodes();
+  Emitter emitter(graph);
+  emitter.set_source(outputs[0].node().source());
+  emitter.Create("output", {Tensor(outputs[0], &emitter).Reshape({})});
+
+  // The outputs after the loss may be its terms, whose gradients are wanted one by one.
+  const bool has_terms = !context.Note("loss.terms").empty();
+  const std::vector<Value> losses =
+      has_terms ? std::vector(outputs.begin() + 1, outputs.end()) : std::vector{outputs[0]};
+  std::string names;
+  std::string terms;
+  for (size_t term = 0; term < losses.size(); ++term) {
+    for (const std::string& name : AddGradients(graph, forward, losses[term])) {
+      absl::StrAppend(&names, name, "\n");
+      absl::StrAppend(&terms, term, "\n");
+    }
   }
   RefuseUnless(!names.empty(), "the loss depends on no weight that requires a gradient");
-  return names;
+  context.LeaveNote("gradients", names);
+  if (has_terms) context.LeaveNote("gradients.terms", terms);
 }
 
 class Autodiff : public sdk::Pass {
@@ -52,7 +73,7 @@ class Autodiff : public sdk::Pass {
 
   sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
     try {
-      context().LeaveNote("gradients", Differentiate(graph));
+      Differentiate(graph, context());
     } catch (const Refusal& refusal) {
       return {GT_UNIMPLEMENTED, refusal.what()};
     }

@@ -34,13 +34,13 @@ void ShareLoss(sdk::Graph graph, const Mesh& mesh) {
   for (const Node node : graph.nodes()) {
     if (node.Is("state") && node.GetString("name") == "training/seed")
       VarySeed(graph, node, mesh.data.member);
-    if (!node.Is("output")) continue;
+    // The outputs after the first are terms of the loss, or else of no use to training.
+    if (!node.Is("output") || !IsFloat(node.operand(0).dtype())) continue;
     const Value loss = node.operand(0);
-    if (!IsFloat(loss.dtype())) return;
     sdk::Builder builder(graph, node);
     const Value share = builder.Op("div", {loss, builder.Scalar(loss.dtype(), mesh.data.size)});
     RefuseFailure(builder.status());
-    return RefuseFailure(node.SetOperand(0, share));
+    RefuseFailure(node.SetOperand(0, share));
   }
 }
 

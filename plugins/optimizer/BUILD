@@ -13,6 +13,7 @@ geartrain_plugin(
     deps = [
         "//support:status_macros",
         "//support/notation",
+        "//support/training:state",
         "@libs//:absl",
     ],
 )

@@ -9,10 +9,14 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "geartrain/sdk/plugin.h"
+#include "plugins/optimizer/accumulation.h"
 #include "plugins/optimizer/groups.h"
+#include "plugins/optimizer/norm.h"
 #include "plugins/optimizer/update.h"
+#include "support/training/state.h"
 
 namespace geartrain::optimizer {
 namespace {
@@ -25,21 +29,23 @@ Tensor IsFinite(Tensor x) { return Abs(x) < INFINITY; }
 class StepBuilder {
  public:
   StepBuilder(sdk::Graph graph, sdk::Context context)
-      : emitter_(graph),
-        context_(context),
-        config_(context.config()),
-        names_(absl::StrSplit(context.Note("gradients"), '\n', absl::SkipEmpty())) {}
+      : emitter_(graph), context_(context), config_(context.config()) {}
 
   void Run() {
     ReadGraph();
-    Label("optimizer", "optimizer");
+    Label(emitter_, "optimizer", "optimizer");
     Tensor sound = IsFinite(loss_);
-    Tensor norm = GradientNorm();
+    Tensor norm = GradientNorm(context_, gradients_);
     GuardBuffers(sound & IsFinite(norm));
     Tensor is_due = emitter_.Integer(GT_BOOL, 1);
     if (const auto batches = config_.Get<int64_t>("accumulation_steps"); batches > 1) {
-      is_due = Accumulate(batches, sound);
-      norm = GradientNorm();
+      const bool has_terms = !context_.Note("gradients.terms").empty();
+      const Accumulated accumulated = Accumulate(gradients_, has_terms, batches, sound);
+      gradients_ = accumulated.gradients;
+      is_due = accumulated.is_due;
+      sound = accumulated.sound;
+      loss_ = Where(accumulated.is_undefined, NAN, loss_);
+      norm = GradientNorm(context_, gradients_);
     }
     const Tensor applies = is_due & sound & IsFinite(norm);
     const Tensor count = NewState(emitter_, "training/updates", GT_I64, {});
@@ -52,55 +58,27 @@ class StepBuilder {
   }
 
  private:
-  void Label(const std::string& name, const char* category) {
-    emitter_.set_source(emitter_.graph().CreateSource({{"name", name}, {"category", category}}));
+  std::vector<std::string> ReadNote(const std::string& key) const {
+    return absl::StrSplit(context_.Note(key), '\n', absl::SkipEmpty());
   }
 
   void ReadGraph() {
-    std::map<std::string, Tensor, std::less<>> states;
+    Tensors outputs;
     for (const sdk::Node node : emitter_.graph().nodes()) {
       if (node.Is("state"))
-        states[std::string(node.GetString("name"))] = {node.result(), &emitter_};
+        states_[std::string(node.GetString("name"))] = {node.result(), &emitter_};
       if (node.Is("update") && node.operand(0).node().Is("state")) buffer_updates_.push_back(node);
       if (!node.Is("output")) continue;
-      gradients_.emplace_back(node.operand(0), &emitter_);
+      outputs.emplace_back(node.operand(0), &emitter_);
       RefuseFailure(node.Erase());
     }
-    RefuseUnless(!names_.empty() && gradients_.size() == names_.size() + 1,
+    const std::vector<std::string> names = ReadNote("gradients");
+    const std::vector<std::string> terms = ReadNote("gradients.terms");
+    RefuseUnless(!names.empty() && outputs.size() == names.size() + 1,
                  "no earlier pass left a loss and its gradients");
-    loss_ = gradients_[0].To(GT_F64);
-    gradients_.erase(gradients_.begin());
-    for (const std::string& name : names_) weights_.push_back(states.at(name));
-  }
-
-  Tensor GradientNorm() const {
-    Tensors sums;
-    for (const Tensor gradient : gradients_) {
-      const Tensor wide = gradient.Widen();
-      sums.push_back((wide * wide).Reduce("sum", Span(0, wide.rank())).Reshape({1}));
-    }
-    const bool all_single =
-        std::ranges::all_of(sums, [](Tensor sum) { return sum.dtype() == GT_F32; });
-    for (Tensor& sum : sums) sum = sum.To(all_single ? GT_F32 : GT_F64);
-    return Sqrt(SumOverRanks(Concat(sums, 0).To(GT_F64)).Reshape({}));
-  }
-
-  // Sums a number for each weight. Where ranks hold pieces, each piece counts once.
-  Tensor SumOverRanks(Tensor numbers) const {
-    std::map<std::string, double, std::less<>> pieces;
-    for (const std::string_view line :
-         absl::StrSplit(context_.Note("cuts"), '\n', absl::SkipEmpty())) {
-      const std::pair<std::string, std::string> cut = absl::StrSplit(line, '\t');
-      pieces.try_emplace(cut.first, 1).first->second *= std::stod(cut.second);
-    }
-    if (pieces.empty()) return numbers.Reduce("sum", {0});
-    Tensors shares;
-    for (const std::string& name : names_) {
-      const double count = pieces.contains(name) ? pieces.at(name) : 1;
-      shares.push_back(numbers.Real(count / context_.rank_count()).Reshape({1}));
-    }
-    const Tensor mine = (numbers * Concat(shares, 0)).Reduce("sum", {0});
-    return mine.Op("all_reduce", {{"ranks", context_.rank_count()}});
+    loss_ = outputs[0].To(GT_F64);
+    for (size_t i = 0; i < names.size(); ++i)
+      gradients_.push_back({names[i], outputs[i + 1], terms.empty() ? 0 : std::stoul(terms.at(i))});
   }
 
   // A batch that is not sound would leave NaN in the running statistics for good.
@@ -112,28 +90,6 @@ class StepBuilder {
       RefuseFailure(update.Erase());
       emitter_.Create("update", {state, Where(sound, value, state)});
     }
-  }
-
-  // Makes the gradients the means so far, and `sound` true of all their batches. Gives whether this
-  // batch is the last.
-  Tensor Accumulate(int64_t batches, Tensor& sound) {
-    const Tensor pending = NewState(emitter_, "training/pending_batches", GT_I64, {});
-    const Tensor is_due = pending + 1 >= pending.Size(batches);
-    emitter_.Create("update", {pending, Where(is_due, 0, pending + 1)});
-    const Tensor spoiled = NewState(emitter_, "training/spoiled", GT_BOOL, {});
-    sound = sound & ~spoiled;
-    emitter_.Create("update", {spoiled, ~sound & ~is_due});
-    for (size_t i = 0; i < gradients_.size(); ++i) {
-      Label(names_[i] + ".grad", "gradients");
-      Tensor& gradient = gradients_[i];
-      const Tensor sum =
-          NewState(emitter_, "gradient/" + names_[i], gradient.dtype(), gradient.shape());
-      Label(names_[i] + ".accumulate", "optimizer");
-      gradient = sum + gradient * (1 / static_cast<double>(batches));
-      emitter_.Create("update", {sum, Where(is_due, 0, gradient)});
-    }
-    Label("optimizer", "optimizer");
-    return is_due;
   }
 
   Tensor Schedule(Tensor updates) const {
@@ -173,24 +129,27 @@ class StepBuilder {
     const auto limit = config_.Get<std::vector<double>>("max_grad_norm");
     const Tensor scale =
         limit.empty() ? norm.Real(1) : Minimum(limit[0] / (norm + kNormEpsilon), 1);
-    const std::vector<size_t> places = AssignGroups(groups, names_, context_.Note("state_dict"));
-    for (size_t i = 0; i < weights_.size(); ++i) {
-      if (weights_[i].element_count() == 0) continue;
-      Label(names_[i] + ".update", "optimizer");
-      UpdateWeight(groups[places[i]], {applies, scale, rates[places[i]], updates}, weights_[i],
-                   gradients_[i]);
+    std::vector<std::string> names(gradients_.size());
+    std::ranges::transform(gradients_, names.begin(), &Gradient::name);
+    context_.LeaveNote("gradients", absl::StrJoin(names, "\n"));
+    const std::vector<size_t> places = AssignGroups(groups, names, context_.Note("state_dict"));
+    for (size_t i = 0; i < names.size(); ++i) {
+      const Tensor weight = states_.at(names[i]);
+      if (weight.element_count() == 0) continue;
+      Label(emitter_, names[i] + ".update", "optimizer");
+      UpdateWeight(groups[places[i]], {applies, scale, rates[places[i]], updates}, weight,
+                   gradients_[i].value);
     }
-    Label("optimizer", "optimizer");
+    Label(emitter_, "optimizer", "optimizer");
     return rates[0];
   }
 
   Emitter emitter_;
   sdk::Context context_;
   sdk::Config config_;
-  std::vector<std::string> names_;
   Tensor loss_;
-  Tensors weights_;
-  Tensors gradients_;
+  std::map<std::string, Tensor, std::less<>> states_;
+  std::vector<Gradient> gradients_;
   std::vector<sdk::Node> buffer_updates_;
 };
 

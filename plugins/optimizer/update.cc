@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "support/training/state.h"
 
 namespace geartrain::optimizer {
 namespace {
@@ -109,15 +110,6 @@ Variables Adam(Update& update, const Group& group, const Factors& factors, Updat
 }
 
 }  // namespace
-
-Tensor NewState(Emitter& emitter, const std::string& name, gt_dtype dtype, const Shape& shape) {
-  sdk::Buffer empty;
-  void* unused = nullptr;
-  if (const sdk::Status status = sdk::Buffer::Create(0, &empty, &unused); !status.ok())
-    Refuse(status.message());
-  return emitter.Op("state", {},
-                    {{"dtype", dtype}, {"shape", shape}, {"data", empty}, {"name", name}});
-}
 
 void UpdateWeight(const Group& group, const Factors& factors, Tensor state, Tensor raw_gradient) {
   const auto type = group.Get<std::string>("type");

@@ -2,8 +2,6 @@
 #ifndef PLUGINS_OPTIMIZER_UPDATE_H_
 #define PLUGINS_OPTIMIZER_UPDATE_H_
 
-#include <string>
-
 #include "plugins/optimizer/groups.h"
 #include "support/notation/tensor.h"
 
@@ -16,9 +14,6 @@ struct Factors {
   Tensor learning_rate;
   Tensor updates;  // Before this one.
 };
-
-// Starts as zeros.
-Tensor NewState(Emitter& emitter, const std::string& name, gt_dtype dtype, const Shape& shape);
 
 // Adds the weight's optimizer state, and the updates of both.
 void UpdateWeight(const Group& group, const Factors& factors, Tensor weight, Tensor gradient);

@@ -17,7 +17,8 @@ namespace geartrain::tensor_parallel {
 namespace {
 
 // Training computes no other result, and one such as the logits would keep the loss whole.
-absl::Status KeepLossAlone(sdk::Graph graph) {
+absl::Status KeepLossAlone(sdk::Graph graph, sdk::Context context) {
+  if (!context.Note("loss.terms").empty()) return absl::OkStatus();  // Only they follow it.
   bool seen = false;
   for (const Node node : graph.nodes()) {
     if (node.Is("output") && std::exchange(seen, true)) GT_RETURN_IF_ERROR(node.Erase());
@@ -73,7 +74,7 @@ class TensorParallel : public sdk::Pass {
     GT_ASSIGN_OR_RETURN(overrides.whole, ChooseWeights(graph, context(), "tp_whole"));
     GT_ASSIGN_OR_RETURN(overrides.columns, ChooseWeights(graph, context(), "tp_columns"));
     GT_ASSIGN_OR_RETURN(overrides.rows, ChooseWeights(graph, context(), "tp_rows"));
-    if (config.Get<bool>("training")) GT_RETURN_IF_ERROR(KeepLossAlone(graph));
+    if (config.Get<bool>("training")) GT_RETURN_IF_ERROR(KeepLossAlone(graph, context()));
     GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
     const std::vector<Node> nodes = graph.nodes();
     const Choice choice = Choose(nodes, config.tp_size(), overrides);

@@ -10,6 +10,9 @@ cc_library(
         "tensor.h",
     ],
     copts = ["-O1"],
-    visibility = ["//plugins:__subpackages__"],
+    visibility = [
+        "//plugins:__subpackages__",
+        "//support/training:__pkg__",
+    ],
     deps = ["//core:sdk"],
 )

@@ -1,0 +1,24 @@
+// The global norm of the gradients.
+#ifndef PLUGINS_OPTIMIZER_NORM_H_
+#define PLUGINS_OPTIMIZER_NORM_H_
+
+#include <string>
+#include <vector>
+
+#include "geartrain/sdk/context.h"
+#include "support/notation/tensor.h"
+
+namespace geartrain::optimizer {
+
+struct Gradient {
+  std::string name;  // Of the weight.
+  Tensor value;
+  size_t term = 0;  // Of the loss.
+};
+
+// A float64 scalar, which squares that overflow do not make infinite.
+Tensor GradientNorm(sdk::Context context, const std::vector<Gradient>& gradients);
+
+}  // namespace geartrain::optimizer
+
+#endif  // PLUGINS_OPTIMIZER_NORM_H_
