@@ -17,6 +17,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/plugin/library.h"
+#include "core/ranks/launcher.h"
 #include "nlohmann/json.hpp"
 
 namespace geartrain {
@@ -29,6 +30,15 @@ std::mutex joining;  // Held to change `enabled` or `joined`.
 std::atomic<bool> enabled = false;
 std::atomic<World*> joined = nullptr;
 std::atomic<double> timeout_seconds = 600;
+// It has loaded a model with MPI off, so no rank waits for it.
+std::atomic<bool> works_alone = false;
+
+// From the moment that the library is loaded, since a rank may fail before its first call.
+[[maybe_unused]] const int kExitHook = on_exit(
+    [](int status, void*) {
+      if (joined == nullptr && (enabled || !works_alone)) EndJobOnExit(status);
+    },
+    nullptr);
 
 absl::Status CheckKey(std::string_view key) {
   GT_REQUIRE(key == kEnableKey || key == kTimeoutKey, "there is no MPI setting '", key, "'",
@@ -43,9 +53,8 @@ absl::Status SetTimeout(double seconds) {
 }
 
 void WarnIfLaunchedWithOthers() {
-  static std::atomic_flag warned;
   const int32_t count = Placement().rank_count;
-  if (count == 1 || warned.test_and_set()) return;
+  if (count == 1 || works_alone.exchange(true)) return;
   GT_LOG_RANK0(WARNING, count,
                " ranks were launched, but enable_mpi is off, so each works on its own");
 }
@@ -101,8 +110,9 @@ absl::StatusOr<World*> World::Join(const Catalog& catalog) {
   std::unique_ptr<World> world(new World(transport));
   const int32_t launched = Placement().rank_count;
   int32_t owned = 0;
-  GT_RETURN_IF_ERROR(
-      AdoptStatus(transport.join(timeout_seconds, &world->rank_, &world->rank_count_, &owned)));
+  GT_RETURN_IF_ERROR(WatchNeighboursDuring([&] {
+    return AdoptStatus(transport.join(timeout_seconds, &world->rank_, &world->rank_count_, &owned));
+  }));
   if (world->rank_count_ == 1 && launched > 1) {
     return absl::FailedPreconditionError(absl::StrCat(
         launched,

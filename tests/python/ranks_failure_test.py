@@ -143,6 +143,43 @@ def losses_in(log):
     return [json.loads(line)["loss"] for line in log.read_text().splitlines()]
 
 
+@pytest.mark.parametrize(
+    ("before_import", "after_import", "message"),
+    [
+        ("pass", "raise OSError('no data')", "rank 1 exits with status 1, which ends the job"),
+        ("raise OSError('no data')", "pass", "exited before it started MPI"),
+        ("pass", "sys.exit(0)", "exited before it started MPI"),
+    ],
+)
+def test_a_rank_that_goes_before_its_trainer_ends_the_job(
+    path, before_import, after_import, message
+):
+    lines = [
+        "import os, sys",
+        f"if os.environ['PMI_RANK'] == '1': {before_import}",
+        "import geartrain",
+        f"if os.environ['PMI_RANK'] == '1': {after_import}",
+        f"geartrain.Trainer({str(path)!r}, config={CONFIG})",
+    ]
+    done = launch(2, sys.executable, "-c", "\n".join(lines))
+    assert done.returncode != 0 and message in done.stderr, done.stderr
+
+
+def test_a_failure_that_no_rank_waits_for_ends_no_other(path):
+    def work(rank, path):
+        import subprocess
+
+        child = subprocess.run([sys.executable, "-c", "import geartrain; 1 / 0"], close_fds=False)
+        geartrain.Trainer(path)
+        if rank == 1:
+            sys.exit(3)
+        time.sleep(2)
+        return child.returncode
+
+    done, results = try_on_ranks(2, work, path)
+    assert (done.returncode, results) == (3, [1])
+
+
 def test_a_run_resumes_under_any_layout(path, data, tmp_path):
     def run(name, count, steps, batch_size, **config):
         more = "--steps", steps, "--batch-size", batch_size, "--log", tmp_path / f"{name}.log"
