@@ -55,6 +55,7 @@ Manifest FromMessage(const proto::Manifest& message) {
           .priority = message.priority(),
           .fallback = message.fallback(),
           .delegate = message.delegate(),
+          .untested_on_hardware = message.untested_on_hardware(),
           .opt_in = message.opt_in(),
           .needs_key = message.needs_key(),
           .operators = {message.operators().begin(), message.operators().end()}};

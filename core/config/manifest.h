@@ -42,6 +42,7 @@ struct Manifest {
   int32_t priority = 0;
   bool fallback = false;
   std::string delegate;
+  bool untested_on_hardware = false;
   bool opt_in = false;
   std::string needs_key;
   std::vector<std::string> operators;

@@ -1,6 +1,7 @@
 #include "core/plugin/device.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 
 #include "absl/strings/numbers.h"
@@ -16,13 +17,30 @@
 namespace geartrain {
 namespace {
 
-absl::StatusOr<const Plugin*> FirstWithDevice(const Catalog& catalog, bool fallback_only) {
+enum class Among : uint8_t { kAll, kTestedOnHardware, kFallbacks };
+
+void SayHowToAskFor(const std::string& untested, const std::string& chosen) {
+  static std::atomic_flag said;
+  if (said.test_and_set()) return;
+  GT_LOG_RANK0(WARNING, "device 'auto' is '", chosen, "', since the back end '", untested,
+               "' has not been tested on real hardware; to use it anyway, pass device=\"", untested,
+               "\" or --device ", untested);
+}
+
+absl::StatusOr<const Plugin*> FirstWithDevice(const Catalog& catalog, Among among) {
+  const bool fallback_only = among == Among::kFallbacks;
   absl::Status first_error;
+  const Plugin* passed_over = nullptr;
   for (const Plugin* plugin : catalog.OfKind(PluginKind::kBackend)) {
     if (fallback_only && !plugin->manifest.fallback) continue;
     const absl::StatusOr<gt_backend> table = LoadBackend(*plugin);
     first_error.Update(table.status());
     if (!table.ok() || table->device_count() <= 0) continue;
+    if (among == Among::kTestedOnHardware && plugin->manifest.untested_on_hardware) {
+      if (passed_over == nullptr) passed_over = plugin;
+      continue;
+    }
+    if (passed_over != nullptr) SayHowToAskFor(passed_over->manifest.name, plugin->manifest.name);
     if (!first_error.ok()) {
       GT_LOG(WARNING, "using the back end '", plugin->manifest.name,
              "' in place of one that is unusable: ", first_error.message());
@@ -41,14 +59,14 @@ struct Choice {
   int32_t index = 0;
 };
 
-absl::StatusOr<Choice> Choose(const Catalog& catalog, std::string_view name) {
+absl::StatusOr<Choice> Choose(const Catalog& catalog, std::string_view name, Among among) {
   const size_t colon = name.find(':');
   int32_t index = 0;
   GT_REQUIRE(colon == std::string_view::npos ||
                  (absl::SimpleAtoi(name.substr(colon + 1), &index) && index >= 0),
              "device '", name, "': what follows the colon must be an index");
   const absl::StatusOr<const Plugin*> plugin =
-      name == "auto" ? FirstWithDevice(catalog, /*fallback_only=*/false)
+      name == "auto" ? FirstWithDevice(catalog, among)
                      : catalog.Find(PluginKind::kBackend, name.substr(0, colon));
   if (!plugin.ok()) return Annotate(plugin.status(), absl::StrCat("device '", name, "'"));
   GT_ASSIGN_OR_RETURN(const gt_backend table, LoadBackend(**plugin));
@@ -86,13 +104,13 @@ Device::Device(Manifest manifest, const gt_backend& table, int32_t index, void* 
 
 absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Catalog& catalog, std::string_view name,
                                                      int32_t threads, IfAbsent if_absent) {
-  GT_ASSIGN_OR_RETURN(const Choice choice, Choose(catalog, name));
+  GT_ASSIGN_OR_RETURN(const Choice choice, Choose(catalog, name, Among::kTestedOnHardware));
   return OpenAt(*choice.plugin, choice.index, threads, if_absent);
 }
 
 absl::StatusOr<std::pair<std::string, int32_t>> Device::Find(const Catalog& catalog,
                                                              std::string_view name) {
-  GT_ASSIGN_OR_RETURN(const Choice choice, Choose(catalog, name));
+  GT_ASSIGN_OR_RETURN(const Choice choice, Choose(catalog, name, Among::kAll));
   const std::string found = DeviceName(choice.plugin->manifest.name, choice.index);
   const int32_t count = choice.table.device_count();
   if (choice.index >= count) return AbsentError(found, choice.table);
@@ -112,7 +130,7 @@ const Device& Device::ForPluginOps() {
 
 absl::StatusOr<std::unique_ptr<Device>> Device::OpenFallback(const Catalog& catalog,
                                                              int32_t threads) {
-  GT_ASSIGN_OR_RETURN(const Plugin* plugin, FirstWithDevice(catalog, /*fallback_only=*/true));
+  GT_ASSIGN_OR_RETURN(const Plugin* plugin, FirstWithDevice(catalog, Among::kFallbacks));
   return OpenAt(*plugin, 0, threads, IfAbsent::kFail);
 }
 

@@ -57,7 +57,7 @@ class Device {
   static absl::StatusOr<std::unique_ptr<Device>> Open(const Catalog& catalog, std::string_view name,
                                                       int32_t threads,
                                                       IfAbsent if_absent = IfAbsent::kFail);
-  // The device that Open would take, and how many its back end has.
+  // A device and how many its back end has. Here "auto" also takes what is untested on hardware.
   static absl::StatusOr<std::pair<std::string, int32_t>> Find(const Catalog& catalog,
                                                               std::string_view name);
   // Runs the ops that plugins define, with the kernels that come with them.

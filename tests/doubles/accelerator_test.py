@@ -4,6 +4,8 @@ import concurrent.futures
 import copy
 import gc
 import re
+import subprocess
+import sys
 
 import double
 import geartrain
@@ -170,6 +172,17 @@ def test_device_helpers():
     assert chosen == [DEVICE, f"{DEVICE}:1", DEVICE]
 
 
+def test_auto_loads_onto_the_cpu_and_says_once_how_to_ask_for_the_device():
+    load_twice = (
+        f"print(*(geartrain.load({str(ir_file(DOUBLING))!r}).stats()['device'] for _ in 'ab'))"
+    )
+    command = [sys.executable, "-c", f"import geartrain; {load_twice}"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["cpu", "cpu"]
+    assert done.stderr.count(f'pass device="{DEVICE}" or --device {DEVICE}') == 1
+    assert report("devices")["default"] == "cpu"
+
+
 def device_of_rank(rank):
     return geartrain.current_device()
 
@@ -275,7 +288,7 @@ def sharded_jobs(layouts, dtype=torch.float32):
 def test_two_ranks_match_one():
     layouts = [{"bucket_bytes": 2000}, {"fsdp_enabled": False}, {"tp_size": 2}]
     jobs, losses, state = sharded_jobs(layouts)
-    for reports in on_ranks(2, train, jobs):
+    for reports in on_ranks(2, train, jobs, DEVICE):
         for found in reports:
             assert found["results"] == pytest.approx(losses, rel=1e-4)
             for name, weight in state.items():
@@ -284,12 +297,24 @@ def test_two_ranks_match_one():
 
 def test_two_ranks_reduce_float64():
     jobs, losses, _ = sharded_jobs([{}], torch.float64)
-    for (found,) in on_ranks(2, train, jobs):
+    for (found,) in on_ranks(2, train, jobs, DEVICE):
         assert found["results"] == pytest.approx(losses, rel=1e-9)
 
 
-def call_thrice(rank, path):
-    model = geartrain.load(path, config={"poison_memory": True})
+def test_ranks_weigh_the_labels_of_accumulated_parts():
+    module, batch = language_model(layers=1), tokens(4)
+    batch[1][0], batch[1][2, 1:] = -100, -100
+    alone = trainer_of(module, batch, CLIPPED, device="cpu")
+    alone.step(*batch)
+    quarters = parts(batch, 4)
+    path = export_to_file(module, tuple(tensor[:1] for tensor in batch))
+    jobs = [(str(path), {**CLIPPED, "accumulation_steps": 2}, [quarters[:2], quarters[2:]])]
+    for (found,) in on_ranks(2, train, jobs, DEVICE):
+        assert_same(found["state"], alone.state_dict())
+
+
+def call_thrice(rank, path, device):
+    model = geartrain.load(path, device=device, config={"poison_memory": True})
     return [model(numpy.full(5, call, "float32")).tolist() for call in range(3)]
 
 
@@ -297,7 +322,7 @@ def call_thrice(rank, path):
 @pytest.mark.parametrize("waits", [-1, 21, 12])
 def test_the_double_notices_a_missing_wait_around_copies(waits):
     env = double.environment(DROP_WAITS=waits)
-    done, results = try_on_ranks(1, call_thrice, str(ir_file(DOUBLING)), env=env)
+    done, results = try_on_ranks(1, call_thrice, str(ir_file(DOUBLING)), DEVICE, env=env)
     assert (results == [[[0] * 5, [2] * 5, [4] * 5]]) == (waits == -1), done.stderr
 
 
@@ -305,5 +330,5 @@ def test_the_double_notices_a_missing_wait_around_copies(waits):
 @pytest.mark.parametrize("waits", [13, 31])
 def test_the_double_notices_a_missing_wait_around_collectives(waits):
     jobs, losses, _ = sharded_jobs([{"bucket_bytes": 2000}])
-    done, results = try_on_ranks(2, train, jobs, env=double.environment(DROP_WAITS=waits))
+    done, results = try_on_ranks(2, train, jobs, DEVICE, env=double.environment(DROP_WAITS=waits))
     assert done.returncode != 0 or results[0][0]["results"] != pytest.approx(losses, rel=1e-4)

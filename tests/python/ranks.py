@@ -51,12 +51,12 @@ def parts(batch, count, tp_size=1):
     return [tuple(c[rank // tp_size].numpy().copy() for c in chunks) for rank in range(count)]
 
 
-def train(rank, jobs):
+def train(rank, jobs, device="auto"):
     """Each job is a path, a configuration, and for each step the parts of a batch."""
     reports = []
     for path, config, steps in jobs:
         config = {"enable_mpi": True, "poison_memory": True, **config}
-        trainer = geartrain.Trainer(path, config=config)
+        trainer = geartrain.Trainer(path, device=device, config=config)
         call = trainer.step if "optimizer" in config else trainer.gradients
         results = [call(*step[rank]) for step in steps]
         reports.append({"results": results, "state": trainer.state_dict(), **trainer.memory()})
