@@ -9,6 +9,7 @@ cc_library(
         exclude = ["*_test.cc"],
     ) + [
         "gear_rule_reader.h",
+        "json_faults.h",
         "proto_text.h",
         "training_config.h",
     ],

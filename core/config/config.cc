@@ -6,6 +6,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/config/gear_rule_reader.h"
+#include "core/config/json_faults.h"
 #include "core/config/proto_text.h"
 #include "core/config/rank_config.h"
 #include "core/config/training_config.h"
@@ -71,9 +72,13 @@ absl::StatusOr<proto::Config> ParseMessage(std::string_view text) {
   text = StripByteOrderMark(text);
   proto::Config message;
   const bool is_json = absl::StripLeadingAsciiWhitespace(text).starts_with('{');
-  GT_ASSIGN_OR_RETURN(const bool has_rules,
-                      is_json ? ParseJson(text, message) : ParseText(text, message));
-  if (has_rules && message.shape_handling().empty()) {
+  const absl::StatusOr<bool> has_rules =
+      is_json ? ParseJson(text, message) : ParseText(text, message);
+  if (!has_rules.ok()) {
+    GT_RETURN_IF_ERROR(FindJsonFault(text));
+    return has_rules.status();
+  }
+  if (*has_rules && message.shape_handling().empty()) {
     message.add_shape_handling()->set_type(proto::GearRule::BATCHSIZE);
   }
   return message;

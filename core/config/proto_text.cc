@@ -44,6 +44,8 @@ class FirstError : public google::protobuf::io::ErrorCollector {
 
 absl::Status ParseProtoText(std::string_view text, google::protobuf::Message& message,
                             google::protobuf::TextFormat::ParseInfoTree* places) {
+  GT_REQUIRE(!text.starts_with("\xFF\xFE") && !text.starts_with("\xFE\xFF"),
+             "the text is in UTF-16; save it as UTF-8");
   FirstError errors;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&errors);
