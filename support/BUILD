@@ -1,6 +1,6 @@
 # Small helpers that the core, the plugins and the tools share. They depend on none of them.
 
-load("//tools/build_defs:cc.bzl", "cc_library")
+load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:__subpackages__"])
 
@@ -46,9 +46,30 @@ cc_library(
 
 cc_library(
     name = "files",
-    srcs = ["files.cc"],
-    hdrs = ["files.h"],
-    deps = ["@libs//:absl"],
+    srcs = [
+        "files.cc",
+        "mapping_guard.cc",
+    ],
+    hdrs = [
+        "checkpoint_names.h",
+        "files.h",
+        "mapping_guard.h",
+    ],
+    linkopts = ["-pthread"],
+    deps = [
+        ":status_macros",
+        "@libs//:absl",
+    ],
+)
+
+cc_test(
+    name = "files_test",
+    size = "small",
+    srcs = ["files_test.cc"],
+    deps = [
+        ":files",
+        "@libs//:gtest_main",
+    ],
 )
 
 cc_library(

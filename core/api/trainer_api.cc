@@ -114,6 +114,16 @@ GT_EXPORT gt_status* gt_trainer_set_weight(gt_trainer* trainer, const char* name
   });
 }
 
+GT_EXPORT gt_status* gt_trainer_claim(gt_trainer* trainer, const char* folder,
+                                      int32_t* has_checkpoint) {
+  return Guarded([&]() -> absl::Status {
+    GT_REQUIRE(trainer != nullptr && folder != nullptr, "the trainer or the folder is null");
+    GT_ASSIGN_OR_RETURN(const bool found, trainer->trainer.Claim(folder));
+    if (has_checkpoint != nullptr) *has_checkpoint = found ? 1 : 0;
+    return absl::OkStatus();
+  });
+}
+
 GT_EXPORT gt_status* gt_trainer_save(const gt_trainer* trainer, const char* folder,
                                      const char* position) {
   return Guarded([&] {

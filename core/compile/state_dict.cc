@@ -22,10 +22,11 @@ bool IsStored(const Node& node) {
   return node.role() == OpRole::kConstant || node.role() == OpRole::kState;
 }
 
-absl::StatusOr<BufferRef> ToBuffer(const StoredTensor& tensor, const MappedFile& file) {
+absl::StatusOr<BufferRef> ToBuffer(const StoredTensor& tensor,
+                                   const std::shared_ptr<MappedFile>& file) {
   auto* start = reinterpret_cast<std::byte*>(const_cast<char*>(tensor.bytes.data()));
   if (reinterpret_cast<uintptr_t>(start) % gt_dtype_size(tensor.dtype) == 0) {
-    const auto evict = [size = tensor.bytes.size(), owner = file.owner](const std::byte* bytes) {
+    const auto evict = [size = tensor.bytes.size(), file](const std::byte* bytes) {
       EvictMappedPages(bytes, size);
     };
     return Buffer::Map({{start, evict}, tensor.bytes.size()});
@@ -121,8 +122,8 @@ void SetData(Node& node, BufferRef data) {
 }
 
 absl::Status LoadWeights(const std::string& path, std::string_view prefix, Graph& graph) {
-  GT_ASSIGN_OR_RETURN(const MappedFile file, MapFile(path));
-  GT_ASSIGN_OR_RETURN(const std::vector<StoredTensor> tensors, ParseSafetensors(file.bytes));
+  GT_ASSIGN_OR_RETURN(const std::shared_ptr<MappedFile> file, MappedFile::Open(path));
+  GT_ASSIGN_OR_RETURN(const std::vector<StoredTensor> tensors, ParseSafetensors(file->bytes()));
   GT_ASSIGN_OR_RETURN(const StateDict dict, StateDict::Of(graph));
   GT_ASSIGN_OR_RETURN(const auto matched, dict.Match(tensors, prefix));
   for (Node& node : graph) {
@@ -131,7 +132,7 @@ absl::Status LoadWeights(const std::string& path, std::string_view prefix, Graph
     GT_ASSIGN_OR_RETURN(BufferRef data, ToBuffer(*found->second, file));
     SetData(node, std::move(data));
   }
-  return absl::OkStatus();
+  return file->CheckUnchanged();
 }
 
 absl::Status TurnWeightsIntoState(Graph& graph) {

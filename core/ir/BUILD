@@ -9,6 +9,7 @@ cc_library(
         exclude = ["*_test.cc"],
     ),
     hdrs = glob(["*.h"]),
+    implementation_deps = ["//support:files"],
     visibility = ["//core:__subpackages__"],
     deps = ["//core/base"],
 )

@@ -5,10 +5,35 @@
 #include <utility>
 
 #include "core/base/status.h"
+#include "support/files.h"
 
 using geartrain::Block;
 using geartrain::BufferRef;
 using geartrain::WeightAllocator;
+
+namespace {
+
+// The deleter of mapped bytes, which guards them for as long as they last.
+struct Mapping {
+  void operator()(std::byte* /*bytes*/) {
+    guard.reset();
+    owner.reset();
+  }
+
+  std::shared_ptr<std::byte> owner;
+  std::shared_ptr<geartrain::MappingGuard> guard;
+};
+
+// Follows the reading of part of a block. If that is mapped, it gives back the pages, and fails if
+// the file had lost any.
+absl::Status EndReading(const Block& block, size_t offset, size_t bytes) {
+  const Mapping* mapping = std::get_deleter<Mapping>(block.bytes);
+  if (mapping == nullptr) return absl::OkStatus();
+  geartrain::EvictMappedPages(block.data() + offset, bytes);
+  return mapping->guard->tripped() ? geartrain::LostPagesError() : absl::OkStatus();
+}
+
+}  // namespace
 
 BufferRef gt_buffer::Own(Block block) {
   return BufferRef::Adopt(new gt_buffer(std::move(block), /*borrowed=*/false));
@@ -19,9 +44,9 @@ BufferRef gt_buffer::Borrow(Block block) {
 }
 
 BufferRef gt_buffer::Map(Block block) {
-  BufferRef buffer = Borrow(std::move(block));
-  buffer->mapped_ = true;
-  return buffer;
+  std::byte* data = block.data();
+  auto guard = std::make_shared<geartrain::MappingGuard>(data, block.size);
+  return Borrow({{data, Mapping{std::move(block.bytes), std::move(guard)}}, block.size});
 }
 
 BufferRef gt_buffer::Lazy(size_t size, Reader reader) {
@@ -61,7 +86,7 @@ absl::Status gt_buffer::OwnOriginal(WeightAllocator& allocator) {
   for (size_t offset = 0; offset < size_; offset += kPieceBytes) {
     const size_t bytes = std::min(kPieceBytes, size_ - offset);
     std::memcpy(copy.data() + offset, original_.data() + offset, bytes);
-    if (mapped_) geartrain::EvictMappedPages(original_.data() + offset, bytes);
+    GT_RETURN_IF_ERROR(EndReading(original_, offset, bytes));
   }
   original_ = std::move(copy);
   borrowed_ = false;
@@ -82,9 +107,7 @@ absl::Status gt_buffer::ReadInto(size_t offset, size_t bytes, std::byte* to) {
   GT_ASSIGN_OR_RETURN(original_, FindOriginal());
   std::memcpy(to, original_.data() + offset, bytes);
   constexpr size_t kWorthEvicting = size_t{256} << 10;
-  if (borrowed_ && mapped_ && bytes >= kWorthEvicting)
-    geartrain::EvictMappedPages(original_.data() + offset, bytes);
-  return absl::OkStatus();
+  return EndReading(original_, offset, bytes >= kWorthEvicting ? bytes : 0);
 }
 
 absl::StatusOr<bool> gt_buffer::IsAllZero() {
@@ -97,7 +120,7 @@ absl::StatusOr<Block> gt_buffer::Upload(WeightAllocator& allocator) {
   GT_ASSIGN_OR_RETURN(const Block original, FindOriginal());
   GT_ASSIGN_OR_RETURN(Block copy, allocator.Allocate(size_));
   GT_RETURN_IF_ERROR(CopyBlock(original, copy));
-  if (borrowed_ && mapped_) geartrain::EvictMappedPages(original.data(), size_);
+  GT_RETURN_IF_ERROR(EndReading(original, 0, size_));
   original_on_device_ = copy.bytes;
   return copy;
 }
@@ -126,7 +149,7 @@ absl::StatusOr<Block> gt_buffer::Pack(std::unique_ptr<geartrain::Packing> packin
     table.pack(table.state, original.data(), bytes);
     return absl::OkStatus();
   }));
-  if (borrowed_ && mapped_) geartrain::EvictMappedPages(original.data(), size_);
+  GT_RETURN_IF_ERROR(EndReading(original, 0, size_));
   cached = packed.bytes;
   cached_bytes = packed.size;
   if (table.unpack != nullptr && !reversible_ && packed.device == nullptr) {

@@ -65,16 +65,31 @@ class Stripe {
   absl::crc32c_t checksum_{0};
 };
 
+absl::Status CannotOpenStripe() {
+  return Annotate(WriteError(), "all ranks must see the checkpoint's folder");
+}
+
 }  // namespace
+
+uint64_t FileBytes(const TensorSource& source) {
+  uint64_t total = SafetensorsHeader(source.tensors).size();
+  for (const StoredTensor& tensor : source.tensors) total += *ByteSize(tensor.dtype, tensor.shape);
+  return total;
+}
+
+absl::Status CheckStripeOpens(const std::string& path) {
+  const int file = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  if (file < 0) return CannotOpenStripe();
+  close(file);
+  return absl::OkStatus();
+}
 
 absl::StatusOr<Fingerprint> WriteStriped(Team* team, const std::string& path,
                                          const TensorSource& source) {
   const std::string header = SafetensorsHeader(source.tensors);
-  size_t total = header.size();
-  for (const StoredTensor& tensor : source.tensors) total += *ByteSize(tensor.dtype, tensor.shape);
-  Stripe stripe(team, total);
+  Stripe stripe(team, FileBytes(source));
   const int file = open(path.c_str(), O_WRONLY | O_CLOEXEC);
-  if (file < 0) return Annotate(WriteError(), "all ranks must see the checkpoint's folder");
+  if (file < 0) return CannotOpenStripe();
   absl::Cleanup closer = [file] { close(file); };
   if (lseek(file, static_cast<off_t>(stripe.begin()), SEEK_SET) < 0) return WriteError();
   GT_RETURN_IF_ERROR(WritePieces(file, {stripe.Take(header)}));

@@ -27,7 +27,13 @@ struct TensorSource {
 struct Fingerprint {
   uint64_t bytes = 0;
   uint32_t crc32c = 0;
+
+  friend bool operator==(const Fingerprint&, const Fingerprint&) = default;
 };
+
+uint64_t FileBytes(const TensorSource& source);
+// Whether this rank could write its stripe of the file.
+absl::Status CheckStripeOpens(const std::string& path);
 
 // The file is there, and empty. On success every stripe is on the disk.
 absl::StatusOr<Fingerprint> WriteStriped(Team* team, const std::string& path,

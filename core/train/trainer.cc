@@ -23,6 +23,8 @@ enum Output : uint8_t { kLoss, kGradientNorm, kLearningRate, kUpdates, kOutcome,
 
 constexpr char kUpdatesState[] = "training/updates";
 constexpr char kRateState[] = "training/lr";
+// Begins the names of the states that version 1 of the checkpoint lacks. They load as zero.
+constexpr char kCountedStates[] = "training/counted";
 
 }  // namespace
 
@@ -73,6 +75,7 @@ absl::StatusOr<int64_t> Trainer::updates() const {
 absl::StatusOr<gt_training_step> Trainer::Step(absl::Span<const gt_tensor> inputs) {
   GT_REQUIRE(model_->config().has_optimizer,
              "a step needs an optimizer in the configuration; without one, ask for the gradients");
+  GT_RETURN_IF_ERROR(CheckLoadedWhole());
   std::array<gt_tensor, kOutputCount> outputs;
   GT_RETURN_IF_ERROR(model_->Run(model_->state(), inputs, absl::MakeSpan(outputs)));
   std::array<double, kOutputCount> numbers;
@@ -97,6 +100,7 @@ absl::StatusOr<gt_training_step> Trainer::Step(absl::Span<const gt_tensor> input
 absl::Status Trainer::Gradients(absl::Span<const gt_tensor> inputs, absl::Span<gt_tensor> outputs) {
   GT_REQUIRE(!model_->config().has_optimizer,
              "the optimizer consumes the gradients; leave it out of the configuration to get them");
+  GT_RETURN_IF_ERROR(CheckLoadedWhole());
   GT_RETURN_IF_ERROR(model_->Run(model_->state(), inputs, outputs));
   const absl::Status status = WithState([&]() -> absl::Status {
     for (size_t i = 1; i < outputs.size(); ++i) {
@@ -163,6 +167,7 @@ absl::StatusOr<const StateDict::Entry*> Trainer::FindWeight(std::string_view key
 
 absl::StatusOr<gt_tensor> Trainer::GetWeight(std::string_view key) const {
   GT_ASSIGN_OR_RETURN(const StateDict::Entry* weight, FindWeight(key));
+  GT_RETURN_IF_ERROR(CheckLoadedWhole());
   gt_tensor copy = {};
   GT_RETURN_IF_ERROR(WithState([&]() -> absl::Status {
     GT_ASSIGN_OR_RETURN(copy, Whole(SpecOf(weight->node), BlockOf(weight->node)));
@@ -200,32 +205,70 @@ TensorSource Trainer::SourceOf(const StateDict& dict) const {
   return source;
 }
 
+absl::StatusOr<bool> Trainer::Claim(const std::string& folder) {
+  bool has_checkpoint = false;
+  const auto claim = [&]() -> absl::Status {
+    const NewCheckpoint sample = {.weights = SourceOf(model_->state_dict()),
+                                  .rest = SourceOf(rest_)};
+    GT_ASSIGN_OR_RETURN(has_checkpoint, ClaimFolder(model_->team(), folder, sample, claims_));
+    return absl::OkStatus();
+  };
+  GT_RETURN_IF_ERROR(Annotate(WithState(claim), folder));
+  return has_checkpoint;
+}
+
 absl::Status Trainer::Save(const std::string& folder, std::string_view position) const {
   const auto save = [&]() -> absl::Status {
+    GT_RETURN_IF_ERROR(CheckLoadedWhole());
     GT_ASSIGN_OR_RETURN(const int64_t updates, ReadUpdates());
     return WriteCheckpoint(model_->team(), folder,
-                           {updates, position, SourceOf(model_->state_dict()), SourceOf(rest_)});
+                           {updates, position, SourceOf(model_->state_dict()), SourceOf(rest_)},
+                           claims_);
   };
   return Annotate(WithState(save), folder);
+}
+
+absl::Status Trainer::CheckLoadedWhole() const {
+  if (!*half_loaded_) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "the trainer's last load failed partway, so its state is a mixture; load a checkpoint");
+}
+
+// A copy of the whole state to fall back on would double the memory that training needs.
+absl::Status Trainer::Restore(const Checkpoint& checkpoint) {
+  StateDict stored;
+  std::vector<std::string> cleared;
+  for (const StateDict::Entry& entry : rest_.entries) {
+    const bool lacking = checkpoint.version == 1 && entry.key.starts_with(kCountedStates) &&
+                         std::ranges::count(checkpoint.rest, entry.key, &StoredTensor::name) == 0;
+    lacking ? cleared.push_back(entry.node) : stored.entries.push_back(entry);
+  }
+  auto weights = model_->state_dict().Match(checkpoint.weights);
+  auto rest = stored.Match(checkpoint.rest);
+  GT_RETURN_IF_ERROR(checkpoint.CheckUnchanged());
+  GT_RETURN_IF_ERROR(Annotate(weights.status(), "its weights are another model's"));
+  GT_RETURN_IF_ERROR(Annotate(rest.status(), "it comes from another kind of training"));
+  weights->merge(*rest);
+  GT_RETURN_IF_ERROR(Meet(model_->team(), "loading a checkpoint"));
+  absl::Status status;
+  for (const std::string& name : cleared) status.Update(ClearBlock(BlockOf(name)));
+  for (const auto& [name, tensor] : *weights) {
+    const std::string_view bytes = tensor->bytes;
+    status.Update(TakePiece(model_->team(), SpecOf(name), bytes, BlockOf(name)));
+    EvictMappedPages(reinterpret_cast<const std::byte*>(bytes.data()), bytes.size());
+  }
+  status.Update(checkpoint.CheckUnchanged());
+  status = Meet(model_->team(), "the end of loading a checkpoint", status);
+  *half_loaded_ = !status.ok();
+  return status;
 }
 
 absl::StatusOr<std::string> Trainer::Load(const std::string& folder) {
   std::string position;
   const auto load = [&]() -> absl::Status {
     GT_ASSIGN_OR_RETURN(const Checkpoint checkpoint, ReadCheckpoint(model_->team(), folder));
-    auto weights = model_->state_dict().Match(checkpoint.weights);
-    GT_RETURN_IF_ERROR(Annotate(weights.status(), "its weights are another model's"));
-    auto rest = rest_.Match(checkpoint.rest);
-    GT_RETURN_IF_ERROR(Annotate(rest.status(), "it comes from another kind of training"));
-    weights->merge(*rest);
     position = checkpoint.position;
-    GT_RETURN_IF_ERROR(Meet(model_->team(), "loading a checkpoint"));
-    for (const auto& [name, tensor] : *weights) {
-      GT_RETURN_IF_ERROR(TakePiece(model_->team(), SpecOf(name), tensor->bytes, BlockOf(name)));
-      EvictMappedPages(reinterpret_cast<const std::byte*>(tensor->bytes.data()),
-                       tensor->bytes.size());
-    }
-    return absl::OkStatus();
+    return Restore(checkpoint);
   };
   GT_RETURN_IF_ERROR(Annotate(WithState(load), folder));
   return position;

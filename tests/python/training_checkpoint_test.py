@@ -90,8 +90,8 @@ def damage(name, change):
         (damage("checkpoint.json", lambda b: b[:20]), "not JSON"),
         (damage("checkpoint.json", lambda b: b"[" * 100_000), "not JSON"),
         (damage("checkpoint.json", lambda b: b"[]"), "does not describe"),
-        (damage("checkpoint.json", lambda b: b.replace(b'n": 1', b'n": 2')), "format_version is 2"),
-        (lambda folder: (folder / "latest").unlink(), "no checkpoint"),
+        (damage("checkpoint.json", lambda b: b.replace(b'n": 2', b'n": 3')), "format_version is 3"),
+        (lambda folder: shutil.rmtree(folder / "latest"), "no checkpoint"),
         (shutil.rmtree, "cannot open"),
     ],
 )
@@ -197,7 +197,8 @@ def test_kills_and_ctrl_c_lose_nothing(model, data, tmp_path):
     wait_for_lines(process, log, log.read_text().count("\n") + 3)
     process.send_signal(signal.SIGINT)
     assert "interrupted after" in process.communicate()[1] and process.returncode == 1
-    assert len(list(folder.iterdir())) == 2
+    assert list(folder.iterdir()) == [folder / "latest"]
+    assert [line["batch"] for line in log_of(log)] == list(range(1, len(log_of(log)) + 1))
 
     run_command(*arguments(model, data, tmp_path / "straight", "--steps", log_of(log)[-1]["batch"]))
     for name in ("model.safetensors", "training.safetensors", "checkpoint.json"):

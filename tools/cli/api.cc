@@ -9,7 +9,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "support/status_macros.h"
-#include "tools/cli/files.h"
 
 namespace geartrain::cli {
 namespace {
@@ -64,12 +63,6 @@ bool Reports() {
 
 absl::Status CallWithOptions(const Flags& flags,
                              absl::FunctionRef<gt_status*(const gt_options*)> call) {
-  absl::StatusOr<std::string> config = "";
-  if (!flags.config_file.empty()) config = ReadFile(flags.config_file);
-  if (config.ok() && config->find('\0') != std::string::npos) {
-    config = absl::InvalidArgumentError("a configuration is JSON or Protobuf text, not binary");
-  }
-  GT_RETURN_IF_ERROR(Annotate(config.status(), flags.config_file));
   std::vector<const char*> plugin_dirs;
   plugin_dirs.reserve(flags.plugin_dirs.size());
   for (const std::string& folder : flags.plugin_dirs) plugin_dirs.push_back(folder.c_str());
@@ -84,7 +77,7 @@ absl::Status CallWithOptions(const Flags& flags,
   const gt_options options = {.struct_size = sizeof(gt_options),
                               .device = flags.device.c_str(),
                               .threads = flags.threads,
-                              .config = config->empty() ? nullptr : config->c_str(),
+                              .config = flags.config.empty() ? nullptr : flags.config.c_str(),
                               .plugin_dirs = plugin_dirs.data(),
                               .plugin_dir_count = plugin_dirs.size(),
                               .config_overrides = overrides.c_str(),

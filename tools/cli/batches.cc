@@ -61,14 +61,16 @@ void Batches::Shuffle(int64_t epoch) {
     std::swap(order_[i], order_[static_cast<uint64_t>(RandomBits(key, i)) % (i + 1)]);
 }
 
-const Tensors& Batches::Get(int64_t number) {
+absl::Status Batches::Read(int64_t number) {
   if (number / per_epoch() != epoch_) Shuffle(number / per_epoch());
   const int64_t first = number % per_epoch() * size() + part_.index * part_.size;
   for (size_t i = 0; i < data_.size(); ++i) {
     for (int64_t row = 0; row < part_.size; ++row)
       CopySample(data_[i], order_[first + row], batch_[i], row);
+    if (const std::shared_ptr<MappedFile>& file = data_[i].file)
+      GT_RETURN_IF_ERROR(Annotate(file->CheckUnchanged(), file->path()));
   }
-  return batch_;
+  return absl::OkStatus();
 }
 
 }  // namespace geartrain::cli

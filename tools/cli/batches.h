@@ -29,8 +29,9 @@ class Batches {
   int64_t size() const { return part_.size * part_.count; }
   int64_t per_epoch() const { return samples() / size(); }
 
-  // This rank's part. Valid until the next call.
-  const Tensors& Get(int64_t number);
+  // Reads this rank's part of a batch. Fails if a file of the data has changed.
+  absl::Status Read(int64_t number);
+  const Tensors& batch() const { return batch_; }
 
  private:
   void Shuffle(int64_t epoch);

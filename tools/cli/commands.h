@@ -18,6 +18,7 @@ struct Flags {
   std::string device = "auto";
   int threads = 0;
   std::string config_file;
+  std::string config;  // Its text, since a pipe can be read only once.
   std::vector<std::string> plugin_dirs;
   std::vector<std::string> disabled_passes;
   std::vector<std::string> enabled_passes;

@@ -22,17 +22,6 @@ namespace {
 constexpr size_t kMaxStreamBytes = size_t{1} << 30;
 constexpr int kMaxLinks = 40;
 
-// Unlike realpath, this also follows a link to a file that does not exist yet.
-absl::StatusOr<std::filesystem::path> FollowLinks(std::filesystem::path path) {
-  for (int hops = 0; hops < kMaxLinks; ++hops) {
-    std::error_code not_a_link;
-    const std::filesystem::path target = std::filesystem::read_symlink(path, not_a_link);
-    if (not_a_link) return path;
-    path = path.parent_path() / target;
-  }
-  return absl::ErrnoToStatus(ELOOP, "cannot write");
-}
-
 mode_t NewFileMode() {
   const mode_t mask = umask(0);
   umask(mask);
@@ -56,22 +45,28 @@ absl::Status Replace(const std::string& path, mode_t mode,
 
 bool IsStandardOutput(const struct stat& file) {
   struct stat output{};
-  return fstat(STDOUT_FILENO, &output) == 0 && output.st_dev == file.st_dev &&
-         output.st_ino == file.st_ino;
+  return fstat(STDOUT_FILENO, &output) == 0 && IsSameFile(output, file);
 }
 
 }  // namespace
 
+absl::StatusOr<std::filesystem::path> FollowLinks(std::filesystem::path path) {
+  for (int hops = 0; hops < kMaxLinks; ++hops) {
+    std::error_code not_a_link;
+    const std::filesystem::path target = std::filesystem::read_symlink(path, not_a_link);
+    if (not_a_link) return path;
+    path = path.parent_path() / target;
+  }
+  return absl::ErrnoToStatus(ELOOP, "cannot write");
+}
+
 absl::StatusOr<std::string> ReadFile(const std::string& path) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return absl::ErrnoToStatus(errno, "cannot open");
-  const absl::Cleanup closer = [file] { close(file); };
-  struct stat info{};
-  const bool regular = fstat(file, &info) == 0 && S_ISREG(info.st_mode);
+  GT_ASSIGN_OR_RETURN(const OpenFile file, OpenFile::Open(path, O_RDONLY));
+  const bool regular = S_ISREG(file.info().st_mode);
   std::string contents;
-  if (regular) contents.reserve(info.st_size);
+  if (regular) contents.reserve(file.info().st_size);
   std::array<char, 1 << 16> buffer;
-  while (const ssize_t count = read(file, buffer.data(), buffer.size())) {
+  while (const ssize_t count = read(file.descriptor(), buffer.data(), buffer.size())) {
     if (count < 0 && errno != EINTR) return absl::ErrnoToStatus(errno, "cannot read");
     if (count < 0) continue;
     if (!regular && contents.size() + count > kMaxStreamBytes) {
@@ -79,6 +74,7 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
     }
     contents.append(buffer.data(), count);
   }
+  GT_RETURN_IF_ERROR(file.CheckUnchanged());
   return contents;
 }
 

@@ -13,7 +13,10 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "geartrain/geartrain.h"
+#include "support/status_macros.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/files.h"
+#include "tools/cli/overwrites.h"
 #include "tools/cli/text.h"
 
 namespace geartrain::cli {
@@ -148,8 +151,8 @@ void AddRunOptions(CLI::App& command, Flags& flags) {
   AddWeights(command, flags);
   command
       .add_option("--outputs", flags.output_file,
-                  "Write output_0, output_1, ... here instead of printing a summary: .npz or .npy "
-                  "by extension, otherwise safetensors")
+                  "Write output_0, output_1, ... and changed inputs here instead of printing a "
+                  "summary: .npz or .npy by extension, otherwise safetensors")
       ->type_name("FILE")
       ->check(NotEmpty());
   CLI::Option* verify = command.add_flag(
@@ -334,6 +337,23 @@ int Fail(std::string_view message, int exit_code = kWorkFailed) {
   return exit_code;
 }
 
+absl::Status ReadConfig(Flags& flags) {
+  if (flags.config_file.empty()) return absl::OkStatus();
+  GT_ASSIGN_OR_RETURN(flags.config, ReadFile(flags.config_file));
+  if (flags.config.starts_with("\xFF\xFE") || flags.config.starts_with("\xFE\xFF") ||
+      (flags.config.size() > 1 && (flags.config[0] == 0) != (flags.config[1] == 0))) {
+    return absl::InvalidArgumentError("this looks like UTF-16; save it as UTF-8");
+  }
+  if (flags.config.find('\0') == std::string::npos) return absl::OkStatus();
+  return absl::InvalidArgumentError("a configuration is JSON or Protobuf text, not binary");
+}
+
+absl::Status Execute(Command command, Flags& flags) {
+  GT_RETURN_IF_ERROR(Annotate(ReadConfig(flags), flags.config_file));
+  GT_RETURN_IF_ERROR(RefuseOverwrites(flags));
+  return command(flags);
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("Runs and trains PyTorch programs, as saved by torch.export.save, without PyTorch.",
                "geartrain");
@@ -360,7 +380,7 @@ int Main(int argc, char** argv) {
   }
   for (const Subcommand& subcommand : kSubcommands) {
     if (!app.got_subcommand(subcommand.name)) continue;
-    const absl::Status status = subcommand.run(flags);
+    const absl::Status status = Execute(subcommand.run, flags);
     if (!status.ok()) return Fail(status.message());
     return std::cout.flush() ? 0 : Fail("cannot write to standard output");
   }

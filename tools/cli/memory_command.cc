@@ -12,6 +12,7 @@
 #include "tools/cli/api.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/files.h"
+#include "tools/cli/overwrites.h"
 #include "tools/cli/text.h"
 
 namespace geartrain::cli {
@@ -111,13 +112,14 @@ absl::Status Memory(const Flags& flags) {
   GT_ASSIGN_OR_RETURN(const Profile profile, GetProfile(flags));
   GT_ASSIGN_OR_RETURN(const std::string text, Format(profile, GT_MEMORY_JSON));
   const Json report = Json::parse(text);
+  const std::string profile_file =
+      absl::StrCat(flags.profile_folder, "/memory_usage_", Field(report, "rank"), ".pb");
+  if (!flags.profile_folder.empty()) GT_RETURN_IF_ERROR(RefuseOverwrites(flags, {profile_file}));
   if (!flags.html_file.empty()) GT_RETURN_IF_ERROR(Save(profile, GT_MEMORY_HTML, flags.html_file));
   if (!flags.profile_folder.empty()) {
     std::error_code ignored;  // Writing the file reports it.
     std::filesystem::create_directories(flags.profile_folder, ignored);
-    GT_RETURN_IF_ERROR(
-        Save(profile, GT_MEMORY_MINDSPORE,
-             absl::StrCat(flags.profile_folder, "/memory_usage_", Field(report, "rank"), ".pb")));
+    GT_RETURN_IF_ERROR(Save(profile, GT_MEMORY_MINDSPORE, profile_file));
   }
   flags.json ? PrintJson(report) : PrintMemory(flags, report);
   return absl::OkStatus();

@@ -117,7 +117,7 @@ absl::StatusOr<Tensor> ParseMember(mz_zip_archive& zip, const mz_zip_archive_fil
 
 }  // namespace
 
-absl::StatusOr<Tensor> ParseNpy(std::string_view file, const std::shared_ptr<void>& owner) {
+absl::StatusOr<Tensor> ParseNpy(std::string_view file, const std::shared_ptr<MappedFile>& owner) {
   GT_ASSIGN_OR_RETURN(const std::string_view header, TakeHeader(file));
   GT_ASSIGN_OR_RETURN(const ElementType type, ParseElementType(header));
   GT_ASSIGN_OR_RETURN(Shape shape, ParseShape(header));

@@ -14,7 +14,8 @@ namespace geartrain::cli {
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 // The tensor has no name. `owner` is as for ToTensor.
-absl::StatusOr<Tensor> ParseNpy(std::string_view file, const std::shared_ptr<void>& owner = {});
+absl::StatusOr<Tensor> ParseNpy(std::string_view file,
+                                const std::shared_ptr<MappedFile>& owner = {});
 absl::StatusOr<Tensors> ParseNpz(std::string_view file);
 
 // What precedes the tensor's bytes in a .npy file.

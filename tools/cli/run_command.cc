@@ -8,10 +8,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "support/status_macros.h"
 #include "tools/cli/api.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/inputs.h"
+#include "tools/cli/overwrites.h"
 #include "tools/cli/tensor_files.h"
 #include "tools/cli/text.h"
 #include "tools/cli/verification.h"
@@ -79,6 +82,38 @@ Json OutputsReport(const Tensors& outputs, bool with_values) {
   return list;
 }
 
+// The new values of the inputs that the run has changed, under names that no output has.
+absl::StatusOr<Tensors> ChangedInputs(const Model& model, const Tensors& inputs,
+                                      const Tensors& outputs) {
+  GT_ASSIGN_OR_RETURN(const Json signature, model.Report(gt_model_signature));
+  Tensors changed;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!signature.at("inputs").at(i).at("mutated").get<bool>()) continue;
+    GT_ASSIGN_OR_RETURN(Tensor value, ToRowMajor(inputs[i]));
+    const auto has_name = [&](const Tensor& other) { return other.name == value.name; };
+    while (std::ranges::any_of(outputs, has_name) || std::ranges::any_of(changed, has_name))
+      value.name = "input_" + value.name;
+    changed.push_back(std::move(value));
+  }
+  return changed;
+}
+
+absl::Status WriteResults(const Flags& flags, Tensors outputs, const Tensors& changed) {
+  std::string_view stem = flags.output_file;
+  if (changed.empty() || outputs.size() != 1 || !absl::ConsumeSuffix(&stem, ".npy")) {
+    outputs.insert(outputs.end(), changed.begin(), changed.end());
+    return WriteTensors(flags.output_file, outputs);
+  }
+  // That format holds one tensor, so each changed input gets a file beside the output's.
+  std::vector<std::string> paths;
+  for (const Tensor& input : changed)
+    paths.push_back(absl::StrCat(stem, ".", absl::StrReplaceAll(input.name, {{"/", "_"}}), ".npy"));
+  GT_RETURN_IF_ERROR(RefuseOverwrites(flags, paths));
+  for (size_t i = 0; i < changed.size(); ++i)
+    GT_RETURN_IF_ERROR(WriteTensors(paths[i], {changed[i]}));
+  return WriteTensors(flags.output_file, outputs);
+}
+
 }  // namespace
 
 absl::Status Run(const Flags& flags) {
@@ -94,14 +129,17 @@ absl::Status Run(const Flags& flags) {
     }
   }
   GT_ASSIGN_OR_RETURN(const Tensors outputs, model.Run(views));
+  GT_ASSIGN_OR_RETURN(const Tensors changed, ChangedInputs(model, inputs, outputs));
   const bool to_file = !flags.output_file.empty();
-  if (to_file) GT_RETURN_IF_ERROR(WriteTensors(flags.output_file, outputs));
+  if (to_file) GT_RETURN_IF_ERROR(WriteResults(flags, outputs, changed));
   if (!Reports()) return absl::OkStatus();
   if (flags.json) {
     report["outputs"] = OutputsReport(outputs, /*with_values=*/!to_file);
+    if (!changed.empty()) report["changed_inputs"] = OutputsReport(changed, !to_file);
     PrintJson(report);
   } else if (!to_file) {
     std::ranges::for_each(outputs, PrintSummary);
+    std::ranges::for_each(changed, PrintSummary);
     if (flags.verify) PrintLine(AgreementText(report["verification"]));
   }
   return absl::OkStatus();

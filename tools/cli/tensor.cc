@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -27,11 +28,12 @@ absl::StatusOr<Tensor> AllocateTensor(std::string name, gt_dtype dtype, Shape sh
       .name = std::move(name), .dtype = dtype, .shape = std::move(shape), .data = std::move(data)};
 }
 
-absl::StatusOr<Tensor> ToTensor(const StoredTensor& stored, const std::shared_ptr<void>& owner) {
+absl::StatusOr<Tensor> ToTensor(const StoredTensor& stored,
+                                const std::shared_ptr<MappedFile>& owner) {
   GT_RETURN_IF_ERROR(CheckSize(stored));
   const auto& [name, dtype, shape, bytes] = stored;
   if (owner != nullptr && dtype != GT_BOOL)
-    return Tensor{name, dtype, shape, false, {owner, const_cast<char*>(bytes.data())}};
+    return Tensor{name, dtype, shape, false, {owner, const_cast<char*>(bytes.data())}, owner};
   GT_ASSIGN_OR_RETURN(Tensor tensor, AllocateTensor(name, dtype, shape));
   if (dtype == GT_BOOL) {
     std::ranges::transform(bytes, tensor.data.get(), [](char byte) { return byte != 0; });
@@ -39,6 +41,20 @@ absl::StatusOr<Tensor> ToTensor(const StoredTensor& stored, const std::shared_pt
     std::ranges::copy(bytes, tensor.data.get());
   }
   return tensor;
+}
+
+absl::StatusOr<Tensor> ToRowMajor(const Tensor& tensor) {
+  if (!tensor.column_major) return tensor;
+  GT_ASSIGN_OR_RETURN(Tensor copy, AllocateTensor(tensor.name, tensor.dtype, tensor.shape));
+  const size_t width = gt_dtype_size(tensor.dtype);
+  for (size_t from = 0, count = tensor.ElementCount(); from < count; ++from) {
+    size_t to = 0;
+    size_t rest = from;
+    for (const int64_t size : tensor.shape)
+      to = to * size + std::exchange(rest, rest / size) % size;
+    std::memcpy(copy.data.get() + to * width, tensor.data.get() + from * width, width);
+  }
+  return copy;
 }
 
 bool IsFloating(gt_dtype dtype) {

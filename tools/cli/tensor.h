@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "geartrain/types.h"
+#include "support/files.h"
 #include "support/safetensors.h"
 
 namespace geartrain::cli {
@@ -21,9 +22,11 @@ struct Tensor {
   std::string name;
   gt_dtype dtype = GT_F32;
   Shape shape;
-  // Only tensors from NumPy files in Fortran order are, and those are never written or printed.
+  // Only tensors from NumPy files in Fortran order are, and those cannot be written or printed.
   bool column_major = false;
   std::shared_ptr<char> data;
+  // The file that the data lies in, if it does.
+  std::shared_ptr<MappedFile> file;
 
   size_t ElementCount() const;
   std::string_view Bytes() const { return {data.get(), ElementCount() * gt_dtype_size(dtype)}; }
@@ -36,7 +39,9 @@ absl::StatusOr<Tensor> AllocateTensor(std::string name, gt_dtype dtype, Shape sh
 // Refuses bytes that do not fill the shape exactly. With an owner, the tensor shares its bytes
 // where it can, and then is read-only and may not be aligned.
 absl::StatusOr<Tensor> ToTensor(const StoredTensor& stored,
-                                const std::shared_ptr<void>& owner = {});
+                                const std::shared_ptr<MappedFile>& owner = {});
+// A tensor in row-major order stays as it is.
+absl::StatusOr<Tensor> ToRowMajor(const Tensor& tensor);
 
 bool IsFloating(gt_dtype dtype);
 

@@ -39,7 +39,7 @@ absl::Status EncodeAndWrite(const std::string& path, const Tensors& tensors) {
 }  // namespace
 
 absl::StatusOr<Tensors> ParseTensors(std::string_view contents,
-                                     const std::shared_ptr<void>& owner) {
+                                     const std::shared_ptr<MappedFile>& owner) {
   if (contents.starts_with(kNpyMagic)) {
     GT_ASSIGN_OR_RETURN(Tensor tensor, ParseNpy(contents, owner));
     return Tensors{std::move(tensor)};
@@ -57,9 +57,10 @@ absl::StatusOr<Tensors> ParseTensors(std::string_view contents,
 }
 
 absl::StatusOr<Tensors> MapTensors(const std::string& path) {
-  const absl::StatusOr<MappedFile> file = MapFile(path);
-  absl::StatusOr<Tensors> tensors =
-      file.ok() ? ParseTensors(file->bytes, file->owner) : file.status();
+  const absl::StatusOr<std::shared_ptr<MappedFile>> file = MappedFile::Open(path);
+  GT_RETURN_IF_ERROR(Annotate(file.status(), path));
+  absl::StatusOr<Tensors> tensors = ParseTensors((*file)->bytes(), *file);
+  GT_RETURN_IF_ERROR(Annotate((*file)->CheckUnchanged(), path));
   GT_RETURN_IF_ERROR(Annotate(tensors.status(), path));
   return tensors;
 }

@@ -14,7 +14,7 @@ namespace geartrain::cli {
 
 // Tells the format from the contents. The one tensor of a .npy file has no name.
 absl::StatusOr<Tensors> ParseTensors(std::string_view contents,
-                                     const std::shared_ptr<void>& owner = {});
+                                     const std::shared_ptr<MappedFile>& owner = {});
 absl::StatusOr<Tensors> ReadTensors(const std::string& path);
 // Leaves in the file what it can; see ToTensor.
 absl::StatusOr<Tensors> MapTensors(const std::string& path);

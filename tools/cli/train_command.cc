@@ -1,25 +1,26 @@
 // `geartrain train`.
 #include <unistd.h>
 
-#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <iostream>
 #include <optional>
 #include <string>
+#include <system_error>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "support/checkpoint_names.h"
 #include "support/status_macros.h"
 #include "tools/cli/api.h"
 #include "tools/cli/batches.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/inputs.h"
 #include "tools/cli/text.h"
+#include "tools/cli/training_log.h"
 
 namespace geartrain::cli {
 namespace {
@@ -28,12 +29,20 @@ using Clock = std::chrono::steady_clock;
 
 volatile std::sig_atomic_t interrupted = 0;
 
-// The first signal asks for a checkpoint, and a second one ends the process as usual.
+// Each of these signals asks for a checkpoint. A second Ctrl-C ends the process as usual, but the
+// others often come twice unasked: once for the process, and once for its group.
 void CatchInterrupts() {
   struct sigaction action{};
+  const bool under_nohup = sigaction(SIGHUP, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+  action = {};
   action.sa_handler = [](int /*signal*/) { interrupted = 1; };
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGTERM, &action, nullptr);
+  if (!under_nohup) sigaction(SIGHUP, &action, nullptr);
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  sigaction(SIGINT, &action, nullptr);
+  // A write to a pipe that has closed, or to a log that is too long, fails rather than end the run.
+  for (const int fatal : {SIGPIPE, SIGXFSZ}) std::signal(fatal, SIG_IGN);
 }
 
 double SecondsSince(Clock::time_point start) {
@@ -67,22 +76,32 @@ class Progress {
   std::optional<Clock::time_point> shown_;
 };
 
+absl::Status Both(const absl::Status& stop, const absl::Status& save) {
+  if (stop.ok() || save.ok()) return stop.ok() ? save : stop;
+  return {stop.code(), absl::StrCat(stop.message(), "; saving failed too: ", save.message())};
+}
+
 class Training {
  public:
   Training(const Flags& flags, Model model, Batches batches)
       : flags_(flags), model_(std::move(model)), batches_(std::move(batches)) {}
 
   absl::Status Run() {
+    std::error_code ignored;
+    // A run that was killed before its first save has left a folder, and lines in the log.
+    const bool has_begun = flags_.resume && std::filesystem::exists(flags_.checkpoint, ignored);
     GT_RETURN_IF_ERROR(Resume());
-    if (!flags_.log_file.empty() && Reports()) log_.open(flags_.log_file, std::ios::app);
-    GT_RETURN_IF_ERROR(CheckLog());
+    if (!flags_.log_file.empty() && Reports()) {
+      GT_ASSIGN_OR_RETURN(log_, TrainingLog::Open(flags_.log_file,
+                                                  has_begun ? std::optional(done_) : std::nullopt));
+    }
     CatchInterrupts();
     const int64_t first = done_;
     const Clock::time_point start = Clock::now();
     absl::Status status = TakeSteps();
     const double seconds = SecondsSince(start);
     // A step that fails changes nothing, so the work before it is worth keeping.
-    if (done_ > first && done_ != saved_) status.Update(Save());
+    if (done_ != saved_) status = Both(status, Save());
     if (!status.ok()) return status;
     if (stopped_) {
       return absl::CancelledError(absl::StrCat(
@@ -109,16 +128,10 @@ class Training {
   }
 
   absl::Status Resume() {
-    std::error_code error;
-    std::filesystem::create_directories(flags_.checkpoint, error);
-    if (error || access(flags_.checkpoint.c_str(), W_OK) != 0)
-      return absl::ErrnoToStatus(error ? error.value() : errno,
-                                 flags_.checkpoint + ": cannot write");
-    const std::filesystem::path folder = flags_.checkpoint;
-    if (!std::filesystem::exists(std::filesystem::symlink_status(folder / "latest", error)) &&
-        !std::filesystem::exists(folder / "checkpoint.json", error)) {
-      return absl::OkStatus();
-    }
+    int32_t has_checkpoint = 0;
+    GT_RETURN_IF_ERROR(
+        TakeStatus(gt_trainer_claim(model_.trainer(), flags_.checkpoint.c_str(), &has_checkpoint)));
+    if (has_checkpoint == 0) return absl::OkStatus();
     if (!flags_.resume) {
       return absl::FailedPreconditionError(
           flags_.checkpoint +
@@ -134,29 +147,35 @@ class Training {
           ", which does not fit ", Order().dump(), "; --weights starts anew from its weights"));
     }
     saved_ = done_ = position["batches"];
+    // A copy may have lost `latest`, which a save brings back even if no batch is left.
+    std::error_code ignored;
+    const std::filesystem::path latest =
+        std::filesystem::path(flags_.checkpoint) / checkpoint::kLatest;
+    GT_ASSIGN_OR_RETURN(const bool lost, OnAnyRank(!std::filesystem::exists(
+                                             latest / checkpoint::kWeights, ignored)));
+    if (lost) saved_ = -1;
     return absl::OkStatus();
   }
 
   absl::Status Save() {
     saved_ = done_;
+    if (log_) log_->Sync();
     const std::string position = Json{{"batches", done_}, {"order", Order()}}.dump();
     return TakeStatus(
         gt_trainer_save(model_.trainer(), flags_.checkpoint.c_str(), position.c_str()));
   }
 
-  absl::Status CheckLog() const {
-    return log_ ? absl::OkStatus() : absl::ErrnoToStatus(errno, flags_.log_file + ": cannot write");
-  }
-
   absl::Status TakeSteps() {
     const int64_t total = flags_.steps > 0 ? flags_.steps : flags_.epochs * batches_.per_epoch();
     Progress progress(total);
+    absl::Status mishap;
     while (done_ < total) {
-      // A signal reaches the ranks at different steps.
-      GT_ASSIGN_OR_RETURN(stopped_, OnAnyRank(interrupted != 0));
+      if (mishap.ok()) mishap = batches_.Read(done_);
+      // A signal or a mishap with a file reaches the ranks at different steps, and all must save.
+      GT_ASSIGN_OR_RETURN(stopped_, OnAnyRank(interrupted != 0 || !mishap.ok()));
       if (stopped_) break;
       const Clock::time_point start = Clock::now();
-      const InputViews views(batches_.Get(done_));
+      const InputViews views(batches_.batch());
       GT_RETURN_IF_ERROR(Annotate(
           TakeStatus(gt_trainer_step(model_.trainer(), views.data(), views.size(), &last_)),
           absl::StrCat("batch ", done_ + 1)));
@@ -164,30 +183,16 @@ class Training {
       skipped_ += last_.outcome == GT_STEP_SKIPPED ? 1 : 0;
       ++done_;
       if (Reports()) progress.Show(done_, last_.loss, rate);
-      GT_RETURN_IF_ERROR(Log(rate));
+      if (log_) mishap = log_->Add(done_, (done_ - 1) / batches_.per_epoch(), last_, rate);
       if (flags_.save_every > 0 && done_ % flags_.save_every == 0) GT_RETURN_IF_ERROR(Save());
     }
-    return absl::OkStatus();
-  }
-
-  absl::Status Log(double samples_per_second) {
-    if (!log_.is_open()) return absl::OkStatus();
-    const nlohmann::ordered_json line = {{"batch", done_},
-                                         {"epoch", (done_ - 1) / batches_.per_epoch()},
-                                         {"loss", last_.loss},
-                                         {"gradient_norm", last_.gradient_norm},
-                                         {"lr", last_.learning_rate},
-                                         {"updates", last_.updates},
-                                         {"skipped", last_.outcome == GT_STEP_SKIPPED},
-                                         {"samples_per_second", samples_per_second}};
-    log_ << line.dump() + "\n" << std::flush;
-    return CheckLog();
+    return mishap;
   }
 
   const Flags& flags_;
   Model model_;
   Batches batches_;
-  std::ofstream log_;
+  std::optional<TrainingLog> log_;
   bool stopped_ = false;
   int64_t done_ = 0;
   int64_t saved_ = 0;

@@ -41,8 +41,8 @@ std::string CacheFolder() {
 // A file holds all that went into the compiler, then the binary, then the binary's checksum. So
 // one that is damaged, or only shares its name, is never taken.
 std::optional<std::string> ReadCached(const std::string& path, std::string_view key) {
-  const absl::StatusOr<MappedFile> file = MapFile(path);
-  std::string_view rest = file.ok() ? file->bytes : "";
+  const auto file = MappedFile::Open(path);
+  std::string_view rest = file.ok() ? (*file)->bytes() : "";
   const size_t digits = Checksum("").size();
   if (!absl::ConsumePrefix(&rest, key) || rest.size() <= digits) return std::nullopt;
   const std::string_view binary = rest.substr(0, rest.size() - digits);
