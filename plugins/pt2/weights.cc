@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "support/status_macros.h"
@@ -132,7 +133,8 @@ absl::StatusOr<Alias*> Weights::Load(const Spec& spec) {
   const auto [slot, first_use] = storages_.try_emplace(payload.entry);
   Storage& storage = slot->second;
   if (first_use) {
-    GT_ASSIGN_OR_RETURN(storage.bytes, archive_.Read(payload.entry));
+    const std::optional<StoredEntry> stored = archive_.FindStored(payload.entry);
+    GT_ASSIGN_OR_RETURN(storage.bytes, stored ? stored->bytes : archive_.Read(payload.entry));
   }
   // As on the meta device, where all weights share one entry, and nothing shows which are tied.
   const bool absent = !layout.empty() && storage.bytes.view.empty();
@@ -210,6 +212,7 @@ Tensor Weights::NewState(const Weight& weight) {
 }
 
 absl::Status Weights::EmitUpdates() {
+  GT_RETURN_IF_ERROR(checksums_.Finish());
   // Constants are replaced last, since one weight's final value may be another's constant.
   std::vector<std::pair<Tensor, Tensor>> replacements;
   for (const Weight& weight : weights_) {

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "plugins/pt2/file/archive.h"
+#include "plugins/pt2/file/checksums.h"
 #include "plugins/pt2/trace/tracer.h"
 
 namespace geartrain::pt2 {
@@ -17,14 +18,15 @@ namespace geartrain::pt2 {
 class Weights {
  public:
   Weights(const Archive& archive, const Program& program, Tracer& tracer)
-      : archive_(archive), program_(program), tracer_(tracer) {}
+      : archive_(archive), program_(program), tracer_(tracer), checksums_(archive, program) {}
 
   // Tied weights give the same Alias. A damaged file is an error; a weight that is whole but not
   // supported is a Refusal.
   absl::StatusOr<Alias*> Load(const Spec& spec);
   // Records the keys of the module's state_dict, for a model whose weights will be given others.
   void EmitStateDict();
-  // Adds the updates of the weights that were written. No Alias may be read afterwards.
+  // Waits for the check of the weights' CRCs, and adds the updates of those that were written. No
+  // Alias may be read afterwards.
   absl::Status EmitUpdates();
 
  private:
@@ -49,6 +51,7 @@ class Weights {
   const Archive& archive_;
   const Program& program_;
   Tracer& tracer_;
+  PayloadChecksums checksums_;
   std::map<std::string, Storage> storages_;
   std::vector<Weight> weights_;
 };

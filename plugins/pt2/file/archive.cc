@@ -13,7 +13,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "geartrain/sdk/graph.h"
+#include "libdeflate.h"
 #include "miniz/miniz.h"
+#include "support/status_macros.h"
 
 namespace geartrain::pt2 {
 namespace {
@@ -23,9 +26,14 @@ constexpr uint64_t kLargestDeflateRatio = 1032;
 // Weights hardly compress. The fixed part leaves room for caches of zeros, which do.
 constexpr uint64_t kFreeInflatedGibibytes = 8;
 constexpr uint64_t kLargestInflation = 16;
+constexpr size_t kPieceBytes = size_t{2} << 20;
 
 absl::Status Damaged(std::string_view name, std::string_view fault) {
   return absl::DataLossError(absl::StrCat("the archive is damaged: ", name, ": ", fault));
+}
+
+absl::Status WrongCrc(std::string_view name) {
+  return Damaged(name, "its bytes do not match their CRC; copy or export the file again");
 }
 
 uint64_t LittleEndian16(std::string_view bytes, size_t at) {
@@ -62,6 +70,11 @@ std::string TopFolder(const std::map<std::string, unsigned>& entries) {
   return entries.rbegin()->first.starts_with(folder) ? folder : "";
 }
 
+struct GuardedMapping {
+  std::shared_ptr<void> mapping;
+  sdk::Buffer guard;
+};
+
 }  // namespace
 
 void Bytes::Evict(std::string_view part) const {
@@ -81,10 +94,26 @@ absl::StatusOr<Bytes> MapFile(const std::string& path) {
   if (size == 0) return Bytes();
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (start == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map the file");
-  return Bytes{{static_cast<const char*>(start), size},
-               std::shared_ptr<void>(start, [size](void* mapping) { munmap(mapping, size); }),
-               /*mapped=*/true};
+  std::shared_ptr<void> mapping(start, [size](void* mapped) { munmap(mapped, size); });
+  const auto owner = std::make_shared<GuardedMapping>(
+      GuardedMapping{std::move(mapping),
+                     sdk::Buffer::Adopt(sdk::Host().buffer_map(start, size, nullptr, nullptr))});
+  if (!owner->guard) return absl::ResourceExhaustedError("no memory to map the file");
+  return Bytes{{static_cast<const char*>(start), size}, owner, /*mapped=*/true};
 }
+
+bool StoredEntry::MatchesCrc(absl::FunctionRef<bool()> goes_on) const {
+  uint32_t found = 0;
+  for (size_t offset = 0; offset < bytes.view.size(); offset += kPieceBytes) {
+    if (!goes_on()) return false;
+    const std::string_view piece = bytes.view.substr(offset, kPieceBytes);
+    found = libdeflate_crc32(found, piece.data(), piece.size());
+    bytes.Evict(piece);
+  }
+  return found == crc;
+}
+
+absl::Status StoredEntry::CrcError() const { return WrongCrc(name); }
 
 struct Archive::Reader {
   ~Reader() { mz_zip_reader_end(&zip); }
@@ -133,6 +162,49 @@ bool Archive::HasPrefix(std::string_view prefix) const {
   return entry != entries_.end() && entry->first.starts_with(prefix);
 }
 
+absl::Status Archive::CheckReadable() const {
+  const sdk::Buffer& guard = static_cast<const GuardedMapping*>(reader_->file.owner.get())->guard;
+  char first = 0;
+  return ToAbsl(sdk::Status::Adopt(sdk::Host().buffer_read(guard.raw(), 0, 1, &first)));
+}
+
+std::optional<StoredEntry> Archive::FindStored(std::string_view name) const {
+  const auto found = entries_.find(name);
+  mz_zip_archive_file_stat entry;
+  if (found == entries_.end() || !mz_zip_reader_file_stat(&reader_->zip, found->second, &entry) ||
+      !entry.m_is_supported || entry.m_method != 0) {
+    return std::nullopt;
+  }
+  const absl::StatusOr<std::string_view> raw = Locate(reader_->file.view, entry);
+  if (!raw.ok()) return std::nullopt;
+  return StoredEntry{found->first, {*raw, reader_->file.owner, /*mapped=*/true}, entry.m_crc32};
+}
+
+absl::Status Archive::Inflate(std::string_view name, std::string_view deflated, std::span<char> to,
+                              uint32_t crc) const {
+  const auto inflater = std::make_unique<tinfl_decompressor>();
+  tinfl_init(inflater.get());
+  auto* const start = reinterpret_cast<mz_uint8*>(to.data());
+  size_t filled = 0;
+  uint32_t found = 0;
+  tinfl_status state = TINFL_STATUS_HAS_MORE_OUTPUT;
+  for (bool has_room = true; state == TINFL_STATUS_HAS_MORE_OUTPUT && has_room;) {
+    GT_RETURN_IF_ERROR(CheckReadable());
+    size_t taken = deflated.size();
+    size_t given = std::min(kPieceBytes, to.size() - filled);
+    has_room = given > 0;
+    state =
+        tinfl_decompress(inflater.get(), reinterpret_cast<const mz_uint8*>(deflated.data()), &taken,
+                         start, start + filled, &given, TINFL_FLAG_USING_NON_WRAPPING_OUTPUT_BUF);
+    found = libdeflate_crc32(found, start + filled, given);
+    filled += given;
+    deflated.remove_prefix(taken);
+  }
+  if (state != TINFL_STATUS_DONE || filled != to.size())
+    return Damaged(name, "it does not inflate");
+  return found == crc ? absl::OkStatus() : WrongCrc(name);
+}
+
 absl::StatusOr<Bytes> Archive::Read(std::string_view name, uint64_t max_bytes) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) return Damaged(name, "it is missing");
@@ -150,7 +222,11 @@ absl::StatusOr<Bytes> Archive::Read(std::string_view name, uint64_t max_bytes) c
   }
   const absl::StatusOr<std::string_view> raw = Locate(reader_->file.view, entry);
   if (!raw.ok()) return raw.status();
-  if (entry.m_method == 0) return Bytes{*raw, reader_->file.owner, reader_->file.mapped};
+  if (const std::optional<StoredEntry> stored = FindStored(name)) {
+    if (stored->MatchesCrc([&] { return CheckReadable().ok(); })) return stored->bytes;
+    GT_RETURN_IF_ERROR(CheckReadable());
+    return WrongCrc(name);
+  }
 
   const size_t size = entry.m_uncomp_size;
   if (size / kLargestDeflateRatio > raw->size()) return Damaged(name, "its size is impossible");
@@ -158,9 +234,8 @@ absl::StatusOr<Bytes> Archive::Read(std::string_view name, uint64_t max_bytes) c
   if (inflated == nullptr) {
     return absl::ResourceExhaustedError(absl::StrCat("no memory to inflate ", name));
   }
-  if (!mz_zip_reader_extract_to_mem(&reader_->zip, found->second, inflated.get(), size, 0)) {
-    return Damaged(name, reader_->error());
-  }
+  GT_RETURN_IF_ERROR(
+      Inflate(name, *raw, {static_cast<char*>(inflated.get()), size}, entry.m_crc32));
   reader_->file.Evict(*raw);
   return Bytes{{static_cast<const char*>(inflated.get()), size}, inflated};
 }

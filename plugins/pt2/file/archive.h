@@ -6,9 +6,12 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 namespace geartrain::pt2 {
@@ -23,20 +26,41 @@ struct Bytes {
   void Evict(std::string_view part) const;
 };
 
+// While `owner` lives, the core guards the mapping: what the file loses reads as zeros, and the
+// load then fails.
 absl::StatusOr<Bytes> MapFile(const std::string& path);
+
+// An entry that lies in the file without compression.
+struct StoredEntry {
+  std::string name;
+  Bytes bytes;
+  uint32_t crc = 0;
+
+  // Reads it in pieces that do not stay resident, and gives false once `goes_on` does.
+  bool MatchesCrc(absl::FunctionRef<bool()> goes_on) const;
+  absl::Status CrcError() const;
+};
 
 class Archive {
  public:
+  // Takes what MapFile gave.
   static absl::StatusOr<Archive> Open(Bytes file);
 
   // Names leave out the top folder, which PyTorch names after the file.
   bool Has(std::string_view name) const { return entries_.contains(name); }
   bool HasPrefix(std::string_view prefix) const;
-  // A stored entry is a view of the mapping, and a compressed one is inflated.
+  // A stored entry is a view of the mapping, and a compressed one is inflated. Its CRC is checked.
   absl::StatusOr<Bytes> Read(std::string_view name, uint64_t max_bytes = UINT64_MAX) const;
+  // Leaves the check of the CRC to the caller. Empty if the entry is compressed or unreadable.
+  std::optional<StoredEntry> FindStored(std::string_view name) const;
+  // Fails if the core says that reading the file is of no more use.
+  absl::Status CheckReadable() const;
 
  private:
   struct Reader;
+
+  absl::Status Inflate(std::string_view name, std::string_view deflated, std::span<char> to,
+                       uint32_t crc) const;
 
   std::shared_ptr<Reader> reader_;
   std::map<std::string, unsigned, std::less<>> entries_;
