@@ -13,6 +13,9 @@ Tensor SumsToEnd(Tensor x, int64_t axis) {
   return Scanned(x.Op("reverse", flip), "sum", axis).Op("reverse", flip);
 }
 
+// A product may overflow in elements that nothing depends on.
+Tensor UnlessZero(Tensor g, Tensor slope) { return Where(Eq(g, 0), 0, g * slope); }
+
 // The reverse of TakeAlong.
 Tensor PutAlong(Tensor g, int64_t axis, Tensor places) {
   return g.emitter().Op("scatter", Join({ZerosLike(g), g}, IndicesAlong(axis, places)),
@@ -31,7 +34,7 @@ Tensor OfReduce(const Step& step) {
     const Tensor is_zero = Eq(x, 0).To(x.dtype());
     const Tensor nonzero = Where(Eq(x, 0), 1, x);
     const Tensor others = nonzero.Reduce("product", axes) / nonzero;
-    return Where(Eq(is_zero.Reduce("sum", axes), is_zero), g * others, 0);
+    return Where(Eq(is_zero.Reduce("sum", axes), is_zero), UnlessZero(g, others), 0);
   }
   const Tensor wins = (Eq(step.x(), step.y()) | IsNan(x)).To(x.dtype());
   return wins * (g / wins.Reduce("sum", axes));
@@ -50,8 +53,8 @@ Tensor OfScan(const Step& step) {
   const Tensor zeros = Scanned(Eq(x, 0).To(GT_I64), "sum", axis);
   const Tensor first_zero = Eq(x, 0) & Eq(zeros, 1);
   const Tensor without_it = Scanned(Where(first_zero, 1, x), "product", axis);
-  return Where(Eq(zeros, 0), SumsToEnd(g * y, axis) / x,
-               Where(first_zero, SumsToEnd(g * without_it, axis), 0));
+  return Where(Eq(zeros, 0), SumsToEnd(UnlessZero(g, y), axis) / x,
+               Where(first_zero, SumsToEnd(UnlessZero(g, without_it), axis), 0));
 }
 
 Tensor OfSort(const Step& step) {

@@ -33,7 +33,9 @@ def elementwise():
     names = "elu celu selu softplus mish logsigmoid softshrink hardshrink hardtanh relu6 softsign"
     yield from (Case(getattr(F, name), LINE) for name in names.split())
     yield Case(torch.logit, LINE, 0.25)
-    yield Case(torch.special.log_ndtr, LINE[1:-2])
+    yield Case(torch.special.log_ndtr, LINE[[2, 5, 9, -1]])
+    yield Case(torch.hypot, LINE, weight([2]))
+    yield Case(F.prelu, LINE[1:], weight([0.25]))
     names = "xlogy hypot atan2 logaddexp logaddexp2 copysign fmax fmin remainder fmod pow ldexp"
     yield from (Case(getattr(torch, name), ROWS, COLUMNS) for name in names.split())
     yield Case(torch.special.xlog1py, ROWS, COLUMNS)
@@ -53,6 +55,8 @@ def limits():
     for mode in ("bilinear", "nearest", "bicubic"):
         for padding in ("zeros", "border", "reflection"):
             yield Case(F.grid_sample, image, weight(grid), mode, padding, True)
+    far = weight([[0.5, INF, 0], [0.25, 0, 0]]).view(1, 1, 1, 2, 3)
+    yield Case(F.grid_sample, image[None], far, align_corners=True)
 
 
 def losses():
@@ -67,6 +71,8 @@ def losses():
     yield Case(F.multilabel_margin_loss, TIES, torch.tensor([[3, 0, -1, 1]] * 5))
     yield Case(F.smooth_l1_loss, ROWS, COLUMNS)
     yield Case(F.huber_loss, ROWS, COLUMNS)
+    for function in (F.smooth_l1_loss, F.huber_loss):
+        yield Case(function, LINE, torch.zeros(14), reduction="none")
     yield Case(F.kl_div, ROWS, COLUMNS.abs(), reduction="sum")
     yield Case(F.cross_entropy, MASKED, torch.tensor([2, 0]))
 
@@ -95,6 +101,8 @@ def reductions():
     yield from (Case(f, weight([1, NAN, 1, NAN])) for f in (torch.median, torch.nanmedian))
     for function in (torch.cummax, torch.cumprod, torch.sort, torch.logcumsumexp, torch.logsumexp):
         yield Case(function, TIES, 1)
+    yield Case(torch.cumprod, weight([2, 0, 3, INF]), 0)
+    yield Case(torch.prod, weight([[2, 0, INF], [1, 2, 0]]), 1)
     yield Case(torch.logsumexp, MASKED, 1)
     yield Case(torch.logcumsumexp, MASKED, 1)
     yield Case(torch.quantile, TIES, weight([0, 0.4, 1]), 1)

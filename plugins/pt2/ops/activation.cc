@@ -53,7 +53,8 @@ Tensor Threshold(Call& call, Tensor x) {
 
 Tensor Prelu(Call& call, Tensor x) {
   const Tensor weight = call.Get("weight");
-  return Where(x > 0, x, x * (x.rank() > 1 ? weight.Along(1, x.rank()) : weight.Reshape({})));
+  const Tensor slope = x.rank() > 1 ? weight.Along(1, x.rank()) : weight.Reshape({});
+  return WithPath(Where(x > 0, x, x * slope), [&] { return x * Where(x > 0, 1, slope); });
 }
 
 Tensor Glu(Call& call, Tensor x) {

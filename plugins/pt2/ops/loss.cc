@@ -36,17 +36,24 @@ Tensor Weighted(Call& call, Tensor losses) {
 // Unlike relu, it passes the gradient at zero.
 Tensor Hinge(Tensor x) { return ClampToLimits(x, x.Real(0), {}); }
 
+// An infinite gap stays out of the square, where it would turn a gradient of zero into NaN.
+Tensor HalfSquareBelow(Tensor gap, double limit) {
+  const Tensor small = Where(gap < limit, gap, 0);
+  return 0.5 * small * small;
+}
+
 Tensor SmoothL1(Call& call, Tensor x, Tensor target) {
   const double beta = call.Float("beta", 1);
   const Tensor gap = Abs(x - target);
   if (beta == 0) return Reduced(call, gap);
-  return Reduced(call, Where(gap < beta, 0.5 * gap * gap / beta, gap - 0.5 * beta));
+  return Reduced(call, Where(gap < beta, HalfSquareBelow(gap, beta) / beta, gap - 0.5 * beta));
 }
 
 Tensor Huber(Call& call, Tensor x, Tensor target) {
   const double delta = call.Float("delta", 1);
   const Tensor gap = Abs(x - target);
-  return Reduced(call, Where(gap < delta, 0.5 * gap * gap, delta * (gap - 0.5 * delta)));
+  return Reduced(call,
+                 Where(gap < delta, HalfSquareBelow(gap, delta), delta * (gap - 0.5 * delta)));
 }
 
 Tensor BinaryCrossEntropy(Call& call, Tensor x, Tensor target) {

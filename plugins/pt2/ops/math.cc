@@ -80,7 +80,11 @@ Tensor LogAddExp2(Call&, Tensor a, Tensor b) {
 Tensor Hypotenuse(Call&, Tensor a, Tensor b) {
   const Tensor longer = Maximum(Abs(a), Abs(b));
   const Tensor ratio = Where(Eq(longer, 0), 0, Minimum(Abs(a), Abs(b)) / longer);
-  return Where(IsInfinite(a) | IsInfinite(b), INFINITY, longer * Sqrt(1 + ratio * ratio));
+  const Tensor y = Where(IsInfinite(a) | IsInfinite(b), INFINITY, longer * Sqrt(1 + ratio * ratio));
+  return WithPath(y, [&] {
+    const Tensor length = Where(Eq(y, 0), 1, y);
+    return Sloped(a, a / length) + Sloped(b, b / length);
+  });
 }
 
 Tensor Logit(Call& call, Tensor x) {

@@ -70,9 +70,11 @@ class Sampler {
     return Where(IsNan(place), volume_ ? last : place.Real(0), Between(place, 0, last));
   }
 
-  static Tap TapAt(Tensor place, Dim size, Tensor weight) {
+  Tap TapAt(Tensor place, Dim size, Tensor weight) const {
     const Tensor inside = (place >= 0) & (place < place.Size(size));
-    return {Where(inside, place, 0).To(GT_I64), inside, weight};
+    // Outside an image PyTorch reads 0, which a weight of NaN spoils. Outside a volume it skips.
+    return {Where(inside, place, 0).To(GT_I64), inside,
+            volume_ ? Where(inside, weight, 0) : weight};
   }
 
   int64_t interpolation_;
@@ -111,9 +113,7 @@ Tensor GridSample(Call& call, Tensor x, Tensor grid) {
   Tensor sum;
   for (const Tap& tap : taps) {
     const Tensor values = rows.Take(0, tap.place.Squeeze({2}));
-    // Outside an image PyTorch reads 0, which a weight of NaN spoils. Outside a volume it skips.
-    const Tensor term = rank == 2 ? Where(tap.inside, values, 0) * tap.weight
-                                  : Where(tap.inside, values * tap.weight, 0);
+    const Tensor term = Where(tap.inside, values, 0) * tap.weight;
     sum = sum ? sum + term : term;
   }
   return sum.Permute({0, 2, 1}).Reshape(Join({x.dim(0), x.dim(1)}, layout));

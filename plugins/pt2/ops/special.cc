@@ -42,7 +42,8 @@ Tensor Ndtr(Call& call) {
 
 Tensor LogNdtr(Call&, Tensor x) {
   const Tensor t = x * kRootOfHalf;
-  return Where(x < -1, Log(Special("erfcx", {-t}) * 0.5) - t * t,
+  const Tensor low = Where(x < -1, t, 0);
+  return Where(x < -1, Log(Special("erfcx", {-low}) * 0.5) - low * low,
                (Special("erfc", {t}) * -0.5).Op("log1p"));
 }
 
