@@ -29,6 +29,11 @@ def nothing_is_left_to_pytorch():
 
 
 @pytest.fixture
+def some_is_left_to_pytorch(nothing_is_left_to_pytorch):
+    warnings.filterwarnings("ignore", "geartrain leaves")
+
+
+@pytest.fixture
 def loaded(monkeypatch):
     """The models that the back end has loaded."""
     from geartrain._torch import segment
@@ -100,9 +105,8 @@ def test_sees_changed_weights(freezing):
         lambda: module.load_state_dict(mlp().state_dict()),
         lambda: setattr(module[3].weight, "data", rand(4, 32)),
         lambda: setattr(module[0], "weight", nn.Parameter(rand(32, 8))),
+        lambda: module[0].weight.data.add_(rand(8)),
     ]
-    if not freezing:
-        changes.append(lambda: module[0].weight.data.add_(rand(8)))
     for change in changes:
         change()
         assert_same(fast(x), module(x))
@@ -226,3 +230,151 @@ def test_the_hooks_of_torch_npu():
 def test_a_wrong_option_is_an_error(options, message):
     with pytest.raises(Exception, match=message):
         compiled(torch.sin, **options)(rand(3))
+
+
+def cholesky(x):
+    return torch.linalg.cholesky(x[:2].diag())
+
+
+def check_of_a_size(x):
+    picked = x[x > 0]
+    torch._check(picked.shape[0] > 1)
+    return picked.sum() if picked.shape[0] > 1 else x.sum()
+
+
+def check_of_a_number(x):
+    count = (x > 0).sum().item()
+    torch._check(count >= 2)
+    return x * 2
+
+
+def check_of_a_tensor(x):
+    torch._assert_async((x > 0).sum() > 1, "too few")
+    return x * 2
+
+
+@pytest.mark.usefixtures("some_is_left_to_pytorch")
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [check_of_a_size, check_of_a_number, check_of_a_tensor, cholesky],
+)
+def test_run_time_checks_run(function, trains):
+    fast = torch.compile(function, backend="geartrain", fullgraph=True)
+    good, bad = (torch.tensor([1.0, x, -4.0], requires_grad=trains) for x in (2.0, -2.0))
+    assert_same(fast(good), function(good))
+    with pytest.raises((RuntimeError, geartrain.Error)):
+        fast(bad)
+
+
+@pytest.mark.parametrize("backward_under_autocast", [False, True])
+def test_a_float32_region_has_a_float32_backward_pass(backward_under_autocast):
+    def function(x, w):
+        with torch.autocast("cpu", enabled=False):
+            return x @ w
+
+    x, w = torch.full((2, 3), 50.0), torch.ones(3, 2, requires_grad=True)
+    with torch.autocast("cpu", torch.float16):
+        y = compiled(function)(x, w)
+    with torch.autocast("cpu", torch.float16, enabled=backward_under_autocast):
+        (y.sum() * 1024).backward()
+    assert_same(w.grad, torch.full((3, 2), 102400.0))
+
+
+def add_then_multiply(a, b):
+    return a.add_(10) * b
+
+
+@pytest.mark.usefixtures("some_is_left_to_pytorch")
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("first", range(3))
+def test_changed_inputs_may_interleave_but_not_overlap(first, mode):
+    apart = [
+        lambda x: (x[:3].clone(), x[3:6].clone()),
+        lambda x: (x[:6:2], x[1:6:2]),
+        lambda x: (x[3:8:2], x[:6:2]),
+    ]
+    fast = compiled(add_then_multiply, dynamic=False)
+    with mode():
+        for split in apart[first:] + apart[:first]:
+            mine, theirs = torch.arange(8.0), torch.arange(8.0)
+            assert_same((fast(*split(mine)), mine), (add_then_multiply(*split(theirs)), theirs))
+        for a, b in [(mine[:3], mine[1:4]), (mine[:6:2], mine[2::2])]:
+            with pytest.raises(geartrain.Error, match="shares memory"):
+                fast(a, b)
+    assert_same(mine, theirs)
+
+
+def step_of(**kind):
+    def step(module):
+        for weight in module.parameters():
+            weight.grad = torch.ones_like(weight)
+        torch.optim.Adam(module.parameters(), lr=0.5, **kind).step()
+
+    return step
+
+
+@torch.no_grad()
+def test_freezing_sees_what_versions_miss(loaded):
+    module = nn.Sequential(nn.Linear(2048, 4), nn.BatchNorm1d(4, momentum=0.5)).eval()
+    x = rand(8, 2048)
+    # Two graphs, of which the first to run must not hide a change from the second.
+    functions = [module, lambda x: module(x).sin()]
+    graphs = [compiled(function, freezing=True) for function in functions]
+    changes = [
+        lambda module: module.train()(x * 3 + 2),
+        step_of(fused=True),
+        step_of(foreach=True),
+        lambda module: module[0].weight.data[1, 2].add_(1),
+        lambda module: nn.utils.vector_to_parameters(rand(8204), module.parameters()),
+    ]
+    for change in [lambda module: None, *changes]:
+        change(module)
+        module.eval()
+        for fast, function in zip(graphs, functions, strict=True):
+            assert_same(fast(x), function(x))
+    count = len(loaded)
+    module[0].weight.data.add_(0)
+    graphs[0](x)
+    assert len(loaded) == count
+
+
+def test_freezing_under_inference_mode():
+    with torch.inference_mode():
+        module, x = nn.Linear(8, 999, bias=False), rand(3, 8)
+        fast = compiled(module, freezing=True)
+        for _ in range(2):
+            assert_same(fast(x), module(x))
+            module.load_state_dict({"weight": rand(999, 8)})
+
+
+@torch.no_grad()
+def test_a_frozen_buffer_may_grow():
+    module, x = nn.Module(), rand(3, 1)
+    module.register_buffer("scale", torch.ones(1))
+    fast = compiled(lambda x: x * module.scale, freezing=True)
+    for size in (1, 5):
+        module.scale.resize_(size).normal_()
+        assert_same(fast(x), x * module.scale)
+
+
+@torch.no_grad()
+def test_what_the_graph_changes_is_not_frozen(loaded):
+    module = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    twin = copy.deepcopy(module)
+    fast = compiled(twin, freezing=True)
+    for x in rand(3, 8, 4):
+        assert_same(fast(x), module(x))
+    assert_same(twin.state_dict(), module.state_dict())
+    assert len(loaded) == 1
+
+
+@torch.no_grad()
+def test_memory_that_pytorch_does_not_own_is_not_frozen():
+    module, x, array = nn.Linear(8, 999), rand(3, 8), rand(999, 8).numpy()
+    module.weight.data = torch.from_numpy(array)
+    fast = compiled(module, freezing=True)
+    with pytest.warns(UserWarning, match="does not freeze"):
+        fast(x)
+    array += 1
+    assert_same(fast(x), module(x))

@@ -11,7 +11,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from geartrain._torch.options import Options
-from geartrain._torch.segment import Refusal, Segment
+from geartrain._torch.segment import CannotFreeze, Refusal, Segment
 
 
 class Runner:
@@ -32,17 +32,31 @@ class Runner:
         state = torch.get_rng_state() if self._lacking else None
         while True:
             try:
-                results = self._run(*args)
+                # The graph has its casts already, and a backward pass may be called under autocast.
+                with torch._C._DisableAutocast():
+                    results = self._run(*args)
                 break
             except Refusal as refusal:
                 self._learn(refusal)
-                if state is not None:
-                    torch.set_rng_state(state)
+            except CannotFreeze as failure:
+                self._thaw(failure.weights)
+            if state is not None:
+                torch.set_rng_state(state)
         if unsaid := self._lacking - self._warned:
             self._warned |= unsaid
             names = ", ".join(sorted(unsaid))
             warnings.warn(f"geartrain leaves to PyTorch: {names}{self._reason}", stacklevel=1)
         return results
+
+    def _thaw(self, weights: Iterable[Node]) -> None:
+        with self._lock:
+            self._weights = self._weights.difference(weights)
+            self._run = self._cut()
+        warnings.warn(
+            "geartrain does not freeze weights in shared, mapped or NumPy's memory, whose changes "
+            "it cannot see; copy.deepcopy(module) gives them memory of their own",
+            stacklevel=1,
+        )
 
     def _learn(self, refusal: Refusal) -> None:
         text = str(refusal)
@@ -82,15 +96,20 @@ class Runner:
     def _add_segment(self, nodes: Sequence[Node], outer: Graph, copies: dict[Node, Node]) -> None:
         inside = set(nodes)
         # Views and sizes cost nothing in PyTorch, where they also keep their strides and aliases.
-        leaving = {node for node in nodes if not inside.issuperset(node.users)}
+        leaving = {node for node in nodes if _is_check(node) or not inside.issuperset(node.users)}
         for node in reversed(nodes):
             if node in leaving and _is_free(node):
                 leaving |= inside.intersection(node.all_input_nodes)
         results = [node for node in nodes if node in leaving and not _is_free(node)]
-        used = {*results, *(node for node in nodes if _name(node).startswith("aten._assert_async"))}
+        used = set(results)
         for node in reversed(nodes):
             if node in used:
                 used |= inside.intersection(node.all_input_nodes)
+        # What needs nothing of the segment comes first, since the segment may rely on such a check.
+        free = [node for node in nodes if node in leaving and _is_free(node)]
+        for node in free:
+            if all(x in copies for x in node.all_input_nodes):
+                copies[node] = outer.node_copy(node, copies.__getitem__)
         if used:
             segment = Segment(
                 [n for n in nodes if n in used], results, self._weights, self._options
@@ -102,13 +121,20 @@ class Runner:
             call = outer.call_function(run_segment, tuple(copies[node] for node in segment.inputs))
             for index, node in enumerate(results):
                 copies[node] = outer.call_function(operator.getitem, (call, index))
-        for node in nodes:
-            if node in leaving and _is_free(node):
+        for node in free:
+            if node not in copies:
                 copies[node] = outer.node_copy(node, copies.__getitem__)
 
 
 def _name(node: Node) -> str:
     return str(node.target)
+
+
+def _is_check(node: Node) -> bool:
+    """An operator that gives nothing is there for the error that it may raise."""
+    if node.target is torch.ops.aten._assert_tensor_metadata.default:
+        return False  # Dynamo's guards see to it.
+    return isinstance(node.target, torch._ops.OpOverload) and not node.target._schema.returns
 
 
 def _is_free(node: Node) -> bool:
@@ -117,7 +143,7 @@ def _is_free(node: Node) -> bool:
     is_number = isinstance(
         node.meta.get("val"), (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
     )
-    return is_number or bool(getattr(node.target, "is_view", False))
+    return is_number or _is_check(node) or bool(getattr(node.target, "is_view", False))
 
 
 def _is_only_in_torch(node: Node) -> bool:

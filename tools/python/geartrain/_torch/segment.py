@@ -10,6 +10,7 @@ from torch.fx import Graph, GraphModule, Node
 from geartrain._error import Error
 from geartrain._load import load
 from geartrain._model import Model
+from geartrain._torch.fingerprints import fingerprint
 from geartrain._torch.options import Options
 
 
@@ -17,6 +18,12 @@ class Refusal(Exception):
     def __init__(self, cause: Exception, nodes: Sequence[Node]) -> None:
         super().__init__(str(cause) or type(cause).__name__)
         self.nodes = nodes
+
+
+class CannotFreeze(Exception):
+    def __init__(self, weights: Sequence[Node]) -> None:
+        super().__init__()
+        self.weights = weights
 
 
 class Segment:
@@ -59,16 +66,17 @@ class Segment:
             sorted(range(len(order)), key=order.__getitem__) for order in self._orders
         ]
         self._models: dict[tuple[Any, ...], list[Model]] = {}
-        self._stamps: list[tuple[int, int]] = []
-        self._held: Sequence[Tensor] = ()
+        self._fingerprints: list[tuple[bytes, int] | None] = []
 
     def run(self, args: Sequence[Any]) -> list[Tensor]:
         count, end = len(self._tensors), len(self._tensors) + len(self._numbers)
         tensors, numbers, weights = args[:count], tuple(args[count:end]), args[end:]
-        stamps = [(weight.data_ptr(), weight._version) for weight in weights]
-        if stamps != self._stamps:
-            # Holding the weights keeps another tensor from taking one's address.
-            self._models, self._stamps, self._held = {}, stamps, [w.detach() for w in weights]
+        fingerprints = list(map(fingerprint, weights))
+        if fingerprints != self._fingerprints:
+            pairs = zip(self._frozen, fingerprints, strict=True)
+            if foreign := [node for node, found in pairs if found is None]:
+                raise CannotFreeze(foreign)
+            self._models, self._fingerprints = {}, fingerprints
         models = self._models.setdefault(numbers, [])
         # An export may have assumed something of the sizes, and then refuses others.
         for model in models:
