@@ -1,6 +1,6 @@
 # Plans, and the executor that runs them. It knows nothing of the compiler.
 
-load("//tools/build_defs:cc.bzl", "cc_library")
+load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
 
 cc_library(
     name = "runtime",
@@ -17,5 +17,15 @@ cc_library(
         "//core/plugin",
         "//core/ranks",
         "//support:elements",
+    ],
+)
+
+cc_test(
+    name = "overlap_test",
+    size = "small",
+    srcs = ["overlap_test.cc"],
+    deps = [
+        ":runtime",
+        "@libs//:gtest_main",
     ],
 )
