@@ -4,7 +4,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "core/base/status.h"
 
 namespace geartrain {
@@ -50,12 +52,29 @@ absl::StatusOr<Signature> Signature::Of(const Graph& graph) {
   }
   GT_RETURN_IF_ERROR(signature.FindEquations());
   signature.ChooseMissingExamples();
+  GT_RETURN_IF_ERROR(signature.ReadStrides(graph.MetadataValue("input_strides")));
   return signature;
 }
 
+absl::Status Signature::ReadStrides(std::string_view lines) {
+  for (const std::string_view line : absl::StrSplit(lines, '\n', absl::SkipEmpty())) {
+    Shape numbers;
+    bool valid = true;
+    for (const std::string_view word : absl::StrSplit(line, ' '))
+      valid = absl::SimpleAtoi(word, &numbers.emplace_back()) && valid;
+    const auto index = static_cast<size_t>(numbers[0]);
+    GT_REQUIRE(
+        valid && index < inputs_.size() && numbers.size() == inputs_[index].example.size() + 1,
+        "the metadata 'input_strides' does not fit the inputs");
+    numbers.erase(numbers.begin());
+    inputs_[index].strides.emplace(inputs_[index].example, numbers);
+  }
+  return absl::OkStatus();
+}
+
 const Signature::Equation* Signature::EquationFor(Dim symbol) const {
-  const auto found = std::ranges::find(equations_, symbol, &Equation::symbol);
-  return found != equations_.end() ? &*found : nullptr;
+  const auto found = equation_places_.find(symbol.raw());
+  return found != equation_places_.end() ? &equations_[found->second] : nullptr;
 }
 
 void Signature::TryToSolve(size_t input, int axis) {
@@ -68,6 +87,7 @@ void Signature::TryToSolve(size_t input, int axis) {
   const Dim offset = size.Substitute({{symbol.raw(), 0}});
   const Dim scale = size.Substitute({{symbol.raw(), 1}}) - offset;
   if (scale.fixed() && scale != 0 && scale * symbol + offset == size) {
+    equation_places_[symbol.raw()] = equations_.size();
     equations_.push_back({input, axis, symbol, scale.raw(), offset});
   }
 }
@@ -123,6 +143,8 @@ absl::Status Signature::CheckTypes(absl::Span<const gt_tensor> tensors) const {
                tensors[i].rank, ", but the model takes the shape ", ShapeText(input.type.shape));
     GT_REQUIRE(tensors[i].shape != nullptr || tensors[i].rank == 0, "input '", input.name,
                "' has no shape");
+    if (input.strides && tensors[i].data != nullptr)
+      GT_RETURN_IF_ERROR(input.strides->Check(tensors[i], input.name));
   }
   return absl::OkStatus();
 }

@@ -3,11 +3,15 @@
 #define CORE_COMPILE_SIGNATURE_H_
 
 #include <cstddef>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "core/compile/example_strides.h"
 #include "core/ir/graph.h"
 #include "geartrain/geartrain.h"
 
@@ -18,6 +22,7 @@ struct InputSpec {
   Type type;
   Shape example;
   bool mutated = false;
+  std::optional<ExampleStrides> strides;  // Empty where any will do.
 };
 
 // The name of the `input` node that has this place among the inputs.
@@ -34,8 +39,8 @@ class Signature {
   // How the arguments nest, as the front end described it; may be empty.
   const std::string& call() const { return call_; }
 
-  // Checks the number, dtypes and ranks of a call's inputs, and allocates nothing if they are
-  // right.
+  // Checks the number, dtypes and ranks of a call's inputs, and the strides of those that have
+  // data. Allocates nothing if they are right.
   absl::Status CheckTypes(absl::Span<const gt_tensor> tensors) const;
   // Checks the sizes of inputs that have the right ranks.
   absl::StatusOr<Bindings> Bind(const std::vector<Shape>& shapes) const;
@@ -51,6 +56,7 @@ class Signature {
     Dim offset;
   };
 
+  absl::Status ReadStrides(std::string_view lines);
   absl::Status FindEquations();
   void TryToSolve(size_t input, int axis);
   const Equation* EquationFor(Dim symbol) const;
@@ -66,6 +72,7 @@ class Signature {
   std::vector<Dim> symbols_;
   std::string call_;
   std::vector<Equation> equations_;
+  absl::flat_hash_map<gt_dim, size_t> equation_places_;  // By symbol.
 };
 
 }  // namespace geartrain

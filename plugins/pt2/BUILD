@@ -10,22 +10,34 @@ cc_library(
 )
 
 cc_library(
+    name = "pickle_scan",
+    srcs = ["file/pickle_scan.cc"],
+    hdrs = ["file/pickle_scan.h"],
+    copts = QUICK,
+    visibility = ["//tests/fuzz:__pkg__"],
+    deps = ["@libs//:absl"],
+)
+
+cc_library(
     name = "file",
     srcs = [
         "file/archive.cc",
         "file/checksums.cc",
         "file/identify.cc",
         "file/program_reader.cc",
+        "file/sample_inputs.cc",
     ],
     hdrs = [
         "file/archive.h",
         "file/checksums.h",
         "file/identify.h",
         "file/program_reader.h",
+        "file/sample_inputs.h",
     ],
     copts = QUICK,
     linkopts = ["-pthread"],
     deps = [
+        ":pickle_scan",
         ":program",
         "//core:sdk",
         "//support:status_macros",
@@ -73,14 +85,20 @@ geartrain_plugin(
         "call_tree.cc",
         "call_tree.h",
         "frontend.cc",
+        "function_nodes.cc",
+        "function_nodes.h",
         "guards.cc",
         "guards.h",
+        "input_strides.cc",
+        "input_strides.h",
         "interpreter.cc",
         "interpreter.h",
         "lost_gradients.cc",
         "lost_gradients.h",
         "outline.cc",
         "outline.h",
+        "twin_inputs.cc",
+        "twin_inputs.h",
         "weights.cc",
         "weights.h",
     ],

@@ -44,7 +44,8 @@ class TreeWriter {
 }  // namespace
 
 absl::StatusOr<std::string> CallJson(const Program& program, const std::vector<std::string>& inputs,
-                                     const std::vector<std::string>& outputs) {
+                                     const std::vector<std::string>& outputs,
+                                     const std::string& twins) {
   TreeWriter input_writer(inputs);
   TreeWriter output_writer(outputs);
   const std::string args = input_writer.Children(program.args, /*as_members=*/false);
@@ -54,7 +55,8 @@ absl::StatusOr<std::string> CallJson(const Program& program, const std::vector<s
     return absl::DataLossError("the program's arguments or results do not match its graph");
   }
   return absl::StrCat(R"({"args":[)", args, R"(],"arg_names":[)", program.json_arg_names,
-                      R"(],"kwargs":{)", kwargs, R"(},"result":)", result, "}");
+                      R"(],"kwargs":{)", kwargs, R"(},"result":)", result,
+                      twins.empty() ? "" : R"(,"equal_inputs":)", twins, "}");
 }
 
 }  // namespace geartrain::pt2

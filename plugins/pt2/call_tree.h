@@ -10,9 +10,11 @@
 
 namespace geartrain::pt2 {
 
-// The graph metadata "call". `inputs` and `outputs` hold the JSON of each leaf, in order.
+// The graph metadata "call". `inputs` and `outputs` hold the JSON of each leaf, in order, and
+// `twins` that of the inputs that must be equal, if any.
 absl::StatusOr<std::string> CallJson(const Program& program, const std::vector<std::string>& inputs,
-                                     const std::vector<std::string>& outputs);
+                                     const std::vector<std::string>& outputs,
+                                     const std::string& twins);
 
 }  // namespace geartrain::pt2
 

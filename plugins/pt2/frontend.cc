@@ -1,5 +1,6 @@
 // The .pt2 front end: binds a program's inputs, translates its nodes, and emits its results.
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,9 +11,11 @@
 #include "plugins/pt2/file/identify.h"
 #include "plugins/pt2/file/program_reader.h"
 #include "plugins/pt2/guards.h"
+#include "plugins/pt2/input_strides.h"
 #include "plugins/pt2/interpreter.h"
 #include "plugins/pt2/lost_gradients.h"
 #include "plugins/pt2/outline.h"
+#include "plugins/pt2/twin_inputs.h"
 #include "plugins/pt2/weights.h"
 #include "support/status_macros.h"
 
@@ -33,26 +36,40 @@ std::string Leaf(std::string_view kind, const absl::AlphaNum& value) {
 class Importer {
  public:
   Importer(const Archive& archive, const Program& program, sdk::Graph graph, sdk::Context context)
-      : program_(program),
+      : archive_(archive),
+        program_(program),
         tracer_(program, graph, context),
         weights_(archive, program, tracer_),
-        scope_(program.graph) {}
+        scope_(program.graph) {
+    tracer_.watchers().push_back(&strides_);
+    if (tracer_.emitter().for_training())
+      tracer_.watchers().push_back(&lost_backward_.emplace(program, tracer_));
+  }
 
   absl::Status Run() {
     for (size_t i = 0; i < program_.input_specs.size(); ++i) {
       GT_RETURN_IF_ERROR(BindInput(program_.input_specs[i], program_.graph.inputs[i]));
     }
     RequireGuards(program_, user_inputs_, scope_, tracer_);
+    GT_ASSIGN_OR_RETURN(const TwinInputs twins, TwinInputs::Find(archive_, program_, user_inputs_));
+    twins.RequireEqual(scope_, tracer_);
     TranslateNodes(tracer_, scope_);
     for (size_t i = 0; i < program_.output_specs.size(); ++i) {
       EmitOutput(program_.output_specs[i], program_.graph.outputs[i]);
     }
+    if (lost_backward_) lost_backward_->Finish();
     EmitInputUpdates();
+    twins.RequireUnchanged(scope_, tracer_);
+    tracer_.Attempt("the inputs' strides", {}, [&] {
+      if (const std::string lines = strides_.Finish(scope_); !lines.empty())
+        tracer_.emitter().graph().SetMetadata("input_strides", lines);
+    });
     tracer_.Attempt("random numbers", {}, [&] { tracer_.random().EmitUpdate(); });
     if (tracer_.emitter().for_training() || !tracer_.config().Get<std::string>("weights").empty())
       weights_.EmitStateDict();
     GT_RETURN_IF_ERROR(weights_.EmitUpdates());
-    GT_ASSIGN_OR_RETURN(const std::string call, CallJson(program_, input_leaves_, output_leaves_));
+    GT_ASSIGN_OR_RETURN(const std::string call,
+                        CallJson(program_, input_leaves_, output_leaves_, twins.Json()));
     tracer_.emitter().graph().SetMetadata("call", call);
     tracer_.emitter().graph().SetMetadata("producer", program_.producer);
     return absl::OkStatus();
@@ -96,6 +113,7 @@ class Importer {
     Alias* alias = tracer_.NewRoot(input, &meta);
     alias->set_external();
     inputs_.emplace_back(input, alias);
+    strides_.AddInput(alias);
     return alias;
   }
 
@@ -134,10 +152,13 @@ class Importer {
     });
   }
 
+  const Archive& archive_;
   const Program& program_;
   Tracer tracer_;
   Weights weights_;
   Scope scope_;
+  StrideDependence strides_;
+  std::optional<LostBackward> lost_backward_;
   std::vector<const Argument*> user_inputs_;
   std::vector<std::pair<Tensor, Alias*>> inputs_;
   std::vector<std::pair<Tensor, Alias*>> mutations_;
@@ -155,8 +176,7 @@ class Pt2Frontend : public sdk::Frontend {
   sdk::Status Import(const std::string& path, sdk::Graph graph, sdk::Context context) override {
     GT_ASSIGN_OR_RETURN(const Archive archive, OpenPt2(path));
     GT_ASSIGN_OR_RETURN(const Program program, ReadProgram(archive));
-    if (context.config().Get<bool>("training"))
-      GT_RETURN_IF_ERROR(CheckKeepsGradients(program, context));
+    if (context.config().Get<bool>("training")) GT_RETURN_IF_ERROR(CheckKeepsGradients(program));
     RecordOutline(program, graph, context);
     return Importer(archive, program, graph, context).Run();
   }

@@ -292,8 +292,12 @@ void TranslateNodes(Tracer& tracer, Scope& scope, Autocast autocast) {
   for (const FxNode& node : scope.graph().nodes) {
     if (node.outputs.size() == 1 && unread.contains(node.outputs[0].text)) continue;
     bool translated = false;
-    tracer.Attempt(node.target, SourceOf(node, tracer.emitter().graph()),
-                   [&] { translated = Translate(tracer, scope, node, autocast); });
+    tracer.Attempt(node.target, SourceOf(node, tracer.emitter().graph()), [&] {
+      for (NodeWatcher* watcher : tracer.watchers()) watcher->Before(node, scope);
+      if (!Translate(tracer, scope, node, autocast)) return;
+      for (NodeWatcher* watcher : tracer.watchers()) watcher->After(node, scope);
+      translated = true;
+    });
     if (translated) continue;
     for (const Argument& output : node.outputs) scope.Bind(output, tracer.StandIn(scope, output));
   }

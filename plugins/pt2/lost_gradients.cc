@@ -1,65 +1,165 @@
 #include "plugins/pt2/lost_gradients.h"
 
 #include <algorithm>
-#include <cstdint>
-#include <string_view>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
+#include "plugins/pt2/outline.h"
 
 namespace geartrain::pt2 {
 namespace {
 
-// The file marks no torch.autograd.Function. It shows only as a call of `forward` that is no
-// module's.
-bool MayBeInFunction(const FxNode& node) {
-  int64_t unexplained = -1 - std::ranges::count(node.nn_module_stack, ';');
-  std::string_view innermost;
-  for (const std::string_view line : absl::StrSplit(node.stack_trace, '\n')) {
-    // A strict export calls the root module from a `forward` of its own.
-    if (line.ends_with(", in forward") && !absl::StrContains(line, "/_dynamo/")) {
-      ++unexplained;
-      innermost = line;
-    }
-    if (absl::StrContains(line, ".forward(")) --unexplained;
-  }
-  // A module that is made on the spot, as in `nn.ReLU()(x)`, is missing from the modules' stack.
-  const std::string_view modules = node.nn_module_stack;
-  if (absl::StrContains(innermost, "/torch/nn/modules/") &&
-      !absl::StrContains(modules.substr(modules.rfind(',') + 1), "torch.nn.modules."))
-    --unexplained;
-  return unexplained > 0;
+// Null unless the node is a region that turns gradients on or off.
+const FxGraph* GradientRegion(const FxNode& node) {
+  const bool is_region =
+      node.target == "higher_order.wrap_with_set_grad_enabled" && node.inputs.size() > 1;
+  return is_region ? node.inputs[1].value.graph.get() : nullptr;
 }
 
-const FxNode* FirstInFunction(const FxGraph& graph) {
-  for (const FxNode& node : graph.nodes) {
-    if (MayBeInFunction(node)) return &node;
-    for (const NamedArgument& input : node.inputs) {
-      if (const FxNode* inner = input.value.graph ? FirstInFunction(*input.value.graph) : nullptr)
-        return inner;
+// Which values require a gradient, and which of those get theirs through a Function.
+struct GradientFlow {
+  // Within a Function, every value counts, since its `backward` may give any gradient at all.
+  void PassThrough(sdk::Node node, const FxNode* function) {
+    for (const sdk::Value result : node.results()) {
+      required.insert(result);
+      through[result] = function;
     }
   }
-  return nullptr;
-}
+
+  void Pass(sdk::Node node) {
+    bool is_required = node.Is("constant") && node.GetFlag("trainable");
+    const FxNode* function = nullptr;
+    for (size_t i = node.Is("detach") ? 1 : 0; i < node.operand_count(); ++i) {
+      const sdk::Value operand = node.operand(i);
+      if (!IsFloat(operand.dtype())) continue;
+      is_required = is_required || required.contains(operand);
+      if (function == nullptr) function = FunctionOf(operand);
+    }
+    for (const sdk::Value result : node.results()) {
+      if (!IsFloat(result.dtype())) continue;
+      if (is_required) required.insert(result);
+      if (function != nullptr) through[result] = function;
+    }
+  }
+
+  const FxNode* FunctionOf(sdk::Value value) const {
+    const auto found = through.find(value);
+    return found != through.end() ? found->second : nullptr;
+  }
+
+  std::unordered_set<sdk::Value> required;
+  std::unordered_map<sdk::Value, const FxNode*> through;
+};
 
 }  // namespace
 
-absl::Status CheckKeepsGradients(const Program& program, sdk::Context context) {
-  if (program.decomposed) {
-    return absl::UnimplementedError(
-        "run_decompositions() drops detach() and torch.no_grad(), which changes gradients; to "
-        "train, save the export without it");
+absl::Status CheckKeepsGradients(const Program& program) {
+  if (!program.decomposed) return absl::OkStatus();
+  return absl::UnimplementedError(
+      "run_decompositions() drops detach() and torch.no_grad(), which changes gradients; to "
+      "train, save the export without it");
+}
+
+LostBackward::LostBackward(const Program& program, Tracer& tracer)
+    : program_(program), tracer_(tracer), nodes_(FindFunctionNodes(program.graph)) {
+  for (size_t i = 0; i < program.input_specs.size(); ++i) {
+    const auto meta = program.graph.tensors.find(program.graph.inputs[i].text);
+    example_requires_gradient_ |= !IsWeight(program.input_specs[i]) &&
+                                  meta != program.graph.tensors.end() && meta->second.requires_grad;
   }
-  if (const FxNode* node = FirstInFunction(program.graph)) {
-    context.LogOnRank0(
-        GT_LOG_WARNING,
-        absl::StrCat("node ", node->name,
-                     " seems to come from a torch.autograd.Function. Export drops its "
-                     "backward, so the gradients may differ from PyTorch's:\n",
-                     node->stack_trace));
+}
+
+bool LostBackward::IsWatched(const FxNode& node) const {
+  return nodes_.contains(&node) && !HasBody(node) && tracer_.records_gradients();
+}
+
+void LostBackward::Before(const FxNode& node, Scope& scope) {
+  // Dynamo puts a Function into a region without gradients, whose end puts this back.
+  const auto found = nodes_.find(&node);
+  if (found != nodes_.end() && found->second == FunctionSign::kMarked)
+    tracer_.records_gradients() = true;
+  if (!IsWatched(node)) return;
+  Tensors operands;
+  for (Alias* alias : scope.OperandsOf(node)) operands.push_back(alias->Read());
+  const sdk::Node mark = tracer_.emitter().Op("size", {}, {{"value", 0}}).node();
+  stretches_.push_back({&node, operands, mark, mark});
+}
+
+void LostBackward::After(const FxNode& node, Scope& scope) {
+  if (!IsWatched(node)) return;
+  // A result must be a value of its own, or it could not be told from an operand.
+  const View apart = {[](Tensor base) { return base.emitter().Op("detach", {base, base}); },
+                      [](Tensor, Tensor part) { return part; }};
+  for (const Argument& output : node.outputs) {
+    Alias* result = scope.Resolve(output).alias;
+    if (result != nullptr && IsFloat(result->Read().dtype()))
+      scope.Bind(output, {tracer_.NewView(result, apart)});
   }
-  return absl::OkStatus();
+  stretches_.back().end = tracer_.emitter().Op("size", {}, {{"value", 0}}).node();
+}
+
+void LostBackward::Finish() {
+  if (nodes_.empty()) return;
+  RefuseLeakedNoGrad(program_.graph);
+  GradientFlow flow;
+  auto stretch = stretches_.begin();
+  const FxNode* function = nullptr;
+  for (const sdk::Node node : tracer_.emitter().graph().nodes()) {
+    if (stretch != stretches_.end() && node == stretch->begin) {
+      // The mark also speaks for the arguments that `forward` does not read.
+      const bool marked = nodes_.at(stretch->node) == FunctionSign::kMarked;
+      const auto is_required = [&](Tensor x) { return flow.required.contains(x); };
+      if ((marked && !example_requires_gradient_) ||
+          std::ranges::any_of(stretch->operands, is_required)) {
+        function = stretch->node;
+      }
+    }
+    if (node.Is("output")) {
+      if (const FxNode* culprit = flow.FunctionOf(node.operand(0))) RefuseFunction(*culprit);
+      return;
+    }
+    function != nullptr ? flow.PassThrough(node, function) : flow.Pass(node);
+    if (stretch != stretches_.end() && node == stretch->end) {
+      function = nullptr;
+      ++stretch;
+    }
+  }
+}
+
+// Autograd turns gradients off for a Function, unseen by export. So `with torch.no_grad()` in there
+// ends by leaving them off, and the file has them off for what follows the Function too.
+void LostBackward::RefuseLeakedNoGrad(const FxGraph& graph) {
+  const auto is_unmarked = [&](const FxNode& node) {
+    const auto found = nodes_.find(&node);
+    return found != nodes_.end() && found->second == FunctionSign::kStackTrace;
+  };
+  const FxGraph* previous = nullptr;
+  for (const FxNode& node : graph.nodes) {
+    const FxGraph* region = GradientRegion(node);
+    if (region != nullptr && node.inputs[0].value.integer == 0 && previous != nullptr &&
+        !previous->nodes.empty() && std::ranges::all_of(previous->nodes, is_unmarked)) {
+      RefuseFunction(previous->nodes.back());
+    }
+    previous = region;
+    for (const NamedArgument& input : node.inputs) {
+      if (input.value.graph) RefuseLeakedNoGrad(*input.value.graph);
+    }
+  }
+}
+
+void LostBackward::RefuseFunction(const FxNode& node) {
+  const FunctionSign sign = nodes_.at(&node);
+  std::string reason =
+      "export drops its backward, so it cannot be trained through. Write its gradient with "
+      "detach(), as in x + (x.round() - x).detach(), or make it a custom operator";
+  if (sign == FunctionSign::kStackTrace)
+    absl::StrAppend(&reason, ". If this is a plain function, give it another name than `forward`");
+  tracer_.Attempt(sign == FunctionSign::kViewOfItself
+                      ? "a torch.autograd.Function or a module's backward hook"
+                      : "a torch.autograd.Function",
+                  SourceOf(node, tracer_.emitter().graph()), [&] { Refuse(reason); });
 }
 
 }  // namespace geartrain::pt2

@@ -15,6 +15,7 @@ cc_library(
         "//plugins/pt2",
     ],
     deps = [
+        "//plugins/pt2:pickle_scan",
         "//support:safetensors",
         "//tests/support:ir_model",
         "//tools/cli:tensor_files",

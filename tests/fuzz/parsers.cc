@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "miniz/miniz.h"
+#include "plugins/pt2/file/pickle_scan.h"
 #include "support/safetensors.h"
 #include "tests/support/ir_model.h"
 #include "tools/cli/files.h"
@@ -76,6 +77,8 @@ absl::Status Numpy(std::string_view bytes) {
   return bytes.starts_with("PK") ? cli::ParseNpz(bytes).status() : cli::ParseNpy(bytes).status();
 }
 
+absl::Status Pickle(std::string_view bytes) { return pt2::ScanPickle(bytes).status(); }
+
 absl::Status Safetensors(std::string_view bytes) { return ParseSafetensors(bytes).status(); }
 
 absl::Status Config(std::string_view text) {
@@ -89,8 +92,8 @@ absl::Status Config(std::string_view text) {
 
 Parser FindParser(std::string_view name) {
   constexpr std::pair<std::string_view, Parser> kParsers[] = {
-      {"archive", Archive}, {"program", Program},         {"sizes", Sizes},  {"ir", Ir},
-      {"numpy", Numpy},     {"safetensors", Safetensors}, {"config", Config}};
+      {"archive", Archive}, {"program", Program},         {"sizes", Sizes},   {"ir", Ir},
+      {"numpy", Numpy},     {"safetensors", Safetensors}, {"config", Config}, {"pickle", Pickle}};
   for (const auto& [known, parser] : kParsers) {
     if (known == name) return parser;
   }

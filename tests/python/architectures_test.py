@@ -104,7 +104,7 @@ ILL_CONDITIONED = ("inception_v3", "levit_128s", "regnety_002")
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in zoo.MODELS])
-def test_has_the_gradients_of_eager(name, capfd):
+def test_has_the_gradients_of_eager(name):
     # With one image, eager's gradient of LeViT's stem disagrees with finite differences.
     net, args = zoo.vision(name, batch=2) if name == "levit_128s" else CASES[name]()
     if name in ILL_CONDITIONED:
@@ -112,9 +112,12 @@ def test_has_the_gradients_of_eager(name, capfd):
     module = Mixture(net).requires_grad_()
     module(*args).backward()
     path = export_to_file(module, args)
+    if name.startswith("Bloom"):
+        with pytest.raises(geartrain.Error, match="autograd.Function"):
+            geartrain.Trainer(path)
+        return
     gradients = geartrain.Trainer(path).gradients(*args)[1]
     path.unlink()
-    assert ("autograd.Function" in capfd.readouterr().err) == name.startswith("Bloom")
     assert_gradients_near(gradients, module)
 
 
@@ -130,7 +133,10 @@ def assert_gradients_near(gradients, module):
         ).norm() <= 1e-2 * want.norm() + 1e-5 * whole, key
 
 
-@pytest.mark.parametrize("name", [*ENCODERS, *DECODERS, "BartModel", "deit_tiny_patch16_224"])
+SPLIT = [*ENCODERS, *DECODERS, "BartModel", "deit_tiny_patch16_224"]
+
+
+@pytest.mark.parametrize("name", [name for name in SPLIT if not name.startswith("Bloom")])
 def test_has_those_gradients_when_split(name):
     net, args = CASES[name]()
     module = Mixture(net).requires_grad_()

@@ -232,7 +232,7 @@ def test_changed_inputs_and_state_get_the_real_rows_only():
             self.total += x.add_(1).sum()
             return self.total.clone()
 
-    path = export_to_file(Summing(), (rand(3, 5),), dynamic_shapes=(BOTH,))
+    path = export_to_file(Summing(), (rand(5, 3).T,), dynamic_shapes=(BOTH,))
     model = load(path, BATCH, LENGTH)
     model.reset()
     whole = torch.zeros(9, 7)

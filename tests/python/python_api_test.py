@@ -181,7 +181,8 @@ def doubler():
     return load(lambda x: x.mul_(2).sum(), torch.ones(2, 3))
 
 
-def test_changed_inputs_are_written_back(doubler):
+def test_changed_inputs_are_written_back():
+    doubler = load(lambda x: x.mul_(2).sum(), torch.ones(3, 2).T)
     for whole in (torch.ones(3, 4), numpy.ones((3, 4), "float32")):
         assert doubler(whole[:, ::2].T) == 12
         assert whole.tolist() == [[2, 1, 2, 1]] * 3

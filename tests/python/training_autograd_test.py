@@ -228,42 +228,6 @@ def test_dropout_is_the_same_on_every_back_end():
     assert abs(cpu[0] - float(language_model()(*batch).detach())) > 1e-3
 
 
-class Rounded(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        return x.round()
-
-    @staticmethod
-    def backward(context, gradient):
-        return gradient
-
-
-@pytest.mark.parametrize("strict", [False, True])
-def test_an_ordinary_module_gets_no_warning(strict, capfd):
-    geartrain.Trainer(export_to_file(language_model(), tokens(), strict=strict))
-    assert "autograd.Function" not in capfd.readouterr().err
-
-
-@pytest.mark.parametrize("strict", [False, True])
-def test_a_module_made_on_the_spot_gets_no_warning(strict, capfd):
-    module = Formula(lambda x: nn.MSELoss()(nn.ReLU()(x), x * 2), torch.ones(2))
-    geartrain.Trainer(export_to_file(module, (), strict=strict))
-    assert "autograd.Function" not in capfd.readouterr().err
-
-
-class Rectified(Rounded):
-    @staticmethod
-    def forward(context, x):
-        return nn.ReLU()(x)
-
-
-@pytest.mark.parametrize("function", [Rounded, Rectified])
-def test_a_backward_that_export_drops_is_pointed_out(function, capfd):
-    module = Formula(lambda x: x * function.apply(x), torch.ones(2))
-    geartrain.Trainer(export_to_file(module, ()))
-    assert "torch.autograd.Function" in capfd.readouterr().err
-
-
 def test_what_cannot_be_trained_is_refused():
     with pytest.raises(geartrain.Error, match="first result must be its loss"):
         trainer_of(nn.Linear(5, 2), (torch.ones(1, 5),))

@@ -93,7 +93,22 @@ gt_dtype TypeOf(const Json& input) {
   return dtype;
 }
 
-absl::StatusOr<Tensors> RandomInputs(const Flags& flags, const Json& expected) {
+// IR text may hold any JSON here. The model refuses inputs that should be equal and are not.
+void RepeatEqualInputs(const Json& call, Tensors& inputs) {
+  if (!call.contains("equal_inputs")) return;
+  const auto is_input = [&](const Json& index) {
+    return index.is_number_unsigned() && index.get<size_t>() < inputs.size();
+  };
+  for (const Json& pair : call.at("equal_inputs")) {
+    if (!pair.is_array() || pair.size() != 2 || !is_input(pair[0]) || !is_input(pair[1])) continue;
+    const Tensor& from = inputs[pair[0].get<size_t>()];
+    Tensor& to = inputs[pair[1].get<size_t>()];
+    if (to.dtype == from.dtype && to.shape == from.shape) to.data = from.data;
+  }
+}
+
+absl::StatusOr<Tensors> RandomInputs(const Flags& flags, const Json& signature) {
+  const Json& expected = signature.at("inputs");
   GT_ASSIGN_OR_RETURN(const std::vector<Shape> shapes, ChooseShapes(flags.shapes, expected));
   std::mt19937_64 random(flags.seed);
   std::normal_distribution<float> normal;
@@ -108,6 +123,7 @@ absl::StatusOr<Tensors> RandomInputs(const Flags& flags, const Json& expected) {
     }
     inputs.push_back(*std::move(tensor));
   }
+  RepeatEqualInputs(signature.at("call"), inputs);
   return inputs;
 }
 
@@ -115,9 +131,9 @@ absl::StatusOr<Tensors> RandomInputs(const Flags& flags, const Json& expected) {
 
 absl::StatusOr<Tensors> GatherInputs(const Flags& flags, const Model& model) {
   GT_ASSIGN_OR_RETURN(const Json signature, model.Report(gt_model_signature));
-  const Json& expected = signature.at("inputs");
-  return flags.input_files.empty() ? RandomInputs(flags, expected)
-                                   : ReadInputs(flags.input_files, expected, ReadTensors);
+  return flags.input_files.empty()
+             ? RandomInputs(flags, signature)
+             : ReadInputs(flags.input_files, signature.at("inputs"), ReadTensors);
 }
 
 absl::StatusOr<Tensors> MapInputs(const std::vector<std::string>& paths, const Json& signature) {

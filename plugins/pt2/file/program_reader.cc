@@ -1,5 +1,6 @@
 #include "plugins/pt2/file/program_reader.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <stdexcept>
@@ -24,7 +25,55 @@ using simdjson::dom::object;
 
 constexpr int64_t kSchemaMajor = 8;
 constexpr int64_t kStridedLayout = 7;
-constexpr uint64_t kMaxJsonBytes = uint64_t{2} << 30;
+// A node of a real export takes about 2 KiB, 100 values and 20 items of lists. Once read, a value
+// takes some tens of bytes and an item some hundreds, however short its text is.
+constexpr uint64_t kMaxJsonBytes = uint64_t{128} << 20;
+constexpr size_t kMaxJsonValues = 8'000'000;
+constexpr size_t kMaxListItems = 1'500'000;
+
+// What all the documents of a file may still take, those within strings included.
+class JsonBudget {
+ public:
+  class Exceeded : public std::runtime_error {
+   public:
+    using std::runtime_error::runtime_error;
+  };
+
+  Json Parse(simdjson::dom::parser& parser, std::string_view text) {
+    // Each value but the first follows one of these.
+    const auto starts_value = [](char c) { return c == ',' || c == '[' || c == '{'; };
+    Spend(values_, std::ranges::count_if(text, starts_value), kMaxJsonValues, "values");
+    const Json json = parser.parse(text.data(), text.size());
+    CountItems(json);
+    return json;
+  }
+
+  // For text that is stored once and repeated for each use.
+  void Repeat(std::string_view text) {
+    Spend(repeated_, text.size(), kMaxJsonBytes / 8, "bytes of field names");
+  }
+
+ private:
+  static void Spend(size_t& spent, size_t count, size_t limit, std::string_view what) {
+    spent += count;
+    if (spent > limit) throw Exceeded(absl::StrCat("more than ", limit, " ", what));
+  }
+
+  void CountItems(Json json) {
+    if (json.is_object()) {
+      for (const auto [key, value] : object(json)) CountItems(value);
+    } else if (json.is_array()) {
+      for (const Json item : array(json)) {
+        Spend(items_, 1, kMaxListItems, "items in its lists");
+        CountItems(item);
+      }
+    }
+  }
+
+  size_t values_ = 0;
+  size_t items_ = 0;
+  size_t repeated_ = 0;
+};
 
 std::optional<Json> Find(Json parent, std::string_view key) {
   Json found;
@@ -218,11 +267,15 @@ std::vector<Spec> ReadSpecs(Json specs, Json arguments) {
 
 // Dicts and their like keep their keys in their context. A dataclass has two lists there, of which
 // the first names its children.
-void ReadKeys(std::string_view context, Tree& tree) {
+void ReadKeys(std::string_view context, Tree& tree, JsonBudget& budget) {
   simdjson::dom::parser parser;
   Json json;
   array keys;
-  if (parser.parse(context.data(), context.size()).get(json) != simdjson::SUCCESS) return;
+  try {
+    json = budget.Parse(parser, context);
+  } catch (const simdjson::simdjson_error&) {
+    return;  // A class may write its context in any way.
+  }
   if (json.at_pointer("/0").get(keys) != simdjson::SUCCESS && json.get(keys) != simdjson::SUCCESS) {
     return;
   }
@@ -234,13 +287,13 @@ void ReadKeys(std::string_view context, Tree& tree) {
   }
 }
 
-Tree ReadTree(Json json, std::optional<Json> namedtuples) {
+Tree ReadTree(Json json, std::optional<Json> namedtuples, JsonBudget& budget) {
   Tree tree;
   const std::string type = TextOrEmpty(json, "type");
   if (type.empty()) return tree;
   tree.kind = type.ends_with("list") ? Tree::kList : Tree::kTuple;
   for (const Json child : array(Field(json, "children_spec"))) {
-    tree.children.push_back(ReadTree(child, namedtuples));
+    tree.children.push_back(ReadTree(child, namedtuples, budget));
   }
   const std::optional<Json> context = Find(json, "context");
   if (!type.starts_with("builtins.")) {
@@ -250,33 +303,35 @@ Tree ReadTree(Json json, std::optional<Json> namedtuples) {
   }
   if (!context) return tree;
   if (type == "collections.defaultdict") {
-    ReadKeys(simdjson::minify(Field(*context, "dict_context")), tree);
+    ReadKeys(simdjson::minify(Field(*context, "dict_context")), tree, budget);
   } else if (type != "collections.namedtuple") {
-    ReadKeys(context->is_string() ? Text(*context) : simdjson::minify(*context), tree);
+    ReadKeys(context->is_string() ? Text(*context) : simdjson::minify(*context), tree, budget);
   } else if (const auto known = namedtuples ? Find(*namedtuples, Text(*context)) : std::nullopt) {
     const Json fields = Field(*known, "field_names");
-    absl::StrAppend(&tree.json_details, R"(,"fields":)", simdjson::minify(fields));
+    const std::string text = simdjson::minify(fields);
+    budget.Repeat(text);
+    absl::StrAppend(&tree.json_details, R"(,"fields":)", text);
     for (const Json field : array(fields)) tree.names.push_back(Text(field));
   }
   return tree;
 }
 
 // A tree is a JSON document within a string: its version, and then its root.
-Tree ReadTreeText(Json text, Json module) {
+Tree ReadTreeText(Json text, Json module, JsonBudget& budget) {
   simdjson::dom::parser parser;
-  const Json document = parser.parse(Text(text));
-  return ReadTree(document.at(1), Find(module, "treespec_namedtuple_fields"));
+  const Json document = budget.Parse(parser, std::string_view(text));
+  return ReadTree(document.at(1), Find(module, "treespec_namedtuple_fields"), budget);
 }
 
-void ReadCall(Json module, Program& program) {
+void ReadCall(Json module, Program& program, JsonBudget& budget) {
   const Json signature = Field(Field(module, "module_call_graph").at(0), "signature");
-  Tree inputs = ReadTreeText(Field(signature, "in_spec"), module);
+  Tree inputs = ReadTreeText(Field(signature, "in_spec"), module, budget);
   if (inputs.children.size() != 2 || inputs.children[1].kind != Tree::kDict) {
     throw std::runtime_error("\"in_spec\" is not a pair of args and kwargs");
   }
   program.args = std::move(inputs.children[0]);
   program.kwargs = std::move(inputs.children[1]);
-  program.result = ReadTreeText(Field(signature, "out_spec"), module);
+  program.result = ReadTreeText(Field(signature, "out_spec"), module, budget);
   std::vector<std::string> quoted;
   if (const std::optional<Json> names = Find(signature, "forward_arg_names")) {
     for (const Json name : array(*names)) {
@@ -290,7 +345,7 @@ void ReadCall(Json module, Program& program) {
   program.json_arg_names = absl::StrJoin(quoted, ",");
 }
 
-absl::Status ReadModel(Json json, Program& program) {
+absl::Status ReadModel(Json json, Program& program, JsonBudget& budget) {
   const Json schema = Field(json, "schema_version");
   const auto major = int64_t(Field(schema, "major"));
   program.producer = absl::StrCat("torch ", TextOrEmpty(json, "torch_version"), ", schema ", major,
@@ -310,7 +365,7 @@ absl::Status ReadModel(Json json, Program& program) {
   program.graph = ReadGraph(graph);
   program.input_specs = ReadSpecs(Field(signature, "input_specs"), Field(graph, "inputs"));
   program.output_specs = ReadSpecs(Field(signature, "output_specs"), Field(graph, "outputs"));
-  ReadCall(module, program);
+  ReadCall(module, program, budget);
   for (const auto [name, bounds] : object(Field(json, "range_constraints"))) {
     Range& range = program.ranges[std::string(name)];
     if (const std::optional<Json> min = Find(bounds, "min_val")) range.min = int64_t(*min);
@@ -331,7 +386,7 @@ void ReadPayloads(Json json, std::string_view folder, Program& program) {
   }
 }
 
-absl::Status ReadJson(const Archive& archive, std::string_view entry,
+absl::Status ReadJson(const Archive& archive, std::string_view entry, JsonBudget& budget,
                       absl::FunctionRef<absl::Status(Json)> read) {
   GT_ASSIGN_OR_RETURN(const Bytes text, archive.Read(entry, kMaxJsonBytes));
   const auto malformed = [entry](const std::exception& error) {
@@ -339,7 +394,7 @@ absl::Status ReadJson(const Archive& archive, std::string_view entry,
   };
   try {
     simdjson::dom::parser parser;
-    const Json json = parser.parse(text.view.data(), text.view.size());
+    const Json json = budget.Parse(parser, text.view);
     text.Evict(text.view);
     return read(json);
   } catch (const simdjson::simdjson_error& error) {
@@ -348,6 +403,8 @@ absl::Status ReadJson(const Archive& archive, std::string_view entry,
           absl::StrCat(entry, " is nested more than ", simdjson::DEFAULT_MAX_DEPTH, " deep"));
     }
     return malformed(error);
+  } catch (const JsonBudget::Exceeded& error) {
+    return absl::ResourceExhaustedError(absl::StrCat(entry, " has ", error.what()));
   } catch (const std::runtime_error& error) {
     return malformed(error);
   }
@@ -357,12 +414,13 @@ absl::Status ReadJson(const Archive& archive, std::string_view entry,
 
 absl::StatusOr<Program> ReadProgram(const Archive& archive) {
   Program program;
-  GT_RETURN_IF_ERROR(
-      ReadJson(archive, "models/model.json", [&](Json json) { return ReadModel(json, program); }));
+  JsonBudget budget;
+  GT_RETURN_IF_ERROR(ReadJson(archive, "models/model.json", budget,
+                              [&](Json json) { return ReadModel(json, program, budget); }));
   for (const char* group : {"weights", "constants"}) {
     const std::string folder = absl::StrCat("data/", group, "/");
     const std::string config = absl::StrCat(folder, "model_", group, "_config.json");
-    GT_RETURN_IF_ERROR(ReadJson(archive, config, [&](Json json) {
+    GT_RETURN_IF_ERROR(ReadJson(archive, config, budget, [&](Json json) {
       ReadPayloads(json, folder, program);
       return absl::OkStatus();
     }));

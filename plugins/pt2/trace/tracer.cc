@@ -61,6 +61,28 @@ bool Scope::Lacks(const Argument& argument) const {
                      [this](const Argument& item) { return Lacks(item); });
 }
 
+std::vector<Alias*> Scope::OperandsOf(const FxNode& node) const {
+  std::vector<Alias*> operands;
+  const auto add = [&](const Argument& argument) {
+    if (Alias* alias = Resolve(argument).alias) operands.push_back(alias);
+  };
+  for (const NamedArgument& input : node.inputs) {
+    add(input.value);
+    std::ranges::for_each(input.value.items, add);
+  }
+  return operands;
+}
+
+bool HasBody(const FxNode& node) {
+  return std::ranges::any_of(
+      node.inputs, [](const NamedArgument& input) { return input.value.graph != nullptr; });
+}
+
+bool ReadsOnlyTypes(const FxNode& node) {
+  return node.target.starts_with("aten.sym_size.") || node.target.starts_with("aten.sym_numel.") ||
+         node.target.starts_with("aten._assert_tensor_metadata.");
+}
+
 Alias* Tracer::NewRoot(Tensor value, const TensorMeta* meta) {
   return &aliases_.emplace_back(value, meta);
 }

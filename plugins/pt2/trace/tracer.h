@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "geartrain/sdk/context.h"
 #include "plugins/pt2/file/program.h"
@@ -55,10 +56,25 @@ class Scope {
   void Bind(const Argument& name, const Binding& binding);
   // Whether the argument names a refused value that has no stand-in.
   bool Lacks(const Argument& argument) const;
+  // The tensors among the node's arguments and their lists.
+  std::vector<Alias*> OperandsOf(const FxNode& node) const;
 
  private:
   const FxGraph& graph_;
   std::unordered_map<std::string, Binding> bindings_;
+};
+
+bool HasBody(const FxNode& node);
+// Whether the node looks at nothing but its operands' sizes and dtypes.
+bool ReadsOnlyTypes(const FxNode& node);
+
+// Is shown each node outside loops, before and after its translation. After is left out for a node
+// that is refused, and may bind the results anew.
+class NodeWatcher {
+ public:
+  virtual ~NodeWatcher() = default;
+  virtual void Before(const FxNode& node, Scope& scope) = 0;
+  virtual void After(const FxNode& node, Scope& scope) = 0;
 };
 
 class Tracer {
@@ -77,6 +93,7 @@ class Tracer {
   sdk::Config config() const { return context_.config(); }
   // False under torch.no_grad().
   bool& records_gradients() { return records_gradients_; }
+  std::vector<NodeWatcher*>& watchers() { return watchers_; }
   Alias* NewRoot(Tensor value, const TensorMeta* meta);
   Alias* NewView(Alias* base, View view);
 
@@ -93,6 +110,7 @@ class Tracer {
   Symbols symbols_;
   RandomSource random_{emitter_, config().Get<int64_t>("seed")};
   bool records_gradients_ = true;
+  std::vector<NodeWatcher*> watchers_;
   std::deque<Alias> aliases_;
 };
 
