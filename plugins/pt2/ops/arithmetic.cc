@@ -51,9 +51,10 @@ Tensor Select(Call& call) {
   const Tensors x = Promote(call, {"self", "other"}, kCommon).operands;
   const Tensor condition = call.Get("condition").To(GT_BOOL);
   const Tensor y = Where(condition, x[0], x[1]);
-  // A switch that turns out constant is simplified away, and one side with it.
-  return sdk::ElementCount(condition.shape()) == 1 ? WithZeroSlope(WithZeroSlope(y, x[0]), x[1])
-                                                   : y;
+  // A switch that turns out constant is simplified away, and one side with it. One between two
+  // numbers stays plain, since it may guard a mean whose count training must find.
+  const bool is_switch = sdk::ElementCount(condition.shape()) == 1 && sdk::ElementCount(y.shape()) != 1;
+  return is_switch ? WithZeroSlope(WithZeroSlope(y, x[0]), x[1]) : y;
 }
 
 Tensor MaskedFill(Call& call) {

@@ -33,8 +33,9 @@ Tensor ClampToLimits(Tensor x, Tensor low, Tensor high) {
   return WithPath(y, [&] {
     if (!high) return Where(x >= low, x, Where(x < low, low, 0));
     if (!low) return Where(x <= high, x, Where(x > high, high, 0));
-    const Tensor raised = Where((x < low) & (low < high), low, 0);
-    return Where((x >= low) & (x <= high), x, Where((x > high) | (high < low), high, raised));
+    const Tensor below = Where(x < low, Where(low < high, low, 0), 0);
+    const Tensor outside = Where(high < low, high, Where(x > high, high, below));
+    return Where(x >= low, Where(x <= high, x, outside), outside);
   });
 }
 
