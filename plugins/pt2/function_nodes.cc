@@ -44,13 +44,14 @@ std::vector<Frame> FramesOf(const FxNode& node) {
   return frames;
 }
 
+bool IsInName(char c) { return absl::ascii_isalnum(c) || c == '_'; }
+
 // Whether a name with a capital is directly followed by `text`, as a class's would be.
 bool FollowsClass(std::string_view code, std::string_view text) {
   bool capital = false;
   for (size_t i = 0; i < code.size(); ++i) {
     if (capital && code.substr(i).starts_with(text)) return true;
-    capital = absl::ascii_isupper(code[i]) ||
-              (capital && (absl::ascii_isalnum(code[i]) || code[i] == '_'));
+    capital = absl::ascii_isupper(code[i]) || (capital && IsInName(code[i]));
   }
   return false;
 }
@@ -68,6 +69,53 @@ bool CallsUnlistedModule(const Frame& frame) {
          (FollowsClass(frame.code, "(") && absl::StrContains(frame.code, ")("));
 }
 
+// Finds the lines that hand their module to a plain function named `forward`, as wrappers do. Such
+// a function gives itself away by naming one of the module's weights or parts, on any of its lines.
+class PlainCalls {
+ public:
+  explicit PlainCalls(const Program& program) {
+    for (const Spec& spec : program.input_specs) {
+      if (!IsWeight(spec)) continue;
+      for (const std::string_view part : absl::StrSplit(spec.target, '.')) {
+        if (!part.empty() && !absl::ascii_isdigit(part[0])) parts_.insert(part);
+      }
+    }
+    Visit(program.graph);
+  }
+
+  bool Has(const Frame& caller) const { return callers_.contains(caller.place); }
+
+ private:
+  void Visit(const FxGraph& graph) {
+    for (const FxNode& node : graph.nodes) {
+      const std::vector<Frame> frames = FramesOf(node);
+      for (size_t i = 1; i < frames.size(); ++i) {
+        if (absl::StrContains(frames[i - 1].code, "(self,") && !frames[i].IsBuiltInModule() &&
+            NamesPart(frames[i].code)) {
+          callers_.insert(frames[i - 1].place);
+        }
+      }
+      for (const NamedArgument& input : node.inputs) {
+        if (input.value.graph) Visit(*input.value.graph);
+      }
+    }
+  }
+
+  bool NamesPart(std::string_view code) const {
+    std::string_view owner;
+    for (const std::string_view piece : absl::StrSplit(code, '.')) {
+      const std::string_view name(piece.begin(), std::ranges::find_if_not(piece, IsInName));
+      const bool of_function = owner.ends_with("ctx") || owner.ends_with("context");
+      if (!owner.empty() && !of_function && parts_.contains(name)) return true;
+      owner = piece;
+    }
+    return false;
+  }
+
+  std::set<std::string_view> parts_;
+  std::set<std::string_view> callers_;
+};
+
 // How many modules the stack has, and how many of those are of the user's own classes.
 std::pair<int64_t, int64_t> CountModules(const FxNode& node) {
   int64_t all = 0;
@@ -79,7 +127,8 @@ std::pair<int64_t, int64_t> CountModules(const FxNode& node) {
   return {all, own};
 }
 
-bool HasForwardOfNoModule(const FxNode& node, const std::vector<Frame>& frames) {
+bool HasForwardOfNoModule(const FxNode& node, const std::vector<Frame>& frames,
+                          const PlainCalls& plain_calls) {
   if (node.nn_module_stack.empty()) return false;
   const auto is_own = [](const Frame& frame) {
     return frame.IsForward() && !frame.IsGenerated() && !frame.IsBuiltInModule();
@@ -96,7 +145,8 @@ bool HasForwardOfNoModule(const FxNode& node, const std::vector<Frame>& frames) 
     const Frame* before = i > 0 ? &frames[i - 1] : nullptr;
     const bool applied = before != nullptr && CallsApply(*before);
     if (before != nullptr && !applied &&
-        (CallsBaseClass(*before) || (i + 1 == end && CallsUnlistedModule(*before)))) {
+        (CallsBaseClass(*before) || plain_calls.Has(*before) ||
+         (i + 1 == end && CallsUnlistedModule(*before)))) {
       continue;
     }
     ++all;
@@ -122,6 +172,8 @@ bool IsViewOfItself(const FxNode& node, const std::vector<Frame>& frames) {
 
 class FunctionFinder {
  public:
+  explicit FunctionFinder(const Program& program) : plain_calls_(program) {}
+
   FunctionNodes Run(const FxGraph& graph) {
     Visit(graph, std::nullopt);
     // A `forward` that goes by another name has no frame, so all of its caller's line counts.
@@ -147,7 +199,7 @@ class FunctionFinder {
     std::optional<FunctionSign> sign;
     if (IsMarked(node)) {
       sign = FunctionSign::kMarked;
-    } else if (HasForwardOfNoModule(node, frames)) {
+    } else if (HasForwardOfNoModule(node, frames, plain_calls_)) {
       sign = FunctionSign::kStackTrace;
     } else if (IsViewOfItself(node, frames)) {
       sign = FunctionSign::kViewOfItself;
@@ -160,6 +212,7 @@ class FunctionFinder {
     return sign;
   }
 
+  const PlainCalls plain_calls_;
   FunctionNodes found_;
   std::vector<std::pair<const FxNode*, std::string_view>> on_lines_that_apply_;
   std::set<std::string_view> explained_lines_;
@@ -167,6 +220,8 @@ class FunctionFinder {
 
 }  // namespace
 
-FunctionNodes FindFunctionNodes(const FxGraph& graph) { return FunctionFinder().Run(graph); }
+FunctionNodes FindFunctionNodes(const Program& program) {
+  return FunctionFinder(program).Run(program.graph);
+}
 
 }  // namespace geartrain::pt2

@@ -21,7 +21,7 @@ enum class FunctionSign {
 using FunctionNodes = std::unordered_map<const FxNode*, FunctionSign>;
 
 // Includes the nodes of regions and branches.
-FunctionNodes FindFunctionNodes(const FxGraph& graph);
+FunctionNodes FindFunctionNodes(const Program& program);
 
 }  // namespace geartrain::pt2
 

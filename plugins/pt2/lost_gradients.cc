@@ -63,7 +63,7 @@ absl::Status CheckKeepsGradients(const Program& program) {
 }
 
 LostBackward::LostBackward(const Program& program, Tracer& tracer)
-    : program_(program), tracer_(tracer), nodes_(FindFunctionNodes(program.graph)) {
+    : program_(program), tracer_(tracer), nodes_(FindFunctionNodes(program)) {
   for (size_t i = 0; i < program.input_specs.size(); ++i) {
     const auto meta = program.graph.tensors.find(program.graph.inputs[i].text);
     example_requires_gradient_ |= !IsWeight(program.input_specs[i]) &&

@@ -1,6 +1,7 @@
 """What torch.export leaves out of a file: each case is right, or refused."""
 
 import collections
+import copy
 import dataclasses
 import io
 import zipfile
@@ -117,6 +118,23 @@ class OnData(nn.Module):
         return Rounded.apply(x) * y
 
 
+class Wrapper(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.swish, self.gain = function, Swish(), nn.Parameter(rand(3))
+
+    def forward(self, y, x):
+        return self.function(self, y)
+
+
+def plain_forward(then):
+    def forward(module, y):
+        y = y * module.gain
+        return then(module.swish(y)).sin()
+
+    return forward
+
+
 def with_hook(register):
     layer = nn.Linear(3, 3)
     register(layer)
@@ -142,6 +160,8 @@ LOST = {
     },
     "unnamed": lambda: Through(CallsUnnamed()),
     "called_by_name": lambda: Through(ByName(Function(lambda y, x: Rounded.apply(y)))),
+    "in_a_wrapper": lambda: Through(Wrapper(lambda module, y: Rounded.apply(y * module.gain))),
+    "in_a_plain_forward": lambda: Through(Wrapper(plain_forward(Rounded.apply))),
     "in_a_branch": lambda: Through(in_a_branch(Rounded.apply)),
     "in_a_forward_hook": lambda: with_hook(
         lambda layer: layer.register_forward_pre_hook(lambda _, args: Rounded.apply(args[0]))
@@ -175,6 +195,7 @@ KEPT = {
     "branches": in_a_branch(torch.cos),
     "base_class_and_modules_made_on_the_spot": Derived(),
     "module_called_by_name": ByName(Swish()),
+    "plain_function_named_forward": Wrapper(plain_forward(torch.cos)),
     "function_on_data": OnData(),
     "function_on_a_detached_value": lambda y, x: y * Rounded.apply(y.detach()),
     "function_that_is_then_detached": lambda y, x: y * Same.apply(y).detach(),
@@ -186,7 +207,7 @@ KEPT = {
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("name", KEPT)
 def test_what_no_gradient_passes_through_is_trained(name, strict):
-    module, x = Through(KEPT[name]), rand(2, 3)
+    module, x = Through(copy.deepcopy(KEPT[name])), rand(2, 3)
     gradients = geartrain.Trainer(export_to_file(module, (x,), strict=strict)).gradients(x)[1]
     module(x).backward()
     for key, weight in module.named_parameters():
@@ -295,11 +316,11 @@ def test_a_batch_with_equal_inputs_is_still_split():
 
 
 def with_entry(archive, suffix, change):
-    copy = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(archive)) as old, zipfile.ZipFile(copy, "w") as new:
+    result = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(archive)) as old, zipfile.ZipFile(result, "w") as new:
         for name in old.namelist():
             new.writestr(name, change(old.read(name)) if name.endswith(suffix) else old.read(name))
-    return copy.getvalue()
+    return result.getvalue()
 
 
 def test_the_samples_pickle_is_scanned_and_never_run(tmp_path):
