@@ -13,7 +13,9 @@ from pathlib import Path
 import geartrain
 import numpy
 import pytest
-from helpers import INSTALLATION, RELEASES, ir_file, run_command
+import torch
+from helpers import INSTALLATION, RELEASES, export_to_file, ir_file, run_command
+from safetensors.numpy import load_file, save_file
 
 CONFIG = {"optimizer": {"type": "adam", "lr": 0.01}}
 MODEL = ir_file("""
@@ -266,6 +268,7 @@ def test_the_log_has_each_batch_once():
 
 def test_a_new_run_adds_to_the_log_of_another():
     train("one", 2, "--log", "log")
+    os.mkdir("two")
     train("two", 3, "--log", "log", "--resume")
     assert logged() == [1, 2, 1, 2, 3]
 
@@ -304,3 +307,54 @@ def test_new_data_that_is_moved_into_place_does_not_end_the_run():
         numpy.save("new.npy", numpy.zeros(2, "f"))
         os.replace("new.npy", "x.npy")
         wait_for_batches(process, 100)
+
+
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
+    return crc ^ 0xFFFFFFFF
+
+
+def test_only_version_1_may_lack_the_counted_states():
+    def resumed():
+        used = geartrain.Trainer(model, config=config)
+        used.step(*batch)
+        used.load("run")
+        used.save("again")
+        return load_file("again/latest/training.safetensors")
+
+    def store(states, version):
+        save_file(states, "run/latest/training.safetensors")
+        data, path = (
+            Path("run/latest/training.safetensors").read_bytes(),
+            Path("run/latest", FILES[0]),
+        )
+        description = json.loads(path.read_text()) | {"format_version": version}
+        description["files"]["training.safetensors"] = {"bytes": len(data), "crc32c": crc32c(data)}
+        description.pop("crc32c", None)
+        text = json.dumps(description, indent=2)
+        seal = f',\n  "crc32c": {crc32c(text[:-2].encode())}\n}}\n'
+        path.write_text(text if version == 1 else text[:-2] + seal)
+
+    class Loss(torch.nn.Linear):
+        def forward(self, x, labels):
+            return torch.nn.functional.cross_entropy(super().forward(x), labels)
+
+    batch, config = (torch.ones(2, 2), torch.tensor([0, 1])), CONFIG | {"accumulation_steps": 3}
+    model = export_to_file(Loss(2, 2), batch)
+    geartrain.Trainer(model, config=config).save("run")
+    whole = load_file("run/latest/training.safetensors")
+    older = {name: whole[name] for name in whole if not name.startswith("training/counted")}
+    assert len(older) < len(whole)
+    store(older, 1)
+    numpy.testing.assert_equal(resumed(), whole)
+    store(older, 2)
+    with pytest.raises(geartrain.Error, match="there is no 'training/counted"):
+        resumed()
+    del older["training/updates"]
+    store(older, 1)
+    with pytest.raises(geartrain.Error, match="there is no 'training/updates'"):
+        resumed()

@@ -88,9 +88,11 @@ class Training {
 
   absl::Status Run() {
     std::error_code ignored;
-    // A run that was killed before its first save has left a folder, and lines in the log.
-    const bool has_begun = flags_.resume && std::filesystem::exists(flags_.checkpoint, ignored);
+    const bool was_killed = std::filesystem::exists(
+        std::filesystem::path(flags_.checkpoint) / checkpoint::kLock, ignored);
     GT_RETURN_IF_ERROR(Resume());
+    // The lines in the log are this run's if it has been here before, even without saving.
+    const bool has_begun = flags_.resume && (done_ > 0 || was_killed);
     if (!flags_.log_file.empty() && Reports()) {
       GT_ASSIGN_OR_RETURN(log_, TrainingLog::Open(flags_.log_file,
                                                   has_begun ? std::optional(done_) : std::nullopt));
