@@ -163,6 +163,7 @@ bool Archive::HasPrefix(std::string_view prefix) const {
 }
 
 absl::Status Archive::CheckReadable() const {
+  if (sdk::Host().trace_begin() < 0) return absl::CancelledError("the load was cancelled");
   const sdk::Buffer& guard = static_cast<const GuardedMapping*>(reader_->file.owner.get())->guard;
   char first = 0;
   return ToAbsl(sdk::Status::Adopt(sdk::Host().buffer_read(guard.raw(), 0, 1, &first)));
