@@ -11,8 +11,6 @@
 #include <system_error>
 #include <utility>
 
-#include "support/status_macros.h"
-
 namespace geartrain::pt2 {
 namespace {
 
@@ -74,7 +72,7 @@ absl::Status PayloadChecksums::Finish() {
   // A helper may have far to go, so the caller keeps watch instead of joining it.
   while (checked_ < entries_.size() && goes_on())
     std::this_thread::sleep_for(std::chrono::microseconds(200));
-  GT_RETURN_IF_ERROR(status);
+  if (!status.ok()) return status;
   const StoredEntry* damaged = damaged_;
   return damaged != nullptr ? damaged->CrcError() : absl::OkStatus();
 }
