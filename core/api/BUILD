@@ -42,6 +42,7 @@ cc_test(
     size = "small",
     srcs = [
         "abi_test.cc",
+        "cancel_test.cc",
         "gears_test.cc",
         "model_test.cc",
         "plugins_test.cc",

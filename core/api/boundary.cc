@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "core/base/cancel.h"
 #include "core/base/sized_table.h"
 #include "core/base/status.h"
 
@@ -18,7 +19,7 @@ absl::StatusOr<Options> ReadOptions(const gt_options* given) {
   if (table.config_overrides != nullptr) options.config_overrides = table.config_overrides;
   if (table.progress != nullptr) {
     options.progress = [table](size_t done, size_t total) {
-      table.progress(table.progress_user, done, total);
+      CallOut([&] { table.progress(table.progress_user, done, total); });
     };
   }
   options.threads = table.threads;
@@ -64,7 +65,9 @@ gt_status* ReportOnFile(const char* path, const gt_options* given, char** out,
   return GiveText(out, [&]() -> Text {
     GT_REQUIRE(path != nullptr, "the path is null");
     GT_ASSIGN_OR_RETURN(const Options options, ReadOptions(given));
-    return report(options);
+    Text text;
+    GT_RETURN_IF_ERROR(Cancellable([&] { return (text = report(options)).status(); }));
+    return text;
   });
 }
 

@@ -15,6 +15,10 @@ struct gt_model {
 };
 
 struct gt_session {
+  ~gt_session() {
+    if (model != nullptr) model->CloseSession();
+  }
+
   std::shared_ptr<geartrain::Model> model;
   geartrain::State state;
 };

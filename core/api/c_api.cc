@@ -5,6 +5,8 @@
 
 #include "core/api/boundary.h"
 #include "core/api/reports.h"
+#include "core/base/cancel.h"
+#include "core/base/fork.h"
 #include "core/base/status.h"
 #include "core/model/analysis.h"
 #include "core/model/model.h"
@@ -57,6 +59,10 @@ GT_EXPORT void gt_status_free(gt_status* status) { FreeStatus(status); }
 
 GT_EXPORT void gt_text_free(char* text) { std::free(text); }
 
+GT_EXPORT const gt_canceller* gt_set_canceller(const gt_canceller* canceller) {
+  return SetCanceller(canceller);
+}
+
 GT_EXPORT void gt_tensor_free(gt_tensor* result) {
   if (result != nullptr) FreeResult(*result);
 }
@@ -105,8 +111,8 @@ GT_EXPORT gt_status* gt_session_create(gt_model* model, gt_session** session) {
                "the model or the pointer that receives the session is null");
     GT_RETURN_IF_ERROR(CheckRunnable(model));
     auto created = std::make_unique<gt_session>();
+    GT_RETURN_IF_ERROR(model->model->OpenSession(created->state));
     created->model = model->model;
-    GT_RETURN_IF_ERROR(model->model->initial_state().Create(created->state));
     *session = created.release();
     return absl::OkStatus();
   });
@@ -219,7 +225,10 @@ GT_EXPORT gt_status* gt_device_count(const gt_options* options, int32_t* count) 
   });
 }
 
-GT_EXPORT void gt_device_empty_cache(void) { Accelerator::EmptyCache(); }
+GT_EXPORT void gt_device_empty_cache(void) {
+  const ForkBarrier barrier;
+  Accelerator::EmptyCache();
+}
 
 }  // extern "C"
 }  // namespace geartrain

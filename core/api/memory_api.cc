@@ -8,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "core/api/boundary.h"
 #include "core/api/json.h"
+#include "core/base/cancel.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/memory/mindspore.h"
@@ -132,8 +133,10 @@ GT_EXPORT gt_status* gt_memory_plan(const char* path, const gt_options* options,
                "the path or the pointer that receives the profile is null");
     GT_ASSIGN_OR_RETURN(const Options read, ReadOptions(options));
     GT_ASSIGN_OR_RETURN(const auto chosen, ReadShapes(shapes));
-    GT_ASSIGN_OR_RETURN(MemoryProfile planned, PlanMemory(path, read, chosen));
-    *profile = new gt_memory_profile{std::move(planned)};
+    absl::StatusOr<MemoryProfile> planned;
+    GT_RETURN_IF_ERROR(
+        Cancellable([&] { return (planned = PlanMemory(path, read, chosen)).status(); }));
+    *profile = new gt_memory_profile{*std::move(planned)};
     return absl::OkStatus();
   });
 }

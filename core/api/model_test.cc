@@ -65,8 +65,8 @@ TEST_F(Models, OutputsOfEveryOriginAreTheCallersOwn) {
                      Vector({-2, -4}),
                      Vector({})}));
   // Only the workspaces are left for the arena.
-  EXPECT_EQ(testing::Report(gt_model_memory, model),
-            R"({"weights_bytes":8,"arena_bytes":64,"lower_bound_bytes":64})");
+  EXPECT_THAT(testing::Report(gt_model_memory, model),
+              HasSubstr(R"({"weights_bytes":8,"arena_bytes":64,"lower_bound_bytes":64,)"));
 }
 
 TEST_F(Models, AReshapeKeepsItsOperandAlive) {

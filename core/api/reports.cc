@@ -134,6 +134,11 @@ std::string MemoryReport(const ModelStats& stats) {
                  {"arena_bytes", stats.arena_bytes},
                  {"lower_bound_bytes", stats.lower_bound_bytes}};
   if (stats.training_state_bytes) report["training_state_bytes"] = *stats.training_state_bytes;
+  report["plans_bytes"] = stats.plans_bytes;
+  report["callers_bytes"] = stats.callers_bytes;
+  report["sessions_bytes"] = stats.sessions_bytes;
+  report["held_bytes"] = stats.weights_bytes + stats.training_state_bytes.value_or(0) +
+                         stats.plans_bytes + stats.callers_bytes + stats.sessions_bytes;
   if (stats.bytes_sent > 0) report["bytes_sent"] = stats.bytes_sent;
   return Dump(report);
 }

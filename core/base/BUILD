@@ -1,4 +1,4 @@
-# Errors, logging and memory.
+# Errors, logging, memory, cancelling and forks.
 
 load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
 
@@ -11,6 +11,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//core:__subpackages__"],
     deps = [
+        "//core:api_header",
         "//core:plugin_abi",
         "//support:status_macros",
         "@libs//:absl",

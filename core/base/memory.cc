@@ -92,6 +92,10 @@ void EvictMappedPages(const std::byte* data, size_t bytes) {
 absl::StatusOr<Block> WeightAllocator::Allocate(size_t bytes) {
   if (device_ != nullptr) return device_->Allocate(bytes);
   if (bytes < kMinMappedBytes || bytes > kMaxCarvedBytes) return AllocateBlock(bytes);
+  if (bytes <= unshared_bytes_) {
+    unshared_bytes_ -= bytes;
+    return AllocateBlock(bytes);
+  }
   const size_t padded = AlignUp(bytes + kSlackBytes);
   if (padded > slab_.size - used_) {
     GT_ASSIGN_OR_RETURN(slab_, AllocateBlock(kSlabBytes));

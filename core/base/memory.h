@@ -71,13 +71,16 @@ void EvictMappedPages(const std::byte* data, size_t bytes);
 // pages is bound by TLB misses, so all but the smallest and largest share slabs of huge pages.
 class WeightAllocator {
  public:
-  explicit WeightAllocator(DeviceMemory* device = nullptr) : device_(device) {}
+  // A slab's last huge page is partly unused, so the first `unshared_bytes` may go without slabs.
+  explicit WeightAllocator(DeviceMemory* device = nullptr, size_t unshared_bytes = 0)
+      : device_(device), unshared_bytes_(unshared_bytes) {}
 
   DeviceMemory* device() const { return device_; }
   absl::StatusOr<Block> Allocate(size_t bytes);
 
  private:
   DeviceMemory* device_;
+  size_t unshared_bytes_;
   Block slab_;
   size_t used_ = 0;
 };

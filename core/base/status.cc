@@ -4,6 +4,8 @@
 #include <memory>
 #include <new>
 
+#include "core/base/fork.h"
+
 namespace geartrain {
 namespace {
 
@@ -12,6 +14,10 @@ gt_status* OutOfMemory() {
   static gt_status status = {GT_RESOURCE_EXHAUSTED, "out of memory"};
   return &status;
 }
+
+// A thread's first exception allocates the runtime's thread-local data, and aborts if it cannot. So
+// that is done ahead, before memory runs out.
+void PrepareToThrow() { [[maybe_unused]] const volatile int count = std::uncaught_exceptions(); }
 
 }  // namespace
 
@@ -33,7 +39,7 @@ absl::Status AdoptStatus(gt_status* status) {
   return {static_cast<absl::StatusCode>(status->code), status->message};
 }
 
-gt_status* Guarded(absl::FunctionRef<absl::Status()> body) noexcept {
+gt_status* Caught(absl::FunctionRef<absl::Status()> body) noexcept {
   try {
     const absl::Status status = body();
     return status.ok() ? nullptr : NewStatus(status.raw_code(), status.message());
@@ -44,6 +50,12 @@ gt_status* Guarded(absl::FunctionRef<absl::Status()> body) noexcept {
   } catch (...) {
     return NewStatus(GT_INTERNAL, "an exception of unknown type was thrown");
   }
+}
+
+gt_status* Guarded(absl::FunctionRef<absl::Status()> body) noexcept {
+  const ForkBarrier barrier;
+  PrepareToThrow();
+  return Caught(body);
 }
 
 }  // namespace geartrain

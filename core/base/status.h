@@ -34,6 +34,8 @@ void FreeStatus(gt_status* status) noexcept;
 absl::Status AdoptStatus(gt_status* status);
 
 // Runs the body of a C function, turning its error or exception into a status.
+gt_status* Caught(absl::FunctionRef<absl::Status()> body) noexcept;
+// The same behind a ForkBarrier, for a function that the program calls.
 gt_status* Guarded(absl::FunctionRef<absl::Status()> body) noexcept;
 
 }  // namespace geartrain

@@ -1,30 +1,40 @@
 #include "core/base/trace.h"
 
+#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <memory>
 #include <utility>
 
 #include "absl/base/no_destructor.h"
+#include "core/base/fork.h"
 
 namespace geartrain {
 namespace {
 
 struct Recorder {
-  std::mutex turn;
+  Turn turn;
   std::mutex mutex;
   std::vector<TraceSpan> spans;
 };
 
-std::atomic<bool> recording = false;
+// The ForkGeneration of the process that records, or 0.
+std::atomic<uint32_t> recording = 0;
 
 Recorder& TheRecorder() {
   static absl::NoDestructor<Recorder> recorder;
   return *recorder;
 }
+
+// A fork does not wait for helping threads, so the child starts afresh.
+[[maybe_unused]] const int kRecorderReset = pthread_atfork(nullptr, nullptr, [] {
+  std::construct_at(&TheRecorder().mutex);
+  std::construct_at(&TheRecorder().spans);
+});
 
 }  // namespace
 
@@ -35,10 +45,10 @@ int64_t TraceClock() {
 
 TraceRecording::TraceRecording() : turn_(TheRecorder().turn) {
   Take();
-  recording = true;
+  recording = ForkGeneration();
 }
 
-TraceRecording::~TraceRecording() { recording = false; }
+TraceRecording::~TraceRecording() { recording = 0; }
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): only the recording may take.
 std::vector<TraceSpan> TraceRecording::Take() {
@@ -46,12 +56,14 @@ std::vector<TraceSpan> TraceRecording::Take() {
   return std::exchange(TheRecorder().spans, {});
 }
 
-int64_t BeginTraceSpan() { return recording.load(std::memory_order_relaxed) ? TraceClock() : 0; }
+int64_t BeginTraceSpan() {
+  return recording.load(std::memory_order_relaxed) == ForkGeneration() ? TraceClock() : 0;
+}
 
 void EndTraceSpan(int64_t begin) {
-  if (begin == 0 || !recording) return;
+  if (begin <= 0 || recording != ForkGeneration()) return;
   const int64_t end = TraceClock();
-  thread_local const int64_t thread = syscall(SYS_gettid);
+  const int64_t thread = syscall(SYS_gettid);
   const std::scoped_lock lock(TheRecorder().mutex);
   TheRecorder().spans.push_back({thread, begin, end});
 }

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <vector>
 
+#include "core/base/turn.h"
+
 namespace geartrain {
 
 // Nanoseconds of a steady clock; never 0.
@@ -29,7 +31,7 @@ class TraceRecording {
   std::vector<TraceSpan> Take();
 
  private:
-  std::unique_lock<std::mutex> turn_;
+  std::unique_lock<Turn> turn_;
 };
 
 // Behind the host's trace_begin and trace_end.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/cancel.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/compile/state_dict.h"
@@ -101,6 +102,7 @@ absl::Status Compiler::PlaceAmongRanks() {
   environment_.rank = rank;
   environment_.rank_count = static_cast<int32_t>(count);
   if (world != nullptr && environment_.team_size() > 1) {
+    NoteWorkIsShared();
     const std::scoped_lock lock(world->turn());
     team_ = std::make_unique<Team>(*world, environment_.team_size(), world->NextModelNumber());
   }
@@ -124,7 +126,8 @@ absl::Status Compiler::OpenDevice(IfAbsent if_absent) {
 }
 
 absl::StatusOr<Program> Compiler::Import(const std::string& path) const {
-  absl::StatusOr<Program> program = geartrain::Import(path, catalog_, environment_);
+  absl::StatusOr<Program> program;
+  LetPluginPoll([&] { program = geartrain::Import(path, catalog_, environment_); });
   if (program.ok() && !options_.plans_only) RefuseAbsentWeights(*program);
   if (program.ok() && program->refusals.empty() && !config().weights.empty()) {
     GT_RETURN_IF_ERROR(Annotate(

@@ -40,6 +40,30 @@ bool OnlyUpdatesState(const Node& node) {
          });
 }
 
+// Polling costs as much as a tiny step, so those take turns.
+void ChoosePollingSteps(Plan& plan) {
+  constexpr double kBytesBetweenPolls = 512 << 10;
+  constexpr double kLeastBytesOfStep = 8 << 10;
+  constexpr double kFlopsPerByte = 8;
+  double bytes = 0;
+  for (size_t i = 0; i < plan.first_final_step; ++i) {
+    const StepInfo& info = plan.step_infos[i];
+    Step& step = plan.steps[i];
+    bytes +=
+        kLeastBytesOfStep + static_cast<double>(info.bytes) + step.kernel.flops() / kFlopsPerByte;
+    step.polls = bytes >= kBytesBetweenPolls || info.waits || info.communicates ||
+                 info.device == &Device::ForPluginOps();
+    if (step.polls) bytes = 0;
+  }
+}
+
+size_t ListBytes(const Plan& plan) {
+  constexpr size_t kTypicalKernelBytes = 1024;
+  const auto bytes_of = [](const auto& list) { return list.capacity() * sizeof(list[0]); };
+  return sizeof(plan) + plan.steps.size() * kTypicalKernelBytes + bytes_of(plan.steps) +
+         bytes_of(plan.step_infos) + bytes_of(plan.locations) + bytes_of(plan.tensors);
+}
+
 class Lowering {
  public:
   Lowering(const Graph& graph, Target& target, WeightStore& weights)
@@ -73,6 +97,10 @@ class Lowering {
     for (const Node* update : updates_) GT_RETURN_IF_ERROR(AddUpdate(*update));
     GT_RETURN_IF_ERROR(LayOutArena(*plan_, target_.config().poison_memory));
     GT_RETURN_IF_ERROR(CheckOverlaps(*plan_));
+    ChoosePollingSteps(*plan_);
+    plan_->own_bytes += ListBytes(*plan_);
+    for (const Type& output : plan_->outputs)
+      plan_->results_bytes = std::min(plan_->results_bytes + output.bytes(), 2 * kMaxBytes);
     return std::move(plan_);
   }
 
@@ -189,6 +217,7 @@ class Lowering {
                           {StartKernel(node, world(), plan_->accelerator), {false}}};
     if (node.role() != OpRole::kLoop) return std::move(kernels_.at(&node));
     GT_ASSIGN_OR_RETURN(std::unique_ptr<Plan> body, Lowering(node.body(), target_, weights_).Run());
+    plan_->own_bytes += body->own_bytes;
     Kernel kernel = MakeLoopKernel(std::move(body), target_.config().max_loop_iterations);
     if (kernel.workspace_bytes() > kMaxBytes) return OutOfMemoryError(kernel.workspace_bytes());
     return PlacedKernel{&target_.device(),
@@ -238,6 +267,7 @@ class Lowering {
     const bool detours = placed.device->accelerator() != plan_->accelerator;
     if (detours) GT_RETURN_IF_ERROR(Detour(node, placed.prepared));
     Kernel& kernel = placed.prepared.kernel;
+    plan_->own_bytes += placed.prepared.table_bytes;
     for (size_t i = 0; i < node.operands.size(); ++i) {
       Location& location = plan_->locations.emplace_back();
       --storages_[Root(node.operands[i])].uses_left;

@@ -156,7 +156,8 @@ absl::StatusOr<Pipeline> BuildPipeline(const Catalog& catalog, const Config& con
     if (!IsWanted(plugin.manifest, config, backends)) continue;
     const absl::StatusOr<gt_pass> table = LoadPass(plugin);
     if (!table.ok()) {
-      if (IsAskedFor(plugin.manifest, config)) return table.status();
+      if (IsAskedFor(plugin.manifest, config) || absl::IsResourceExhausted(table.status()))
+        return table.status();
       GT_LOG(WARNING, "skipping the plugin '", plugin.manifest.name,
              "': ", table.status().message());
       continue;

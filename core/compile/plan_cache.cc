@@ -35,6 +35,17 @@ void PlanCache::Add(Entry plan) {
   plans_.pop_back();
 }
 
+bool PlanCache::DropUnused() {
+  Entry dropped;
+  const std::scoped_lock lock(mutex_);
+  const auto unused = std::find_if(plans_.rbegin(), plans_.rend(),
+                                   [](const Entry& plan) { return plan.use_count() == 1; });
+  if (unused == plans_.rend() || plans_.size() == 1) return false;
+  dropped = std::move(*unused);
+  plans_.erase(std::next(unused).base());
+  return true;
+}
+
 std::vector<PlanCache::Entry> PlanCache::Plans() const {
   const std::scoped_lock lock(mutex_);
   return {plans_.begin(), plans_.end()};

@@ -24,6 +24,8 @@ class PlanCache {
   // The inputs have the right number and ranks. Null if there is no such plan. Allocates nothing.
   Entry Find(absl::Span<const gt_tensor> inputs);
   void Add(Entry plan);
+  // Drops the least recently used plan that nobody else holds, unless it is the only one.
+  bool DropUnused();
   // The most recently used comes first.
   std::vector<Entry> Plans() const;
 

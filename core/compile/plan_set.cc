@@ -1,9 +1,11 @@
 #include "core/compile/plan_set.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "core/base/cancel.h"
 #include "core/base/logging.h"
 #include "core/base/status.h"
 #include "core/compile/lowering.h"
@@ -18,7 +20,12 @@ absl::Status SettleSurvivors(std::vector<BufferRef> buffers, WeightAllocator& al
   std::ranges::sort(buffers, {}, &BufferRef::get);
   buffers.erase(std::ranges::unique(buffers).begin(), buffers.end());
   std::erase_if(buffers, [](const BufferRef& buffer) { return !buffer->shared(); });
-  for (const BufferRef& buffer : buffers) GT_RETURN_IF_ERROR(buffer->Settle(allocator));
+  for (const BufferRef& buffer : buffers) buffer->DropIfPacked();
+  // Only a load has borrowed bytes to copy, and if that is cancelled they are not needed.
+  for (const BufferRef& buffer : buffers) {
+    GT_RETURN_IF_ERROR(Poll());
+    GT_RETURN_IF_ERROR(buffer->Settle(allocator));
+  }
   return absl::OkStatus();
 }
 
@@ -77,7 +84,9 @@ PlanSet::PlanSet(PlanWorkshop& workshop, GraphRef graph, size_t capacity)
 }
 
 absl::StatusOr<std::unique_ptr<Plan>> PlanSet::Compile(GraphRef graph, const Bindings& bindings) {
-  WeightStore weights;
+  // Later plans share the first one's weights, and most add only a few constants.
+  constexpr size_t kFewBytes = size_t{8} << 20;
+  WeightStore weights(WeightStore::kPlace, workshop_.plans_compiled > 0 ? kFewBytes : 0);
   const absl::Status status = OptimizeForPlan(workshop_.compiler, *graph, bindings);
   absl::StatusOr<std::unique_ptr<Plan>> plan =
       status.ok() ? LowerWithinBudget(*graph, workshop_.compiler.target(), weights) : status;
@@ -93,7 +102,8 @@ absl::StatusOr<std::unique_ptr<Plan>> PlanSet::Compile(GraphRef graph, const Bin
 absl::StatusOr<PlanCache::Entry> PlanSet::Get(absl::Span<const gt_tensor> inputs,
                                               const Bindings& bindings) {
   if (PlanCache::Entry plan = cache_.Find(inputs)) return plan;
-  const std::scoped_lock lock(workshop_.mutex);
+  GT_RETURN_IF_ERROR(workshop_.turn.Take());
+  const std::scoped_lock lock(std::adopt_lock, workshop_.turn);
   if (PlanCache::Entry plan = cache_.Find(inputs)) return plan;
   GT_REQUIRE(graph_, "the model has fixed shapes, and no plan for these");
 

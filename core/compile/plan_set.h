@@ -5,11 +5,11 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "core/base/turn.h"
 #include "core/compile/compiler.h"
 #include "core/compile/plan_cache.h"
 #include "core/compile/weight_store.h"
@@ -27,7 +27,7 @@ struct PlanWorkshop {
   explicit PlanWorkshop(Compiler& compiler) : compiler(compiler) {}
 
   Compiler& compiler;
-  std::mutex mutex;  // Held while a plan is compiled.
+  Turn turn;  // Held while a plan is compiled.
   // Those of the graphs that later plans are compiled from.
   std::vector<BufferRef> buffers;
   std::atomic<uint64_t> plans_compiled = 0;
@@ -45,6 +45,8 @@ class PlanSet {
   absl::StatusOr<PlanCache::Entry> Get(absl::Span<const gt_tensor> inputs,
                                        const Bindings& bindings);
   std::vector<PlanCache::Entry> Plans() const { return cache_.Plans(); }
+  // As PlanCache::DropUnused. A plan of fixed shapes is the only one.
+  bool DropPlan() { return cache_.DropUnused(); }
 
  private:
   absl::StatusOr<std::unique_ptr<Plan>> Compile(GraphRef graph, const Bindings& bindings);

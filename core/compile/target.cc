@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "core/base/cancel.h"
 #include "core/base/status.h"
 #include "core/plugin/context.h"
+#include "core/plugin/host.h"
 
 namespace geartrain {
 namespace {
@@ -57,7 +59,11 @@ const Value* StorageOf(const Value* value) {
 absl::Status PreparedNode::RunOnce(const std::vector<const void*>& operands,
                                    const std::vector<void*>& results) const {
   GT_ASSIGN_OR_RETURN(const Block workspace, AllocateBlock(kernel.workspace_bytes()));
-  return AdoptStatus(kernel.Run(operands.data(), results.data(), workspace.data()));
+  gt_status* failure = nullptr;
+  LetPluginPoll([&] { failure = kernel.Run(operands.data(), results.data(), workspace.data()); });
+  const absl::Status status = AdoptStatus(failure);
+  GT_RETURN_IF_ERROR(Poll());
+  return status;
 }
 
 absl::StatusOr<const Device*> Target::FallbackFor(const Node& node) {
@@ -108,7 +114,9 @@ absl::StatusOr<PreparedNode> Target::Prepare(const Device& device, const Node& n
   const bool own_kernel = &device == &Device::ForPluginOps();
   PrepareContext context(*this, own_kernel ? node.def->plugin : device.backend(),
                          device.accelerator(), node, weights, prepared);
+  const size_t created = BufferBytesCreated();
   GT_ASSIGN_OR_RETURN(prepared.kernel, device.Prepare(node, context));
+  prepared.table_bytes = BufferBytesCreated() - created;
   return prepared;
 }
 

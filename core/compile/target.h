@@ -32,6 +32,7 @@ struct PreparedNode {
   Kernel kernel;
   // For each operand, whether the kernel reads a packed form in its place.
   std::vector<bool> packed;
+  size_t table_bytes = 0;  // Of the buffers that the back end created for the kernel.
 };
 
 // Not thread-safe, except for device(). The catalog and environment must outlive it.

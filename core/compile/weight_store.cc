@@ -1,5 +1,6 @@
 #include "core/compile/weight_store.h"
 
+#include "core/base/cancel.h"
 #include "core/base/status.h"
 
 namespace geartrain {
@@ -16,6 +17,7 @@ absl::StatusOr<Block> WeightStore::Keep(const Node& constant, const Source* user
                                         DeviceMemory* device) {
   Block block = {nullptr, constant.data().size(), device};
   if (mode_ == kPlace) {
+    GT_RETURN_IF_ERROR(Poll());
     WeightAllocator on_device(device);
     GT_ASSIGN_OR_RETURN(block, constant.data().Keep(device != nullptr ? on_device : allocator_));
   }

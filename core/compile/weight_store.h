@@ -21,7 +21,9 @@ class WeightStore {
   // When counting, blocks have a size and no bytes.
   enum Mode : uint8_t { kPlace, kCount };
 
-  explicit WeightStore(Mode mode = kPlace) : mode_(mode) {}
+  // `unshared_bytes` is as for a WeightAllocator.
+  explicit WeightStore(Mode mode = kPlace, size_t unshared_bytes = 0)
+      : mode_(mode), allocator_(nullptr, unshared_bytes) {}
 
   Mode mode() const { return mode_; }
   WeightAllocator& allocator() { return allocator_; }

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/base/cancel.h"
 #include "core/base/logging.h"
 #include "core/base/status.h"
 #include "core/runtime/tensor.h"
@@ -74,7 +75,7 @@ absl::Status Gearbox::CompileAtLoad() {
     any = any || status.ok();
   }
   if (report) options_.progress(pieces.size(), pieces.size());
-  if (any) return absl::OkStatus();
+  if (any) return Poll();
   // Loading must show whether the model compiles at all.
   GT_ASSIGN_OR_RETURN(const Route route,
                       router_.RouteFor(signature_.ExampleShapes(),

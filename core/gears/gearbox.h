@@ -53,6 +53,7 @@ class Gearbox {
 
   const BatchAxis* batch() const { return gearing_.axes.batch ? &*gearing_.axes.batch : nullptr; }
   std::vector<PlanCache::Entry> Plans() const;
+  bool DropPlan() { return geared_ && geared_->DropPlan(); }
   GearStats Stats() const;
 
  private:

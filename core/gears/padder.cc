@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/cancel.h"
 #include "core/base/status.h"
 #include "core/runtime/tensor.h"
 
@@ -35,7 +36,7 @@ absl::Status Padder::Begin(const Plan& plan, const BatchAxis* batch,
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (plan.inputs[i].mutated) AddRoom(TypeOf(inputs[i]), bytes);
   }
-  GT_RETURN_IF_ERROR(Grow(changed_, bytes));
+  GT_RETURN_IF_ERROR(changed_.Grow(bytes));
   std::byte* next = changed_.data();
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!plan.inputs[i].mutated) continue;
@@ -78,7 +79,7 @@ absl::Status Padder::Stage(const Piece& piece, const Plan& plan) {
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
     if (!is_direct(i)) AddRoom(plan.outputs[i], bytes);
   }
-  GT_RETURN_IF_ERROR(Grow(padded_, bytes));
+  GT_RETURN_IF_ERROR(padded_.Grow(bytes));
   std::byte* next = padded_.data();
   const auto carve = [&](const Type& type) {
     return TensorOf(type, std::exchange(next, next + Room(type)));
@@ -129,6 +130,7 @@ absl::Status Padder::Run(const Route& route, const BatchAxis* batch,
   GT_RETURN_IF_ERROR(pending.Allocate(route.outputs));
   for (size_t i = 0; i < route.pieces.size(); ++i) {
     for (int64_t repeat = 0; repeat < route.pieces[i].repeats; ++repeat) {
+      if (next_row_ > 0 && states.empty() && plans[i]->team == nullptr) GT_RETURN_IF_ERROR(Poll());
       GT_RETURN_IF_ERROR(Stage(route.pieces[i], *plans[i]));
       GT_RETURN_IF_ERROR(executor.RunInto(*plans[i], plan_inputs_, states, plan_outputs_));
       Collect(route.pieces[i], *plans[i]);

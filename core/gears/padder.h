@@ -13,7 +13,7 @@
 
 namespace geartrain {
 
-// The memory of one call at a time. Like an executor's, it only grows.
+// The memory of one call at a time. Like an executor's, it grows until it is trimmed.
 class Padder {
  public:
   // `plans` has one for each piece. On failure no output, input or state has changed.
@@ -25,6 +25,12 @@ class Padder {
   absl::StatusOr<absl::Span<const gt_tensor>> FirstInputs(const Route& route,
                                                           const BatchAxis* batch, const Plan& plan,
                                                           absl::Span<const gt_tensor> inputs);
+
+  size_t bytes() const { return padded_.size() + changed_.size(); }
+  void Trim() {
+    padded_.Trim();
+    changed_.Trim();
+  }
 
  private:
   absl::Status Begin(const Plan& plan, const BatchAxis* batch, absl::Span<const gt_tensor> inputs);
@@ -39,8 +45,8 @@ class Padder {
   absl::Span<const gt_tensor> inputs_;
   int64_t next_row_ = 0;
 
-  Block padded_;
-  Block changed_;  // The new values of changed inputs, until every piece has succeeded.
+  Scratch padded_;
+  Scratch changed_;  // The new values of changed inputs, until every piece has succeeded.
   std::vector<Box> parts_;
   std::vector<gt_tensor> plan_inputs_;
   std::vector<gt_tensor> plan_outputs_;

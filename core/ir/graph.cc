@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
+#include "core/base/fork.h"
 #include "core/base/status.h"
 
 namespace geartrain {
@@ -133,6 +134,8 @@ GraphRef gt_graph::Create(geartrain::GraphSettings settings) {
 }
 
 gt_graph::~gt_graph() {
+  if (first_ == nullptr) return;
+  const geartrain::ForkBarrier barrier;  // Freeing a model takes the lock of the nodes' pool.
   while (first_ != nullptr) delete std::exchange(first_, first_->next);
 }
 

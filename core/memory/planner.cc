@@ -6,7 +6,9 @@
 #include <numeric>
 #include <utility>
 
+#include "core/base/cancel.h"
 #include "core/base/memory.h"
+#include "core/base/status.h"
 
 namespace geartrain {
 namespace {
@@ -100,8 +102,8 @@ constexpr Priority kPriorities[] = {
     [](const Lifetime& buffer) { return static_cast<double>(buffer.last); },
 };
 
-ArenaLayout PlaceGreedily(absl::Span<const Lifetime> buffers, size_t steps,
-                          const std::vector<double>& priorities) {
+absl::StatusOr<ArenaLayout> PlaceGreedily(absl::Span<const Lifetime> buffers, size_t steps,
+                                          const std::vector<double>& priorities) {
   std::vector<size_t> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {},
@@ -111,6 +113,7 @@ ArenaLayout PlaceGreedily(absl::Span<const Lifetime> buffers, size_t steps,
   for (const size_t i : order) {
     const size_t bytes = AlignUp(buffers[i].bytes);
     if (bytes == 0) continue;
+    GT_RETURN_IF_ERROR(Poll());
     const size_t offset = occupancy.FindOffset(buffers[i], bytes);
     occupancy.Reserve(buffers[i], {offset, offset + bytes});
     layout.offsets[i] = offset;
@@ -155,7 +158,7 @@ absl::StatusOr<ArenaLayout> PlanArena(absl::Span<const Lifetime> buffers) {
   for (const Priority priority : kPriorities) {
     std::ranges::transform(buffers, priorities.begin(), priority);
     for (size_t round = 0; round < rounds && !near_bound(); ++round) {
-      ArenaLayout layout = PlaceGreedily(buffers, steps, priorities);
+      GT_ASSIGN_OR_RETURN(ArenaLayout layout, PlaceGreedily(buffers, steps, priorities));
       Promote(buffers, layout, lower_bound, priorities);
       if (layout.bytes < best.bytes) best = std::move(layout);
     }

@@ -1,11 +1,13 @@
 #include "core/model/model.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_split.h"
+#include "core/base/cancel.h"
 #include "core/base/logging.h"
 #include "core/base/status.h"
 #include "core/gears/host_copies.h"
@@ -13,9 +15,58 @@
 #include "core/runtime/tensor.h"
 
 namespace geartrain {
+namespace {
+
+size_t LeastBytesOf(const Plan& plan) { return plan.arena_bytes + plan.results_bytes; }
+
+// An input or a result may also be staged: packed, padded, or copied to or from a device.
+CallNeed NeedOf(const Gearbox::Call& call, absl::Span<const gt_tensor> inputs) {
+  CallNeed need = {.results_bytes = call.plans[0]->results_bytes};
+  for (const PlanCache::Entry& plan : call.plans) {
+    const bool stages_all = call.route != nullptr || plan->accelerator != nullptr;
+    size_t staged = stages_all ? plan->results_bytes : 0;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (stages_all || (!IsEmpty(inputs[i]) && !IsPacked(inputs[i])))
+        staged += AlignUp(plan->inputs[i].type.bytes() + kSlackBytes);
+    }
+    need.scratch_bytes =
+        std::max(need.scratch_bytes, Scratch::Footprint(plan->arena_bytes, plan->accelerator) +
+                                         Scratch::Footprint(staged, plan->accelerator));
+  }
+  if (call.route != nullptr) {
+    need.results_bytes = 0;
+    for (const Type& output : call.route->outputs) need.results_bytes += output.bytes();
+  }
+  return need;
+}
+
+// Marks the state as torn for as long as the steps may have written only part of it.
+absl::Status UpdateInPlace(State& state, absl::FunctionRef<absl::Status()> run) {
+  if (state.torn) {
+    return absl::FailedPreconditionError(
+        "the state is half updated, since update_state_in_place is set and a call was cancelled or "
+        "the process forked during one; reset it");
+  }
+  NoteWorkIsInPlace();
+  state.torn = true;
+  const absl::Cleanup settle = [&] { state.torn = WasCancelled(); };
+  return run();
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(const std::string& path,
                                                    const Options& options) {
+  std::unique_ptr<Model> model;
+  GT_RETURN_IF_ERROR(Cancellable([&]() -> absl::Status {
+    GT_ASSIGN_OR_RETURN(model, LoadHere(path, options));
+    return absl::OkStatus();
+  }));
+  return model;
+}
+
+absl::StatusOr<std::unique_ptr<Model>> Model::LoadHere(const std::string& path,
+                                                       const Options& options) {
   const Stopwatch stopwatch;
   Options running = options;
   running.runs = true;
@@ -69,7 +120,9 @@ absl::Status Model::Initialize(Program program, Team* everyone) {
     gearbox_ =
         std::make_unique<Gearbox>(signature_, *std::move(prepared.gearing), workshop_, *exact_);
   GT_RETURN_IF_ERROR(gearbox_ ? gearbox_->CompileAtLoad() : CompileExample());
-  return initial_state_.Create(state_);
+  GT_RETURN_IF_ERROR(initial_state_.Create(state_));
+  budget_.MakeRoom(0);
+  return absl::OkStatus();
 }
 
 absl::Status Model::SetUpTraining(const PreparedModel& prepared) {
@@ -103,26 +156,47 @@ absl::StatusOr<Gearbox::Call> Model::Prepare(absl::Span<const gt_tensor> inputs,
   return call;
 }
 
-absl::Status Model::WithCaller(State& state, absl::FunctionRef<absl::Status(Caller&)> work) {
-  std::unique_lock turn(state.mutex, std::defer_lock);
-  if (!state.blocks.empty()) turn.lock();
-  // Splicing between lists allocates nothing, and reuses the caller whose memory is warmest.
-  std::list<Caller> lent;
-  {
-    const std::scoped_lock lock(caller_mutex_);
-    if (idle_callers_.empty()) idle_callers_.emplace_back();
-    lent.splice(lent.begin(), idle_callers_, idle_callers_.begin());
+absl::Status Model::OpenSession(State& state) {
+  GT_RETURN_IF_ERROR(budget_.AddSession(initial_state_.bytes(), LeastBytesOf(*Plans()[0])));
+  absl::Cleanup undo = [this] { CloseSession(); };
+  GT_RETURN_IF_ERROR(initial_state_.Create(state));
+  std::move(undo).Cancel();
+  return absl::OkStatus();
+}
+
+absl::Status Model::WithCaller(State& state, const Gearbox::Call& call,
+                               absl::Span<const gt_tensor> inputs,
+                               absl::FunctionRef<absl::Status(Caller&)> work) {
+  std::unique_lock<Turn> turn;
+  if (!state.blocks.empty()) {
+    GT_RETURN_IF_ERROR(state.mutex.Take());
+    turn = std::unique_lock(state.mutex, std::adopt_lock);
   }
-  const absl::Cleanup give_back = [&] {
-    const std::scoped_lock lock(caller_mutex_);
-    idle_callers_.splice(idle_callers_.begin(), lent);
-  };
-  return work(lent.front());
+  Callers::Loan loan(*callers_);
+  const Plan& plan = *call.plans[0];
+  if (budget_.limit() == 0) {
+    loan.TryTake({plan.arena_bytes, plan.results_bytes});
+  } else {
+    GT_RETURN_IF_ERROR(budget_.Admit(loan, NeedOf(call, inputs), LeastBytesOf(plan)));
+  }
+  return work(*loan);
+}
+
+absl::Status Model::DoCall(absl::FunctionRef<absl::Status()> work) {
+  if (team() == nullptr) return Cancellable(work);
+  if (loaded_in_ != ForkGeneration()) {
+    return absl::FailedPreconditionError(
+        "the model is shared among ranks, and a forked child is not one of them");
+  }
+  return Cancellable([&] {
+    NoteWorkIsShared();
+    return team()->Do(work);
+  });
 }
 
 absl::Status Model::Run(State& state, absl::Span<const gt_tensor> inputs,
                         absl::Span<gt_tensor> outputs) {
-  return DoTogether(team(), [&] { return RunHere(state, inputs, outputs); });
+  return DoCall([&] { return RunHere(state, inputs, outputs); });
 }
 
 absl::Status Model::RunHere(State& state, absl::Span<const gt_tensor> inputs,
@@ -131,7 +205,7 @@ absl::Status Model::RunHere(State& state, absl::Span<const gt_tensor> inputs,
              signature_.outputs().size(), " outputs, but there is room for ", outputs.size());
   GT_ASSIGN_OR_RETURN(const Gearbox::Call call, Prepare(inputs, /*count=*/true));
   calls_.fetch_add(1, std::memory_order_relaxed);
-  return WithCaller(state, [&](Caller& caller) -> absl::Status {
+  const auto run_with = [&](Caller& caller) -> absl::Status {
     if (call.route == nullptr)
       return caller.executor.Run(*call.plans[0], inputs, state.blocks, outputs.data());
     last_was_geared_.store(call.route->pieces[0].geared, std::memory_order_relaxed);
@@ -145,14 +219,18 @@ absl::Status Model::RunHere(State& state, absl::Span<const gt_tensor> inputs,
     GT_ASSIGN_OR_RETURN(const HostCopies copies, HostCopies::Of(*plans[0], inputs));
     GT_RETURN_IF_ERROR(run(copies.inputs()));
     return copies.Return(outputs);
+  };
+  if (!config().update_state_in_place) return WithCaller(state, call, inputs, run_with);
+  return WithCaller(state, call, inputs, [&](Caller& caller) {
+    if (!call.plans[0]->steps_write_state && !state.torn) return run_with(caller);
+    return UpdateInPlace(state, [&] { return run_with(caller); });
   });
 }
 
 absl::StatusOr<Profile> Model::Measure(absl::Span<const gt_tensor> inputs, int32_t repeats,
                                        bool trace_helpers) {
   Profile profile;
-  GT_RETURN_IF_ERROR(
-      DoTogether(team(), [&] { return MeasureHere(inputs, repeats, trace_helpers, profile); }));
+  GT_RETURN_IF_ERROR(DoCall([&] { return MeasureHere(inputs, repeats, trace_helpers, profile); }));
   return profile;
 }
 
@@ -161,7 +239,7 @@ absl::Status Model::MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repe
   GT_REQUIRE(repeats > 0, "the number of repeats must be positive");
   GT_ASSIGN_OR_RETURN(const Gearbox::Call call, Prepare(inputs, /*count=*/false));
   profile.plan = call.plans[0];
-  return WithCaller(state_, [&](Caller& caller) -> absl::Status {
+  return WithCaller(state_, call, inputs, [&](Caller& caller) -> absl::Status {
     if (call.route != nullptr) {
       GT_REQUIRE(std::ranges::none_of(inputs, IsOnDevice),
                  "a model with gears is measured on inputs in host memory");
@@ -174,6 +252,7 @@ absl::Status Model::MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repe
     std::optional<TraceRecording> recording;
     if (trace_helpers) recording.emplace();
     for (int32_t repeat = 0; repeat < repeats; ++repeat) {
+      GT_RETURN_IF_ERROR(Poll());
       GT_RETURN_IF_ERROR(caller.executor.Profile(
           *profile.plan, inputs, (copied ? copy : state_).blocks, profile.runs.emplace_back()));
     }
@@ -202,14 +281,11 @@ ModelStats Model::Stats() const {
                       .lower_bound_bytes = plans[0]->lower_bound_bytes};
   for (const auto& [op, bytes] : plans[0]->bytes_sent) stats.bytes_sent += bytes;
   if (gearbox_) stats.gears = gearbox_->Stats();
-  absl::flat_hash_set<const std::byte*> counted;
-  const auto count = [&](const std::vector<Block>& blocks) {
-    for (const Block& block : blocks) {
-      if (block.device == device().accelerator() && counted.insert(block.data()).second)
-        stats.weights_bytes += block.size;
-    }
-  };
-  count(state_.blocks);
+  const Held held = Count();
+  stats.weights_bytes = held.weights_bytes;
+  stats.plans_bytes = held.plans_bytes;
+  stats.callers_bytes = callers_->bytes();
+  stats.sessions_bytes = budget_.sessions_bytes();
   if (config().training) {
     absl::flat_hash_set<std::string_view> weights;
     for (const StateDict::Entry& entry : state_dict_.entries) weights.insert(entry.node);
@@ -219,10 +295,26 @@ ModelStats Model::Stats() const {
     stats.training_state_bytes = rest;
     stats.weights_bytes -= rest;
   }
-  count(initial_state_.contents());
-  for (const PlanCache::Entry& plan : plans) count(plan->weights);
-  for (const BufferRef& buffer : workshop_.buffers) count(buffer->HeldBlocks());
   return stats;
+}
+
+PlanKeeper::Held Model::Count() const {
+  Held held;
+  absl::flat_hash_set<const std::byte*> counted;
+  const auto count = [&](const std::vector<Block>& blocks) {
+    for (const Block& block : blocks) {
+      if (block.device == device().accelerator() && counted.insert(block.data()).second)
+        held.weights_bytes += block.size;
+    }
+  };
+  count(state_.blocks);
+  count(initial_state_.contents());
+  for (const PlanCache::Entry& plan : Plans()) {
+    count(plan->weights);
+    held.plans_bytes += plan->own_bytes;
+  }
+  for (const BufferRef& buffer : workshop_.buffers) count(buffer->HeldBlocks());
+  return held;
 }
 
 }  // namespace geartrain

@@ -5,9 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <list>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,15 +13,16 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "core/base/fork.h"
 #include "core/base/trace.h"
 #include "core/compile/compiler.h"
 #include "core/compile/plan_set.h"
 #include "core/compile/signature.h"
 #include "core/compile/state_dict.h"
 #include "core/gears/gearbox.h"
-#include "core/gears/padder.h"
+#include "core/model/budget.h"
+#include "core/model/callers.h"
 #include "core/model/state.h"
-#include "core/runtime/executor.h"
 
 namespace geartrain {
 
@@ -35,6 +34,9 @@ struct ModelStats {
   size_t plans_cached = 0;
   size_t weights_bytes = 0;
   std::optional<size_t> training_state_bytes;  // What a trainer keeps besides.
+  size_t plans_bytes = 0;
+  size_t callers_bytes = 0;
+  size_t sessions_bytes = 0;
   // Of the plan that was used last.
   size_t arena_bytes = 0;
   size_t lower_bound_bytes = 0;
@@ -49,7 +51,7 @@ struct Profile {
   std::vector<TraceSpan> helpers;  // Only if they were asked for.
 };
 
-class Model {
+class Model : private PlanKeeper {
  public:
   static absl::StatusOr<std::unique_ptr<Model>> Load(const std::string& path,
                                                      const Options& options);
@@ -67,6 +69,9 @@ class Model {
   const InitialState& initial_state() const { return initial_state_; }
   // The state of the callers that bring none of their own.
   State& state() { return state_; }
+  // Gives a new state its buffers, which count as the model's until the session is closed.
+  absl::Status OpenSession(State& state);
+  void CloseSession() { budget_.RemoveSession(initial_state_.bytes()); }
 
   // A model that trains has that one state, which cannot be reset. These describe it.
   const Config& config() const { return compiler_->config(); }
@@ -83,15 +88,17 @@ class Model {
                                   bool trace_helpers = false);
 
  private:
-  // The memory of one call at a time, which serves every plan.
-  struct Caller {
-    Executor executor;
-    Padder padder;
-  };
-
   explicit Model(std::unique_ptr<Compiler> compiler)
-      : compiler_(std::move(compiler)), workshop_(*compiler_) {}
+      : compiler_(std::move(compiler)),
+        workshop_(*compiler_),
+        budget_(config().memory_budget, *this, *callers_) {}
 
+  uint64_t PlansCompiled() const override { return workshop_.plans_compiled; }
+  Held Count() const override;
+  bool DropPlan() override { return exact_->DropPlan() || (gearbox_ && gearbox_->DropPlan()); }
+
+  static absl::StatusOr<std::unique_ptr<Model>> LoadHere(const std::string& path,
+                                                         const Options& options);
   // `everyone` is null for a model on one rank.
   absl::Status Initialize(Program program, Team* everyone);
   absl::Status SetUpTraining(const PreparedModel& prepared);
@@ -102,7 +109,11 @@ class Model {
                            Profile& profile);
   absl::StatusOr<Gearbox::Call> Prepare(absl::Span<const gt_tensor> inputs, bool count);
   // Lends out an idle caller's memory, and takes the caller's turn if there is state.
-  absl::Status WithCaller(State& state, absl::FunctionRef<absl::Status(Caller&)> work);
+  absl::Status WithCaller(State& state, const Gearbox::Call& call,
+                          absl::Span<const gt_tensor> inputs,
+                          absl::FunctionRef<absl::Status(Caller&)> work);
+  // Does the work with the other ranks, if there are any, and lets it be cancelled.
+  absl::Status DoCall(absl::FunctionRef<absl::Status()> work);
 
   // First, because its devices must outlive every step and packed weight.
   const std::unique_ptr<Compiler> compiler_;
@@ -120,8 +131,9 @@ class Model {
   StateDict state_dict_;
   std::vector<std::string> gradients_;
 
-  std::mutex caller_mutex_;
-  std::list<Caller> idle_callers_;
+  const std::shared_ptr<Callers> callers_ = std::make_shared<Callers>();
+  Budget budget_;
+  const uint32_t loaded_in_ = ForkGeneration();
   std::atomic<uint64_t> calls_ = 0;
 };
 

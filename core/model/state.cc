@@ -1,5 +1,10 @@
 #include "core/model/state.h"
 
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "core/base/cancel.h"
 #include "core/base/status.h"
 #include "core/compile/state_dict.h"
 
@@ -22,11 +27,23 @@ absl::StatusOr<InitialState> InitialState::Of(const Graph& graph, DeviceMemory* 
   return initial;
 }
 
+size_t InitialState::bytes() const { return std::reduce(sizes_.begin(), sizes_.end()); }
+
 absl::Status InitialState::Create(State& state) const {
-  WeightAllocator allocator(device_);
-  for (const size_t size : sizes_) {
-    GT_ASSIGN_OR_RETURN(state.blocks.emplace_back(), allocator.Allocate(size));
+  if (device_ != nullptr || sizes_.empty()) {
+    for (const size_t size : sizes_) {
+      GT_ASSIGN_OR_RETURN(state.blocks.emplace_back(), device_->Allocate(size));
+    }
+    return Reset(state);
   }
+  // One block of just the right size, which lies on huge pages as far as it fills them.
+  const auto room = [](size_t size) { return AlignUp(size + kSlackBytes); };
+  size_t total = 0;
+  for (const size_t size : sizes_) total = std::min(total + room(size), 2 * kMaxBytes);
+  GT_ASSIGN_OR_RETURN(const Block whole, AllocateBlock(total));
+  std::byte* next = whole.data();
+  for (const size_t size : sizes_)
+    state.blocks.push_back({{whole.bytes, std::exchange(next, next + room(size))}, size});
   return Reset(state);
 }
 
@@ -36,6 +53,7 @@ absl::Status InitialState::Reset(State& state) const {
     const Block& block = state.blocks[i];
     GT_RETURN_IF_ERROR(contents_[i] ? CopyBlock(contents_[i], block) : ClearBlock(block));
   }
+  state.torn = false;
   return absl::OkStatus();
 }
 
@@ -54,6 +72,7 @@ absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs
   const BufferRef zeros = Buffer::Own(nothing);
   std::vector<StateSpec> specs;
   for (size_t i = 0; i < nodes[0].size(); ++i) {
+    GT_RETURN_IF_ERROR(Poll());
     const Node& node = *nodes[0][i];
     const std::string& name = node.String("name");
     specs.push_back({name.empty() ? absl::StrCat("state ", i) : name, node.result_type()});

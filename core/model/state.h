@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "core/base/memory.h"
+#include "core/base/turn.h"
 #include "core/ir/graph.h"
 #include "core/ranks/cut.h"
 
@@ -17,8 +18,10 @@ namespace geartrain {
 
 // One user's buffers, in the order of the graph's `state` nodes.
 struct State {
-  std::mutex mutex;  // Held for the length of a call or a reset.
+  Turn mutex;  // Held for the length of a call or a reset.
   std::vector<Block> blocks;
+  // Whether a call that updates it in place was cut short, by its canceller or by a fork.
+  bool torn = false;
 };
 
 // What every State of a model starts as. Immutable.
@@ -28,6 +31,7 @@ class InitialState {
   static absl::StatusOr<InitialState> Of(const Graph& graph, DeviceMemory* device);
 
   const std::vector<size_t>& sizes() const { return sizes_; }
+  size_t bytes() const;
   // Null for a buffer of zeros, as a cache usually is, which is not worth keeping.
   const std::vector<Block>& contents() const { return contents_; }
 

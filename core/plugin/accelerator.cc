@@ -78,7 +78,7 @@ absl::Status Queue::Finish(const absl::Status& status) const {
 absl::StatusOr<std::shared_ptr<void>> Queue::Record(
     absl::FunctionRef<absl::Status()> enqueue) const {
   if (table_->record == nullptr) return nullptr;
-  const auto call = [](void* user) { return Guarded(*static_cast<decltype(enqueue)*>(user)); };
+  const auto call = [](void* user) { return Caught(*static_cast<decltype(enqueue)*>(user)); };
   void* recording = nullptr;
   GT_RETURN_IF_ERROR(AdoptStatus(table_->record(handle_, call, &enqueue, &recording)));
   if (recording == nullptr) return nullptr;

@@ -2,12 +2,14 @@
 
 #include <exception>
 #include <memory>
+#include <new>
 #include <string>
 #include <utility>
 #include <variant>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "core/base/cancel.h"
 #include "core/base/logging.h"
 #include "core/base/placement.h"
 #include "core/base/sized_table.h"
@@ -18,9 +20,27 @@
 namespace geartrain {
 namespace {
 
-// Whether a service on this thread threw and had no status to say so with. Its made-up answer must
-// not become part of a model, so the callback that asked for it fails.
+// Whether a service on this thread threw. Its made-up answer or half-made edit must not become part
+// of a model, so the callback that asked for it fails, and so do its later requests.
 thread_local bool service_threw = false;
+thread_local bool in_callback = false;
+thread_local size_t buffer_bytes_created = 0;
+
+gt_status* Serve(absl::FunctionRef<absl::Status()> service) noexcept {
+  return Caught([&] {
+    if (!in_callback) return service();
+    if (service_threw) throw std::bad_alloc();
+    try {
+      return service();
+    } catch (const std::bad_alloc&) {
+      service_threw = true;
+      throw;
+    }
+  });
+}
+
+// A plugin would only report the failures that follow from the first.
+bool CallbackIsDoomed() { return (in_callback && service_threw) || WasCancelled(); }
 
 template <typename Result, typename Function>
 Result OrElse(Result otherwise, Function function) noexcept {
@@ -37,6 +57,23 @@ void Quietly(absl::FunctionRef<void()> function) noexcept {
     function();
     return true;
   });
+}
+
+// What the services lend out until the thread calls them again.
+struct Lent {
+  std::string dim_text;
+  std::vector<gt_dim> symbols;
+  std::string index_map;
+  std::vector<gt_attr> setting;
+};
+
+Lent& ThreadsLent() {
+  // Its first use registers a destructor, which aborts if there is no memory for that.
+  thread_local bool has_room = false;
+  if (!has_room) operator delete(operator new(4096));
+  has_room = true;
+  thread_local Lent lent;
+  return lent;
 }
 
 const char* OrEmpty(const char* text) { return text != nullptr ? text : ""; }
@@ -60,12 +97,14 @@ void AddStatusServices(gt_host& host) {
   host.status_free = FreeStatus;
   host.log = [](gt_log_level level, const char* file, int32_t line, const char* message) {
     Quietly([&] {
-      if (LogEnabled(level)) Log(level, OrEmpty(file), line, OrEmpty(message));
+      if (LogEnabled(level) && !CallbackIsDoomed())
+        Log(level, OrEmpty(file), line, OrEmpty(message));
     });
   };
   host.log_rank0 = [](gt_log_level level, const char* file, int32_t line, const char* message) {
     Quietly([&] {
-      if (Rank0LogEnabled(level)) Log(level, OrEmpty(file), line, OrEmpty(message));
+      if (Rank0LogEnabled(level) && !CallbackIsDoomed())
+        Log(level, OrEmpty(file), line, OrEmpty(message));
     });
   };
 }
@@ -83,18 +122,18 @@ void AddDimServices(gt_host& host) {
     *max = bounds.max;
   };
   host.dim_text = [](gt_dim dim) {
-    thread_local std::string text;
-    return OrElse("", [&] { return (text = Dim(dim).text()).c_str(); });
+    return OrElse("", [&] { return (ThreadsLent().dim_text = Dim(dim).text()).c_str(); });
   };
   host.dim_symbols = [](gt_dim dim, size_t* count) -> const gt_dim* {
-    thread_local std::vector<gt_dim> raw;
-    raw.clear();
-    Quietly([&] {
+    *count = 0;
+    return OrElse<const gt_dim*>(nullptr, [&] {
+      std::vector<gt_dim>& raw = ThreadsLent().symbols;
+      raw.clear();
       std::vector<Dim> symbols;
       Dim(dim).CollectSymbols(symbols);
       for (const Dim symbol : symbols) raw.push_back(symbol.raw());
+      return View(raw, count);
     });
-    return View(raw, count);
   };
   host.dim_substitute = [](gt_dim dim, gt_dim symbol, gt_dim replacement) {
     return OrElse(GT_DIM_INVALID,
@@ -118,10 +157,11 @@ gt_buffer* BorrowBuffer(const void* data, size_t bytes, void (*release)(void*), 
 
 void AddBufferServices(gt_host& host) {
   host.buffer_create = [](size_t bytes, gt_buffer** buffer, void** data) {
-    return Guarded([&]() -> absl::Status {
+    return Serve([&]() -> absl::Status {
       GT_ASSIGN_OR_RETURN(const Block block, AllocateBlock(bytes));
       *buffer = Buffer::Own(block).Detach();
       *data = block.data();
+      buffer_bytes_created += bytes;
       return absl::OkStatus();
     });
   };
@@ -140,7 +180,7 @@ void AddBufferServices(gt_host& host) {
         nullptr, [&] { return buffer != nullptr ? buffer->Read().value_or(nullptr) : nullptr; });
   };
   host.buffer_read = [](gt_buffer* buffer, size_t offset, size_t bytes, void* to) {
-    return Guarded([&]() -> absl::Status {
+    return Serve([&]() -> absl::Status {
       GT_REQUIRE(buffer != nullptr && offset <= buffer->size() && bytes <= buffer->size() - offset,
                  "the buffer has no ", bytes, " bytes at offset ", offset);
       return buffer->ReadInto(offset, bytes, static_cast<std::byte*>(to));
@@ -178,11 +218,12 @@ void AddEditingServices(gt_host& host) {
   host.node_create = [](gt_graph* graph, gt_node* before, const char* op, gt_value* const* operands,
                         size_t operand_count, const gt_attr* attrs, size_t attr_count,
                         const gt_source* source, gt_node** node) {
-    return Guarded([&]() -> absl::Status {
+    return Serve([&]() -> absl::Status {
       GT_REQUIRE(graph != nullptr && node != nullptr &&
                      (operands != nullptr || operand_count == 0) &&
                      (attrs != nullptr || attr_count == 0),
                  "node_create received a null pointer");
+      GT_RETURN_IF_ERROR(Poll());
       GT_RETURN_IF_ERROR(graph->CheckRoom());
       GT_ASSIGN_OR_RETURN(*node, CreateNode(*graph, before, OrEmpty(op), {operands, operand_count},
                                             {attrs, attr_count}, source));
@@ -190,25 +231,25 @@ void AddEditingServices(gt_host& host) {
     });
   };
   host.node_erase = [](gt_node* node) {
-    return Guarded([&] {
+    return Serve([&] {
       GT_REQUIRE(node != nullptr, "cannot erase a null node");
       return node->graph->Erase(node);
     });
   };
   host.node_move = [](gt_node* node, gt_node* before) {
-    return Guarded([&] {
+    return Serve([&] {
       GT_REQUIRE(node != nullptr, "cannot move a null node");
       return node->graph->Move(node, before);
     });
   };
   host.node_set_operand = [](gt_node* node, size_t index, gt_value* operand) {
-    return Guarded([&] {
+    return Serve([&] {
       GT_REQUIRE(node != nullptr, "cannot set an operand of a null node");
       return node->graph->SetOperand(node, index, operand);
     });
   };
   host.value_replace_uses = [](gt_value* value, gt_value* replacement) {
-    return Guarded([&] {
+    return Serve([&] {
       GT_REQUIRE(value != nullptr, "cannot replace a null value");
       return value->node->graph->ReplaceUses(value, replacement);
     });
@@ -228,8 +269,7 @@ void AddReadingServices(gt_host& host) {
     return View(node->attribute_views, count);
   };
   host.node_index_map = [](const gt_node* node) {
-    thread_local std::string text;
-    return OrElse("", [&] { return (text = IndexMapText(*node)).c_str(); });
+    return OrElse("", [&] { return (ThreadsLent().index_map = IndexMapText(*node)).c_str(); });
   };
   host.value_type = [](const gt_value* value) {
     return gt_type{value->type.dtype, value->type.rank(), value->type.shape.data()};
@@ -257,8 +297,8 @@ const gt_attr* ViewSetting(const Settings& settings, const char* key, size_t* co
   *count = 0;
   const auto found = settings.find(std::string_view(OrEmpty(key)));
   if (found == settings.end()) return nullptr;
-  thread_local std::vector<gt_attr> views;
   return OrElse<const gt_attr*>(nullptr, [&] {
+    std::vector<gt_attr>& views = ThreadsLent().setting;
     views.clear();
     views.reserve(found->second.size() + 1);  // An empty list still needs an address.
     for (const SettingElement& element : found->second) {
@@ -298,7 +338,7 @@ void AddSettingServices(gt_host& host) {
 
 gt_status* GradientByPlugin(gt_node* node, const gt_source* source, gt_value* const* of_results,
                             gt_value** of_operands) {
-  return Guarded([&]() -> absl::Status {
+  return Serve([&]() -> absl::Status {
     GT_REQUIRE(node != nullptr, "a null node has no gradient");
     const gt_operator* table = node->def->table;
     if (table == nullptr || table->gradient == nullptr)
@@ -334,18 +374,20 @@ void AddContextServices(gt_host& host) {
     return OrElse(GT_DIM_INVALID, [&] { return context->Bind(dim).raw(); });
   };
   host.context_supports = [](gt_context* context, const gt_node* node) {
-    return OrElse(0, [&] { return node != nullptr && context->Supports(*node) ? 1 : 0; });
+    return OrElse(
+        0, [&] { return node != nullptr && Poll().ok() && context->Supports(*node) ? 1 : 0; });
   };
   host.context_evaluate = [](gt_context* context, const gt_node* node, gt_buffer** results) {
-    return Guarded([&]() -> absl::Status {
+    return Serve([&]() -> absl::Status {
       GT_REQUIRE(node != nullptr, "cannot evaluate a null node");
+      GT_RETURN_IF_ERROR(Poll());
       GT_ASSIGN_OR_RETURN(std::vector<BufferRef> buffers, context->Evaluate(*node));
       for (size_t i = 0; i < buffers.size(); ++i) results[i] = buffers[i].Detach();
       return absl::OkStatus();
     });
   };
   host.context_cut = [](gt_context* context, gt_node* node, const gt_cut* cut, gt_node** piece) {
-    return Guarded([&]() -> absl::Status {
+    return Serve([&]() -> absl::Status {
       GT_REQUIRE(node != nullptr && cut != nullptr && piece != nullptr,
                  "context_cut received a null pointer");
       GT_ASSIGN_OR_RETURN(*piece, context->Cut(*node, ReadSizedTable(cut)));
@@ -354,7 +396,7 @@ void AddContextServices(gt_host& host) {
   };
   host.context_pack = [](gt_context* context, size_t operand, const gt_packing* packing,
                          const void** packed) {
-    return Guarded([&]() -> absl::Status {
+    return Serve([&]() -> absl::Status {
       GT_REQUIRE(packing != nullptr, "the packing is null");
       GT_ASSIGN_OR_RETURN(
           *packed, context->Pack(operand, std::make_unique<Packing>(ReadSizedTable(packing))));
@@ -378,19 +420,25 @@ const gt_host& HostTable() {
     AddContextServices(host);
     host.node_gradient = GradientByPlugin;
     host.placement = ExportPlacement;
-    host.trace_begin = BeginTraceSpan;
+    host.trace_begin = [] { return PollForPlugin() ? -1 : BeginTraceSpan(); };
     host.trace_end = [](int64_t begin) { Quietly([&] { EndTraceSpan(begin); }); };
     return host;
   }();
   return table;
 }
 
+size_t BufferBytesCreated() { return buffer_bytes_created; }
+
 absl::Status CallPlugin(const Context& context, absl::FunctionRef<gt_status*()> callback) {
-  const absl::Cleanup restore = [outer = std::exchange(service_threw, false)] {
-    service_threw = outer;
+  const absl::Cleanup restore = [threw = std::exchange(service_threw, false),
+                                 nested = std::exchange(in_callback, true)] {
+    service_threw = threw;
+    in_callback = nested;
   };
-  GT_RETURN_IF_ERROR(AdoptStatus(Guarded([&] { return AdoptStatus(callback()); })));
-  return service_threw ? absl::ResourceExhaustedError("out of memory") : context.status();
+  const absl::Status status = AdoptStatus(Caught([&] { return AdoptStatus(callback()); }));
+  if (service_threw) return absl::ResourceExhaustedError("out of memory");
+  GT_RETURN_IF_ERROR(Poll());
+  return status.ok() ? context.status() : status;
 }
 
 }  // namespace geartrain

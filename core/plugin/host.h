@@ -11,8 +11,11 @@ namespace geartrain {
 
 const gt_host& HostTable();
 
-// Runs a callback that receives `context`. It fails if the callback fails or throws, or if a
-// service failed during it.
+// The bytes of all the buffers that plugins have created on this thread.
+size_t BufferBytesCreated();
+
+// Runs a callback that receives `context`. It fails if the callback fails or throws, if a
+// service failed during it, or if the work was cancelled.
 absl::Status CallPlugin(const Context& context, absl::FunctionRef<gt_status*()> callback);
 
 }  // namespace geartrain

@@ -8,6 +8,7 @@
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_join.h"
 #include "core/base/logging.h"
+#include "core/base/memory.h"
 #include "core/base/sized_table.h"
 #include "core/base/status.h"
 #include "core/plugin/host.h"
@@ -19,7 +20,7 @@ absl::StatusOr<gt_plugin> Enter(void* library) {
   const auto entry = reinterpret_cast<gt_plugin_entry_fn>(dlsym(library, GT_PLUGIN_ENTRY_NAME));
   GT_REQUIRE(entry != nullptr, "its library does not export " GT_PLUGIN_ENTRY_NAME);
   const gt_plugin* description = nullptr;
-  GT_RETURN_IF_ERROR(AdoptStatus(Guarded([&] {
+  GT_RETURN_IF_ERROR(AdoptStatus(Caught([&] {
     description = entry(&HostTable());
     return absl::OkStatus();
   })));
@@ -33,16 +34,21 @@ absl::StatusOr<gt_plugin> OpenLibrary(const Plugin& plugin) {
   static absl::NoDestructor<std::map<void*, absl::StatusOr<gt_plugin>>> entered;
   const std::scoped_lock lock(*mutex);
   const Stopwatch stopwatch;
-  void* library = dlopen(plugin.library_path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  // A library that runs out of memory as it starts cannot say so, and would end the process.
+  constexpr size_t kRoomToStart = size_t{8} << 20;
+  void* library = dlopen(plugin.library_path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+  if (library == nullptr) {
+    GT_RETURN_IF_ERROR(AllocateBlock(kRoomToStart).status());
+    library = dlopen(plugin.library_path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  }
   if (library == nullptr) {
     return absl::FailedPreconditionError(absl::StrCat("its library does not load: ", dlerror()));
   }
-  const auto [slot, is_new] = entered->try_emplace(library);
-  if (is_new) {
-    slot->second = Enter(library);
-    GT_LOG(INFO, "loaded ", plugin.library_path, " in ", stopwatch.milliseconds(), " ms");
-  }
-  return slot->second;
+  if (const auto known = entered->find(library); known != entered->end()) return known->second;
+  absl::StatusOr<gt_plugin> description = Enter(library);
+  if (!absl::IsResourceExhausted(description.status())) entered->emplace(library, description);
+  GT_LOG(INFO, "loaded ", plugin.library_path, " in ", stopwatch.milliseconds(), " ms");
+  return description;
 }
 
 bool IsComplete(const gt_frontend& table) { return table.read != nullptr; }

@@ -34,7 +34,7 @@ void AddResult(void* results, gt_type type) noexcept {
 absl::StatusOr<Types> InferByPlugin(const Node& node) {
   Inference inference;
   GT_RETURN_IF_ERROR(AdoptStatus(
-      Guarded([&] { return AdoptStatus(node.def->table->infer(&node, AddResult, &inference)); })));
+      Caught([&] { return AdoptStatus(node.def->table->infer(&node, AddResult, &inference)); })));
   GT_REQUIRE(!inference.malformed && !inference.types.empty(), "the plugin '", node.def->plugin,
              "' gave no result, or a malformed one");
   return inference.types;

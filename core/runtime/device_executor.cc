@@ -3,25 +3,20 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/cancel.h"
 #include "core/base/status.h"
-#include "core/runtime/executor.h"
 #include "core/runtime/tensor.h"
 
 namespace geartrain {
 namespace {
 
-absl::Status GrowOnDevice(const Plan& plan, Block& block, size_t bytes) {
-  if (block && block.size >= bytes) return absl::OkStatus();
-  block = {};
-  absl::StatusOr<Block> grown = plan.accelerator->Allocate(bytes);
-  if (!grown.ok()) {
-    size_t weights = 0;
-    for (const Block& weight : plan.weights) weights += weight.size;
-    return Annotate(grown.status(), absl::StrCat("the plan has an arena of ", plan.arena_bytes,
-                                                 " bytes beside ", weights, " of weights"));
-  }
-  block = *std::move(grown);
-  return absl::OkStatus();
+absl::Status GrowOnDevice(const Plan& plan, Scratch& scratch, size_t bytes) {
+  absl::Status status = scratch.Grow(bytes, plan.accelerator);
+  if (status.ok()) return status;
+  size_t weights = 0;
+  for (const Block& weight : plan.weights) weights += weight.size;
+  return Annotate(status, absl::StrCat("the plan has an arena of ", plan.arena_bytes,
+                                       " bytes beside ", weights, " of weights"));
 }
 
 // Whether the steps must be known to have succeeded before the call goes on.
@@ -78,7 +73,7 @@ absl::Status DeviceExecutor::CopyInputs(const Call& call) {
     const size_t bytes = call.plan.inputs[i].type.bytes();
     const void* from = input.data;
     if (!IsPacked(input)) {
-      GT_RETURN_IF_ERROR(Grow(packed_, bytes));
+      GT_RETURN_IF_ERROR(packed_.Grow(bytes));
       CopyToPacked(input, packed_.data());
       from = packed_.data();
     }
@@ -118,10 +113,11 @@ absl::Status DeviceExecutor::Enqueue(const Call& call, const DeviceFrame& frame)
   };
   const bool has_commit = HasCommit(plan);
   if (has_commit) {
-    const absl::Status status = queue_->Finish(run(recordings.before_commit, [&] {
+    absl::Status status = queue_->Finish(run(recordings.before_commit, [&] {
       return frame.EnqueueSteps(0, plan.first_final_step, call.times);
     }));
     if (plan.team != nullptr && absl::IsInternal(status)) plan.team->world().EndJob(status);
+    status.Update(Poll());
     GT_RETURN_IF_ERROR(Meet(plan.team, "the end of a call", status));
   }
   GT_RETURN_IF_ERROR(run(recordings.commit, [&] {
@@ -143,7 +139,7 @@ absl::Status DeviceExecutor::CopyBack(const Call& call, const DeviceFrame& frame
       return queue_->Copy(IsOnDevice(to) ? GT_COPY_ON_DEVICE : GT_COPY_TO_HOST, to.data, from,
                           type.bytes());
     }
-    GT_RETURN_IF_ERROR(Grow(packed_, type.bytes()));
+    GT_RETURN_IF_ERROR(packed_.Grow(type.bytes()));
     GT_RETURN_IF_ERROR(
         queue_->Finish(queue_->Copy(GT_COPY_TO_HOST, packed_.data(), from, type.bytes())));
     CopyFromPacked(packed_.data(), to);
@@ -157,6 +153,12 @@ absl::Status DeviceExecutor::CopyBack(const Call& call, const DeviceFrame& frame
       GT_RETURN_IF_ERROR(copy(frame.Resolve(input.new_value), call.inputs[i], input.type));
   }
   return absl::OkStatus();
+}
+
+void DeviceExecutor::Trim() {
+  arena_.Trim();
+  staging_.Trim();
+  packed_.Trim();
 }
 
 absl::Status DeviceExecutor::Run(const Call& call) {

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "core/runtime/device_frame.h"
+#include "core/runtime/scratch.h"
 #include "geartrain/geartrain.h"
 
 namespace geartrain {
@@ -31,6 +32,9 @@ class DeviceExecutor {
   // Returns when the device is done. After a fault in the data nothing has changed.
   absl::Status Run(const Call& call);
 
+  size_t bytes() const { return arena_.size() + staging_.size() + packed_.size(); }
+  void Trim();
+
  private:
   // A plan's work at one set of addresses. It is recorded when those come for the second time, so
   // that libraries have set themselves up, and addresses that never repeat cost nothing.
@@ -50,9 +54,9 @@ class DeviceExecutor {
 
   std::shared_ptr<Queue> queue_;
   std::list<Recordings> recordings_;  // The first was used last.
-  Block arena_;
-  Block staging_;  // For the tensors that are not on the device, or not aligned there.
-  Block packed_;   // On the host, for an input that has strides.
+  Scratch arena_;
+  Scratch staging_;  // For the tensors that are not on the device, or not aligned there.
+  Scratch packed_;   // On the host, for an input that has strides.
   std::vector<std::byte*> bases_;
   std::vector<void*> arguments_;
 };

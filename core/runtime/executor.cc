@@ -36,15 +36,6 @@ absl::Status CheckOnDevice(const Plan& plan, const gt_tensor& input, std::string
 
 }  // namespace
 
-absl::Status Grow(Block& block, size_t bytes) {
-  if (block && block.size >= bytes) return absl::OkStatus();
-  block = {};
-  // Whole huge pages, or the end of the arena would lie on small ones.
-  GT_ASSIGN_OR_RETURN(
-      block, AllocateBlock(bytes >= kHugePageBytes / 2 ? AlignUp(bytes, kHugePageBytes) : bytes));
-  return absl::OkStatus();
-}
-
 absl::Status CheckInputMemory(const Plan& plan, absl::Span<const gt_tensor> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::string& name = plan.inputs[i].name;
@@ -89,6 +80,12 @@ void PendingResults::GiveTo(gt_tensor* outputs) {
   results_.clear();
 }
 
+void Executor::Trim() {
+  arena_.Trim();
+  staging_.Trim();
+  on_device_.Trim();
+}
+
 absl::Status Executor::BindInputs(const Plan& plan, absl::Span<const gt_tensor> inputs) {
   size_t staged_bytes = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -101,7 +98,7 @@ absl::Status Executor::BindInputs(const Plan& plan, absl::Span<const gt_tensor> 
   }
   if (staged_bytes == 0) return absl::OkStatus();
 
-  GT_RETURN_IF_ERROR(Grow(staging_, staged_bytes));
+  GT_RETURN_IF_ERROR(staging_.Grow(staged_bytes));
   std::byte* next = staging_.data();
   for (size_t i = 0; i < inputs.size(); ++i) {
     std::byte*& base = bases_[Plan::InputBase(i)];
@@ -115,7 +112,7 @@ absl::Status Executor::BindInputs(const Plan& plan, absl::Span<const gt_tensor> 
 
 absl::Status Executor::Begin(const Plan& plan, absl::Span<const gt_tensor> inputs,
                              absl::Span<const Block> states, absl::Span<const gt_tensor> outputs) {
-  GT_RETURN_IF_ERROR(Grow(arena_, plan.arena_bytes));
+  GT_RETURN_IF_ERROR(arena_.Grow(plan.arena_bytes));
   bases_.resize(plan.base_count());
   arguments_.resize(plan.max_step_locations);
   bases_[kArenaBase] = arena_.data();

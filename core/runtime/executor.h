@@ -12,12 +12,13 @@
 #include "core/runtime/device_executor.h"
 #include "core/runtime/frame.h"
 #include "core/runtime/plan.h"
+#include "core/runtime/scratch.h"
 #include "geartrain/geartrain.h"
 
 namespace geartrain {
 
-// The memory of one call at a time, on any plan. It only grows, so that once it has run a plan it
-// allocates nothing but results. The inputs must have the plan's types.
+// The memory of one call at a time, on any plan. Until it is trimmed it only grows, so that once it
+// has run a plan it allocates nothing but results. The inputs must have the plan's types.
 class Executor {
  public:
   // On failure nothing has changed: not the outputs, the inputs or the states.
@@ -32,13 +33,17 @@ class Executor {
   absl::Status Profile(const Plan& plan, absl::Span<const gt_tensor> inputs,
                        absl::Span<const Block> states, std::vector<int64_t>& times);
 
+  size_t bytes() const { return arena_.size() + staging_.size() + on_device_.bytes(); }
+  // As Scratch::Trim.
+  void Trim();
+
  private:
   absl::Status Begin(const Plan& plan, absl::Span<const gt_tensor> inputs,
                      absl::Span<const Block> states, absl::Span<const gt_tensor> outputs);
   absl::Status BindInputs(const Plan& plan, absl::Span<const gt_tensor> inputs);
 
-  Block arena_;
-  Block staging_;  // For the inputs that are not packed.
+  Scratch arena_;
+  Scratch staging_;  // For the inputs that are not packed.
   std::vector<std::byte*> bases_;
   std::vector<void*> arguments_;
   std::vector<gt_tensor> results_;
@@ -63,9 +68,6 @@ class PendingResults {
  private:
   std::vector<gt_tensor>& results_;
 };
-
-// Makes a block at least this large. Its contents are not kept.
-absl::Status Grow(Block& block, size_t bytes);
 
 // Refuses inputs that cannot be read, and changed ones that cannot be written.
 absl::Status CheckInputMemory(const Plan& plan, absl::Span<const gt_tensor> inputs);

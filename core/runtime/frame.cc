@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "absl/crc/crc32c.h"
+#include "core/base/cancel.h"
 #include "core/base/status.h"
 #include "core/base/trace.h"
 
@@ -17,7 +18,18 @@ void* Frame::Bind(const Step& step, const Location*& next) const {
 
 gt_status* Frame::Call(const Step& step, const Location*& next) const {
   void* workspace = Bind(step, next);
+  if (step.polls) return CallAndPoll(step, workspace);
   return step.kernel.Run(arguments_, arguments_ + step.operand_count, workspace);
+}
+
+gt_status* Frame::CallAndPoll(const Step& step, void* workspace) const {
+  gt_status* failure = nullptr;
+  RunLongStep(
+      [&] { failure = step.kernel.Run(arguments_, arguments_ + step.operand_count, workspace); });
+  const absl::Status status = Poll();
+  if (status.ok()) return failure;
+  FreeStatus(failure);
+  return NewStatus(status.raw_code(), status.message());
 }
 
 absl::Status Frame::StepError(const Step& step, gt_status* status) const {

@@ -43,6 +43,7 @@ class Frame {
 
  private:
   gt_status* Call(const Step& step, const Location*& next) const;
+  gt_status* CallAndPoll(const Step& step, void* workspace) const;
   void Poison(size_t step) const;
 };
 

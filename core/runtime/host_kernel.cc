@@ -53,7 +53,7 @@ Kernel MakeHostKernel(HostCall call, const Accelerator& device) {
                      [](void* state, void* queue, const void* const* operands, void* const* results,
                         void* /*workspace*/) {
                        const Detour& self = *static_cast<Detour*>(state);
-                       return Guarded([&] {
+                       return Caught([&] {
                          return self.Run(Queue(self.device.table(), queue), operands, results);
                        });
                      }});

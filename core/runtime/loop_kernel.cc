@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/cancel.h"
 #include "core/base/status.h"
 #include "core/runtime/device_frame.h"
 
@@ -86,6 +87,8 @@ class Loop {
             absl::StrCat("it has not ended after ", iteration,
                          " iterations; raise max_loop_iterations in the configuration"));
       }
+      // A body that takes long polls by itself, except on an accelerator.
+      if (iteration % 32 == 0 || body_->accelerator != nullptr) GT_RETURN_IF_ERROR(Poll());
       GT_RETURN_IF_ERROR(run_body());
       latest = reinterpret_cast<const void* const*>(bases + body_->OutputBase(0));
     }
@@ -106,7 +109,7 @@ Kernel MakeLoopKernel(std::unique_ptr<const Plan> body, uint64_t max_iterations)
        .state = loop,
        .run =
            [](void* state, const void* const* operands, void* const* results, void* workspace) {
-             return Guarded([&] {
+             return Caught([&] {
                return static_cast<Loop*>(state)->Run(operands, results,
                                                      static_cast<std::byte*>(workspace));
              });
@@ -117,7 +120,7 @@ Kernel MakeLoopKernel(std::unique_ptr<const Plan> body, uint64_t max_iterations)
        .enqueue =
            [](void* state, void* queue, const void* const* operands, void* const* results,
               void* workspace) {
-             return Guarded([&] {
+             return Caught([&] {
                return static_cast<Loop*>(state)->Enqueue(queue, operands, results,
                                                          static_cast<std::byte*>(workspace));
              });

@@ -35,6 +35,8 @@ struct Step {
   // The step's share of Plan::locations: its operands, its results, then its workspace.
   uint32_t operand_count = 0;
   uint32_t result_count = 0;
+  // Whether the call may be cancelled in this step or just after it.
+  bool polls = false;
 };
 
 // What reports and errors say about a step. It is kept apart from what running needs.
@@ -126,6 +128,8 @@ struct Plan {
 
   size_t arena_bytes = 0;
   size_t lower_bound_bytes = 0;
+  size_t results_bytes = 0;
+  size_t own_bytes = 0;  // Of its lists and its kernels' tables, which is partly an estimate.
   std::vector<PlanTensor> tensors;
   std::vector<PlanWeight> weight_infos;  // Only in a plan whose weights were counted.
   // For each step, the tensors to overwrite after it. Empty unless memory is poisoned.

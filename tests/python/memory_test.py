@@ -125,11 +125,12 @@ def test_the_report_is_what_a_loaded_model_holds():
         nn.Sequential(nn.Linear(64, 512), nn.GELU(), nn.Linear(512, 16)), (torch.ones(32, 64),)
     )
     (plan,) = report("memory", path)["plans"]
-    assert geartrain.load(path).memory() == {
-        key: plan[key] for key in ("weights_bytes", "arena_bytes", "lower_bound_bytes")
-    }
+    memory = geartrain.load(path).memory()
+    for key in ("weights_bytes", "arena_bytes", "lower_bound_bytes"):
+        assert memory[key] == plan[key]
     assert plan["peak"]["categories"]["activations"] == 32 * 512 * 4
-    assert geartrain.load(path, config={"memory_budget": plan["total_bytes"]})
+    tight = geartrain.load(path, config={"memory_budget": plan["total_bytes"]})
+    assert tight(torch.ones(32, 64)).shape == (32, 16)
     with pytest.raises(
         geartrain.Error,
         match=r"(?s)memory_budget.*65536 bytes: f32\[32, 512\] of linear in module 0.*0.weight",

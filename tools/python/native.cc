@@ -10,6 +10,7 @@
 #include "nanobind/nanobind.h"
 #include "nanobind/stl/vector.h"
 #include "tools/python/arrays.h"
+#include "tools/python/interrupts.h"
 
 namespace geartrain::python {
 namespace {
@@ -27,13 +28,16 @@ nb::object Decode(const char* text) {
 // Calls the C API without the GIL, and raises its error as a geartrain.Error.
 template <typename Function>
 void CallApi(Function function) {
-  gt_status* failure = nullptr;
-  {
-    const nb::gil_scoped_release unlocked;
-    failure = function();
+  std::unique_ptr<gt_status, decltype(&gt_status_free)> status(nullptr, &gt_status_free);
+  for (bool again = true; again;) {
+    Interrupts interrupts;
+    {
+      const nb::gil_scoped_release unlocked;
+      status.reset(function());
+    }
+    if (status == nullptr) return interrupts.Postpone();
+    again = interrupts.Handle() && gt_status_code(status.get()) == GT_CANCELLED;
   }
-  if (failure == nullptr) return;
-  const std::unique_ptr<gt_status, decltype(&gt_status_free)> status(failure, &gt_status_free);
   const nb::object error = nb::module_::import_("geartrain._error").attr("Error");
   PyErr_SetObject(error.ptr(), Decode(gt_status_message(status.get())).ptr());
   throw nb::python_error();
@@ -59,6 +63,7 @@ void CallProgress(void* callback, size_t done, size_t total) {
   try {
     nb::handle(static_cast<PyObject*>(callback))(done, total);
   } catch (nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) return Interrupts::EndCallWith(std::move(error));
     error.discard_as_unraisable("geartrain's progress callback");
   }
 }
@@ -335,6 +340,7 @@ NB_MODULE(_native, module) {
 
   // A model that is still referenced at exit is no fault.
   nb::set_leak_warnings(false);
+  geartrain::python::Interrupts::SetUp();
   module.attr("version") = gt_version();
   module.def(
       "can_borrow", [](nb::handle value) { return BorrowedTensor().Borrow(value); },

@@ -83,6 +83,18 @@ bool TwoTasksMeet() {
   return met == 2;
 }
 
+TEST(ThreadPool, GivesTheCallerWhatAWorkerThrew) {
+  std::atomic<bool> thrown = false;
+  const auto task = [&](int64_t /*task*/, int thread) {
+    while (thread == 0 && !thrown) std::this_thread::yield();
+    if (thread == 0) return;
+    thrown = true;
+    throw std::bad_alloc();
+  };
+  EXPECT_THROW(ParallelFor(2, 2, task), std::bad_alloc);
+  EXPECT_TRUE(TwoTasksMeet());
+}
+
 TEST(ThreadPool, WakesSleepingWorkers) {
   for (int round = 0; round < 3; ++round) {
     EXPECT_TRUE(TwoTasksMeet());

@@ -2,15 +2,19 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
+#include <exception>
 #include <new>
-#include <system_error>
+#include <stdexcept>
 #include <thread>
+#include <utility>
 
 #include "hwy/cache_control.h"
 
@@ -38,6 +42,22 @@ bool SpinOnce(const Condition& condition) {
   return false;
 }
 
+// Asks now and then, on the caller's thread, whether its call has been cancelled.
+class Watch {
+ public:
+  explicit Watch(int64_t tasks) : stride_(std::clamp<int64_t>(tasks / 512, 1, 16)) {}
+
+  void BeforeTask() {
+    if (left_-- > 0) return;
+    left_ = stride_ - 1;
+    if (begin_span.load(std::memory_order_relaxed)() < 0) throw std::runtime_error("cancelled");
+  }
+
+ private:
+  int64_t stride_;
+  int64_t left_ = 1;
+};
+
 // The caller never waits for a worker that has not joined the job. A worker that is asleep or has
 // lost its core therefore costs only its share of the speed.
 class Pool {
@@ -56,11 +76,15 @@ class Pool {
       alarm_.fetch_add(1);
       alarm_.notify_all();
     }
-    Work(0, threads);
+    Watch watch(tasks);
+    Work(0, threads, &watch);
     job_.fetch_and(~kOpen, std::memory_order_acq_rel);
     while (!SpinOnce([&] { return (job_.load(std::memory_order_acquire) & kJoinedMask) == 0; })) {
     }
+    const std::exception_ptr failure = std::exchange(failure_, nullptr);
+    if (failure) failed_.store(false, std::memory_order_relaxed);
     taken_.store(false, std::memory_order_release);
+    if (failure) std::rethrow_exception(failure);
     return true;
   }
 
@@ -82,7 +106,8 @@ class Pool {
   };
 
   void Grow(int threads) {
-    if (started_ >= threads) return;
+    if (workers_ + 1 >= threads) return;
+    if (jobs_until_growth_ > 0 && --jobs_until_growth_ > 0) return;
     // Signals belong to the host program's threads.
     sigset_t all;
     sigset_t previous;
@@ -90,32 +115,49 @@ class Pool {
     for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&all, fault);
     pthread_sigmask(SIG_BLOCK, &all, &previous);
     try {
-      for (; started_ < threads; ++started_) std::thread(&Pool::Serve, this, started_).detach();
-    } catch (const std::system_error&) {
-      started_ = kMaxThreads;  // The threads that exist take over the missing ones' shares.
+      for (; workers_ + 1 < threads; ++workers_)
+        std::thread(&Pool::Serve, this, workers_ + 1).detach();
+    } catch (const std::exception&) {
+      // The threads that exist take over the missing ones' shares.
+      constexpr int kJobsBetweenTries = 1000;
+      jobs_until_growth_ = kJobsBetweenTries;
     }
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
 
-  void Work(int thread, int threads) {
-    for (int i = 0; i < threads; ++i) {
-      Share& share = shares_[(thread + i) % threads];
-      while (share.next.load(std::memory_order_relaxed) < share.end) {
-        const int64_t index = share.next.fetch_add(1, std::memory_order_relaxed);
-        if (index < share.end) (*task_)(index, thread);
+  // The first exception ends the job, and is kept for its caller.
+  void Work(int thread, int threads, Watch* watch) noexcept {
+    try {
+      for (int i = 0; i < threads; ++i) {
+        Share& share = shares_[(thread + i) % threads];
+        while (share.next.load(std::memory_order_relaxed) < share.end) {
+          if (watch != nullptr) watch->BeforeTask();
+          const int64_t index = share.next.fetch_add(1, std::memory_order_relaxed);
+          if (index < share.end) (*task_)(index, thread);
+        }
       }
+    } catch (...) {
+      if (!failed_.exchange(true, std::memory_order_relaxed)) failure_ = std::current_exception();
+      for (int i = 0; i < threads; ++i) shares_[i].next = shares_[i].end;
     }
   }
 
-  [[noreturn]] void Serve(int thread) {
+  void Serve(int thread) {
     pthread_setname_np(pthread_self(), "geartrain");
+    // A library's thread-local data is allocated on first use, which aborts if it fails. So a
+    // worker gets that of exceptions now, or leaves its share to the others.
+    void* const volatile room = std::malloc(size_t{64} << 10);
+    if (room == nullptr) return;
+    std::free(room);
+    [[maybe_unused]] const volatile int exceptions = std::uncaught_exceptions();
+    begin_span.load()();
     uint64_t served = 0;
     while (true) {
       uint64_t job = AwaitJob(thread, served);
       if (!job_.compare_exchange_strong(job, job + 1, std::memory_order_acquire)) continue;
       served = JobNumber(job);
       const int64_t span = begin_span.load()();
-      Work(thread, Width(job));
+      Work(thread, Width(job), nullptr);
       if (span != 0) end_span.load()(span);
       job_.fetch_sub(1, std::memory_order_release);
     }
@@ -145,25 +187,35 @@ class Pool {
   alignas(kApart) std::atomic<bool> taken_ = false;
   std::atomic<int> sleepers_ = 0;
   std::atomic<int> alarm_ = 0;
-  int started_ = 1;
+  int workers_ = 0;
+  int jobs_until_growth_ = 0;
+  std::atomic<bool> failed_ = false;
+  std::exception_ptr failure_;
   std::array<Share, kMaxThreads> shares_;
 };
 
-// Never destroyed, since its threads outlive main. A forked child has none of them and starts anew.
-Pool& ThePool() {
-  static Pool* const kPool = [] {
-    pthread_atfork(nullptr, nullptr, [] { new (&ThePool()) Pool; });
-    return new Pool;
-  }();
-  return *kPool;
-}
+// Never destroyed, since its threads outlive main. A forked child has none of them and starts anew,
+// from zeros. A fork handler is second best, since one cannot be added while a fork is under way.
+Pool* const kPool = []() -> Pool* {
+  void* memory =
+      mmap(nullptr, sizeof(Pool), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return nullptr;
+  static void* const kMemory = memory;
+  if (madvise(memory, sizeof(Pool), MADV_WIPEONFORK) != 0)
+    pthread_atfork(nullptr, nullptr, [] { new (kMemory) Pool; });
+  return new (memory) Pool;
+}();
 
 }  // namespace
 
 void ParallelFor(int threads, int64_t tasks, Task task) {
   const int width = static_cast<int>(std::min<int64_t>(threads, tasks));
-  if (width > 1 && ThePool().TryRun(width, tasks, task)) return;
-  for (int64_t index = 0; index < tasks; ++index) task(index, 0);
+  if (width > 1 && kPool != nullptr && kPool->TryRun(width, tasks, task)) return;
+  Watch watch(tasks);
+  for (int64_t index = 0; index < tasks; ++index) {
+    watch.BeforeTask();
+    task(index, 0);
+  }
 }
 
 void TraceWorkers(int64_t (*begin)(), void (*end)(int64_t)) {
@@ -173,9 +225,11 @@ void TraceWorkers(int64_t (*begin)(), void (*end)(int64_t)) {
 
 void ParallelRanges(int threads, int64_t items,
                     absl::FunctionRef<void(int64_t, int64_t, int)> range) {
-  if (threads == 1) return range(0, items, 0);
   constexpr int64_t kRangesPerThread = 4;
-  const int64_t ranges = std::min(items, threads * kRangesPerThread);
+  // A long step has more, so that it can be cancelled between them.
+  const int64_t per_thread = std::min<int64_t>(items / 2048, 64);
+  if (threads == 1 && per_thread <= 1) return range(0, items, 0);
+  const int64_t ranges = std::min(items, threads * std::max(per_thread, kRangesPerThread));
   ParallelFor(threads, ranges, [&](int64_t index, int thread) {
     range(items * index / ranges, items * (index + 1) / ranges, thread);
   });

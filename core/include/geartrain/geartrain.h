@@ -19,6 +19,23 @@ GT_EXPORT const char* gt_status_message(const gt_status* status);
 GT_EXPORT void gt_status_free(gt_status* status);
 GT_EXPORT void gt_text_free(char* text);
 
+/* The code of a call that its canceller ended. */
+enum { GT_CANCELLED = 1 };
+
+/* Ends loads, compiles, calls and training steps early; see docs/c-api.md. Set struct_size. */
+typedef struct gt_canceller {
+  size_t struct_size;
+  void* user;
+  /* Called often, on the thread that made the call, which it ends by returning other than 0. It
+   * must not use that call's model. `repeatable` is 0 if the call could not simply be made again,
+   * because other ranks share it or it updates state in place. */
+  int32_t (*requested)(void* user, int32_t repeatable);
+} gt_canceller;
+
+/* Sets the canceller of this thread's later calls, and gives the one before. NULL is none. It is
+ * not copied. */
+GT_EXPORT const gt_canceller* gt_set_canceller(const gt_canceller* canceller);
+
 /* Zero everything, set struct_size, then set what you need. A NULL gt_options* means defaults. */
 typedef struct gt_options {
   size_t struct_size;
@@ -97,7 +114,7 @@ GT_EXPORT gt_status* gt_session_reset(gt_session* session);
 
 /* Names, types and shapes of inputs and outputs, symbols' ranges, and how arguments nest. */
 GT_EXPORT gt_status* gt_model_signature(const gt_model* model, char** json);
-/* Bytes of weights, and the arena of the plan that was used last. */
+/* The bytes that the model holds, and the arena of the plan that was used last. */
 GT_EXPORT gt_status* gt_model_memory(const gt_model* model, char** json);
 GT_EXPORT gt_status* gt_model_stats(const gt_model* model, char** json);
 /* Measures the most that the model's device and threads can do, which takes up to a second. */

@@ -81,7 +81,10 @@ class Model(_Callable):
         return _partitions.find(self._model, wanted_sources, filter_fn, enclosing)
 
     def memory(self) -> dict[str, Any]:
-        """`weights_bytes`, and the last plan's `arena_bytes` and `lower_bound_bytes`."""
+        """`held_bytes` and its parts, and the last plan's `arena_bytes` and `lower_bound_bytes`.
+
+        The parts are `weights_bytes`, `plans_bytes`, `callers_bytes` and `sessions_bytes`.
+        """
         return dict(json.loads(self._model.memory()))
 
     def stats(self) -> dict[str, Any]:
