@@ -3,24 +3,21 @@
 #include <algorithm>
 
 #include "core/base/status.h"
+#include "core/runtime/overlap.h"
 #include "core/runtime/tensor.h"
 
 namespace geartrain {
 namespace {
 
-absl::Status CheckMutable(const Plan& plan, absl::Span<const gt_tensor> inputs, size_t index) {
-  const std::string& name = plan.inputs[index].name;
-  GT_REQUIRE((inputs[index].flags & GT_TENSOR_READ_ONLY) == 0, "the model changes input '", name,
-             "', which is read-only; pass a writable copy");
-  GT_REQUIRE(!OverlapsItself(inputs[index]), "the model changes input '", name,
+absl::Status CheckApart(const Plan& plan, absl::Span<const gt_tensor> inputs) {
+  const auto shared = FindSharedMemory(inputs, [&](size_t i) { return plan.inputs[i].mutated; });
+  if (!shared) return absl::OkStatus();
+  const std::string& name = plan.inputs[shared->written].name;
+  GT_REQUIRE(shared->other != shared->written, "the model changes input '", name,
              "', whose elements share memory; pass a contiguous copy");
-  for (size_t other = 0; other < inputs.size(); ++other) {
-    if (other == index || IsEmpty(inputs[other])) continue;
-    GT_REQUIRE(!Overlap(inputs[index], inputs[other]), "the model changes input '", name,
-               "', which shares memory with input '", plan.inputs[other].name,
-               "'; pass a copy of one");
-  }
-  return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the model changes input '", name, "', which shares memory with input '",
+                   plan.inputs[shared->other].name, "'; pass a copy of one"));
 }
 
 absl::Status CheckOnDevice(const Plan& plan, const gt_tensor& input, std::string_view name) {
@@ -44,12 +41,10 @@ absl::Status CheckInputMemory(const Plan& plan, absl::Span<const gt_tensor> inpu
     GT_REQUIRE(inputs[i].data != nullptr, "input '", name, "' has no data");
     GT_REQUIRE(IsPacked(inputs[i]) || HasSaneStrides(inputs[i]), "input '", name,
                "' has impossible strides");
+    GT_REQUIRE(!plan.inputs[i].mutated || (inputs[i].flags & GT_TENSOR_READ_ONLY) == 0,
+               "the model changes input '", name, "', which is read-only; pass a writable copy");
   }
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (plan.inputs[i].mutated && !IsEmpty(inputs[i]))
-      GT_RETURN_IF_ERROR(CheckMutable(plan, inputs, i));
-  }
-  return absl::OkStatus();
+  return CheckApart(plan, inputs);
 }
 
 PendingResults::~PendingResults() {

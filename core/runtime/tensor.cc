@@ -57,25 +57,6 @@ struct Layout {
     }
   }
 
-  // The first address and the one past the last.
-  std::pair<uintptr_t, uintptr_t> Extent() const {
-    auto first = reinterpret_cast<uintptr_t>(data);
-    uintptr_t last = first;
-    for (int i = 0; i < rank; ++i)
-      (axes[i].stride < 0 ? first : last) += (axes[i].size - 1) * axes[i].stride;
-    return {first, last + element};
-  }
-
-  std::vector<uintptr_t> SortedAddresses() const {
-    std::vector<uintptr_t> addresses;
-    ForEachRow([&](const std::byte* row) {
-      for (int64_t i = 0; i < axes[0].size; ++i)
-        addresses.push_back(reinterpret_cast<uintptr_t>(row + i * axes[0].stride));
-    });
-    std::ranges::sort(addresses);
-    return addresses;
-  }
-
   std::byte* data;
   int64_t element;
   std::array<Axis, GT_MAX_RANK> axes;
@@ -220,36 +201,6 @@ void CopyFromPacked(const std::byte* from, const gt_tensor& to) {
   layout.ForEachRow([&](std::byte* row) {
     CopyRow(layout, from, layout.element, row, layout.axes[0].stride);
     from += layout.axes[0].size * layout.element;
-  });
-}
-
-bool OverlapsItself(const gt_tensor& tensor) {
-  const Layout layout(tensor);
-  std::array<Axis, GT_MAX_RANK> axes = layout.axes;
-  const absl::Span<Axis> used(axes.data(), layout.rank);
-  std::ranges::sort(used, {}, [](const Axis& axis) { return std::abs(axis.stride); });
-  int64_t extent = layout.element;
-  for (const Axis& axis : used) {
-    if (axis.stride == 0) return true;
-    if (std::abs(axis.stride) < extent) {
-      const std::vector<uintptr_t> addresses = layout.SortedAddresses();
-      return std::ranges::adjacent_find(addresses) != addresses.end();
-    }
-    extent += (axis.size - 1) * std::abs(axis.stride);
-  }
-  return false;
-}
-
-bool Overlap(const gt_tensor& a, const gt_tensor& b) {
-  const Layout first(a);
-  const Layout second(b);
-  if (first.Extent().second <= second.Extent().first ||
-      second.Extent().second <= first.Extent().first)
-    return false;
-  const std::vector<uintptr_t> addresses = first.SortedAddresses();
-  return std::ranges::any_of(second.SortedAddresses(), [&](uintptr_t address) {
-    const auto next = std::ranges::upper_bound(addresses, address - first.element);
-    return next != addresses.end() && *next < address + second.element;
   });
 }
 

@@ -54,11 +54,6 @@ bool HasSaneStrides(const gt_tensor& tensor);
 void CopyToPacked(const gt_tensor& from, std::byte* to);
 void CopyFromPacked(const std::byte* from, const gt_tensor& to);
 
-// Whether two elements of a tensor, or one of each, share a byte. Tensors whose extents are apart
-// are told quickly; interleaved ones take a look at every element.
-bool OverlapsItself(const gt_tensor& tensor);
-bool Overlap(const gt_tensor& a, const gt_tensor& b);
-
 }  // namespace geartrain
 
 #endif  // CORE_RUNTIME_TENSOR_H_
