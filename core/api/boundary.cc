@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/base/cancel.h"
+#include "core/base/reserve.h"
 #include "core/base/sized_table.h"
 #include "core/base/status.h"
 
@@ -42,6 +43,7 @@ absl::Status CheckRunnable(const gt_model* model) {
 gt_status* GiveText(char** out, absl::FunctionRef<Text()> produce, size_t* size) {
   return Guarded([&]() -> absl::Status {
     GT_REQUIRE(out != nullptr, "the pointer that receives the text is null");
+    const MemoryReserve reserve;
     GT_ASSIGN_OR_RETURN(const std::string text, produce());
     auto* copy = static_cast<char*>(std::malloc(text.size() + 1));
     if (copy == nullptr) return OutOfMemoryError(text.size());
@@ -65,6 +67,7 @@ gt_status* ReportOnFile(const char* path, const gt_options* given, char** out,
   return GiveText(out, [&]() -> Text {
     GT_REQUIRE(path != nullptr, "the path is null");
     GT_ASSIGN_OR_RETURN(const Options options, ReadOptions(given));
+    GT_RETURN_IF_ERROR(MemoryReserve::Check());
     Text text;
     GT_RETURN_IF_ERROR(Cancellable([&] { return (text = report(options)).status(); }));
     return text;

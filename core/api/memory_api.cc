@@ -9,6 +9,7 @@
 #include "core/api/boundary.h"
 #include "core/api/json.h"
 #include "core/base/cancel.h"
+#include "core/base/reserve.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/memory/mindspore.h"
@@ -133,6 +134,8 @@ GT_EXPORT gt_status* gt_memory_plan(const char* path, const gt_options* options,
                "the path or the pointer that receives the profile is null");
     GT_ASSIGN_OR_RETURN(const Options read, ReadOptions(options));
     GT_ASSIGN_OR_RETURN(const auto chosen, ReadShapes(shapes));
+    const MemoryReserve reserve;
+    GT_RETURN_IF_ERROR(MemoryReserve::Check());
     absl::StatusOr<MemoryProfile> planned;
     GT_RETURN_IF_ERROR(
         Cancellable([&] { return (planned = PlanMemory(path, read, chosen)).status(); }));

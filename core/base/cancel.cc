@@ -4,6 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "core/base/fork.h"
+#include "core/base/reserve.h"
 
 namespace geartrain {
 namespace {
@@ -53,7 +54,7 @@ absl::Status Cancellable(absl::FunctionRef<absl::Status()> work) {
   return thread.work->cancelled ? CancelledByCaller() : std::move(status);
 }
 
-absl::Status Poll() { return AskWhetherCancelled() ? CancelledByCaller() : absl::OkStatus(); }
+absl::Status Poll() { return AskWhetherCancelled() ? CancelledByCaller() : MemoryReserve::Check(); }
 
 bool WasCancelled() { return calling.work != nullptr && calling.work->cancelled; }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/base/status.h"
+#include "core/plugin/host.h"
 
 namespace geartrain {
 namespace {
@@ -33,6 +34,16 @@ std::vector<const Node*> LargestWeightsFirst(const Graph& graph) {
   return nodes;
 }
 
+// A back end that ran out of memory when it was offered the node has not declined it.
+absl::StatusOr<const Device*> PlaceChecked(Target& target, const Node& node) {
+  absl::StatusOr<const Device*> device = nullptr;
+  GT_RETURN_IF_ERROR(CallPlugin(Context(target.environment(), ""), [&]() -> gt_status* {
+    device = target.Place(node);
+    return nullptr;
+  }));
+  return device;
+}
+
 }  // namespace
 
 absl::StatusOr<Kernels> PrepareKernels(const Graph& graph, Target& target, WeightStore& weights) {
@@ -45,7 +56,7 @@ absl::StatusOr<Kernels> PrepareKernels(const Graph& graph, Target& target, Weigh
   Kernels kernels;
   kernels.reserve(nodes.size());
   for (const Node* node : nodes) {
-    GT_ASSIGN_OR_RETURN(const Device* device, target.Place(*node));
+    GT_ASSIGN_OR_RETURN(const Device* device, PlaceChecked(target, *node));
     GT_ASSIGN_OR_RETURN(PreparedNode prepared, target.Prepare(*device, *node, weights));
     for (size_t i = 0; i < node->operands.size() && weights.mode() == WeightStore::kPlace; ++i) {
       Buffer* buffer = BufferOf(node->operands[i]);

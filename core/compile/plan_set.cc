@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "core/base/cancel.h"
 #include "core/base/logging.h"
+#include "core/base/reserve.h"
 #include "core/base/status.h"
 #include "core/compile/lowering.h"
 #include "core/memory/profile.h"
@@ -107,6 +108,8 @@ absl::StatusOr<PlanCache::Entry> PlanSet::Get(absl::Span<const gt_tensor> inputs
   if (PlanCache::Entry plan = cache_.Find(inputs)) return plan;
   GT_REQUIRE(graph_, "the model has fixed shapes, and no plan for these");
 
+  const MemoryReserve reserve;
+  GT_RETURN_IF_ERROR(MemoryReserve::Check());
   const Stopwatch stopwatch;
   const std::string shapes =
       absl::StrJoin(ShapesOf(inputs), ", ",

@@ -4,6 +4,7 @@
 
 #include "core/base/cancel.h"
 #include "core/base/logging.h"
+#include "core/base/reserve.h"
 #include "core/base/status.h"
 #include "core/runtime/tensor.h"
 
@@ -104,6 +105,8 @@ std::pair<GearUse*, GearUse> Gearbox::UseOf(const Piece& piece, bool fallback) {
 
 absl::StatusOr<std::shared_ptr<const Gearbox::Entry>> Gearbox::AddRoute(
     const Key& key, absl::Span<const gt_tensor> inputs) {
+  const MemoryReserve reserve;
+  GT_RETURN_IF_ERROR(MemoryReserve::Check());
   const auto entry = std::make_shared<Entry>();
   GT_ASSIGN_OR_RETURN(entry->route, router_.RouteFor(ShapesOf(inputs), [this](const Piece& piece) {
     return TryGear(piece);

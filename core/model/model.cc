@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "core/base/cancel.h"
 #include "core/base/logging.h"
+#include "core/base/reserve.h"
 #include "core/base/status.h"
 #include "core/gears/host_copies.h"
 #include "core/model/agreement.h"
@@ -67,6 +68,8 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const std::string& path,
 
 absl::StatusOr<std::unique_ptr<Model>> Model::LoadHere(const std::string& path,
                                                        const Options& options) {
+  const MemoryReserve reserve;
+  GT_RETURN_IF_ERROR(MemoryReserve::Check());
   const Stopwatch stopwatch;
   Options running = options;
   running.runs = true;

@@ -12,6 +12,7 @@
 #include "core/base/cancel.h"
 #include "core/base/logging.h"
 #include "core/base/placement.h"
+#include "core/base/reserve.h"
 #include "core/base/sized_table.h"
 #include "core/base/status.h"
 #include "core/base/trace.h"
@@ -40,7 +41,22 @@ gt_status* Serve(absl::FunctionRef<absl::Status()> service) noexcept {
 }
 
 // A plugin would only report the failures that follow from the first.
-bool CallbackIsDoomed() { return (in_callback && service_threw) || WasCancelled(); }
+bool CallbackIsDoomed() {
+  return (in_callback && service_threw) || WasCancelled() || MemoryReserve::IsSpent();
+}
+
+// A callback without a status, such as `supports`, can only log what it has caught.
+void NoteCaughtLackOfMemory() {
+  if (const std::exception_ptr caught = std::current_exception()) {
+    try {
+      std::rethrow_exception(caught);
+    } catch (const std::bad_alloc&) {
+      service_threw = true;
+    } catch (...) {
+      // Anything else is the plugin's own affair.
+    }
+  }
+}
 
 template <typename Result, typename Function>
 Result OrElse(Result otherwise, Function function) noexcept {
@@ -97,6 +113,7 @@ void AddStatusServices(gt_host& host) {
   host.status_free = FreeStatus;
   host.log = [](gt_log_level level, const char* file, int32_t line, const char* message) {
     Quietly([&] {
+      if (level == GT_LOG_ERROR) NoteCaughtLackOfMemory();
       if (LogEnabled(level) && !CallbackIsDoomed())
         Log(level, OrEmpty(file), line, OrEmpty(message));
     });
@@ -183,6 +200,7 @@ void AddBufferServices(gt_host& host) {
     return Serve([&]() -> absl::Status {
       GT_REQUIRE(buffer != nullptr && offset <= buffer->size() && bytes <= buffer->size() - offset,
                  "the buffer has no ", bytes, " bytes at offset ", offset);
+      GT_RETURN_IF_ERROR(Poll());
       return buffer->ReadInto(offset, bytes, static_cast<std::byte*>(to));
     });
   };

@@ -279,7 +279,7 @@ def attempt(room):
         geartrain.load(path, threads=2)
         return 3
 ends = set()
-for room in [*range(0, 24 << 20, 512 << 10), 1 << 30]:
+for room in [*range(0, 40 << 20, 512 << 10), 1 << 30]:
     if (child := os.fork()) == 0:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         os._exit(attempt(room))
