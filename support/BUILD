@@ -40,6 +40,11 @@ cc_library(
 )
 
 cc_library(
+    name = "grid",
+    hdrs = ["grid.h"],
+)
+
+cc_library(
     name = "random",
     hdrs = ["random.h"],
 )

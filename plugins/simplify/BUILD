@@ -13,6 +13,7 @@ geartrain_plugin(
     deps = [
         "//support:attention",
         "//support:elements",
+        "//support:grid",
         "//support:status_macros",
         "@libs//:absl",
     ],

@@ -1,5 +1,6 @@
-// Gives attention its smallest mask, and keys and values that are not repeated.
+// Gives attention its smallest mask, keys and values that are not repeated, and a moderate scale.
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -129,12 +130,30 @@ Node Unrepeat(Builder& builder, Node attention) {
   return builder.Clone(attention, operands);
 }
 
+// Kernels scale the products of queries and keys, which an extreme scale suggests are out of range
+// by then. Powers of two move it to the operands, and round nothing.
+Node ShareScale(Builder& builder, Node attention) {
+  constexpr int kModerateExponent = 24;
+  const double scale = attention.GetFloat("scale");
+  const gt_dtype dtype = attention.result().dtype();
+  if (!std::isnormal(scale) || dtype == GT_F16) return {};
+  const int half = std::ilogb(scale) / 2;
+  if (std::abs(half) <= kModerateExponent / 2) return {};
+  std::vector<Value> operands = attention.operands();
+  for (const int i : {0, 1})
+    operands[i] = builder.Op("mul", {operands[i], builder.Scalar(dtype, std::ldexp(1.0, half))});
+  return builder.Clone(attention, operands, {{"scale", std::ldexp(scale, -2 * half)}});
+}
+
 }  // namespace
 
 Node SimplifyAttention(Builder& builder, Node node) {
   if (!IsAttention(node)) return {};
-  // The gradients of keys and values have the shapes that those were given in.
-  if (const Node once = node.result_count() == 1 ? Unrepeat(builder, node) : Node()) return once;
+  // The gradients of keys and values have the shapes and scales that those were given in.
+  if (node.result_count() == 1) {
+    if (const Node once = Unrepeat(builder, node)) return once;
+    if (const Node moderate = ShareScale(builder, node)) return moderate;
+  }
   return HasMask(node) ? SimplifyMask(builder, node) : Node();
 }
 

@@ -1,11 +1,16 @@
 // Folds per-channel scales and shifts, such as batch norm's, into the conv or matmul before them.
-// This reassociates floating-point arithmetic, which the rules of algebra never do.
+// This reassociates floating-point arithmetic, which the rules of algebra never do. So it happens
+// only where the numbers show that nothing but rounding changes.
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <optional>
+#include <span>
 
 #include "plugins/simplify/match.h"
 #include "plugins/simplify/rules.h"
+#include "support/grid.h"
 
 namespace geartrain::simplify {
 namespace {
@@ -21,7 +26,7 @@ struct Layer {
 
 bool IsFinitePerChannel(Value x, Node product) {
   const Value result = product.result();
-  if (!IsConstant(x) || x.rank() > result.rank()) return false;
+  if (!IsConstant(x) || x.element_count() == 0 || x.rank() > result.rank()) return false;
   const bool channels_first = product.Is("conv") && !product.GetFlag("channels_last");
   const int64_t channel_axis = channels_first ? 1 - result.rank() : -1;
   for (int64_t axis = -x.rank(); axis < 0; ++axis) {
@@ -48,13 +53,74 @@ std::optional<Layer> MatchLayer(Value x) {
   return matches ? std::optional(layer) : std::nullopt;
 }
 
-Value FoldScale(Builder& builder, const Layer& layer, Value scale) {
+// Whether each element of the constant x keeps its precision when it is scaled. The scale changes
+// after every `run` elements.
+template <typename T>
+bool ScalesSafely(Value x, const Elements& scales, int64_t run) {
+  const Elements elements(x);
+  const auto* numbers = reinterpret_cast<const T*>(elements.data());
+  for (int64_t first = 0; first < elements.size(); first += run) {
+    const auto scale = static_cast<T>(std::abs(scales[first / run % scales.size()]));
+    // A scale near 1 costs a tiny number at most a few bits.
+    const T least = scale == 0 || 16 * scale >= 1 ? 0 : std::numeric_limits<T>::min() / scale;
+    const T most = std::numeric_limits<T>::max() / std::max<T>(2 * scale, 1);
+    const auto is_safe = [&](T number) {
+      return number == 0 || (std::abs(number) >= least && std::abs(number) <= most);
+    };
+    if (!std::all_of(numbers + first, numbers + first + run, is_safe)) return false;
+  }
+  return true;
+}
+
+template <typename T>
+bool MayScale(const Layer& layer, Node mul, int64_t output_axis) {
+  // A larger one might overflow terms that cancel. Batch norm's are below a thousand.
+  constexpr double kLargestScale = 0x1p16;
+  const Elements scales(mul.operand(1));
+  // A product's zeros are positive whatever its weights, and only a shift hides that.
+  const bool is_shifted =
+      std::ranges::all_of(mul.result().users(), [](Node user) { return user.Is("add"); });
+  bool is_exact = true;
+  for (int64_t i = 0; i < scales.size(); ++i) {
+    if (std::abs(scales[i]) > kLargestScale || (scales[i] <= 0 && !is_shifted)) return false;
+    int exponent = 0;
+    is_exact = is_exact && std::abs(std::frexp(scales[i], &exponent)) == 0.5;
+  }
+  const Value weight = layer.product.operand(1);
+  const Elements weights(weight);
+  const std::span<const T> numbers(reinterpret_cast<const T*>(weights.data()), weights.size());
+  // Counts and differences with such weights are exact until they are scaled.
+  if (!is_exact && LieOnCoarseGrid(numbers)) return false;
+  int64_t run = 1;
+  for (int64_t axis = output_axis + 1; axis < weight.rank(); ++axis) run *= weight.dim(axis).raw();
+  if (!ScalesSafely<T>(weight, scales, scales.size() == 1 ? weights.size() : run)) return false;
+  return !layer.add || ScalesSafely<T>(layer.add.operand(1), scales, 1);
+}
+
+// Adding a large number, and taking it off again, is a way to round. So is the same with a small
+// one for values that are smaller still.
+bool RoundsOnPurpose(Value bias, Value shift) {
+  constexpr double kLargestBias = 256;
+  const Elements biases(bias);
+  const Elements shifts(shift);
+  for (int64_t i = 0; i < std::max(biases.size(), shifts.size()); ++i) {
+    const double added = biases[i % biases.size()];
+    if (std::abs(added) >= kLargestBias) return true;
+    if (added != 0 && added == -shifts[i % shifts.size()] && biases.Uniform()) return true;
+  }
+  return false;
+}
+
+Value FoldScale(Builder& builder, const Layer& layer, Node mul) {
+  const Value scale = mul.operand(1);
   const Node product = layer.product;
   const Value weight = product.operand(1);
   if (weight.use_count() > 1 && Bytes(weight) > kLargestCopiedBytes) return {};
   Shape along_outputs(weight.rank(), 1);
   const int64_t output_axis =
       product.Is("conv") ? 0 : weight.rank() - (product.GetFlag("transpose_b") ? 2 : 1);
+  const auto may_scale = weight.dtype() == GT_F32 ? MayScale<float> : MayScale<double>;
+  if (!may_scale(layer, mul, output_axis)) return {};
   along_outputs[output_axis] = scale.element_count();
 
   builder.set_source(product.source());
@@ -66,7 +132,7 @@ Value FoldScale(Builder& builder, const Layer& layer, Value scale) {
 }
 
 Value FoldShift(Builder& builder, const Layer& layer, Value shift) {
-  if (!layer.add) return {};
+  if (!layer.add || RoundsOnPurpose(layer.add.operand(1), shift)) return {};
   return builder.Op("add",
                     {layer.product.result(), builder.Op("add", {layer.add.operand(1), shift})});
 }
@@ -79,8 +145,7 @@ Value FoldIntoWeights(Builder& builder, Node node) {
   const std::optional<Layer> layer = MatchLayer(node.operand(0));
   const Value constant = node.operand(1);
   if (!layer || !IsFinitePerChannel(constant, layer->product)) return {};
-  return node.Is("mul") ? FoldScale(builder, *layer, constant)
-                        : FoldShift(builder, *layer, constant);
+  return node.Is("mul") ? FoldScale(builder, *layer, node) : FoldShift(builder, *layer, constant);
 }
 
 }  // namespace geartrain::simplify
