@@ -68,12 +68,15 @@ DEVICE void Accumulate(Share<kSize>& sums, Lane weight, const Side<kSize>& side)
   Lane* weights = Shared().weights[Warp()];
   weights[Seat()] = weight;
   __syncwarp();
+  // The tile is summed by itself, so that its terms are not rounded to the size of the total.
+  Share<kSize> tile = {};
   _Pragma("unroll 8") for (int j = 0; j < kWarp; ++j) {
     UNROLLED for (int k = 0; k < Share<kSize>::kCount; ++k) {
       const int e = Seat() + k * kWarp;
-      if (e < kSize) sums.at[k] = Fma(weights[j], side.tile[j][e], sums.at[k]);
+      if (e < kSize) tile.at[k] = Fma(weights[j], side.tile[j][e], tile.at[k]);
     }
   }
+  UNROLLED for (int k = 0; k < Share<kSize>::kCount; ++k) sums.at[k] += tile.at[k];
   __syncwarp();
 }
 

@@ -60,7 +60,11 @@ absl::Status PlanScan(const Region& region, Program& program) {
   writer.Constant("kInner", SizeOf(x.view.sizes, axis + 1, x.view.rank()));
   writer.Reader("Read", x, 1);
   writer.Writer("Write", program.Result(), 1);
-  WriteCombiner(writer, region.anchor().GetString("kind"), x.dtype);
+  // A thread's stretch grows with the row, and with it the error of a running total in float32.
+  constexpr int64_t kLongestInFloat32 = 4096;
+  const std::string_view kind = region.anchor().GetString("kind");
+  const bool widens = kind == "sum" && sdk::IsFloat(x.dtype) && length > kLongestInFloat32;
+  WriteCombiner(writer, kind, widens ? GT_F64 : x.dtype);
   writer.Append(kScanText);
   program.Add(writer.Finish(
       GridFor(x.view.element_count() / length, DivideUp(length, kLeastStretch), 256)));

@@ -33,6 +33,7 @@ OTHERS = [
     "%x = input : f32[3, 8] %z = input : f32[3, 4] %y = concat(%x, %z) {axis = 1} "
     "%e = exp(%y) output(%e)",
     '%x = input : f64[70000] %y = reduce(%x) {kind = "mean", axes = [0]} %e = exp(%y) output(%e)',
+    '%x = input : f32[2, 5000] %y = scan(%x) {kind = "sum", axis = 1} output(%y)',
     '%x = input : f32[3, 5000] %y = arg_reduce(%x) {kind = "max", axis = 1} output(%y)',
     "%x = input : i64[3, 5] %y = matmul(%x, %x) {transpose_a = 1} %z = add(%y, %y) output(%z)",
     "%x = input : f32[7, 12] %u = input : f32[1500, 12] %i = input : i64[1500] "
