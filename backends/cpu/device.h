@@ -40,7 +40,8 @@ struct Device {
   std::array<WinogradKernels, 2> winograd;
   CeilingKernels ceilings;
   int threads;
-  bool allows_winograd = true;
+  // Only while a step is prepared: choosing the method reads the filter, and takes no more nodes.
+  bool allows_winograd = false;
   int64_t l2_bytes = L2CacheBytes();
 
  private:

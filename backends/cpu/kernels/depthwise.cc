@@ -70,8 +70,7 @@ void ConvolveTile(const DepthwiseRow& shared_row, int64_t first_pixel) {
     // The last vector overlaps the one before, so only a lone one is masked.
     const int64_t channel = std::min(next, channels - count);
     V sums[kPixels];
-    const V bias = row.bias ? Load(row.bias + channel, count) : Zeros();
-    GT_UNROLL for (V& sum : sums) sum = bias;
+    GT_UNROLL for (V& sum : sums) sum = Zeros();
     for (int32_t member = 0; member < (kFill == Fill::kGroups ? row.group : 1); ++member) {
       const Members members = MemberOfEachGroup(row.group, member);
       const float* filter = row.filter + member * row.member_stride + channel;
@@ -83,6 +82,10 @@ void ConvolveTile(const DepthwiseRow& shared_row, int64_t first_pixel) {
           filter += kTaps * channels;
         }
       }
+    }
+    if (row.bias) {
+      const V bias = Load(row.bias + channel, count);
+      GT_UNROLL for (V& sum : sums) sum = hn::Add(sum, bias);
     }
     if (row.clamp.enabled) {
       GT_UNROLL for (V& sum : sums) sum = Clamped(sum, row.clamp.low, row.clamp.high);

@@ -1,6 +1,7 @@
 // The register tile of every matrix product and dense convolution.
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <type_traits>
@@ -61,19 +62,10 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
   const float* const addend = block.addend ? block.addend + first_row * addend_stride : nullptr;
 
   V sums[kRows][kVectors];
-  if (block.accumulate) {
-    GT_UNROLL for (int r = 0; r < kRows; ++r) {
-      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = Load(c + r * c_stride + v * kLanes, count(v));
-      }
-    }
-  } else {
+  GT_UNROLL for (int r = 0; r < kRows; ++r) {
     GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const V start = block.bias ? Load(block.bias + v * kLanes, count(v)) : Zeros();
-      GT_UNROLL for (int r = 0; r < kRows; ++r) {
-        sums[r][v] = start;
-        __builtin_prefetch(c + r * c_stride + v * kLanes, 1, 3);
-      }
+      sums[r][v] = Zeros();
+      __builtin_prefetch(c + r * c_stride + v * kLanes, 1, 3);
     }
   }
   if (addend) {
@@ -108,6 +100,21 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
     }
   }
   shared_prefetcher->next = prefetcher.next;
+
+  // Sums that started from C or the bias would round every term to the size of that.
+  if (block.accumulate) {
+    GT_UNROLL for (int r = 0; r < kRows; ++r) {
+      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = hn::Add(sums[r][v], Load(c + r * c_stride + v * kLanes, count(v)));
+      }
+    }
+  }
+  if (block.bias) {
+    GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const V bias = Load(block.bias + v * kLanes, count(v));
+      GT_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = hn::Add(sums[r][v], bias);
+    }
+  }
 
   if (addend) {
     GT_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -159,7 +166,7 @@ void MultiplyTiles(const GemmBlock& block, int64_t tiles) {
   }
 }
 
-void Multiply(const GemmBlock& block) {
+void MultiplyChain(const GemmBlock& block) {
   // A tile reads this many cache lines of B per step. With few rows, that many must be requested.
   constexpr int kMany = std::max<int>(kTileVectors * kLanes / kLineFloats, 1);
   const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
@@ -171,6 +178,43 @@ void Multiply(const GemmBlock& block) {
     return MultiplyTiles<float, 1>(block, tiles);
   if (tiles > 1) return MultiplyTiles<float, (kMany + 1) / 2>(block, tiles);
   MultiplyTiles<float, kMany>(block, tiles);
+}
+
+// The rounding error of a sum grows with the terms that are added one after another. So a deep
+// block is cut into chains of whole runs, or of parts of one, whose sums meet in C.
+void Multiply(const GemmBlock& block) {
+  const int64_t depth = block.runs * block.run_length;
+  // Short chains cost about 3%, which only a product deeper than most layers repays.
+  const int64_t longest = std::max(depth, block.whole_depth) > 4096 ? 256 : 1024;
+  if (depth <= longest) return MultiplyChain(block);
+  const auto evenly = [](int64_t count, int64_t most) HWY_ATTR {
+    const int64_t parts = (count + most - 1) / most;
+    return (count + parts - 1) / parts;
+  };
+  const int64_t length = evenly(block.run_length, longest);
+  const int64_t runs = evenly(block.runs, std::max<int64_t>(longest / block.run_length, 1));
+  const int64_t row_bytes =
+      (block.cols + kLanes - 1) / kLanes * kLanes * (block.storage == Storage::kFloat ? 4 : 2);
+  const int64_t upcoming_per_row = block.upcoming_bytes / depth;
+  GemmBlock chain = block;
+  for (int64_t run = 0, done = 0; run < block.runs; run += runs) {
+    for (int64_t start = 0; start < block.run_length; start += length) {
+      chain.a = block.a + start * block.a_step;
+      chain.run_offsets = block.run_offsets + run;
+      chain.runs = std::min(runs, block.runs - run);
+      chain.run_length = std::min(length, block.run_length - start);
+      chain.b = static_cast<const std::byte*>(block.b) + done * row_bytes;
+      chain.accumulate = block.accumulate || done > 0;
+      if (block.upcoming != nullptr)
+        chain.upcoming = static_cast<const std::byte*>(block.upcoming) + done * upcoming_per_row;
+      chain.upcoming_bytes = chain.runs * chain.run_length * upcoming_per_row;
+      done += chain.runs * chain.run_length;
+      chain.bias = done == depth ? block.bias : nullptr;
+      chain.addend = done == depth ? block.addend : nullptr;
+      chain.clamp.enabled = done == depth && block.clamp.enabled;
+      MultiplyChain(chain);
+    }
+  }
 }
 
 void Widen(Storage storage, const void* from, int64_t count, float* to) {

@@ -25,8 +25,9 @@ struct Clamp {
 // How the right-hand matrix of a product is stored.
 enum class Storage : uint8_t { kFloat, kHalf, kBrainFloat };
 
-// C = clamp(start + A B + addend) for some rows of A and one panel of B. A row of A is `runs`
-// stretches of `run_length` elements, which lets a convolution read its input in place.
+// C = clamp(A B + start + bias + addend), added in that order, for some rows of A and one panel of
+// B. A row of A is `runs` stretches of `run_length` elements, which lets a convolution read its
+// input in place.
 struct GemmBlock {
   int64_t rows = 0;
   // At most GemmKernels::panel_width.
@@ -37,6 +38,8 @@ struct GemmBlock {
   const int64_t* run_offsets = nullptr;
   int64_t runs = 1;
   int64_t run_length = 0;
+  // Of the whole product, where this block is only a part of it.
+  int64_t whole_depth = 0;
   // From one element of a run to the next. Other than 1, it suits rows that lie side by side.
   int64_t a_step = 1;
 
@@ -48,7 +51,7 @@ struct GemmBlock {
   float* c = nullptr;
   int64_t c_stride = 0;
 
-  // The start is C itself, else the bias if there is one, else zero.
+  // Whether the start is C itself, rather than zero.
   bool accumulate = false;
   const float* bias = nullptr;
   const float* addend = nullptr;
@@ -105,6 +108,7 @@ struct RowKernels {
   // Turns the gradient of a softmax's weights into that of its scores, times `scale`, in place.
   void (*softmax_gradient)(const float* weights, float scale, int64_t count, float* gradient);
   void (*scale)(const float* x, float factor, int64_t count, float* out);
+  void (*divide)(const float* x, float divisor, int64_t count, float* out);
   double (*reduce)(Reduction kind, const float* x, int64_t count);
   // out[i] = the reduction of x[offsets[row] + i] over the rows.
   void (*reduce_rows)(Reduction kind, const float* x, const int64_t* offsets, int64_t rows,
@@ -158,14 +162,18 @@ struct WinogradOutput {
   const float* addend = nullptr;
   Clamp clamp;
   float* out = nullptr;
+  // [n][n][lanes]. A pixel's lanes are raised to the magnitudes of its channels ahead of the bias,
+  // or become NaN if one is not finite.
+  float* peaks = nullptr;
 };
 
 // They need at least a vector of channels.
 struct WinogradKernels {
   void (*to_points)(const float* const* pixels, int64_t channels, float* points,
                     int64_t point_stride);
-  // Gives the largest magnitude ahead of the bias, or NaN if a pixel is not finite.
-  float (*to_pixels)(const WinogradOutput& tile);
+  void (*to_pixels)(const WinogradOutput& tile);
+  // Gives the largest of each pixel's lanes, or NaN if one is.
+  void (*join_peaks)(const float* peaks, int64_t pixels, float* joined);
 };
 
 // Loops that reach the machine's ceilings. Their results only keep the work from being dropped.

@@ -176,6 +176,8 @@ TEST_P(LoopTest, Winograd) {
         want[i] += taps[tap / 3] * taps[tap % 3] *
                    pixels[corner + tap / 3 * side + tap % 3][i % kChannels];
     }
+    Floats peaks(out * out * GemmKernelsFor(GetParam()).lanes);
+    Floats joined(out * out);
     const WinogradOutput tile = {.channels = kChannels,
                                  .points = points.data(),
                                  .point_stride = kChannels,
@@ -183,12 +185,16 @@ TEST_P(LoopTest, Winograd) {
                                  .cols = out,
                                  .row_stride = out * kChannels,
                                  .col_stride = kChannels,
-                                 .out = got.data()};
-    const float largest = kernels.to_pixels(tile);
-    EXPECT_EQ(largest, std::max(std::ranges::max(got), -std::ranges::min(got)));
+                                 .out = got.data(),
+                                 .peaks = peaks.data()};
+    kernels.to_pixels(tile);
     ExpectNear(got, want, 1e-4);
+    kernels.join_peaks(peaks.data(), out * out, joined.data());
+    EXPECT_EQ(std::ranges::max(joined), std::max(std::ranges::max(got), -std::ranges::min(got)));
     points.back() = INFINITY;
-    EXPECT_TRUE(std::isnan(kernels.to_pixels(tile)));
+    kernels.to_pixels(tile);
+    kernels.join_peaks(peaks.data(), out * out, joined.data());
+    EXPECT_TRUE(std::isnan(joined.back()));
   }
 }
 

@@ -1,5 +1,6 @@
 // Norms, softmax and reductions.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 
@@ -55,7 +56,16 @@ HWY_INLINE float RowMax(const float* x, int64_t size, float sign = 1) {
 double Reduce(Reduction kind, const float* x, int64_t size) {
   if (kind == Reduction::kMax) return RowMax(x, size);
   if (kind == Reduction::kMin) return -RowMax(x, size, -1);
-  return Sum(size, [&](int64_t i, int64_t count) HWY_ATTR { return Load(x + i, count); });
+  // In double precision, the mean of equal numbers is that number, and leaves no variance.
+  const hn::Repartition<double, Floats> doubles;
+  auto lower = hn::Zero(doubles);
+  auto upper = hn::Zero(doubles);
+  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    const V terms = Load(x + i, count);
+    lower = hn::Add(lower, hn::PromoteLowerTo(doubles, terms));
+    upper = hn::Add(upper, hn::PromoteUpperTo(doubles, terms));
+  });
+  return hn::ReduceSum(doubles, hn::Add(lower, upper));
 }
 
 HWY_INLINE V InverseDeviation(const float* x, V mean, float epsilon, int64_t size) {
@@ -72,8 +82,12 @@ void LayerNorm(const float* x, const float* scale, const float* bias, float epsi
   const V pivot = Splat(x[0]);
   const double distances = Sum(
       size, [&](int64_t i, int64_t count) HWY_ATTR { return hn::Sub(Load(x + i, count), pivot); });
-  const V mean = Splat(static_cast<float>(x[0] + distances / static_cast<double>(size)));
+  const double shift = distances / static_cast<double>(size);
+  V mean = Splat(static_cast<float>(x[0] + shift));
   const V factor = InverseDeviation(x, mean, epsilon, size);
+  // If that element is an outlier, the others were rounded to its size.
+  if (std::abs(shift) * hn::GetLane(factor) > 4)
+    mean = Splat(static_cast<float>(Reduce(Reduction::kSum, x, size) / static_cast<double>(size)));
   ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
     const V normal = hn::Mul(hn::Sub(Load(x + i, count), mean), factor);
     Store(hn::MulAdd(normal, Load(scale + i, count), Load(bias + i, count)), out + i, count);
@@ -90,6 +104,12 @@ void RmsNorm(const float* x, const float* scale, float epsilon, int64_t size, fl
 void Scale(const float* x, float factor, int64_t size, float* out) {
   ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
     Store(hn::Mul(Load(x + i, count), Splat(factor)), out + i, count);
+  });
+}
+
+void Divide(const float* x, float divisor, int64_t size, float* out) {
+  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    Store(hn::Div(Load(x + i, count), Splat(divisor)), out + i, count);
   });
 }
 
@@ -176,11 +196,10 @@ void AddToLargest(const float* x, const int64_t* offsets, int64_t rows, const fl
 
 HWY_INLINE V Add(V a, V b) { return hn::Add(a, b); }
 
-template <V (*Combine)(V, V)>
+template <V (*Combine)(V, V), int64_t kPiece = 64>
 void CombineRows(const float* x, const int64_t* offsets, int64_t rows, float identity, int64_t size,
                  float* out) {
   // Pieces bound the rounding error of sums, and keep the rows being read in the cache.
-  constexpr int64_t kPiece = 64;
   int64_t first = 0;
   do {
     const int64_t last = std::min(first + kPiece, rows);
@@ -195,9 +214,28 @@ void CombineRows(const float* x, const int64_t* offsets, int64_t rows, float ide
   } while (first < rows);
 }
 
+// The sums of bands of rows meet in double precision, so the error stays that of one band.
+void SumRows(const float* x, const int64_t* offsets, int64_t rows, int64_t size, float* out) {
+  constexpr int64_t kBandRows = 256;
+  constexpr int64_t kCols = 1024;
+  constexpr int64_t kPiece = 16;
+  if (rows <= kBandRows) return CombineRows<Add, kPiece>(x, offsets, rows, 0, size, out);
+  std::array<double, kCols> totals;
+  for (int64_t col = 0; col < size; col += kCols) {
+    const int64_t cols = std::min(kCols, size - col);
+    std::fill_n(totals.begin(), cols, 0.0);
+    for (int64_t row = 0; row < rows; row += kBandRows) {
+      CombineRows<Add, kPiece>(x + col, offsets + row, std::min(kBandRows, rows - row), 0, cols,
+                               out + col);
+      for (int64_t i = 0; i < cols; ++i) totals[i] += out[col + i];
+    }
+    for (int64_t i = 0; i < cols; ++i) out[col + i] = static_cast<float>(totals[i]);
+  }
+}
+
 void ReduceRows(Reduction kind, const float* x, const int64_t* offsets, int64_t rows, int64_t size,
                 float* out) {
-  if (kind == Reduction::kSum) CombineRows<Add>(x, offsets, rows, 0, size, out);
+  if (kind == Reduction::kSum) SumRows(x, offsets, rows, size, out);
   if (kind == Reduction::kMax) CombineRows<Maximum>(x, offsets, rows, -kInfinity, size, out);
   if (kind == Reduction::kMin) CombineRows<Minimum>(x, offsets, rows, kInfinity, size, out);
 }
@@ -207,7 +245,7 @@ void ReduceRows(Reduction kind, const float* x, const int64_t* offsets, int64_t 
 RowKernels MakeRowKernels() {
   return {&LayerNorm,  &RmsNorm,          &Softmax<Exp>,    &Softmax<ExpFlushed>,
           &LogSoftmax, &AttentionWeights, &SoftmaxGradient, &Scale,
-          &Reduce,     &ReduceRows,       &AddToLargest};
+          &Divide,     &Reduce,           &ReduceRows,      &AddToLargest};
 }
 
 }  // namespace geartrain::cpu::HWY_NAMESPACE

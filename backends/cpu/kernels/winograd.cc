@@ -78,11 +78,9 @@ void ToPoints(const float* const* pixels, int64_t channels, float* points, int64
 }
 
 template <int kSide>
-float ToPixels(const WinogradOutput& shared_tile) {
+void ToPixels(const WinogradOutput& shared_tile) {
   constexpr int kOut = kSide - 2;
   const WinogradOutput tile = shared_tile;
-  V largest = Zeros();
-  V zeros = Zeros();  // Or NaN, once a pixel is not finite.
   ForEachVector(tile.channels, [&](int64_t channel, int64_t count) HWY_ATTR {
     V down[kSide][kOut];
     V line[kSide];
@@ -99,8 +97,9 @@ float ToPixels(const WinogradOutput& shared_tile) {
       GT_UNROLL for (int col = 0; col < kOut; ++col) {
         if (col == tile.cols) break;
         const int64_t at = row * tile.row_stride + col * tile.col_stride + channel;
-        zeros = hn::MulAdd(pixels[col], Zeros(), zeros);
-        largest = hn::Max(largest, hn::Abs(pixels[col]));
+        float* const peak = tile.peaks + (row * kOut + col) * kLanes;
+        const V raised = AtLeast(Load(peak), hn::Abs(pixels[col]));
+        Store(hn::MulAdd(pixels[col], Zeros(), raised), peak);
         V pixel = hn::Add(pixels[col], bias);
         if (tile.addend) pixel = hn::Add(pixel, Load(tile.addend + at, count));
         if (tile.clamp.enabled) pixel = Clamped(pixel, tile.clamp.low, tile.clamp.high);
@@ -108,13 +107,22 @@ float ToPixels(const WinogradOutput& shared_tile) {
       }
     }
   });
-  return hn::AllFalse(kFloats, hn::IsNaN(zeros)) ? hn::ReduceMax(kFloats, largest) : std::nanf("");
+}
+
+// NaN where a lane is.
+HWY_INLINE float Peak(const float* lanes) {
+  const V x = Load(lanes);
+  return hn::AllFalse(kFloats, hn::IsNaN(x)) ? hn::ReduceMax(kFloats, x) : std::nanf("");
+}
+
+void JoinPeaks(const float* peaks, int64_t pixels, float* joined) {
+  for (int64_t i = 0; i < pixels; ++i) joined[i] = Peak(peaks + i * kLanes);
 }
 
 }  // namespace
 
 std::array<WinogradKernels, 2> MakeWinogradKernels() {
-  return {{{&ToPoints<4>, &ToPixels<4>}, {&ToPoints<6>, &ToPixels<6>}}};
+  return {{{&ToPoints<4>, &ToPixels<4>, &JoinPeaks}, {&ToPoints<6>, &ToPixels<6>, &JoinPeaks}}};
 }
 
 }  // namespace geartrain::cpu::HWY_NAMESPACE

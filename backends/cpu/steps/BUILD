@@ -13,6 +13,7 @@ cc_library(
         "//backends/cpu/fused",
         "//core:sdk",
         "//support:attention",
+        "//support:grid",
         "//support:random",
         "//support:region",
         "//support:status_macros",

@@ -146,11 +146,12 @@ class DepthwiseStep : public Step {
 
 bool SuitsDepthwise(const ConvShape& shape, const Device& device) {
   constexpr int64_t kWidestGroup = 8;  // From 16 up, a product for each group is as fast.
+  constexpr int64_t kMostTaps = 1024;  // The kernel adds them all in one chain.
   const int64_t group = shape.channels / shape.groups;
   const int64_t lanes = device.gemm.lanes;
   const auto is_dense = [](const ConvAxis& axis) { return axis.input_dilation == 1; };
   return shape.channels == shape.out_channels && shape.axes.size() <= 2 &&
-         std::ranges::all_of(shape.axes, is_dense) &&
+         shape.taps() <= kMostTaps && std::ranges::all_of(shape.axes, is_dense) &&
          (group == 1 || (shape.groups > 1 && group <= kWidestGroup && lanes % group == 0 &&
                          shape.channels >= lanes));
 }

@@ -7,6 +7,39 @@
 
 namespace geartrain::cpu {
 
+namespace {
+
+// Holds what one task has summed so far in double precision, so that its part of C starts afresh.
+struct Totals {
+  void Take() {
+    ForEach([this](float& sum, double& total) {
+      total = (started ? total : 0) + std::exchange(sum, 0.0f);
+    });
+    started = true;
+  }
+
+  void GiveBack() const {
+    if (started) ForEach([](float& sum, double& total) { sum = static_cast<float>(total + sum); });
+  }
+
+  template <typename Visit>
+  void ForEach(const Visit& visit) const {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t col = 0; col < cols; ++col)
+        visit(c[row * c_stride + col], totals[row * cols + col]);
+    }
+  }
+
+  float* c;
+  int64_t c_stride;
+  int64_t rows;
+  int64_t cols;
+  double* totals;
+  bool started = false;
+};
+
+}  // namespace
+
 struct Gemm::Call {
   const float* a;
   const std::byte* b;
@@ -24,6 +57,7 @@ Gemm::Gemm(GemmGeometry geometry, Panels b, Epilogue epilogue, const Device& dev
   const double rows = static_cast<double>(rows_);
   threads_ = device.ThreadsForFlops(flops() / rows * std::max(rows, 2.0 * kernels_.tile_rows));
   ChooseBlocking(device);
+  PlanTotals();
 }
 
 double Gemm::flops() const {
@@ -92,6 +126,21 @@ void Gemm::ChooseBlocking(const Device& device) {
     row_blocks_ = RoundUp(row_blocks_, threads_);
 }
 
+// The kernel adds a chain of terms at a time to C, whose own error would grow with their number.
+void Gemm::PlanTotals() {
+  constexpr int64_t kFlushDepth = 8192;
+  int64_t flushed = 0;
+  for (DepthBlock& depth : depth_blocks_) {
+    depth.flushes = depth.first_k - flushed >= kFlushDepth;
+    if (depth.flushes) flushed = depth.first_k;
+  }
+  if (flushed == 0) return;
+  const int64_t rows =
+      CeilDiv(CeilDiv(rows_, kernels_.tile_rows), row_blocks_) * kernels_.tile_rows;
+  const int64_t cols = CeilDiv(b_.layout().panels(), panel_groups_) * kernels_.panel_width;
+  totals_bytes_ = AlignedBytes(2 * std::min(rows, rows_) * std::min(cols, b_.layout().cols()));
+}
+
 absl::Status Gemm::Prepare(sdk::Context context) {
   row_offsets_ = geometry_.rows.Positions();
   run_offsets_ = geometry_.runs.Positions();
@@ -130,11 +179,19 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
   GemmBlock block;
   block.rows = last_row - first_row;
   block.row_offsets = row_offsets_.data() + first_row;
+  block.whole_depth = layout.depth();
   block.a_step = geometry_.step;
   block.c_stride = geometry_.out_cols;
   block.addend_stride = epilogue_.addend_stride();
+  const int64_t first_col = layout.first_col(first_panel);
+  Totals totals = {call.out + out_row * block.c_stride + product.out_col + first_col,
+                   block.c_stride, block.rows,
+                   std::min(layout.first_col(last_panel), layout.cols()) - first_col,
+                   reinterpret_cast<double*>(scratch + ScratchBytes() - totals_bytes_)};
   for (const DepthBlock& depth : depth_blocks_) {
     const bool last = &depth == &depth_blocks_.back();
+    if (depth.flushes) totals.Take();
+    if (last) totals.GiveBack();
     block.a = call.a + product.a_offset + depth.start_in_run * geometry_.step;
     block.run_offsets = run_offsets_.data() + depth.first_run;
     block.runs = depth.runs;
@@ -145,7 +202,7 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
       const int64_t out_col = product.out_col + layout.first_col(panel);
       block.cols = layout.cols(panel);
       block.c = call.out + out_row * block.c_stride + out_col;
-      block.bias = epilogue_.Bias(call.operands, out_col);
+      if (last) block.bias = epilogue_.Bias(call.operands, out_col);
       if (last) block.addend = epilogue_.Addend(call.operands, out_row, out_col);
 
       // After this task's last block, the thread most likely goes on to the next group of panels.

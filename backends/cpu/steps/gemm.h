@@ -52,12 +52,15 @@ class Gemm {
     int64_t start_in_run;
     int64_t run_length;
     int64_t first_k;
+    // Whether the sums so far are moved to the totals ahead of this block.
+    bool flushes = false;
   };
   struct Call;
 
   int64_t SharedBytes() const { return packs_parts_ ? 0 : b_.workspace_bytes(); }
-  int64_t ScratchBytes() const { return part_bytes_ + epilogue_.scratch_bytes(); }
+  int64_t ScratchBytes() const { return part_bytes_ + epilogue_.scratch_bytes() + totals_bytes_; }
   void ChooseBlocking(const Device& device);
+  void PlanTotals();
   void RunTask(const Call& call, int64_t task, std::byte* scratch) const;
 
   GemmGeometry geometry_;
@@ -71,6 +74,8 @@ class Gemm {
   bool packs_parts_ = false;
   // Not 0 where a block is packed or widened.
   int64_t part_bytes_ = 0;
+  // Not 0 where a product is so deep that its parts meet in double precision.
+  int64_t totals_bytes_ = 0;
   // A task is one product's block of rows, times a group of panels.
   int64_t row_blocks_ = 1;
   int64_t panel_groups_ = 1;

@@ -33,7 +33,7 @@ class ReduceStep : public Step {
       part.sizes.push_back(x.view.sizes[axis]);
       part.strides.push_back(x.view.strides[axis]);
     }
-    if (node.GetString("kind") == "mean") factor_ /= static_cast<double>(reduced_.element_count());
+    if (node.GetString("kind") == "mean") divisor_ = reduced_.element_count();
     StridedView& innermost = last_is_reduced_ ? reduced_ : kept_;
     innermost = innermost.Collapsed();
     if (innermost.rank() > 0) {
@@ -90,7 +90,7 @@ class ReduceStep : public Step {
             for (size_t run = 1; run < reduced_offsets_.size(); ++run) {
               total = Combine(total, kernels_.reduce(kind_, start + reduced_offsets_[run], run_));
             }
-            out[i] = static_cast<float>(total * factor_);
+            out[i] = static_cast<float>(total / static_cast<double>(divisor_));
           }
         });
   }
@@ -107,7 +107,7 @@ class ReduceStep : public Step {
         float* target = out + i / pieces * run_ + start;
         kernels_.reduce_rows(kind_, x + kept_offsets_[i / pieces] + start, reduced_offsets_.data(),
                              std::ssize(reduced_offsets_), count, target);
-        if (factor_ != 1) kernels_.scale(target, static_cast<float>(factor_), count, target);
+        if (divisor_ != 1) kernels_.divide(target, static_cast<float>(divisor_), count, target);
       }
     });
   }
@@ -123,13 +123,14 @@ class ReduceStep : public Step {
                            partial + band_offsets_[band]);
     });
     kernels_.reduce_rows(kind_, partial, band_offsets_.data(), threads_, run_, out);
-    if (factor_ != 1) kernels_.scale(out, static_cast<float>(factor_), run_, out);
+    if (divisor_ != 1) kernels_.divide(out, static_cast<float>(divisor_), run_, out);
   }
 
   Reduction kind_;
   Access x_;
   RowKernels kernels_;
-  double factor_ = 1;
+  // A product with its inverse would leave a mean of ones short of 1.
+  int64_t divisor_ = 1;
   // The axes of x, without the innermost run.
   StridedView kept_;
   StridedView reduced_;

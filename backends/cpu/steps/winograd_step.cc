@@ -1,13 +1,14 @@
 // Winograd's convolution: 3 x 3 filters with 2.25 or 4 times fewer multiplications.
 //
-// It would spread a NaN, an infinity or an outlier's rounding error over a whole tile. So a call
-// that meets one starts again with the direct method.
+// Its rounding error is relative to the largest pixel of a tile, and a NaN spreads over all of it.
+// So a pixel that sees only zeros is written again without it, and a call in which any other is far
+// below its neighbours, or not finite, starts again with the direct method.
 #include <algorithm>
 #include <array>
-#include <bit>
+#include <atomic>
+#include <cmath>
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -15,6 +16,7 @@
 #include "backends/cpu/fused/epilogue.h"
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/conv_shape.h"
+#include "backends/cpu/steps/exactness.h"
 #include "backends/cpu/steps/steps.h"
 #include "backends/cpu/steps/winograd_filter.h"
 #include "support/status_macros.h"
@@ -27,30 +29,6 @@ constexpr size_t kMaxOperands = 64;
 int64_t TileCount(const ConvShape& shape, int64_t size) {
   return shape.batch * CeilDiv(shape.axes[0].out, size) * CeilDiv(shape.axes[1].out, size);
 }
-
-// The binary exponents of the tiles' largest results.
-class Magnitudes {
- public:
-  void Add(float largest) {
-    const int64_t exponent = std::bit_cast<uint32_t>(largest) >> 23 & kNotFinite;
-    highest_ = std::max(highest_, exponent);
-    sum_ += exponent;
-    count_ += exponent > 0 ? 1 : 0;
-  }
-  void Add(const Magnitudes& other) {
-    highest_ = std::max(highest_, other.highest_);
-    sum_ += other.sum_;
-    count_ += other.count_;
-  }
-  // Whether no tile is over 2^7 times the geometric mean. Those of zeros do not count.
-  bool AreAlike() const { return highest_ < kNotFinite && (highest_ - 7) * count_ <= sum_; }
-
- private:
-  static constexpr int64_t kNotFinite = 255;
-  int64_t highest_ = 0;
-  int64_t sum_ = 0;
-  int64_t count_ = 0;
-};
 
 class WinogradStep : public Step {
  public:
@@ -67,7 +45,7 @@ class WinogradStep : public Step {
         operand_count_(operand_count),
         gemm_(device.gemm),
         transforms_(device.winograd[size / 4]),
-        zeros_(shape.channels) {
+        zeros_(std::max(shape.channels, shape.out_channels)) {
     // A block's points stay in L2, unless it would be too short to pay for fetching the filter.
     const int64_t tile_bytes = filter_.points() * AlignedBytes(shape.channels + gemm_.panel_width);
     const int64_t wanted = std::max(device.l2_bytes / 2 / tile_bytes, 5 * gemm_.tile_rows);
@@ -77,6 +55,7 @@ class WinogradStep : public Step {
     const auto odd_lines = [](int64_t floats) { return (CeilDiv(floats, 16) | 1) * 16; };
     input_stride_ = odd_lines(tallest * shape.channels);
     product_stride_ = odd_lines(tallest * gemm_.panel_width);
+    peak_floats_ = tallest * TilePeaks();
     row_offsets_ = StridedView{{tallest}, {shape.channels}}.Positions();
   }
 
@@ -89,15 +68,13 @@ class WinogradStep : public Step {
   sdk::Status Run(const void* const* operands, void* const* results,
                   void* workspace) const override {
     auto* scratch = static_cast<std::byte*>(workspace);
-    std::mutex mutex;
-    Magnitudes all;
+    std::atomic<bool> accurate = true;
     ParallelFor(threads_, blocks_, [&](int64_t block, int thread) {
-      const Magnitudes own = RunBlock(block, operands, static_cast<float*>(results[0]),
-                                      scratch + thread * ScratchBytes());
-      const std::scoped_lock lock(mutex);
-      all.Add(own);
+      if (accurate && !RunBlock(block, operands, static_cast<float*>(results[0]),
+                                scratch + thread * ScratchBytes()))
+        accurate = false;
     });
-    if (all.AreAlike()) return {};
+    if (accurate) return {};
     filter_.Recover(static_cast<const float*>(packed_), static_cast<float*>(workspace));
     std::array<const void*, kMaxOperands> with_filter;
     std::copy_n(operands, operand_count_, with_filter.begin());
@@ -119,8 +96,10 @@ class WinogradStep : public Step {
   };
 
   int64_t FilterBytes() const { return AlignedBytes(shape_.filter.operand_elements); }
+  int64_t TilePeaks() const { return size_ * size_ * gemm_.lanes; }
+  // Of a block's inputs, products and peaks.
   int64_t PointBytes() const {
-    return AlignedBytes(filter_.points() * (input_stride_ + product_stride_));
+    return AlignedBytes(filter_.points() * (input_stride_ + product_stride_) + peak_floats_);
   }
   int64_t ScratchBytes() const { return PointBytes() + epilogue_.scratch_bytes(); }
 
@@ -130,18 +109,34 @@ class WinogradStep : public Step {
     return {tile / across / down, tile / across % down * size_, tile % across * size_};
   }
 
+  // The channels under one place of a tile. What no result reads counts as padding.
+  const float* Input(const float* x, const Corner& corner, int64_t down, int64_t across) const {
+    const auto inside = [](const ConvAxis& axis, int64_t at) {
+      return at >= axis.low && at < std::min(axis.low + axis.in, axis.out + 2);
+    };
+    const int64_t row = corner.row + down;
+    const int64_t col = corner.col + across;
+    if (!inside(shape_.axes[0], row) || !inside(shape_.axes[1], col)) return zeros_.data();
+    const sdk::Ints& strides = shape_.x.view.strides;
+    return x + corner.image * strides[0] + (row - shape_.axes[0].low) * strides[1] +
+           (col - shape_.axes[1].low) * strides[2];
+  }
+
+  bool SeesOnlyZeros(const float* x, const Corner& pixel) const {
+    for (int64_t tap = 0; tap < 9; ++tap) {
+      if (!std::equal(zeros_.data(), zeros_.data() + shape_.channels,
+                      Input(x, pixel, tap / 3, tap % 3)))
+        return false;
+    }
+    return true;
+  }
+
   void ToPoints(const float* x, int64_t tile, float* points) const {
     const Corner corner = CornerOf(tile);
-    const sdk::Ints& strides = shape_.x.view.strides;
     std::array<const float*, 36> pixels;
     const float** next = pixels.data();
-    for (int64_t i = 0, row = corner.row - shape_.axes[0].low; i < filter_.side(); ++i, ++row) {
-      for (int64_t j = 0, col = corner.col - shape_.axes[1].low; j < filter_.side(); ++j, ++col) {
-        const bool inside =
-            row >= 0 && row < shape_.axes[0].in && col >= 0 && col < shape_.axes[1].in;
-        *next++ = inside ? x + corner.image * strides[0] + row * strides[1] + col * strides[2]
-                         : zeros_.data();
-      }
+    for (int64_t row = 0; row < filter_.side(); ++row) {
+      for (int64_t col = 0; col < filter_.side(); ++col) *next++ = Input(x, corner, row, col);
     }
     transforms_.to_points(pixels.data(), shape_.channels, points, input_stride_);
   }
@@ -167,48 +162,82 @@ class WinogradStep : public Step {
     }
   }
 
-  float ToPixels(int64_t tile, int64_t panel, const float* points, const void* const* operands,
-                 float* out, std::byte* scratch) const {
-    const Corner corner = CornerOf(tile);
-    const int64_t height = shape_.axes[0].out;
+  // Completes `output`, which has its points, channels, size and peaks, and writes it.
+  void ToPixels(WinogradOutput output, const Corner& corner, int64_t channel,
+                const void* const* operands, float* out, std::byte* scratch) const {
     const int64_t width = shape_.axes[1].out;
-    const int64_t pixel = (corner.image * height + corner.row) * width + corner.col;
-    const int64_t channel = filter_.layout().first_col(panel);
-    const WinogradOutput output = {.channels = filter_.layout().cols(panel),
-                                   .points = points,
-                                   .point_stride = product_stride_,
-                                   .rows = std::min(size_, height - corner.row),
-                                   .cols = std::min(size_, width - corner.col),
-                                   .row_stride = width * shape_.out_channels,
-                                   .col_stride = shape_.out_channels,
-                                   .bias = epilogue_.Bias(operands, channel),
-                                   .addend = epilogue_.Addend(operands, pixel, channel),
-                                   .clamp = epilogue_.clamp(),
-                                   .out = out + pixel * shape_.out_channels + channel};
-    const float largest = transforms_.to_pixels(output);
+    const int64_t pixel = (corner.image * shape_.axes[0].out + corner.row) * width + corner.col;
+    output.row_stride = width * shape_.out_channels;
+    output.col_stride = shape_.out_channels;
+    output.bias = epilogue_.Bias(operands, channel);
+    output.addend = epilogue_.Addend(operands, pixel, channel);
+    output.clamp = epilogue_.clamp();
+    output.out = out + pixel * shape_.out_channels + channel;
+    transforms_.to_pixels(output);
     for (int64_t row = 0; row < output.rows && epilogue_.has_rest(); ++row)
       epilogue_.Finish(operands, out, pixel + row * width, output.cols, channel, output.channels,
-                       scratch);
-    return largest;
+                       scratch + PointBytes());
   }
 
-  Magnitudes RunBlock(int64_t block, const void* const* operands, float* out,
-                      std::byte* scratch) const {
+  int64_t RowsOf(const Corner& corner) const {
+    return std::min(size_, shape_.axes[0].out - corner.row);
+  }
+  int64_t ColsOf(const Corner& corner) const {
+    return std::min(size_, shape_.axes[1].out - corner.col);
+  }
+
+  // Mends the pixels of a tile that see only zeros. False if noise may have drowned another.
+  bool Mend(const Corner& corner, float* peaks, const void* const* operands, float* out,
+            std::byte* scratch) const {
+    constexpr float kWidestRange = 128;
+    std::array<float, 16> joined = {};
+    transforms_.join_peaks(peaks, size_ * size_, joined.data());
+    if (std::ranges::any_of(joined, [](float peak) { return std::isnan(peak); })) return false;
+    const float faint = std::ranges::max(joined) / kWidestRange;
+    for (int64_t row = 0; row < RowsOf(corner); ++row) {
+      for (int64_t col = 0; col < ColsOf(corner); ++col) {
+        if (joined[row * size_ + col] >= faint) continue;
+        const Corner pixel = {corner.image, corner.row + row, corner.col + col};
+        if (!SeesOnlyZeros(shape_.x.Floats(operands), pixel)) return false;
+        ToPixels({.channels = shape_.out_channels,
+                  .points = zeros_.data(),
+                  .rows = 1,
+                  .cols = 1,
+                  .peaks = peaks},
+                 pixel, 0, operands, out, scratch);
+      }
+    }
+    return true;
+  }
+
+  // False if the results cannot be trusted.
+  bool RunBlock(int64_t block, const void* const* operands, float* out, std::byte* scratch) const {
     const int64_t first = tiles_ * block / blocks_;
     const int64_t rows = tiles_ * (block + 1) / blocks_ - first;
     auto* inputs = reinterpret_cast<float*>(scratch);
     float* products = inputs + filter_.points() * input_stride_;
+    float* peaks = products + filter_.points() * product_stride_;
     for (int64_t row = 0; row < rows; ++row)
       ToPoints(shape_.x.Floats(operands), first + row, inputs + row_offsets_[row]);
-    Magnitudes magnitudes;
+    std::fill_n(peaks, peak_floats_, 0.0f);
     for (int64_t panel = 0; panel < filter_.layout().panels(); ++panel) {
       Multiply(panel, rows, inputs, products);
       for (int64_t row = 0; row < rows; ++row) {
-        magnitudes.Add(ToPixels(first + row, panel, products + row * gemm_.panel_width, operands,
-                                out, scratch + PointBytes()));
+        const Corner corner = CornerOf(first + row);
+        ToPixels({.channels = filter_.layout().cols(panel),
+                  .points = products + row * gemm_.panel_width,
+                  .point_stride = product_stride_,
+                  .rows = RowsOf(corner),
+                  .cols = ColsOf(corner),
+                  .peaks = peaks + row * TilePeaks()},
+                 corner, filter_.layout().first_col(panel), operands, out, scratch);
       }
     }
-    return magnitudes;
+    for (int64_t row = 0; row < rows; ++row) {
+      if (!Mend(CornerOf(first + row), peaks + row * TilePeaks(), operands, out, scratch))
+        return false;
+    }
+    return true;
   }
 
   ConvShape shape_;
@@ -225,6 +254,7 @@ class WinogradStep : public Step {
   int64_t blocks_;
   int64_t input_stride_;
   int64_t product_stride_;
+  int64_t peak_floats_;
   std::vector<int64_t> row_offsets_;
   const void* packed_ = nullptr;
 };
@@ -257,6 +287,11 @@ std::unique_ptr<Step> PlanWinogradConv(const Region& region, const Device& devic
   };
   const int64_t size = pays(4) ? 4 : 2;
   if (!pays(size)) return nullptr;
+  const sdk::Buffer filter = region.outer().operand(shape->filter.operand).node().GetBuffer("data");
+  if (AmplifiesNoise(region) ||
+      IsHandMade({static_cast<const float*>(filter.data()), filter.size() / sizeof(float)},
+                 shape->out_channels))
+    return nullptr;
   std::optional<Epilogue> epilogue = Epilogue::Plan(region, shape->out_channels, true, device);
   if (epilogue && epilogue->addend_stride() != shape->out_channels)
     epilogue = Epilogue::Plan(region, shape->out_channels, false, device);
