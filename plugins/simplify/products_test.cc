@@ -88,8 +88,8 @@ TEST(BatchNorm, FoldsIntoWeightAndBias) {
   EXPECT_TRUE(Becomes(Matmul() + BiasAndNorm("f32[4]"), "matmul add"));
   EXPECT_TRUE(Becomes(Matmul("{transpose_b = 1}", "f64") + BiasAndNorm("f64[1, 4]"), "matmul add"));
   EXPECT_TRUE(Becomes(Conv() + BiasAndNorm("f32[4, 1]", "[2, 2, 2, 2]"), "conv add"));
-  EXPECT_TRUE(
-      Becomes(Conv() + "%s = constant {data = random} : f32[4, 1]\n%y = mul(%s, %p)", "conv"));
+  EXPECT_TRUE(Becomes(
+      Conv() + "%s = constant {data = [0.3, 1.7, 2, 9]} : f32[4, 1]\n%y = mul(%s, %p)", "conv"));
 }
 
 TEST(BatchNorm, StaysWhereFoldingIsWrongOrWasteful) {

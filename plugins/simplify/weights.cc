@@ -100,13 +100,14 @@ bool MayScale(const Layer& layer, Node mul, int64_t output_axis) {
 // Adding a large number, and taking it off again, is a way to round. So is the same with a small
 // one for values that are smaller still.
 bool RoundsOnPurpose(Value bias, Value shift) {
-  constexpr double kLargestBias = 256;
+  constexpr double kLarge = 256;
   const Elements biases(bias);
   const Elements shifts(shift);
   for (int64_t i = 0; i < std::max(biases.size(), shifts.size()); ++i) {
     const double added = biases[i % biases.size()];
-    if (std::abs(added) >= kLargestBias) return true;
-    if (added != 0 && added == -shifts[i % shifts.size()] && biases.Uniform()) return true;
+    const double next = shifts[i % shifts.size()];
+    if (std::max(std::abs(added), std::abs(next)) >= kLarge) return true;
+    if (added != 0 && added == -next && biases.Uniform()) return true;
   }
   return false;
 }

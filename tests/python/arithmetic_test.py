@@ -127,7 +127,7 @@ def test_scaled_counts_and_zeros_stay_exact():
 @pytest.mark.parametrize("shift", [1.5 * 2**23, 1.5 * 2**15])
 def test_adding_and_removing_a_large_number_rounds(shift):
     def function(x, w, depthwise):
-        products = x @ w, F.conv1d(x, depthwise, groups=16).transpose(1, 2)
+        products = x @ w, F.linear(x, w, w[0]), F.conv1d(x, depthwise, groups=16).transpose(1, 2)
         return [y + shift + -shift for y in products] + [x @ w.T + shift - shift]
 
     # Sums of these are exact, so that no order of addition falls on the other side of a tie.

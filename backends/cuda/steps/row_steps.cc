@@ -1,5 +1,6 @@
 // Ops in which a block of threads takes one row.
 #include <algorithm>
+#include <string_view>
 
 #include "backends/cuda/kernels/texts.h"
 #include "backends/cuda/steps/steps.h"
