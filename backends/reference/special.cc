@@ -178,6 +178,7 @@ constexpr std::pair<std::string_view, SpecialFunction> kFunctions[] = {
     {"k0e", {AboveZero<eigen::bessel_k0e<double>, 1>}},
     {"k1", {AboveZero<eigen::bessel_k1<double>, 1>}},
     {"k1e", {AboveZero<eigen::bessel_k1e<double>, 1>}},
+    {"signbit", {[](double x) { return std::signbit(x) ? 1.0 : 0.0; }}},
     {"zeta", {.binary = Zeta}},
     {"igamma", {.binary = IncompleteGamma<false>}},
     {"igammac", {.binary = IncompleteGamma<true>}},

@@ -45,7 +45,7 @@ absl::StatusOr<Types> InferRandom(const Node& node) {
 
 constexpr std::string_view kUnarySpecials[] = {
     "lgamma", "digamma", "erfc", "erfcx", "erfinv", "ndtri", "airy_ai", "i0", "i0e", "i1",
-    "i1e",    "j0",      "j1",   "y0",    "y1",     "k0",    "k0e",     "k1", "k1e"};
+    "i1e",    "j0",      "j1",   "y0",    "y1",     "k0",    "k0e",     "k1", "k1e", "signbit"};
 constexpr std::string_view kBinarySpecials[] = {
     "zeta",        "igamma",      "igammac",   "nextafter",  "chebyshev_t", "chebyshev_u",
     "chebyshev_v", "chebyshev_w", "hermite_h", "hermite_he", "laguerre_l",  "legendre_p"};

@@ -127,3 +127,14 @@ def test_special_functions_between_convolutions():
 
     torch.manual_seed(0)
     check(function, torch.rand(2, 3, 6, 6), torch.rand(3, 3, 2, 2))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_nan_has_a_sign(dtype):
+    def function(x):
+        return {
+            "signbit": x.signbit(),
+            "copysign": torch.ones_like(x).copysign(x),
+        }
+
+    check(function, torch.full((2,), NAN, dtype=dtype).copysign(torch.tensor([1, -1], dtype=dtype)))

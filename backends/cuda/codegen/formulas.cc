@@ -60,6 +60,7 @@ constexpr Formula kFormulas[] = {
     {"shift_right", "X >> (Y < 0 || Y > 63 ? 63 : Y)"},
     {"sigmoid", "1 / (1 + exp#(-X))"},
     {"sign", "@((X > 0) - (X < 0))"},
+    {"signbit", "@(copysign#(@(1), X) < 0)"},
     {"silu", "X / (1 + exp#(-X))"},
     {"sin", "sin#(X)"},
     {"sqrt", "sqrt#(X)"},

@@ -1,5 +1,4 @@
-// Functions of a float's sign, exponent and mantissa. The sign of NaN cannot be seen, and counts as
-// positive.
+// Functions of a float's sign, exponent and mantissa.
 #include <cmath>
 #include <numbers>
 
@@ -11,8 +10,9 @@ namespace {
 
 using enum Promotion;
 
-// The reciprocal tells -0.0 from 0.0.
-Tensor SignBit(Tensor x) { return IsFloat(x.dtype()) ? (x < 0) | (1 / x < 0) : x < 0; }
+Tensor SignBit(Tensor x) {
+  return IsFloat(x.dtype()) ? Ne(x.Op("special", {{"kind", "signbit"}}), 0) : x < 0;
+}
 
 // In two steps, because the power may be out of range when the product is not.
 Tensor TimesPowerOfTwo(Tensor x, Tensor exponent) {

@@ -16,7 +16,7 @@ extern "C" {
 // clang-format off
 UNARY(ceil) UNARY(cos) UNARY(erf) UNARY(erfc) UNARY(exp) UNARY(expm1) UNARY(fabs) UNARY(floor)
 UNARY(lgamma) UNARY(log) UNARY(log1p) UNARY(rint) UNARY(sin) UNARY(sqrt) UNARY(tan) UNARY(tanh)
-UNARY(trunc) BINARY(atan2) BINARY(fmod) BINARY(pow)
+UNARY(trunc) BINARY(atan2) BINARY(copysign) BINARY(fmod) BINARY(pow)
 float fmaf(float, float, float);
 // clang-format on
 double fma(double, double, double);
