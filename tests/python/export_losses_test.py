@@ -191,6 +191,13 @@ def test_so_is_one_in_a_strict_export_without_gradients():
         geartrain.Trainer(path)
 
 
+def test_a_hook_on_a_weight_is_refused():
+    module = Through(Swish())
+    module.first.bias.register_hook(torch.neg)
+    with pytest.raises(geartrain.Error, match="'first.bias' has a gradient hook"):
+        geartrain.Trainer(torch.export.export(module, (rand(2, 3),)))
+
+
 KEPT = {
     "branches": in_a_branch(torch.cos),
     "base_class_and_modules_made_on_the_spot": Derived(),

@@ -37,6 +37,16 @@ class Step(NamedTuple):
     skipped: bool
 
 
+def _refuse_gradient_hooks(source: Any) -> None:
+    """A program still holds the module's own weights, whose hooks its file would lack."""
+    export = sys.modules.get("torch.export")
+    if export is None or not isinstance(source, export.ExportedProgram):
+        return
+    for name, weight in source.named_parameters():
+        if weight.requires_grad and (weight._backward_hooks or weight._post_accumulate_grad_hooks):
+            raise Error(f"weight '{name}' has a gradient hook, which export drops; remove it")
+
+
 class Trainer:
     """Forward, backward, clipping and the optimizer as one compiled step.
 
@@ -58,6 +68,7 @@ class Trainer:
         plugin_dirs: Iterable[str | os.PathLike[str]] = (),
         progress: Callable[[int, int], object] | None = None,
     ) -> None:
+        _refuse_gradient_hooks(path_or_exported_program)
         self._native = open_native(
             _native.Trainer,
             path_or_exported_program,
