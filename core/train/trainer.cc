@@ -23,8 +23,11 @@ enum Output : uint8_t { kLoss, kGradientNorm, kLearningRate, kUpdates, kOutcome,
 
 constexpr char kUpdatesState[] = "training/updates";
 constexpr char kRateState[] = "training/lr";
-// Begins the names of the states that version 1 of the checkpoint lacks. They load as zero.
-constexpr char kCountedStates[] = "training/counted";
+
+// Version 1 of the checkpoint lacks these states, which load as zero.
+bool IsNewInVersion2(std::string_view state) {
+  return state.starts_with("training/counted") || state.starts_with("gradient_of_term_");
+}
 
 }  // namespace
 
@@ -239,7 +242,7 @@ absl::Status Trainer::Restore(const Checkpoint& checkpoint) {
   StateDict stored;
   std::vector<std::string> cleared;
   for (const StateDict::Entry& entry : rest_.entries) {
-    const bool lacking = checkpoint.version == 1 && entry.key.starts_with(kCountedStates) &&
+    const bool lacking = checkpoint.version == 1 && IsNewInVersion2(entry.key) &&
                          std::ranges::count(checkpoint.rest, entry.key, &StoredTensor::name) == 0;
     lacking ? cleared.push_back(entry.node) : stored.entries.push_back(entry);
   }

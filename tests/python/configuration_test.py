@@ -13,6 +13,7 @@ RATE = {"optimizer": {"type": "sgd", "lr": 0.1}}
     ("content", "message"),
     [
         (json.dumps(RATE).encode("utf-16"), "UTF-16.* save it as UTF-8"),
+        (json.dumps(RATE).encode("utf-16-be"), "UTF-16.* save it as UTF-8"),
         ("max_plans: 2".encode("utf-16"), "UTF-16.* save it as UTF-8"),
         (b'{\n"max_plans": 2 // few\n}', "line 2: JSON has no comments; remove this one"),
         (b'/* few */ {"max_plans": 2}', "line 1: JSON has no comments"),

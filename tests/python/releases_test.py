@@ -55,6 +55,18 @@ def test_checkpoint(release):
     assert_same(trainer.state_dict()["w"], weight)
 
 
+def test_an_update_that_was_begun_without_counts_ends_as_a_plain_mean():
+    config = {"optimizer": {"type": "sgd", "lr": 1}, "accumulation_steps": 2}
+    trainer = geartrain.Trainer(RELEASES[0] / "accumulating.ir", config=config)
+    one, both = numpy.float32([1, 0]), numpy.float32([1, 1])
+    trainer.step(both)
+    trainer.load(RELEASES[0] / "accumulating")
+    trainer.step(both)
+    assert trainer.state_dict()["w"].tolist() == [1 - 1.75, -2 - 0.75]
+    trainer.step(one), trainer.step(both)
+    assert_same(trainer.state_dict()["w"], torch.tensor([-0.75 - 2 / 3 - 1, -2.75 - 1 / 3 - 0.5]))
+
+
 @each_release
 def test_memory_profile(release):
     (plan,) = report("memory", release / "memory_usage_0.pb")["plans"]

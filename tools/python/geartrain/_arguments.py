@@ -24,6 +24,8 @@ def encode(text: Any, what: str) -> bytes:
 
 
 def encode_config(config: object) -> bytes:
+    if isinstance(config, str) and "\0" in config[:4]:
+        raise Error("config looks like a file in UTF-16; save it as UTF-8")
     if config is None or isinstance(config, str):
         return encode(config or "", "config")
     if not isinstance(config, Mapping):
