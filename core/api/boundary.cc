@@ -7,6 +7,7 @@
 #include "core/base/reserve.h"
 #include "core/base/sized_table.h"
 #include "core/base/status.h"
+#include "core/compile/source_files.h"
 
 namespace geartrain {
 
@@ -69,7 +70,8 @@ gt_status* ReportOnFile(const char* path, const gt_options* given, char** out,
     GT_ASSIGN_OR_RETURN(const Options options, ReadOptions(given));
     GT_RETURN_IF_ERROR(MemoryReserve::Check());
     Text text;
-    GT_RETURN_IF_ERROR(Cancellable([&] { return (text = report(options)).status(); }));
+    const auto work = [&] { return (text = report(options)).status(); };
+    GT_RETURN_IF_ERROR(Cancellable([&] { return WhileFilesStay(path, options, work); }));
     return text;
   });
 }

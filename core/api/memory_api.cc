@@ -12,6 +12,7 @@
 #include "core/base/reserve.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/compile/source_files.h"
 #include "core/memory/mindspore.h"
 #include "core/model/analysis.h"
 
@@ -137,8 +138,8 @@ GT_EXPORT gt_status* gt_memory_plan(const char* path, const gt_options* options,
     const MemoryReserve reserve;
     GT_RETURN_IF_ERROR(MemoryReserve::Check());
     absl::StatusOr<MemoryProfile> planned;
-    GT_RETURN_IF_ERROR(
-        Cancellable([&] { return (planned = PlanMemory(path, read, chosen)).status(); }));
+    const auto plan = [&] { return (planned = PlanMemory(path, read, chosen)).status(); };
+    GT_RETURN_IF_ERROR(Cancellable([&] { return WhileFilesStay(path, read, plan); }));
     *profile = new gt_memory_profile{*std::move(planned)};
     return absl::OkStatus();
   });
@@ -148,7 +149,11 @@ GT_EXPORT gt_status* gt_memory_read(const char* path, gt_memory_profile** profil
   return Guarded([&]() -> absl::Status {
     GT_REQUIRE(path != nullptr && profile != nullptr,
                "the path or the pointer that receives the profile is null");
-    const absl::StatusOr<std::string> bytes = ReadRegularFile(path, kMaxProfileBytes);
+    absl::StatusOr<std::string> bytes;
+    GT_RETURN_IF_ERROR(WhileFilesStay(path, {}, [&] {
+      bytes = ReadRegularFile(path, kMaxProfileBytes);
+      return absl::OkStatus();
+    }));
     absl::StatusOr<MemoryProfile> read = bytes.ok() ? ReadMindSporeProfile(*bytes) : bytes.status();
     GT_RETURN_IF_ERROR(Annotate(read.status(), path));
     *profile = new gt_memory_profile{*std::move(read)};

@@ -11,6 +11,7 @@
 #include "core/base/logging.h"
 #include "core/base/reserve.h"
 #include "core/base/status.h"
+#include "core/compile/source_files.h"
 #include "core/gears/host_copies.h"
 #include "core/model/agreement.h"
 #include "core/runtime/tensor.h"
@@ -79,8 +80,10 @@ absl::StatusOr<std::unique_ptr<Model>> Model::LoadHere(const std::string& path,
   Team* everyone = model->team() != nullptr ? &team.emplace(model->team()->Everyone()) : nullptr;
   GT_RETURN_IF_ERROR(DoTogether(everyone, [&]() -> absl::Status {
     GT_RETURN_IF_ERROR(model->compiler_->OpenDevice());
-    GT_ASSIGN_OR_RETURN(Program program, model->compiler_->Import(path));
-    GT_RETURN_IF_ERROR(Annotate(model->Initialize(std::move(program), everyone), path));
+    GT_RETURN_IF_ERROR(WhileFilesStay(path, options, [&]() -> absl::Status {
+      GT_ASSIGN_OR_RETURN(Program program, model->compiler_->Import(path));
+      return Annotate(model->Initialize(std::move(program), everyone), path);
+    }));
     return Meet(everyone, "the end of loading");
   }));
   GT_LOG(INFO, "loaded ", path, " for ", model->device().name(), " in ", stopwatch.milliseconds(),

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/base/turn.h"
 #include "core/config/config.h"
 #include "core/plugin/accelerator.h"
 #include "core/plugin/catalog.h"
@@ -34,7 +35,7 @@ class World {
   int32_t rank() const { return rank_; }
   Group everyone() const { return {rank_count_, 1}; }
   // Held for the length of a call that communicates. The methods below need it.
-  std::mutex& turn() { return turn_; }
+  Turn& turn() { return turn_; }
   // Numbers the models, which all ranks load in the same order.
   int64_t NextModelNumber() { return ++models_; }
 
@@ -69,7 +70,7 @@ class World {
   int32_t rank_count_ = 1;
   int64_t process_ = 0;
   int64_t models_ = 0;
-  std::mutex turn_;
+  Turn turn_;
   std::map<Channel, void*> channels_;
   std::map<std::pair<std::string, Group>, void*> links_;  // By device.
 };

@@ -7,10 +7,15 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <system_error>
+#include <thread>
 
+#include "core/base/cancel.h"
+#include "core/base/fork.h"
 #include "support/checkpoint_names.h"
 #include "support/files.h"
+#include "support/status_macros.h"
 
 namespace geartrain {
 namespace {
@@ -57,7 +62,10 @@ absl::StatusOr<FolderLock::Held> FolderLock::Wait(const std::filesystem::path& f
   const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor < 0) return absl::ErrnoToStatus(errno, "cannot open the checkpoint's folder");
   Held lock(new FolderLock(descriptor));
-  while (flock(descriptor, kind) != 0 && errno == EINTR) {
+  while (flock(descriptor, kind | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    GT_RETURN_IF_ERROR(Poll());
+    const ForkWindow window;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   return lock;
 }

@@ -9,6 +9,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/crc/crc32c.h"
+#include "core/base/cancel.h"
 #include "core/base/status.h"
 #include "support/files.h"
 
@@ -108,6 +109,7 @@ absl::StatusOr<Fingerprint> FingerprintOf(Team* team, std::string_view mapped) {
   constexpr size_t kPieceBytes = size_t{8} << 20;
   Stripe stripe(team, mapped.size());
   for (size_t offset = 0; offset < mapped.size(); offset += kPieceBytes) {
+    GT_RETURN_IF_ERROR(Poll());
     const std::string_view read = stripe.Take(mapped.substr(offset, kPieceBytes));
     EvictMappedPages(reinterpret_cast<const std::byte*>(read.data()), read.size());
   }

@@ -9,6 +9,7 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_format.h"
+#include "core/base/cancel.h"
 #include "core/base/logging.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -273,7 +274,11 @@ absl::StatusOr<std::string> Trainer::Load(const std::string& folder) {
     position = checkpoint.position;
     return Restore(checkpoint);
   };
-  GT_RETURN_IF_ERROR(Annotate(WithState(load), folder));
+  const absl::Status status = Cancellable([&] {
+    if (model_->team() != nullptr) NoteWorkIsShared();
+    return WithState(load);
+  });
+  GT_RETURN_IF_ERROR(Annotate(status, folder));
   return position;
 }
 

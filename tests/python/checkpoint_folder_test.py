@@ -7,6 +7,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -250,6 +251,33 @@ def test_a_run_holds_its_folder_until_it_dies():
         assert process.poll() is None
     train("run", saved_batches("run") + 1, "--resume", "--log", "log")
     assert logged() == list(range(1, saved_batches("run") + 1))
+
+
+def test_a_trainer_holds_the_folder_that_it_claims():
+    first, second = trainer(), trainer()
+    assert not first.claim("run")
+    first.save("./run")
+    for attempt in (second.claim, second.save):
+        with pytest.raises(geartrain.Error, match="run: another run holds"):
+            attempt("run")
+    assert "another run holds" in train("run", 5, exit_code=1).stderr
+    assert first.claim("run")
+    del first
+    assert second.claim("run")
+
+
+def test_a_forked_child_does_not_hold_its_parents_folder():
+    lines = (
+        "import geartrain, os, sys",
+        f"trainer = geartrain.Trainer('{MODEL}', config={CONFIG})",
+        "trainer.claim('run')",
+        "if os.fork() == 0: print(flush=True), sys.stdin.read()",
+        "os._exit(0)",
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", "\n".join(lines)], **pipes) as parent:
+        assert parent.stdout.readline() == b"\n" and parent.wait() == 0
+        assert not trainer().claim("run")
 
 
 def test_the_log_has_each_batch_once():

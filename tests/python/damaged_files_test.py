@@ -133,3 +133,18 @@ def test_a_loaded_model_needs_its_files_no_more(exported, files, config, replace
         os.truncate(path, 0)
     for rows in (2, 3, 9):
         assert got(torch.ones(rows, 64)) == want(torch.ones(rows, 64))
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["model", "weights"])
+@pytest.mark.parametrize("mode", ["wb", "r+b"])
+def test_a_file_that_is_rewritten_during_the_load(files, which, mode):
+    def rewrite(done, total):
+        if done == 0:
+            size = files[which].stat().st_size
+            with open(files[which], mode) as file:
+                file.write(bytes(size if mode == "r+b" else 0))
+
+    config = GEARS | {"compile_gears_ahead": True} | ({"weights": str(files[1])} if which else {})
+    os.utime(files[which], (0, 0))
+    with pytest.raises(geartrain.Error, match=f"{files[which]}: the file changed while"):
+        geartrain.load(files[0], config=config, progress=rewrite)

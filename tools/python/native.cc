@@ -235,6 +235,12 @@ class Trainer {
     CallApi([&] { return gt_trainer_set_weight(trainer_, name, &weight.view()); });
   }
 
+  bool Claim(const nb::bytes& folder) {
+    const char* path = folder.c_str();
+    int32_t has_checkpoint = 0;
+    CallApi([&] { return gt_trainer_claim(trainer_, path, &has_checkpoint); });
+    return has_checkpoint != 0;
+  }
   void Save(const nb::bytes& folder, const nb::bytes& position) const {
     const char* path = folder.c_str();
     const char* json = position.c_str();
@@ -360,6 +366,7 @@ NB_MODULE(_native, module) {
       .def("set_learning_rate", &Trainer::SetLearningRate)
       .def("get_weight", &Trainer::GetWeight)
       .def("set_weight", &Trainer::SetWeight)
+      .def("claim", &Trainer::Claim)
       .def("save", &Trainer::Save)
       .def("load", &Trainer::Resume)
       .def("describe", &Trainer::Describe)

@@ -151,6 +151,13 @@ class Trainer:
         for name, tensor in checked.items():
             self._native.set_weight(name.encode(), tensor)
 
+    def claim(self, folder: str | os.PathLike[str]) -> bool:
+        """Makes sure that `save` will work there, and gives whether a checkpoint is there already.
+
+        Call it before the first step. While the trainer lives, no other can save to that folder.
+        """
+        return self._native.claim(encode(folder, "the folder"))
+
     def save(self, folder: str | os.PathLike[str], position: object = None) -> None:
         """Writes a checkpoint, whole or not at all, in place of the folder's last one.
 
