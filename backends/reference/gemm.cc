@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "Eigen/Core"
+#include "backends/reference/cancel.h"
 #include "backends/reference/lanes.h"
 
 namespace geartrain::reference {
@@ -57,6 +58,7 @@ void TiledGemm(GemmSizes sizes, const Matrix<const void*>& a, const Matrix<const
     const int64_t m = std::min(kGemmTile, sizes.m - i);
     for (int64_t j = 0; j < sizes.n; j += kGemmTile) {
       const int64_t n = std::min(kGemmTile, sizes.n - j);
+      ThrowIfCancelled();
       std::fill_n(c_tile, m * n, 0);
       for (int64_t l = 0; l < sizes.k; l += kGemmTile) {
         const int64_t k = std::min(kGemmTile, sizes.k - l);

@@ -13,6 +13,7 @@
 #include "Eigen/SVD"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "backends/reference/cancel.h"
 #include "backends/reference/kernel.h"
 #include "backends/reference/lanes.h"
 #include "backends/reference/loop.h"
@@ -68,6 +69,7 @@ Kernel ForEachMatrix(sdk::Node node, const std::function<absl::Status(Matrices&)
   Kernel kernel;
   kernel.run = [=](const Call& call) {
     for (int64_t index = 0; index < count; ++index) {
+      ThrowIfCancelled();
       Matrices matrices(operands.size());
       for (size_t i = 0; i < operands.size(); ++i) {
         matrices[i] = operands[i].Read(call.operands[i], index);

@@ -117,11 +117,11 @@ def test_ctrl_c_ends_an_endless_call_and_changes_no_state(in_a_session):
     assert call(numpy.array(10)) == 12
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-def test_ctrl_c_ends_a_single_step_of_minutes(threads):
+@pytest.mark.parametrize(("device", "threads"), [("cpu", 1), ("cpu", 2), ("reference", 1)])
+def test_ctrl_c_ends_a_single_step_of_minutes(device, threads):
     text = """symbol s in [1, 4000000] %q = input : f32[1, 1, s, 8]
         %y = attention(%q, %q, %q) {scale = 1.0} output(%y)"""
-    model = geartrain.load(ir_file(text), threads=threads)
+    model = geartrain.load(ir_file(text), device, threads)
     with pytest.raises(KeyboardInterrupt), ctrl_c():
         model(ones(1, 1, 500_000, 8))
     assert numpy.allclose(model(ones(1, 1, 500, 8)), 1)
@@ -246,6 +246,18 @@ def test_plans_give_way_to_the_budget():
         assert bound.memory()["held_bytes"] <= 3 * MIB + MIB // 8
     assert free.memory()["held_bytes"] > 7 * MIB
     assert 1 < bound.stats()["plans_cached"] < free.stats()["plans_cached"]
+
+
+def test_the_tables_of_kernels_are_small_or_counted():
+    products = "".join(f"%x{i + 1} = matmul(%x{i}, %w) " for i in range(50))
+    text = f"%x0 = input : f32[100000, 4] %w = input : f32[4, 4] {products} output(%x50)"
+    before = resident_mib()
+    model = geartrain.load(ir_file(text), config={"memory_budget": 8 * MIB})
+    x = numpy.arange(400_000, dtype=numpy.float32).reshape(-1, 4)
+    assert (model(x, numpy.eye(4, dtype=numpy.float32)) == x).all()
+    assert resident_mib() < before + 20 and model.memory()["plans_bytes"] < MIB
+    text = '%x = input : f32[1000000, 2] %y = reduce(%x) {kind = "max", axes = [1]} output(%y)'
+    assert geartrain.load(ir_file(text)).memory()["plans_bytes"] > 8_000_000
 
 
 def test_a_session_costs_its_state_and_counts_toward_the_budget():

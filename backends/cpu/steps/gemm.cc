@@ -142,7 +142,13 @@ void Gemm::PlanTotals() {
 }
 
 absl::Status Gemm::Prepare(sdk::Context context) {
-  row_offsets_ = geometry_.rows.Positions();
+  StridedView rows = geometry_.rows.Collapsed();
+  if (rows.rank() == 1) {
+    const int64_t tile = kernels_.tile_rows;
+    row_stride_ = rows.strides[0];
+    rows.sizes[0] = std::min(rows_, CeilDiv(CeilDiv(rows_, tile), row_blocks_) * tile);
+  }
+  row_offsets_ = OffsetTable(rows);
   run_offsets_ = geometry_.runs.Positions();
   return b_.Prepare(context);
 }
@@ -178,7 +184,8 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
 
   GemmBlock block;
   block.rows = last_row - first_row;
-  block.row_offsets = row_offsets_.data() + first_row;
+  block.row_offsets = row_offsets_.data() + (row_stride_ ? 0 : first_row);
+  const float* a = call.a + product.a_offset + first_row * row_stride_.value_or(0);
   block.whole_depth = layout.depth();
   block.a_step = geometry_.step;
   block.c_stride = geometry_.out_cols;
@@ -192,7 +199,7 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
     const bool last = &depth == &depth_blocks_.back();
     if (depth.flushes) totals.Take();
     if (last) totals.GiveBack();
-    block.a = call.a + product.a_offset + depth.start_in_run * geometry_.step;
+    block.a = a + depth.start_in_run * geometry_.step;
     block.run_offsets = run_offsets_.data() + depth.first_run;
     block.runs = depth.runs;
     block.run_length = depth.run_length;

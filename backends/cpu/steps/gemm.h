@@ -4,11 +4,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "backends/cpu/device.h"
 #include "backends/cpu/fused/epilogue.h"
+#include "backends/cpu/steps/offset_table.h"
 #include "backends/cpu/steps/panels.h"
 #include "geartrain/sdk/context.h"
 #include "support/strided_view.h"
@@ -79,7 +81,9 @@ class Gemm {
   // A task is one product's block of rows, times a group of panels.
   int64_t row_blocks_ = 1;
   int64_t panel_groups_ = 1;
-  std::vector<int64_t> row_offsets_;
+  // Rows that are evenly spaced need only one block's offsets.
+  std::optional<int64_t> row_stride_;
+  OffsetTable row_offsets_;
   std::vector<int64_t> run_offsets_;
 };
 

@@ -27,7 +27,7 @@ Places::Places(sdk::Node node, std::span<const Access> indices, const sdk::Ints&
 
 void Places::Prepare() {
   for (Index& index : indices_)
-    index.run_starts = index.view.Axes(0, index.view.rank() - 1).Positions();
+    index.run_starts = OffsetTable(index.view.Axes(0, index.view.rank() - 1));
 }
 
 sdk::Status Places::Find(const void* const* operands, int64_t* places) const {

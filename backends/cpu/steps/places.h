@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/steps/offset_table.h"
 #include "geartrain/sdk/graph.h"
 #include "geartrain/sdk/status.h"
 #include "support/region.h"
@@ -36,7 +37,7 @@ class Places {
     StridedView view;  // With at least one axis.
     int64_t size;
     int64_t stride;
-    std::vector<int64_t> run_starts;
+    OffsetTable run_starts;
   };
 
   std::vector<Index> indices_;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/cpu/host/thread_pool.h"
+#include "backends/cpu/steps/offset_table.h"
 #include "backends/cpu/steps/steps.h"
 
 namespace geartrain::cpu {
@@ -49,8 +50,8 @@ class ReduceStep : public Step {
   }
 
   absl::Status Prepare(sdk::Context /*context*/) override {
-    kept_offsets_ = kept_.Positions();
-    reduced_offsets_ = reduced_.Positions();
+    kept_offsets_ = OffsetTable(kept_);
+    reduced_offsets_ = OffsetTable(reduced_);
     return absl::OkStatus();
   }
 
@@ -136,8 +137,8 @@ class ReduceStep : public Step {
   StridedView reduced_;
   int64_t run_ = 1;
   bool last_is_reduced_ = false;
-  std::vector<int64_t> kept_offsets_;
-  std::vector<int64_t> reduced_offsets_;
+  OffsetTable kept_offsets_;
+  OffsetTable reduced_offsets_;
   // Of each band's result in the workspace. Empty unless the rows are cut into bands.
   std::vector<int64_t> band_offsets_;
   int threads_;
