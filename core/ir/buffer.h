@@ -90,7 +90,6 @@ struct gt_buffer : geartrain::RefCounted<gt_buffer> {
   mutable std::mutex mutex_;
   Block original_;
   bool borrowed_;
-  bool mapped_ = false;  // Matters only while the bytes are borrowed.
   bool absent_ = false;
   Reader reader_;
   std::weak_ptr<std::byte> original_in_plans_;
