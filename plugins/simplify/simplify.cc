@@ -80,6 +80,7 @@ class Sweep {
   // The values that replace the node's results, or none.
   std::vector<Value> Rewrite(Builder& builder, Node node) const {
     if (node.Is("loop")) return SinkConstantsIntoLoop(builder, node);
+    if (KeepsBothSides(node)) return {};
     if (node.result_count() == 1) {
       for (const Rule rule : kRules) {
         if (const Value value = rule(builder, node)) return {value};
@@ -89,6 +90,14 @@ class Sweep {
     }
     if (const Node attention = SimplifyAttention(builder, node)) return attention.results();
     return fold_ ? Fold(builder, node, context_) : std::vector<Value>();
+  }
+
+  // A weight on the side that a constant condition drops has a gradient of zero. If it had none,
+  // the optimizer would not decay it.
+  bool KeepsBothSides(Node node) const {
+    return node.Is("select") && context_.stage() == GT_STAGE_PREPARE &&
+           sdk::IsFloat(node.result().dtype()) && context_.config().Get<bool>("training") &&
+           !(IsConstant(node.operand(1)) && IsConstant(node.operand(2)));
   }
 
   absl::Status Keep(Node node, std::string key) {

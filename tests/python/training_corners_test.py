@@ -143,6 +143,7 @@ def without_slope():
     yield Case(lambda x, y: x.detach() * y + torch.zeros_like(x), TIES, TIES)
     yield Case(lambda x, y: torch.cat([x, y])[:5], TIES, TIES)
     yield Case(lambda x, y: torch.where(torch.tensor(True), x, y), TIES, TIES)
+    yield Case(lambda x, y: torch.where(torch.tensor(True), x.sum(), y.sum()), TIES, TIES)
 
 
 def branches():

@@ -49,12 +49,7 @@ Tensor IsClose(Call& call, Tensor a, Tensor b) {
 
 Tensor Select(Call& call) {
   const Tensors x = Promote(call, {"self", "other"}, kCommon).operands;
-  const Tensor condition = call.Get("condition").To(GT_BOOL);
-  const Tensor y = Where(condition, x[0], x[1]);
-  // A switch that turns out constant is simplified away, and one side with it. One between two
-  // numbers stays plain, since it may guard a mean whose count training must find.
-  const bool is_switch = sdk::ElementCount(condition.shape()) == 1 && sdk::ElementCount(y.shape()) != 1;
-  return is_switch ? WithZeroSlope(WithZeroSlope(y, x[0]), x[1]) : y;
+  return Where(call.Get("condition").To(GT_BOOL), x[0], x[1]);
 }
 
 Tensor MaskedFill(Call& call) {
