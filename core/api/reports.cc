@@ -228,8 +228,14 @@ std::string PluginsReport(const Catalog& catalog) {
 
 std::string DevicesReport(const Catalog& catalog) {
   Json report = {{"devices", Json::array()}, {"default", nullptr}, {"unavailable", Json::array()}};
-  for (const Plugin* plugin : catalog.OfKind(PluginKind::kBackend)) AddDevices(*plugin, report);
-  if (!report["devices"].empty()) report["default"] = report["devices"][0]["name"];
+  for (const Plugin* plugin : catalog.OfKind(PluginKind::kBackend)) {
+    const size_t first = report["devices"].size();
+    AddDevices(*plugin, report);
+    const bool is_usable =
+        first < report["devices"].size() && !plugin->manifest.untested_on_hardware;
+    if (is_usable && report["default"].is_null())
+      report["default"] = report["devices"][first]["name"];
+  }
   return Dump(report);
 }
 

@@ -156,7 +156,8 @@ GT_EXPORT gt_status* gt_devices(const gt_options* options, char** json);
 /* The files that a load with these options may read besides the model: weights and plugins. */
 GT_EXPORT gt_status* gt_input_files(const gt_options* options, char** json);
 
-/* The name of the device that a model with these options would get, as in "cuda:1". */
+/* The name of the device that these options choose, as in "cuda:1". Unlike a load, "auto" here also
+ * takes a back end that has not been tested on hardware. */
 GT_EXPORT gt_status* gt_device_current(const gt_options* options, char** name);
 /* How many devices its back end has. Both fail for a device that is named and absent. */
 GT_EXPORT gt_status* gt_device_count(const gt_options* options, int32_t* count);

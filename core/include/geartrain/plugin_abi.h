@@ -271,7 +271,8 @@ typedef struct gt_host {
                              const void** packed);
 
   /* For back ends. A thread that helps with a step brackets its work with these, to get a row in
-   * traces. While nothing is traced, trace_begin gives 0 and trace_end need not be called. */
+   * traces. While nothing is traced, trace_begin gives 0 and trace_end need not be called. On the
+   * thread that the core called, it gives a negative number once the call has been cancelled. */
   int64_t (*trace_begin)(void);
   void (*trace_end)(int64_t begin);
 
