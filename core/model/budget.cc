@@ -12,8 +12,9 @@
 namespace geartrain {
 namespace {
 
-// A budget of just what a plan's report shows leaves no room for the plan's own lists.
-constexpr size_t kBudgetMarginBytes = size_t{1} << 20;
+// A plan's report and recomputation both leave out the plan's own lists, so a budget that they
+// meet must not be refused for those.
+size_t MarginForPlans(uint64_t limit) { return std::max<size_t>(size_t{4} << 20, limit / 16); }
 
 }  // namespace
 
@@ -35,7 +36,8 @@ bool Budget::DropPlan() {
 
 absl::Status Budget::CheckFits(size_t more, const char* what) {
   const size_t total = Kept() + more;
-  if (total - std::min(held_.plans_bytes, kBudgetMarginBytes) <= limit_) return absl::OkStatus();
+  if (total - std::min(held_.plans_bytes, MarginForPlans(limit_)) <= limit_)
+    return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat(
       "with ", what, " the model needs ", total, " bytes (weights ", held_.weights_bytes,
       ", plans ", held_.plans_bytes, ", sessions ", sessions_bytes_.load(), ", and ", more,
