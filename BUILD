@@ -3,6 +3,7 @@ load("//tools/build_defs:install.bzl", "installed_tree")
 package(default_visibility = ["//visibility:public"])
 
 exports_files([
+    "CHANGELOG.md",
     "README.md",
     "pyproject.toml",
 ])

@@ -55,6 +55,7 @@ pytest(
     name = "docs_test",
     srcs = ["docs_test.py"],
     data = [
+        "//:CHANGELOG.md",
         "//:README.md",
         "//docs:pages",
     ],

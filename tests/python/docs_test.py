@@ -14,7 +14,8 @@ from torch import nn
 from torch.export import Dim
 
 ROOT = EXAMPLES.parent
-PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
+PAGES = ["README.md", "CHANGELOG.md"]
+PAGES += [f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md"))]
 # pretrained_test runs those that download a model.
 DOWNLOADING = ["docs/generation.md", "docs/walkthrough.md"]
 
