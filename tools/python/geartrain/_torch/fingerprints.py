@@ -7,11 +7,12 @@ asks to write to it. With no copy alive, that moves no data, so it serves as a f
 
 import ctypes
 import hashlib
-import threading
 import weakref
 
 import torch
 from torch import Tensor
+
+from geartrain._torch.lock import LOCK
 
 # Small storages are simply read. PyTorch cannot resize one that has the flag, as its observers do.
 _SMALL_BYTES = 16384
@@ -19,7 +20,6 @@ _SMALL_BYTES_ON_DEVICE = 8
 
 # For all graphs together, since one that sets the flag again hides the write from the others.
 _digests: weakref.WeakKeyDictionary[torch.UntypedStorage, bytes] = weakref.WeakKeyDictionary()
-_lock = threading.Lock()
 
 
 def fingerprint(weight: Tensor) -> tuple[bytes, int] | None:
@@ -28,7 +28,7 @@ def fingerprint(weight: Tensor) -> tuple[bytes, int] | None:
     if storage.nbytes() <= (_SMALL_BYTES if weight.is_cpu else _SMALL_BYTES_ON_DEVICE):
         on_host = storage if weight.is_cpu else storage.cpu()
         return ctypes.string_at(on_host.data_ptr(), on_host.nbytes()), weight.storage_offset()
-    with _lock:
+    with LOCK:
         digest = _digests.get(storage)
         if digest is None or not torch._C._is_cow_tensor(weight):
             if not _set_flag(weight):

@@ -2,7 +2,6 @@
 
 import operator
 import re
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
+from geartrain._torch.lock import LOCK
 from geartrain._torch.options import Options
 from geartrain._torch.segment import CannotFreeze, Refusal, Segment
 
@@ -25,7 +25,6 @@ class Runner:
         self._lacking = set(map(_name, self._outside))
         self._reason = ""
         self._warned: set[str] = set()
-        self._lock = threading.Lock()
         self._run = self._cut()
 
     def run_and_warn(self, *args: Any) -> Any:
@@ -49,7 +48,7 @@ class Runner:
         return results
 
     def _thaw(self, weights: Iterable[Node]) -> None:
-        with self._lock:
+        with LOCK:
             self._weights = self._weights.difference(weights)
             self._run = self._cut()
         warnings.warn(
@@ -67,7 +66,7 @@ class Runner:
             for node in refusal.nodes
             if _name(node) in operators or any(x.name in inputs for x in node.all_input_nodes)
         ]
-        with self._lock:
+        with LOCK:
             if not blamed:
                 blamed, self._reason = list(refusal.nodes), f" ({' '.join(text.split())[:300]})"
             self._outside.update(blamed)
