@@ -86,6 +86,8 @@ absl::Status Queue::ReduceOnHost(const sdk::Collective& part, void* stream) {
   const size_t sent = part.count * (scatters ? link.members : 1);
   const size_t bytes = sent * link.members * sizeof(double);
   if (bytes > gathered_bytes_) {
+    // The last result may still be on its way from the buffer that is freed here.
+    GT_RETURN_IF_ERROR(Await(stream));
     GT_ASSIGN_OR_RETURN(downloaded_, AllocatePinned(bytes));
     GT_ASSIGN_OR_RETURN(void* const memory, npu_.Allocate(bytes));
     gathered_ = Handle(memory, [&npu = npu_](void* own) { npu.Release(own); });
