@@ -150,7 +150,9 @@ def test_other_losses_keep_the_plain_mean(paths, name):
     "formula",
     [
         lambda m, z, y: (each(z, y).sum(1) / mask(y).sum(1).clamp(min=1)).mean(),
-        lambda m, z, y: sum(each(z, y)[i].sum() / mask(y)[i].sum().clamp(min=1) for i in (0, 1)) / 2,
+        lambda m, z, y: (
+            sum(each(z, y)[i].sum() / mask(y)[i].sum().clamp(min=1) for i in (0, 1)) / 2
+        ),
     ],
 )
 def test_each_samples_own_count_weighs_no_part(formula):

@@ -53,7 +53,8 @@ class Archive {
   absl::StatusOr<Bytes> Read(std::string_view name, uint64_t max_bytes = UINT64_MAX) const;
   // Leaves the check of the CRC to the caller. Empty if the entry is compressed or unreadable.
   std::optional<StoredEntry> FindStored(std::string_view name) const;
-  // Fails once the load is cancelled, or the file has lost pages. For the thread that the core called.
+  // Fails once the load is cancelled, or the file has lost pages. For the thread that the core
+  // called.
   absl::Status CheckReadable() const;
 
  private:
