@@ -23,13 +23,6 @@ void DrawProgress(void* /*user*/, size_t done, size_t total) {
             << (done == total ? "\n" : "");
 }
 
-Shape ColumnMajorStrides(const Shape& shape) {
-  Shape strides;
-  int64_t stride = 1;
-  for (int64_t size : shape) strides.push_back(std::exchange(stride, stride * size));
-  return strides;
-}
-
 Tensor AdoptResult(size_t index, gt_tensor result) {
   return {.name = absl::StrCat("output_", index),
           .dtype = result.dtype,
@@ -101,15 +94,9 @@ absl::StatusOr<Json> FetchReport(const Flags& flags, TextCall call) {
 }
 
 InputViews::InputViews(const Tensors& tensors) {
-  strides_.reserve(tensors.size());
   for (const Tensor& tensor : tensors) {
-    const int64_t* strides = nullptr;
-    if (tensor.column_major) {
-      strides = strides_.emplace_back(ColumnMajorStrides(tensor.shape)).data();
-    }
     views_.push_back({.data = tensor.data.get(),
                       .shape = tensor.shape.data(),
-                      .strides = strides,
                       .dtype = tensor.dtype,
                       .rank = static_cast<int32_t>(tensor.shape.size())});
   }

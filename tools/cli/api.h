@@ -49,7 +49,6 @@ class InputViews {
   size_t size() const { return views_.size(); }
 
  private:
-  std::vector<Shape> strides_;
   std::vector<gt_tensor> views_;
 };
 

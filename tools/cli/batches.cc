@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -14,10 +15,15 @@ namespace {
 void CopySample(const Tensor& data, int64_t from, Tensor& batch, int64_t to) {
   const size_t elements = data.ElementCount() / data.shape[0];
   const size_t width = gt_dtype_size(data.dtype);
-  const size_t piece = data.column_major ? width : elements * width;
-  for (size_t i = 0; i < (data.column_major ? elements : 1); ++i) {
-    std::memcpy(batch.data.get() + (i * batch.shape[0] + to) * piece,
-                data.data.get() + (i * data.shape[0] + from) * piece, piece);
+  char* sample = batch.data.get() + to * elements * width;
+  if (!data.column_major) {
+    std::memcpy(sample, data.data.get() + from * elements * width, elements * width);
+    return;
+  }
+  for (size_t i = 0; i < elements; ++i) {
+    const size_t place = RowMajorPlace(std::span(data.shape).subspan(1), i);
+    std::memcpy(sample + place * width, data.data.get() + (i * data.shape[0] + from) * width,
+                width);
   }
 }
 
@@ -42,7 +48,6 @@ absl::StatusOr<Batches> Batches::Create(Tensors data, Part part, std::optional<i
     Shape shape = tensor.shape;
     shape[0] = part.size;
     GT_ASSIGN_OR_RETURN(Tensor batch, AllocateTensor(tensor.name, tensor.dtype, shape));
-    batch.column_major = tensor.column_major;
     batches.batch_.push_back(std::move(batch));
   }
   batches.data_ = std::move(data);

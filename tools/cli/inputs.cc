@@ -131,9 +131,13 @@ absl::StatusOr<Tensors> RandomInputs(const Flags& flags, const Json& signature) 
 
 absl::StatusOr<Tensors> GatherInputs(const Flags& flags, const Model& model) {
   GT_ASSIGN_OR_RETURN(const Json signature, model.Report(gt_model_signature));
-  return flags.input_files.empty()
-             ? RandomInputs(flags, signature)
-             : ReadInputs(flags.input_files, signature.at("inputs"), ReadTensors);
+  if (flags.input_files.empty()) return RandomInputs(flags, signature);
+  GT_ASSIGN_OR_RETURN(Tensors inputs,
+                      ReadInputs(flags.input_files, signature.at("inputs"), ReadTensors));
+  for (Tensor& input : inputs) {
+    GT_ASSIGN_OR_RETURN(input, ToRowMajor(input));
+  }
+  return inputs;
 }
 
 absl::StatusOr<Tensors> MapInputs(const std::vector<std::string>& paths, const Json& signature) {

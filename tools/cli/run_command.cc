@@ -89,7 +89,7 @@ absl::StatusOr<Tensors> ChangedInputs(const Model& model, const Tensors& inputs,
   Tensors changed;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!signature.at("inputs").at(i).at("mutated").get<bool>()) continue;
-    GT_ASSIGN_OR_RETURN(Tensor value, ToRowMajor(inputs[i]));
+    Tensor value = inputs[i];
     const auto has_name = [&](const Tensor& other) { return other.name == value.name; };
     while (std::ranges::any_of(outputs, has_name) || std::ranges::any_of(changed, has_name))
       value.name = "input_" + value.name;

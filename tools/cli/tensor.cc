@@ -43,15 +43,21 @@ absl::StatusOr<Tensor> ToTensor(const StoredTensor& stored,
   return tensor;
 }
 
+size_t RowMajorPlace(std::span<const int64_t> shape, size_t column_major_place) {
+  size_t place = 0;
+  for (const int64_t size : shape) {
+    place = place * size + column_major_place % size;
+    column_major_place /= size;
+  }
+  return place;
+}
+
 absl::StatusOr<Tensor> ToRowMajor(const Tensor& tensor) {
   if (!tensor.column_major) return tensor;
   GT_ASSIGN_OR_RETURN(Tensor copy, AllocateTensor(tensor.name, tensor.dtype, tensor.shape));
   const size_t width = gt_dtype_size(tensor.dtype);
   for (size_t from = 0, count = tensor.ElementCount(); from < count; ++from) {
-    size_t to = 0;
-    size_t rest = from;
-    for (const int64_t size : tensor.shape)
-      to = to * size + std::exchange(rest, rest / size) % size;
+    const size_t to = RowMajorPlace(tensor.shape, from);
     std::memcpy(copy.data.get() + to * width, tensor.data.get() + from * width, width);
   }
   return copy;

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,7 +23,8 @@ struct Tensor {
   std::string name;
   gt_dtype dtype = GT_F32;
   Shape shape;
-  // Only tensors from NumPy files in Fortran order are, and those cannot be written or printed.
+  // Only tensors from NumPy files in Fortran order are. A model is never given one, since it
+  // may refuse strides other than its example's.
   bool column_major = false;
   std::shared_ptr<char> data;
   // The file that the data lies in, if it does.
@@ -40,6 +42,7 @@ absl::StatusOr<Tensor> AllocateTensor(std::string name, gt_dtype dtype, Shape sh
 // where it can, and then is read-only and may not be aligned.
 absl::StatusOr<Tensor> ToTensor(const StoredTensor& stored,
                                 const std::shared_ptr<MappedFile>& owner = {});
+size_t RowMajorPlace(std::span<const int64_t> shape, size_t column_major_place);
 // A tensor in row-major order stays as it is.
 absl::StatusOr<Tensor> ToRowMajor(const Tensor& tensor);
 
