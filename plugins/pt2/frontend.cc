@@ -61,7 +61,7 @@ class Importer {
     EmitInputUpdates();
     twins.RequireUnchanged(scope_, tracer_);
     tracer_.Attempt("the inputs' strides", {}, [&] {
-      if (const std::string lines = strides_.Finish(scope_); !lines.empty())
+      if (const std::string lines = strides_.Finish(scope_, program_.output_specs); !lines.empty())
         tracer_.emitter().graph().SetMetadata("input_strides", lines);
     });
     tracer_.Attempt("random numbers", {}, [&] { tracer_.random().EmitUpdate(); });

@@ -141,9 +141,10 @@ void StrideDependence::After(const FxNode& node, Scope& scope) {
   }
 }
 
-std::string StrideDependence::Finish(const Scope& scope) {
-  for (const Argument& output : scope.graph().outputs) {
-    if (const Alias* result = scope.Resolve(output).alias) NoteRead(result);
+std::string StrideDependence::Finish(const Scope& scope, const std::vector<Spec>& output_specs) {
+  for (size_t i = 0; i < output_specs.size(); ++i) {
+    if (output_specs[i].kind == "token") continue;
+    if (const Alias* result = scope.Resolve(scope.graph().outputs[i]).alias) NoteRead(result);
   }
   for (const Alias* input : inputs_) {
     NoteRead(input);

@@ -21,7 +21,7 @@ class StrideDependence : public NodeWatcher {
   void Before(const FxNode& node, Scope& scope) override;
   void After(const FxNode& node, Scope& scope) override;
   // Gives the graph's metadata "input_strides", which docs/ir.md describes.
-  std::string Finish(const Scope& scope);
+  std::string Finish(const Scope& scope, const std::vector<Spec>& output_specs);
 
  private:
   struct Write {
