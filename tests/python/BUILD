@@ -74,6 +74,7 @@ pytest(
 pytest(
     name = "training_test",
     srcs = glob(["training_*test.py"]),
+    env = {"MPI_PREFIX": MPI_PREFIX},
     env_inherit = ["GEARTRAIN_SEEDS"],
 )
 

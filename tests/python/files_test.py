@@ -60,7 +60,7 @@ def test_an_archive_over_4_gib(method, tmp_path):
     ("entry", "claimed", "complaint"),
     [
         ("data/weights/weight_0", 9 << 30, "inflates to more than 8 GiB"),
-        (PROGRAM, 3 << 30, "model.json has 3221225472 bytes, and the limit is 2147483648"),
+        (PROGRAM, 3 << 30, "model.json has 3221225472 bytes, and the limit is 134217728"),
     ],
 )
 def test_a_bomb_is_refused_before_it_is_inflated(entry, claimed, complaint, tmp_path):

@@ -132,7 +132,8 @@ def test_ranks_in_different_gears_stay_in_step(dynamic):
     reports = on_ranks(2, train, jobs)
     for i, step in enumerate(steps):
         want = copy.deepcopy(module)
-        loss = sum(want(*batch) for batch in step) / 2
+        counts = [target.numel() for _, target in step]
+        loss = sum(want(*batch) * n for batch, n in zip(step, counts, strict=True)) / sum(counts)
         loss.backward()
         for found in reports[0] + reports[1]:
             assert found["results"][i][0] == pytest.approx(loss.item(), rel=1e-4)
