@@ -22,8 +22,8 @@ geartrain_plugin(
         "//backends/cpu/fused",
         "//backends/cpu/host",
         "//backends/cpu/steps",
-        "//support:region",
-        "//support:status_macros",
+        "//sdk:region",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

@@ -15,9 +15,9 @@
 #include "backends/cpu/host/host_info.h"
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/steps.h"
+#include "geartrain/kit/region.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
-#include "support/region.h"
-#include "support/status_macros.h"
 
 namespace geartrain::cpu {
 namespace {

@@ -9,7 +9,7 @@ geartrain_plugin(
     deps = [
         "//backends/cuda/runtime",
         "//backends/cuda/steps",
-        "//support:status_macros",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

@@ -13,8 +13,8 @@
 #include "backends/cuda/runtime/libraries.h"
 #include "backends/cuda/runtime/queue.h"
 #include "backends/cuda/steps/steps.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/accelerator.h"
-#include "support/status_macros.h"
 
 namespace geartrain::cuda {
 namespace {

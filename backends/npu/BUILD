@@ -7,7 +7,7 @@ geartrain_plugin(
     deps = [
         "//backends/npu/runtime",
         "//backends/npu/steps",
-        "//support:status_macros",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

@@ -12,8 +12,8 @@
 #include "backends/npu/runtime/npu.h"
 #include "backends/npu/runtime/queue.h"
 #include "backends/npu/steps/steps.h"
+#include "geartrain/kit/attention.h"
 #include "geartrain/sdk/accelerator.h"
-#include "support/attention.h"
 
 namespace geartrain::npu {
 namespace {

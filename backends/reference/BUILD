@@ -11,9 +11,9 @@ geartrain_plugin(
         exclude = ["*_test*"],
     ),
     deps = [
-        "//support:attention",
-        "//support:random",
-        "//support:status_macros",
+        "//sdk:attention",
+        "//sdk:random",
+        "//sdk:status_macros",
         "@libs//:absl",
         "@libs//:eigen",
     ],

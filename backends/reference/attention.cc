@@ -11,8 +11,8 @@
 #include "backends/reference/lanes.h"
 #include "backends/reference/loop.h"
 #include "backends/reference/softmax.h"
-#include "support/attention.h"
-#include "support/random.h"
+#include "geartrain/kit/attention.h"
+#include "geartrain/kit/random.h"
 
 namespace geartrain::reference {
 namespace {

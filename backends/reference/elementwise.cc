@@ -16,7 +16,7 @@
 #include "backends/reference/lanes.h"
 #include "backends/reference/loop.h"
 #include "backends/reference/special.h"
-#include "support/random.h"
+#include "geartrain/kit/random.h"
 
 namespace geartrain::reference {
 namespace {

@@ -12,7 +12,7 @@
 #include "backends/reference/kernel.h"
 #include "backends/reference/lanes.h"
 #include "backends/reference/loop.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::reference {
 namespace {

@@ -9,11 +9,10 @@ cc_library(
         exclude = ["*_test.cc"],
     ),
     hdrs = glob(["*.h"]),
-    visibility = ["//core:__subpackages__"],
+    visibility = ["//core:users"],
     deps = [
-        "//core:api_header",
-        "//core:plugin_abi",
-        "//support:status_macros",
+        "//sdk:plugin_abi",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

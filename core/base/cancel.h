@@ -6,7 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "geartrain/geartrain.h"
+#include "geartrain/types.h"
 
 namespace geartrain {
 

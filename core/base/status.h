@@ -8,8 +8,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/types.h"
-#include "support/status_macros.h"
 
 // Returns an InvalidArgument error, made of the remaining arguments, unless the condition holds.
 #define GT_REQUIRE(condition, ...)                                  \

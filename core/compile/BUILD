@@ -9,20 +9,17 @@ cc_library(
         exclude = ["*_test.cc"],
     ),
     hdrs = glob(["*.h"]),
-    visibility = ["//core:__subpackages__"],
+    visibility = ["//core:users"],
     deps = [
-        "//core:api_header",
-        "//core:sdk",
         "//core/base",
-        "//core/config",
         "//core/ir",
+        "//core/manifest",
         "//core/memory",
         "//core/ops",
         "//core/plugin",
         "//core/runtime",
         "//core/text",
-        "//support:files",
-        "//support:safetensors",
+        "//sdk",
     ],
 )
 

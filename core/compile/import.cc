@@ -75,9 +75,9 @@ absl::StatusOr<Program> RunFrontend(const std::string& path, const Catalog& cata
 }  // namespace
 
 absl::StatusOr<Program> Import(const std::string& path, const Catalog& catalog,
-                               const Environment& environment) {
+                               const Environment& environment, size_t max_nodes) {
   const Stopwatch stopwatch;
-  const GraphSettings settings = {environment.config.max_nodes, PluginOpsOf(catalog)};
+  const GraphSettings settings = {max_nodes, PluginOpsOf(catalog)};
   GT_ASSIGN_OR_RETURN(const std::string start, ReadRegularFile(path, kSniffBytes));
   GT_ASSIGN_OR_RETURN(Program program, LooksLikeIrText(start)
                                            ? ParseFile(path, settings)

@@ -29,7 +29,7 @@ struct Program {
 
 // IR text is parsed here, and every other file goes to a front end. Errors do not name the path.
 absl::StatusOr<Program> Import(const std::string& path, const Catalog& catalog,
-                               const Environment& environment);
+                               const Environment& environment, size_t max_nodes);
 
 // Lists the refusals, grouped by what was refused. OK if there are none.
 absl::Status RefusalError(const std::vector<Refusal>& refusals);

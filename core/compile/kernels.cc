@@ -19,8 +19,7 @@ std::vector<const Node*> LargestWeightsFirst(const Graph& graph) {
   constexpr size_t kLargeBytes = size_t{8} << 20;
   std::vector<std::pair<size_t, const Node*>> ranked;
   for (const Node& node : graph) {
-    if (!NeedsKernel(node) || node.role() == OpRole::kLoop || node.Has(GT_TRAIT_COLLECTIVE))
-      continue;
+    if (!NeedsKernel(node) || node.Has(GT_TRAIT_CONTROL_FLOW | GT_TRAIT_COLLECTIVE)) continue;
     size_t largest = kLargeBytes;
     for (const Value* operand : node.operands) {
       if (const Buffer* buffer = BufferOf(operand)) largest = std::max(largest, buffer->size());

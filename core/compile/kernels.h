@@ -15,7 +15,8 @@ struct PlacedKernel {
 
 using Kernels = absl::flat_hash_map<const Node*, PlacedKernel>;
 
-// Leaves out loops. At no time is much more resident than the weights that the plan ends up with.
+// Leaves out control flow and collectives. At no time is much more resident than the weights that
+// the plan ends up with.
 absl::StatusOr<Kernels> PrepareKernels(const Graph& graph, Target& target, WeightStore& weights);
 
 }  // namespace geartrain

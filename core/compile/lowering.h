@@ -2,6 +2,8 @@
 #ifndef CORE_COMPILE_LOWERING_H_
 #define CORE_COMPILE_LOWERING_H_
 
+#include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -12,10 +14,31 @@
 
 namespace geartrain {
 
+// When a step may write its result straight into a state, which spares a copy.
+enum class StateWrites : uint8_t {
+  kNever,
+  kInCommit,  // Steps that only do that and cannot fail are put last.
+  kAlways,    // A call that fails may leave the state partly updated.
+};
+
+struct PlanOptions {
+  StateWrites state_writes = StateWrites::kNever;
+  bool results_on_host = false;  // Even if the inputs are on the device.
+  bool poison_memory = false;
+  // Whether the first contents of the state are kept, and so count as weights.
+  bool state_can_be_reset = true;
+  uint64_t max_loop_iterations = 0;
+  // The kernel that starts a collective keeps its request in its workspace. The one that waits has
+  // the first one's operand, result and workspace as its operands.
+  std::function<Kernel(const Node& collective)> start_collective;
+  std::function<Kernel()> wait_for_collective;
+  Rendezvous* rendezvous = nullptr;
+};
+
 // The plan needs nothing of the graph, and holds no borrowed bytes. If the weights are only
 // counted, it must not be run.
 absl::StatusOr<std::unique_ptr<Plan>> Lower(const Graph& graph, Target& target,
-                                            WeightStore& weights);
+                                            const PlanOptions& options, WeightStore& weights);
 
 }  // namespace geartrain
 

@@ -11,14 +11,13 @@
 #include "core/ops/ops.h"
 #include "core/plugin/host.h"
 #include "core/plugin/library.h"
-#include "core/ranks/cut.h"
 
 namespace geartrain {
 namespace {
 
 struct Candidate {
   const Plugin* plugin;
-  gt_pass table;
+  Pass pass;
 };
 
 // The passes of one stage, by name.
@@ -59,27 +58,37 @@ absl::Status AppendInOrder(Candidates waiting, Stage stage, std::vector<Pass>& p
       return FindPredecessor(waiting, *entry.second.plugin) == nullptr;
     });
     if (ready == waiting.end()) return CycleError(waiting, stage);
-    passes.push_back({ready->first, stage, ready->second.table});
+    passes.push_back(ready->second.pass);
     waiting.erase(ready);
   }
   return absl::OkStatus();
 }
 
-bool IsAskedFor(const Manifest& manifest, const Config& config) {
-  return Contains(config.enabled_passes, manifest.name) ||
-         config.plugin_options.contains(manifest.name);
+absl::StatusOr<Pass> Load(const Plugin& plugin) {
+  Pass pass = {.name = plugin.manifest.name, .enters_bodies = plugin.manifest.enters_bodies};
+  GT_ASSIGN_OR_RETURN(pass.table, LoadPass(plugin));
+  GT_ASSIGN_OR_RETURN(pass.known_dtypes, KnownDtypes(plugin));
+  return pass;
+}
+
+Pass ForStage(Pass pass, Stage stage) {
+  pass.stage = stage;
+  pass.enters_bodies = pass.enters_bodies || stage >= GT_STAGE_SPECIALIZE;
+  return pass;
 }
 
 // A plugin whose kind is unknown may have been meant as a pass.
-bool IsWanted(const Manifest& manifest, const Config& config,
-              const std::vector<std::string>& backends) {
-  const bool suits_target =
-      manifest.backends.empty() ||
-      std::ranges::find_first_of(manifest.backends, backends) != manifest.backends.end();
+bool IsWanted(const Manifest& manifest, const PassChoice& choice, const Target& target) {
+  bool suits_target = manifest.backends.empty();
+  bool is_asked_for = Contains(choice.enabled, manifest.name);
+  for (const Device* device : target.devices()) {
+    suits_target = suits_target || Contains(manifest.backends, device->backend());
+    is_asked_for = is_asked_for || Contains(device->wanted_passes(), manifest.name);
+  }
   return (manifest.kind == PluginKind::kPass || manifest.kind == PluginKind::kUnknown) &&
-         suits_target && !Contains(config.disabled_passes, manifest.name) &&
-         (!manifest.opt_in || IsAskedFor(manifest, config)) &&
-         (manifest.needs_key.empty() || config.given_keys.contains(manifest.needs_key));
+         suits_target && !Contains(choice.disabled, manifest.name) &&
+         (!manifest.opt_in || is_asked_for) &&
+         (manifest.needs_key.empty() || target.environment().settings.IsSet(manifest.needs_key));
 }
 
 absl::Status CheckNames(const Catalog& catalog, const std::vector<std::string>& names) {
@@ -95,7 +104,7 @@ absl::Status CheckNames(const Catalog& catalog, const std::vector<std::string>& 
 
 std::vector<Pass>& PartFor(Stage stage, Pipeline& pipeline) {
   if (stage < GT_STAGE_GEARS) return pipeline.once;
-  if (stage < GT_STAGE_SPECIALIZE) return pipeline.gears;
+  if (stage < GT_STAGE_SPECIALIZE) return pipeline.padding;
   return stage == GT_STAGE_SPECIALIZE ? pipeline.specialize : pipeline.per_plan;
 }
 
@@ -119,7 +128,7 @@ class PassContext : public Context {
   }
   absl::StatusOr<Node*> Cut(Node& node, const gt_cut& cut) override {
     if (stage_ >= GT_STAGE_GEARS || node.graph != &root_) return Context::Cut(node, cut);
-    return CutNode(node, cut, environment().rank, environment().team_size());
+    return environment().cut(node, cut);
   }
 
  private:
@@ -129,41 +138,64 @@ class PassContext : public Context {
   const Bindings& bindings_;
 };
 
+absl::Status RunPass(const Pass& pass, Graph& graph, PassContext& context);
+
+absl::Status RunOnBodies(const Pass& pass, Graph& graph, PassContext& context) {
+  if (!pass.enters_bodies) return absl::OkStatus();
+  for (Node& node : graph) {
+    for (size_t i = 0; node.Has(GT_TRAIT_CONTROL_FLOW) && i < node.attributes.size(); ++i) {
+      const auto* frozen = std::get_if<GraphRef>(&node.attributes[i]);
+      if (frozen == nullptr) continue;
+      GraphRef body = (*frozen)->Clone();
+      const uint64_t unchanged = body->revision();
+      GT_RETURN_IF_ERROR(RunPass(pass, *body, context));
+      if (body->revision() != unchanged) graph.ReplaceBody(node, i, std::move(body));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status RunPass(const Pass& pass, Graph& graph, PassContext& context) {
   const uint64_t revision = graph.revision();
   const std::string subject = absl::StrCat("pass '", pass.name, "'");
+  // The types of a node's results follow from its bodies, so their sizes are fixed first. Other
+  // passes may move something into a body, which they then get to see there.
+  const bool bodies_first = pass.stage == GT_STAGE_SPECIALIZE;
+  if (bodies_first) GT_RETURN_IF_ERROR(RunOnBodies(pass, graph, context));
   GT_RETURN_IF_ERROR(
       Annotate(CallPlugin(context, [&] { return pass.table.run(&graph, &context); }), subject));
-  for (Node& node : graph) {
-    if (node.role() != OpRole::kLoop || pass.stage < GT_STAGE_SPECIALIZE) continue;
-    GraphRef body = node.body().Clone();
-    const uint64_t unchanged = body->revision();
-    GT_RETURN_IF_ERROR(RunPass(pass, *body, context));
-    if (body->revision() != unchanged) graph.SetBody(node, std::move(body));
-  }
+  if (!bodies_first) GT_RETURN_IF_ERROR(RunOnBodies(pass, graph, context));
   if (graph.revision() == revision) return absl::OkStatus();
   return Annotate(Verify(graph), subject + " left an invalid graph");
 }
 
+absl::Status CheckDtypes(const Pass& pass, const Graph& graph) {
+  if (pass.known_dtypes == sdk::AllDtypeBits()) return absl::OkStatus();
+  for (const Node& node : graph)
+    GT_RETURN_IF_ERROR(CheckKnowsDtypes(pass.name, pass.known_dtypes, node));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::StatusOr<Pipeline> BuildPipeline(const Catalog& catalog, const Config& config,
-                                       const std::vector<std::string>& backends) {
-  GT_RETURN_IF_ERROR(Annotate(CheckNames(catalog, config.disabled_passes), "disabled_passes"));
-  GT_RETURN_IF_ERROR(Annotate(CheckNames(catalog, config.enabled_passes), "enabled_passes"));
+absl::StatusOr<Pipeline> BuildPipeline(const Catalog& catalog, const PassChoice& choice,
+                                       const Target& target) {
+  GT_RETURN_IF_ERROR(Annotate(CheckNames(catalog, choice.disabled), "disabled_passes"));
+  GT_RETURN_IF_ERROR(Annotate(CheckNames(catalog, choice.enabled), "enabled_passes"));
   std::map<Stage, Candidates> stages;
   for (const Plugin& plugin : catalog.plugins()) {
-    if (!IsWanted(plugin.manifest, config, backends)) continue;
-    const absl::StatusOr<gt_pass> table = LoadPass(plugin);
-    if (!table.ok()) {
-      if (IsAskedFor(plugin.manifest, config) || absl::IsResourceExhausted(table.status()))
-        return table.status();
+    if (!IsWanted(plugin.manifest, choice, target)) continue;
+    const absl::StatusOr<Pass> pass = Load(plugin);
+    if (!pass.ok()) {
+      if (Contains(choice.enabled, plugin.manifest.name) ||
+          absl::IsResourceExhausted(pass.status()))
+        return pass.status();
       GT_LOG(WARNING, "skipping the plugin '", plugin.manifest.name,
-             "': ", table.status().message());
+             "': ", pass.status().message());
       continue;
     }
     for (const Stage stage : plugin.manifest.stages)
-      stages[stage][plugin.manifest.name] = {&plugin, *table};
+      stages[stage][plugin.manifest.name] = {&plugin, ForStage(*pass, stage)};
   }
   Pipeline pipeline;
   for (const auto& [stage, candidates] : stages) {
@@ -177,8 +209,8 @@ absl::StatusOr<std::vector<Pass>> FindPasses(const Catalog& catalog, std::string
   for (const std::string_view name : absl::StrSplit(names, ',', absl::SkipWhitespace())) {
     GT_ASSIGN_OR_RETURN(const Plugin* plugin,
                         catalog.Find(PluginKind::kPass, absl::StripAsciiWhitespace(name)));
-    GT_ASSIGN_OR_RETURN(const gt_pass table, LoadPass(*plugin));
-    passes.push_back({plugin->manifest.name, std::ranges::max(plugin->manifest.stages), table});
+    GT_ASSIGN_OR_RETURN(const Pass pass, Load(*plugin));
+    passes.push_back(ForStage(pass, std::ranges::max(plugin->manifest.stages)));
   }
   return passes;
 }
@@ -189,12 +221,26 @@ absl::Status RunPasses(const std::vector<Pass>& passes, Graph& graph, Target& ta
     const Stopwatch stopwatch;
     const uint64_t revision = graph.revision();
     const size_t size = graph.size();
+    GT_RETURN_IF_ERROR(CheckDtypes(pass, graph));
     PassContext context(pass, graph, target, bindings);
     GT_RETURN_IF_ERROR(RunPass(pass, graph, context));
     const PassRun run = {pass, graph, graph.revision() != revision, size, stopwatch.seconds()};
     GT_LOG(INFO, "pass '", pass.name, "' took ", run.seconds * 1e3, " ms: ", size, " nodes to ",
            graph.size());
     if (observer) GT_RETURN_IF_ERROR(observer(run));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckFixed(const Graph& graph) {
+  for (const Node& node : graph) {
+    if (node.Has(GT_TRAIT_CONTROL_FLOW)) {
+      for (const Graph* body : node.bodies()) GT_RETURN_IF_ERROR(CheckFixed(*body));
+    }
+    if (node.fixed()) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the model has dynamic shapes, but no pass of the stage ", StageName(GT_STAGE_SPECIALIZE),
+        " fixed the sizes of ", node.Describe(), "; install or enable one"));
   }
   return absl::OkStatus();
 }

@@ -1,4 +1,7 @@
-// Orders passes and runs them.
+// From a graph to a plan. A front end imports the graph (import.h). Passes rewrite it, stage by
+// stage: some once while the model loads, the others for each set of input shapes. The target is
+// the devices that it is compiled for (target.h), and lowering turns it into a plan (lowering.h).
+// This file chooses the passes from their manifests, orders them and runs them.
 #ifndef CORE_COMPILE_PIPELINE_H_
 #define CORE_COMPILE_PIPELINE_H_
 
@@ -18,19 +21,28 @@ struct Pass {
   std::string name;
   Stage stage;
   gt_pass table;
+  bool enters_bodies = false;
+  uint64_t known_dtypes = 0;
 };
 
 // The passes for one target, in order, split by when they run.
 struct Pipeline {
   std::vector<Pass> once;        // While the model loads.
-  std::vector<Pass> gears;       // Once, on a copy of the graph, if there are gears.
+  std::vector<Pass> padding;     // Once, on a copy of the graph whose sizes are to be padded.
   std::vector<Pass> specialize;  // For each plan; they leave no symbolic size.
   std::vector<Pass> per_plan;    // After those.
 };
 
-// Loads the passes that apply. One that is unusable is skipped with a warning.
-absl::StatusOr<Pipeline> BuildPipeline(const Catalog& catalog, const Config& config,
-                                       const std::vector<std::string>& backends);
+// Passes that the user names.
+struct PassChoice {
+  std::vector<std::string> enabled;
+  std::vector<std::string> disabled;
+};
+
+// Loads the passes that apply. One that is unusable is skipped with a warning, unless it is
+// enabled.
+absl::StatusOr<Pipeline> BuildPipeline(const Catalog& catalog, const PassChoice& choice,
+                                       const Target& target);
 
 // Loads the passes of a comma-separated list, each for its last stage, whatever else their
 // manifests say.
@@ -45,10 +57,13 @@ struct PassRun {
 };
 using PassObserver = std::function<absl::Status(const PassRun&)>;
 
-// Verifies the graph after each pass that changed it. An error names the pass. One that runs for
-// each plan also runs on the body of each loop.
+// Verifies the graph after each pass that changed it. An error names the pass. One that enters
+// bodies also runs on each body of the control flow.
 absl::Status RunPasses(const std::vector<Pass>& passes, Graph& graph, Target& target,
                        const Bindings& bindings, const PassObserver& observer = nullptr);
+
+// Fails, saying which stage was to fix it, if a size is symbolic.
+absl::Status CheckFixed(const Graph& graph);
 
 }  // namespace geartrain
 

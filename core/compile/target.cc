@@ -79,14 +79,14 @@ absl::StatusOr<const Device*> Target::FallbackFor(const Node& node) {
   return absl::UnimplementedError("no back end can run " + node.Describe());
 }
 
-std::vector<std::string> Target::backends() const {
-  std::vector<std::string> names = {device_->backend()};
-  if (delegate_ != nullptr) names.push_back(delegate_->backend());
-  return names;
+std::vector<const Device*> Target::devices() const {
+  std::vector<const Device*> all = {device_.get()};
+  if (delegate_ != nullptr) all.push_back(delegate_.get());
+  return all;
 }
 
 const Device* Target::Taker(const Node& node) const {
-  if (node.role() == OpRole::kLoop || node.Has(GT_TRAIT_COLLECTIVE)) return nullptr;
+  if (node.Has(GT_TRAIT_CONTROL_FLOW | GT_TRAIT_COLLECTIVE)) return nullptr;
   if (device_->Supports(node)) return device_.get();
   // For an accelerator, any rewrite that it takes is better than a trip to the host.
   if (delegate_ == nullptr || device_->accelerator() != nullptr) return nullptr;
@@ -135,7 +135,8 @@ absl::Status Target::RunOnFallback(const Node& node, const std::vector<void*>& r
 }
 
 absl::StatusOr<std::vector<BufferRef>> Target::Evaluate(const Node& node) {
-  GT_REQUIRE(node.fixed() && !node.Has(GT_TRAIT_PINNED), "cannot evaluate ", node.Describe());
+  GT_REQUIRE(node.fixed() && !node.Has(GT_TRAIT_PINNED | GT_TRAIT_CONTROL_FLOW), "cannot evaluate ",
+             node.Describe());
   for (size_t i = 0; i < node.operands.size(); ++i)
     GT_RETURN_IF_ERROR(ConstantOperand(node, i).status());
   // A constant or a reshape of one.

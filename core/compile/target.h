@@ -14,7 +14,6 @@
 #include "core/ir/graph.h"
 #include "core/plugin/catalog.h"
 #include "core/plugin/device.h"
-#include "core/ranks/team.h"
 
 namespace geartrain {
 
@@ -38,22 +37,19 @@ struct PreparedNode {
 // Not thread-safe, except for device(). The catalog and environment must outlive it.
 class Target {
  public:
-  // `delegate` and `team` may be null.
+  // `delegate` may be null.
   Target(const Catalog& catalog, const Environment& environment, std::unique_ptr<Device> device,
-         std::unique_ptr<Device> delegate, int32_t threads, Team* team)
+         std::unique_ptr<Device> delegate, int32_t threads)
       : catalog_(catalog),
         environment_(environment),
         device_(std::move(device)),
         delegate_(std::move(delegate)),
-        threads_(threads),
-        team_(team) {}
+        threads_(threads) {}
 
   const Environment& environment() const { return environment_; }
-  const Config& config() const { return environment_.config; }
   const Device& device() const { return *device_; }
-  Team* team() const { return team_; }
-  // The chosen back end, and its delegate if it has one.
-  std::vector<std::string> backends() const;
+  // The chosen one, and its delegate if it has one.
+  std::vector<const Device*> devices() const;
 
   // The chosen device or its delegate, if one takes the node. An accelerator's delegate does not
   // count.
@@ -79,7 +75,6 @@ class Target {
   std::unique_ptr<Device> device_;
   std::unique_ptr<Device> delegate_;
   int32_t threads_;
-  Team* team_;
   std::optional<absl::StatusOr<std::unique_ptr<Device>>> fallback_;
 };
 

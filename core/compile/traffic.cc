@@ -1,15 +1,13 @@
 #include "core/compile/traffic.h"
 
 #include <algorithm>
-#include <string_view>
 
 namespace geartrain {
 namespace {
 
 size_t BytesRead(const Node& node, size_t operand) {
   const size_t whole = node.operand_type(operand).bytes();
-  const std::string_view op = node.def->name;
-  const bool picks = operand == 0 && (op == "gather" || op == "slice");
+  const bool picks = operand == 0 && node.Has(GT_TRAIT_MOVES_DATA);
   return picks ? std::min(whole, node.result_type().bytes()) : whole;
 }
 
@@ -38,6 +36,15 @@ size_t BytesMoved(const Node& node) {
     if (inner.role() == OpRole::kInput) bytes += BytesReadThroughViews(inner.results[0]);
   }
   return bytes;
+}
+
+size_t BytesSent(const Node& collective) {
+  const auto members = static_cast<size_t>(collective.Int("ranks"));
+  const size_t operand = collective.operand_type(0).bytes();
+  const size_t result = collective.result_type().bytes();
+  // Reducing a whole tensor is a scatter and then a gather.
+  if (operand == result) return 2 * (operand - operand / members);
+  return std::min(operand, result) * (members - 1);
 }
 
 }  // namespace geartrain

@@ -12,6 +12,9 @@ namespace geartrain {
 // only picks from, as a gather does from its table, just the picked part counts.
 size_t BytesMoved(const Node& node);
 
+// What each member of a collective sends at the least, if a reduction is done in a ring.
+size_t BytesSent(const Node& collective);
+
 }  // namespace geartrain
 
 #endif  // CORE_COMPILE_TRAFFIC_H_

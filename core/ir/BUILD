@@ -9,8 +9,8 @@ cc_library(
         exclude = ["*_test.cc"],
     ),
     hdrs = glob(["*.h"]),
-    implementation_deps = ["//support:files"],
-    visibility = ["//core:__subpackages__"],
+    implementation_deps = ["//sdk:files"],
+    visibility = ["//core:users"],
     deps = ["//core/base"],
 )
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/base/status.h"
-#include "support/files.h"
+#include "geartrain/kit/files.h"
 
 using geartrain::Block;
 using geartrain::BufferRef;

@@ -46,7 +46,8 @@ void CollectSymbols(const Graph& graph, absl::flat_hash_set<gt_dim>& seen,
       if (const auto* sizes = std::get_if<Shape>(&attribute)) visit(*sizes);
     }
     for (const Value* result : node.results) visit(result->type.shape);
-    if (node.role() == OpRole::kLoop) CollectSymbols(node.body(), seen, symbols);
+    if (!node.Has(GT_TRAIT_CONTROL_FLOW)) continue;
+    for (const Graph* body : node.bodies()) CollectSymbols(*body, seen, symbols);
   }
 }
 
@@ -60,6 +61,21 @@ void CollectBuffers(const Graph& graph, absl::flat_hash_set<const Buffer*>& seen
       if (buffer != nullptr && seen.insert(buffer->get()).second) buffers.push_back(*buffer);
     }
   }
+}
+
+uint32_t OwnTraits(const Node& node) {
+  uint32_t traits = node.def->node_traits != nullptr ? node.def->node_traits(node) : 0;
+  for (size_t i = 0; node.def->operand != nullptr && i < node.operands.size(); ++i) {
+    if ((node.operand_traits(i).flags & GT_OPERAND_CHECKED) != 0) traits |= GT_TRAIT_MAY_FAIL;
+  }
+  for (const Graph* body : node.bodies()) {
+    for (const Node& inner : *body) {
+      // An assertion runs although nothing uses its result, and so does what holds one.
+      if (inner.Has(GT_TRAIT_MAY_FAIL))
+        traits |= inner.traits() & (GT_TRAIT_MAY_FAIL | GT_TRAIT_PINNED);
+    }
+  }
+  return traits;
 }
 
 }  // namespace
@@ -78,6 +94,10 @@ gt_attr ViewAttribute(const char* name, const Attribute& attribute) {
   return {name, GT_ATTR_GRAPH, 1, std::get<GraphRef>(attribute).get()};
 }
 
+std::string InputName(const Node& input, size_t index) {
+  return input.String("name").empty() ? absl::StrCat("input_", index) : input.String("name");
+}
+
 std::vector<Dim> SymbolsOf(const Graph& graph) {
   absl::flat_hash_set<gt_dim> seen;
   std::vector<Dim> symbols;
@@ -90,6 +110,21 @@ std::vector<BufferRef> BuffersOf(const Graph& graph) {
   std::vector<BufferRef> buffers;
   CollectBuffers(graph, seen, buffers);
   return buffers;
+}
+
+gt_dtype FindUnknownDtype(const Node& node, uint64_t known) {
+  if (known == sdk::AllDtypeBits()) return 0;
+  for (const auto* values : {&node.operands, &node.results}) {
+    for (const Value* value : *values) {
+      if ((known >> value->type.dtype & 1) == 0) return value->type.dtype;
+    }
+  }
+  for (const Graph* body : node.bodies()) {
+    for (const Node& inner : *body) {
+      if (const gt_dtype dtype = FindUnknownDtype(inner, known); dtype != 0) return dtype;
+    }
+  }
+  return 0;
 }
 
 }  // namespace geartrain
@@ -106,6 +141,19 @@ bool gt_node::fixed() const {
   };
   return std::ranges::all_of(operands, fixed_value) && std::ranges::all_of(results, fixed_value) &&
          std::ranges::all_of(attributes, fixed_attribute);
+}
+
+geartrain::OperandTraits gt_node::operand_traits(size_t index) const {
+  if (def->operand == nullptr || index >= operands.size()) return {};
+  return def->operand(*this, index);
+}
+
+absl::InlinedVector<gt_graph*, 2> gt_node::bodies() const {
+  absl::InlinedVector<gt_graph*, 2> all;
+  for (size_t i = 0; Has(GT_TRAIT_BODIES) && i < attributes.size(); ++i) {
+    if (const auto* body = std::get_if<GraphRef>(&attributes[i])) all.push_back(body->get());
+  }
+  return all;
 }
 
 std::string gt_node::Describe() const {
@@ -186,6 +234,7 @@ gt_node* gt_graph::Insert(std::unique_ptr<gt_node> node, geartrain::Types result
         &node->result_storage.emplace_back(gt_value{std::move(type), node.get()}));
   }
   node->UpdateViews();
+  AdoptBodiesAndTraits(*node);
   node->use_slots.resize(node->operands.size());
 
   gt_node* added = node.release();
@@ -222,10 +271,19 @@ absl::Status gt_graph::Move(gt_node* node, gt_node* before) {
   return absl::OkStatus();
 }
 
-void gt_graph::SetBody(gt_node& node, GraphRef body) {
-  body->Freeze();
-  const_cast<Attribute&>(node.Get("body")) = std::move(body);
+void gt_graph::AdoptBodiesAndTraits(gt_node& node) {
+  for (gt_graph* body : node.bodies()) {
+    // Other threads may be reading a body that is frozen already.
+    if (!body->frozen_) body->frozen_ = true;
+    height_ = std::max(height_, body->height_ + 1);
+  }
+  node.own_traits = geartrain::OwnTraits(node);
+}
+
+void gt_graph::ReplaceBody(gt_node& node, size_t attribute, GraphRef body) {
+  node.attributes[attribute] = std::move(body);
   node.UpdateViews();
+  AdoptBodiesAndTraits(node);
   ++revision_;
 }
 

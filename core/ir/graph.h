@@ -1,4 +1,9 @@
-// The SSA graph. These are the types behind the plugin ABI's handles.
+// The graph that a model is, from import until it becomes a plan.
+//
+// A graph is a list of nodes, in which each definition comes before its uses. A node applies an op
+// to operands and gives results; both are values, which have a type and never change. What is fixed
+// when the node is made, such as an axis, is an attribute. An attribute that is itself a graph is a
+// body. These are the types behind the plugin ABI's handles, and docs/ir.md defines the ops.
 #ifndef CORE_IR_GRAPH_H_
 #define CORE_IR_GRAPH_H_
 
@@ -71,6 +76,7 @@ struct gt_node {
   const gt_source* source = nullptr;
 
   // Set by Graph::Insert.
+  uint32_t own_traits = 0;  // Besides those of all the op's nodes.
   gt_graph* graph = nullptr;
   gt_node* previous = nullptr;
   gt_node* next = nullptr;
@@ -84,7 +90,9 @@ struct gt_node {
   static void operator delete(void* node);
 
   geartrain::OpRole role() const { return def->role; }
-  bool Has(uint32_t trait) const { return (def->traits & trait) != 0; }
+  uint32_t traits() const { return def->traits | own_traits; }
+  bool Has(uint32_t trait) const { return (traits() & trait) != 0; }
+  geartrain::OperandTraits operand_traits(size_t index) const;
   const geartrain::Type& operand_type(size_t index) const { return operands[index]->type; }
   const geartrain::Type& result_type(size_t index = 0) const { return results[index]->type; }
   // Whether every size in the operands, results and attributes is an integer.
@@ -103,6 +111,8 @@ struct gt_node {
   }
   gt_buffer& data() const { return *std::get<geartrain::BufferRef>(Get("data")); }
   gt_graph& body() const { return *std::get<geartrain::GraphRef>(Get("body")); }
+  // In the order of the attributes.
+  absl::InlinedVector<gt_graph*, 2> bodies() const;
 };
 
 // A list of nodes. Every edit takes constant time for each use that it touches.
@@ -128,11 +138,12 @@ struct gt_graph : geartrain::RefCounted<gt_graph> {
   uint64_t revision() const { return revision_; }
 
   const geartrain::GraphSettings& settings() const { return settings_; }
+  // How many graphs were around it when it was made, and how many levels of bodies it has held.
   int depth() const { return depth_; }
+  int height() const { return height_; }
   bool is_body() const { return depth_ > 0; }
   // A body is frozen once a node has it.
   bool frozen() const { return frozen_; }
-  void Freeze() { frozen_ = true; }
 
   const std::shared_ptr<geartrain::SourceTable>& sources() const { return sources_; }
   Metadata& metadata() { return metadata_; }
@@ -144,7 +155,7 @@ struct gt_graph : geartrain::RefCounted<gt_graph> {
   absl::Status Erase(gt_node* node);
   absl::Status Move(gt_node* node, gt_node* before);
   // Checks nothing, and freezes the body.
-  void SetBody(gt_node& node, geartrain::GraphRef body);
+  void ReplaceBody(gt_node& node, size_t attribute, geartrain::GraphRef body);
   absl::Status SetOperand(gt_node* node, size_t index, gt_value* operand);
   absl::Status ReplaceUses(gt_value* value, gt_value* replacement);
   absl::Status CheckEditable() const;
@@ -156,6 +167,7 @@ struct gt_graph : geartrain::RefCounted<gt_graph> {
            int depth)
       : sources_(std::move(sources)), settings_(std::move(settings)), depth_(depth) {}
 
+  void AdoptBodiesAndTraits(gt_node& node);
   void Link(gt_node* node, gt_node* before);
   void Unlink(const gt_node* node);
 
@@ -169,6 +181,7 @@ struct gt_graph : geartrain::RefCounted<gt_graph> {
   uint64_t revision_ = 0;
   geartrain::GraphSettings settings_;
   int depth_;
+  int height_ = 0;
   bool frozen_ = false;
 };
 
@@ -179,11 +192,17 @@ inline NodeIterator& NodeIterator::operator++() {
   return *this;
 }
 
+// The name of the `input` node that has this place among the inputs.
+std::string InputName(const Node& input, size_t index);
+
 // Each symbol that the graph or its bodies mention, in order of appearance.
 std::vector<Dim> SymbolsOf(const Graph& graph);
 
 // Each buffer of the graph and its bodies, once.
 std::vector<BufferRef> BuffersOf(const Graph& graph);
+
+// A dtype of the node or its bodies that has no bit in `known`, or else 0.
+gt_dtype FindUnknownDtype(const Node& node, uint64_t known);
 
 }  // namespace geartrain
 

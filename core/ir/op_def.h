@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -52,6 +53,7 @@ enum class OpRole : uint8_t {
   kReshape,
   kFusion,
   kLoop,
+  kCase,
   kLiveSize,
   kWait
 };
@@ -69,6 +71,13 @@ struct IndexMap {
 
 inline constexpr size_t kAnyCount = SIZE_MAX;
 
+// What a node does with one operand.
+struct OperandTraits {
+  uint32_t flags = 0;  // GT_OPERAND_
+  // See node_neutral_padding in plugin_abi.h.
+  std::optional<double> neutral_padding;
+};
+
 struct OpDef {
   const char* name = nullptr;
   size_t min_operands = 0;
@@ -81,9 +90,14 @@ struct OpDef {
   absl::StatusOr<Types> (*infer)(const gt_node& node) = nullptr;
   // Marks the related axes of a valid node, in a map that starts as all '*'. May be null.
   void (*relate)(const gt_node& node, IndexMap& map) = nullptr;
-  // For an op that a plugin defines: its table, and the plugin's name.
+  // May be null. A node with a checked operand has the trait MAY_FAIL.
+  OperandTraits (*operand)(const gt_node& node, size_t index) = nullptr;
+  // The traits that only some nodes of the op have. May be null.
+  uint32_t (*node_traits)(const gt_node& node) = nullptr;
+  // For an op that a plugin defines: its table, the plugin's name, and the dtypes that it knows.
   const gt_operator* table = nullptr;
   const char* plugin = nullptr;
+  uint64_t known_dtypes = UINT64_MAX;
 };
 
 // The ops that plugins define. Definitions last as long as the process. Thread-safe.

@@ -7,12 +7,6 @@
 #include "core/base/status.h"
 
 namespace geartrain {
-namespace {
-
-constexpr std::string_view kShortNames[] = {"invalid", "bool", "u8",   "i8",  "i16", "i32",
-                                            "i64",     "f16",  "bf16", "f32", "f64"};
-
-}  // namespace
 
 bool Type::fixed() const {
   return std::ranges::all_of(shape, [](Dim size) { return size.fixed(); });
@@ -68,10 +62,6 @@ Dim ElementCount(absl::Span<const gt_dim> shape) {
 std::string ShapeText(absl::Span<const gt_dim> shape, std::string_view separator) {
   const auto append = [](std::string* text, Dim size) { *text += size.text(); };
   return absl::StrCat("[", absl::StrJoin(shape, separator, append), "]");
-}
-
-std::string_view ShortName(gt_dtype dtype) {
-  return kShortNames[gt_dtype_size(dtype) > 0 ? dtype : 0];
 }
 
 }  // namespace geartrain

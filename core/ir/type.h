@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "core/ir/dim.h"
+#include "geartrain/sdk/dtype.h"
 
 namespace geartrain {
 
@@ -41,9 +42,9 @@ bool MayEqual(const Type& a, const Type& b);
 Dim ElementCount(absl::Span<const gt_dim> shape);
 std::string ShapeText(absl::Span<const gt_dim> shape, std::string_view separator = ", ");
 
-inline bool IsFloat(gt_dtype dtype) { return dtype >= GT_F16 && dtype <= GT_F64; }
+using sdk::IsFloat;
 // The names of the text form, as in "f32".
-std::string_view ShortName(gt_dtype dtype);
+inline std::string_view ShortName(gt_dtype dtype) { return gt_dtype_row(dtype)->short_name; }
 
 }  // namespace geartrain
 

@@ -1,8 +1,8 @@
-# The arena's layout, its check, and the reports on a plan's memory.
+# The arena's layout, and its check.
 
 load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
 
-package(default_visibility = ["//core:__subpackages__"])
+package(default_visibility = ["//core:users"])
 
 cc_library(
     name = "memory",
@@ -10,28 +10,16 @@ cc_library(
         "arena.cc",
         "overlap_check.cc",
         "planner.cc",
-        "profile.cc",
     ],
     hdrs = [
         "arena.h",
         "overlap_check.h",
         "planner.h",
-        "profile.h",
     ],
     deps = [
         "//core/base",
         "//core/runtime",
     ],
-)
-
-cc_library(
-    name = "mindspore",
-    srcs = ["mindspore.cc"],
-    hdrs = ["mindspore.h"],
-    # Sanitizers would give messages a layout that the prebuilt library does not have.
-    copts = ["-fno-sanitize=all"],
-    implementation_deps = ["//core/proto"],
-    deps = [":memory"],
 )
 
 cc_test(
@@ -43,6 +31,6 @@ cc_test(
     ],
     deps = [
         ":memory",
-        "//core/testing:outcome",
+        "//tests/support:outcome",
     ],
 )

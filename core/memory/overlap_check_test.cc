@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/testing/outcome.h"
+#include "tests/support/outcome.h"
 
 namespace geartrain::testing {
 namespace {

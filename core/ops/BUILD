@@ -9,7 +9,7 @@ cc_library(
         exclude = ["*_test.cc"],
     ) + ["families.h"],
     hdrs = ["ops.h"],
-    visibility = ["//core:__subpackages__"],
+    visibility = ["//core:users"],
     deps = [
         "//core/base",
         "//core/ir",
@@ -22,7 +22,7 @@ cc_test(
     srcs = ["ops_test.cc"],
     deps = [
         ":ops",
-        "//core/testing:outcome",
         "//core/text",
+        "//tests/support:outcome",
     ],
 )

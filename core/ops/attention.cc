@@ -81,7 +81,7 @@ OpDef Form(const char* name, size_t operands, decltype(OpDef::infer) infer) {
           .max_operands = operands + 1,
           .attrs = std::move(attrs),
           .dtypes = DtypeClass::kFloat,
-          .traits = GT_TRAIT_COMPOSITE,
+          .traits = GT_TRAIT_COMPOSITE | GT_TRAIT_ATTENTION | GT_TRAIT_PRODUCT | GT_TRAIT_SUMS,
           .infer = infer,
           .relate = RelateAttention};
 }

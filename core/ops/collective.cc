@@ -72,7 +72,7 @@ std::vector<OpDef> CollectiveOps() {
           {.name = "wait",
            .min_operands = 1,
            .max_operands = 1,
-           .traits = GT_TRAIT_PINNED | GT_TRAIT_NO_KERNEL,
+           .traits = GT_TRAIT_PINNED | GT_TRAIT_NO_KERNEL | GT_TRAIT_IDENTITY,
            .role = OpRole::kWait,
            .infer = InferSame,
            .relate = RelateBroadcast},
@@ -82,6 +82,7 @@ std::vector<OpDef> CollectiveOps() {
            .attrs = {{"ranks", AttrType::kInt},
                      {"stride", AttrType::kInt, /*optional=*/true, /*default_int=*/1}},
            .dtypes = DtypeClass::kFloat,
+           .traits = GT_TRAIT_IDENTITY,
            .infer = InferSame,
            .relate = RelateBroadcast}};
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <memory>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
@@ -23,7 +24,8 @@ absl::StatusOr<Attribute> ReadInts(const AttrDef& def, const gt_attr& attr) {
     GT_REQUIRE(entry.valid(), "has a size that overflows, divides by zero or is too complex");
     GT_REQUIRE(entry.fixed() || def.type == kDim || def.type == kDims, "cannot be symbolic");
     GT_REQUIRE(def.type != kFlag || entry == 0 || entry == 1, "must be 0 or 1");
-    GT_REQUIRE(def.type != kDtype || (entry.raw() >= GT_BOOL && entry.raw() <= GT_F64),
+    GT_REQUIRE(def.type != kDtype || (std::in_range<gt_dtype>(entry.raw()) &&
+                                      gt_dtype_size(static_cast<gt_dtype>(entry.raw())) > 0),
                "must be a dtype");
   }
   return Attribute(std::move(ints));
@@ -40,8 +42,8 @@ absl::StatusOr<Attribute> ReadString(const AttrDef& def, const gt_attr& attr) {
 absl::StatusOr<Attribute> ReadBody(const Graph& graph, const gt_attr& attr) {
   GT_REQUIRE(attr.kind == GT_ATTR_GRAPH && attr.data != nullptr, "must be a graph");
   auto* body = static_cast<Graph*>(const_cast<void*>(attr.data));
-  GT_REQUIRE(body->depth() <= Graph::kMaxDepth, "is nested more than ", Graph::kMaxDepth, " deep");
-  GT_REQUIRE(body->depth() > graph.depth() && body->sources() == graph.sources(),
+  GT_REQUIRE(body->height() < Graph::kMaxDepth, "is nested more than ", Graph::kMaxDepth, " deep");
+  GT_REQUIRE(body->is_body() && body != &graph && body->sources() == graph.sources(),
              "must be a body made for this graph");
   if (!body->frozen()) GT_RETURN_IF_ERROR(Verify(*body));
   return Attribute(GraphRef::Share(body));
@@ -139,8 +141,6 @@ absl::StatusOr<Node*> CreateNode(Graph& graph, Node* before, std::string_view op
     }
     return Annotate(types.status(), node->Describe());
   }
-  const bool has_body = node->role() == OpRole::kFusion || node->role() == OpRole::kLoop;
-  if (has_body && !node->body().frozen()) node->body().Freeze();
   return graph.Insert(std::move(node), *std::move(types), before);
 }
 

@@ -1,6 +1,7 @@
 #include "core/ops/families.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace geartrain::ops {
 
@@ -69,6 +70,20 @@ bool BroadcastsTo(const Shape& from, const Shape& to) {
 
 Dim WindowCount(Dim padded, Dim window, Dim stride, Dim dilation) {
   return FloorDiv(padded - dilation * (window - 1) - 1, stride) + 1;
+}
+
+OperandTraits AllAdditive(const Node& /*node*/, size_t /*index*/) { return kAdditive; }
+
+double IdentityOfKind(const Node& node) {
+  const std::string& kind = node.String("kind");
+  if (kind == "max") return -INFINITY;
+  if (kind == "min") return INFINITY;
+  return kind == "product" ? 1 : 0;
+}
+
+bool KindSums(const Node& node) {
+  const std::string& kind = node.String("kind");
+  return kind == "sum" || kind == "mean";
 }
 
 std::string Letters(size_t count, size_t first) {

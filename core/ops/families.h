@@ -14,6 +14,7 @@
 namespace geartrain::ops {
 
 std::vector<OpDef> StructureOps();
+std::vector<OpDef> BodyOps();
 std::vector<OpDef> ElementwiseOps();
 std::vector<OpDef> MovementOps();
 std::vector<OpDef> ReductionOps();
@@ -52,6 +53,16 @@ bool BroadcastsTo(const Shape& from, const Shape& to);
 
 // How many windows fit along an axis whose size includes its padding.
 Dim WindowCount(Dim padded, Dim window, Dim stride, Dim dilation);
+
+// For the traits of operands.
+
+inline constexpr OperandTraits kAdditive = {GT_OPERAND_ADDITIVE};
+// Every operand is additive.
+OperandTraits AllAdditive(const Node& node, size_t index);
+// What the attribute "kind" leaves unchanged: 0 for a sum, -infinity for a maximum, and so on.
+double IdentityOfKind(const Node& node);
+// Whether that attribute is "sum" or "mean".
+bool KindSums(const Node& node);
 
 // For index maps.
 

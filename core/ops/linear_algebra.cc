@@ -95,15 +95,21 @@ void RelateBatch(const Node& node, IndexMap& map) {
   for (std::string& labels : map.results) labels.replace(0, batch.size(), batch);
 }
 
+// A pivot must be in range, and a matrix that is iterated on must be finite.
+OperandTraits LastIsChecked(const Node& node, size_t index) {
+  return index + 1 == node.operands.size() ? OperandTraits{GT_OPERAND_CHECKED, 0} : OperandTraits();
+}
+
 OpDef Batched(const char* name, size_t operands, decltype(OpDef::infer) infer,
-              std::vector<AttrDef> attrs = {}) {
+              std::vector<AttrDef> attrs = {}, decltype(OpDef::operand) operand = nullptr) {
   return {.name = name,
           .min_operands = operands,
           .max_operands = operands,
           .attrs = std::move(attrs),
           .dtypes = DtypeClass::kFloat,
           .infer = infer,
-          .relate = RelateBatch};
+          .relate = RelateBatch,
+          .operand = operand};
 }
 
 }  // namespace
@@ -111,13 +117,13 @@ OpDef Batched(const char* name, size_t operands, decltype(OpDef::infer) infer,
 std::vector<OpDef> LinearAlgebraOps() {
   return {
       Batched("lu", 1, InferLu),
-      Batched("swap_rows", 2, InferSwapRows, {Flag("inverse")}),
+      Batched("swap_rows", 2, InferSwapRows, {Flag("inverse")}, LastIsChecked),
       Batched("cholesky", 1, InferSquare),
       Batched("triangular_solve", 2, InferTriangularSolve, {Flag("upper"), Flag("unit")}),
       Batched("qr", 1, InferQr),
       Batched("reflect", 3, InferReflect, {Flag("inverse")}),
-      Batched("svd", 1, InferSvd),
-      Batched("eigh", 1, InferEigh),
+      Batched("svd", 1, InferSvd, {}, LastIsChecked),
+      Batched("eigh", 1, InferEigh, {}, LastIsChecked),
       Batched("matrix_exp", 1, InferSquare),
   };
 }

@@ -205,15 +205,34 @@ void RelateScatter(const Node& node, IndexMap& map) {
   map.results[0] = map.operands[0];
 }
 
+// Index 0 is in range wherever any is.
+constexpr OperandTraits kIndex = {GT_OPERAND_CHECKED, 0};
+
+OperandTraits GatherOperand(const Node& /*node*/, size_t index) {
+  return index == 0 ? kAdditive : kIndex;
+}
+
+bool Replaces(const Node& scatter) { return scatter.String("kind") == "replace"; }
+
+OperandTraits ScatterOperand(const Node& node, size_t index) {
+  if (index > 1) return kIndex;
+  OperandTraits traits = Replaces(node) || KindSums(node) ? kAdditive : OperandTraits();
+  if (index == 1 && !Replaces(node)) traits.neutral_padding = IdentityOfKind(node);
+  return traits;
+}
+
+uint32_t ScatterTraits(const Node& node) { return Replaces(node) ? GT_TRAIT_MOVES_DATA : 0; }
+
 OpDef View(const char* name, std::vector<AttrDef> attrs, decltype(OpDef::infer) infer,
            decltype(OpDef::relate) relate) {
   return {.name = name,
           .min_operands = 1,
           .max_operands = 1,
           .attrs = std::move(attrs),
-          .traits = GT_TRAIT_VIEW,
+          .traits = GT_TRAIT_VIEW | GT_TRAIT_MOVES_DATA,
           .infer = infer,
-          .relate = relate};
+          .relate = relate,
+          .operand = AllAdditive};
 }
 
 }  // namespace
@@ -224,10 +243,11 @@ std::vector<OpDef> MovementOps() {
        .min_operands = 1,
        .max_operands = 1,
        .attrs = {Dims("shape")},
-       .traits = GT_TRAIT_VIEW | GT_TRAIT_NO_KERNEL,
+       .traits = GT_TRAIT_VIEW | GT_TRAIT_MOVES_DATA | GT_TRAIT_NO_KERNEL,
        .role = OpRole::kReshape,
        .infer = InferReshape,
-       .relate = RelateReshape},
+       .relate = RelateReshape,
+       .operand = AllAdditive},
       View("transpose", {Ints("permutation")}, InferTranspose, RelateTranspose),
       View("broadcast", {Dims("shape")}, InferBroadcast, RelateBroadcast),
       View("slice", {Dims("starts"), Dims("shape"), Ints("steps")}, InferSlice, RelateResized),
@@ -236,33 +256,44 @@ std::vector<OpDef> MovementOps() {
        .min_operands = 2,
        .max_operands = 2,
        .attrs = {Dims("starts"), Ints("steps")},
+       .traits = GT_TRAIT_MOVES_DATA,
        .infer = InferUpdateSlice,
-       .relate = RelateUpdateSlice},
+       .relate = RelateUpdateSlice,
+       .operand = AllAdditive},
       {.name = "concat",
        .min_operands = 1,
        .max_operands = kAnyCount,
        .attrs = {Axis()},
+       .traits = GT_TRAIT_MOVES_DATA,
        .infer = InferConcat,
-       .relate = RelateAllButAxis},
+       .relate = RelateAllButAxis,
+       .operand = AllAdditive},
       {.name = "pad",
        .min_operands = 2,
        .max_operands = 2,
        .attrs = {Dims("low"), Dims("high")},
+       .traits = GT_TRAIT_MOVES_DATA,
        .infer = InferPad,
-       .relate = RelateResized},
+       .relate = RelateResized,
+       .operand = AllAdditive},
       {.name = "gather",
        .min_operands = 2,
        .max_operands = kAnyCount,
        .attrs = {Axis(), Flag("wrap")},
+       .traits = GT_TRAIT_MOVES_DATA | GT_TRAIT_INDEXED,
        .infer = InferGather,
-       .relate = RelateGather},
+       .relate = RelateGather,
+       .operand = GatherOperand},
       {.name = "scatter",
        .min_operands = 3,
        .max_operands = kAnyCount,
        .attrs = {Axis(), Flag("wrap"),
                  Kind({"replace", "sum", "product", "max", "min"}, /*optional=*/true)},
+       .traits = GT_TRAIT_INDEXED,
        .infer = InferScatter,
-       .relate = RelateScatter},
+       .relate = RelateScatter,
+       .operand = ScatterOperand,
+       .node_traits = ScatterTraits},
   };
 }
 

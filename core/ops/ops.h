@@ -1,4 +1,6 @@
-// The table of ops, and the checks that are built on it.
+// The table of ops. An op's one definition says which operands and attributes it takes, what types
+// its results have (the shape rule), how its axes relate (the index map) and what passes may assume
+// of it (its traits). Making a node and verifying a graph use the same definition.
 #ifndef CORE_OPS_OPS_H_
 #define CORE_OPS_OPS_H_
 
@@ -24,6 +26,9 @@ absl::StatusOr<Types> InferTypes(const Node& node);
 IndexMap IndexMapOf(const Node& node);
 // As in "ab,bc->ac".
 std::string IndexMapText(const Node& node);
+
+// The node at which a collective must have finished: its `wait`, or else itself.
+const Node& EndOf(const Node& collective);
 
 // The value of an optional attribute that was left out.
 Attribute DefaultAttribute(const AttrDef& def);

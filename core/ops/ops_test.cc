@@ -3,8 +3,8 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "core/testing/outcome.h"
 #include "core/text/text.h"
+#include "tests/support/outcome.h"
 
 namespace geartrain::testing {
 namespace {

@@ -103,9 +103,12 @@ void RelateConv(const Node& node, IndexMap& map) {
   map.results[0][ChannelAxis(node)] = map.operands[1][0] = 'c';
 }
 
+OperandTraits Factor(const Node& /*node*/, size_t /*index*/) { return {GT_OPERAND_LINEAR, 0}; }
+
 }  // namespace
 
 std::vector<OpDef> ProductOps() {
+  constexpr uint32_t kProduct = GT_TRAIT_PRODUCT | GT_TRAIT_SUMS;
   const std::vector<AttrDef> conv = {
       Ints("strides"),
       Ints("dilations"),
@@ -122,22 +125,28 @@ std::vector<OpDef> ProductOps() {
        .max_operands = 2,
        .attrs = {Flag("transpose_a"), Flag("transpose_b")},
        .dtypes = DtypeClass::kNumber,
+       .traits = kProduct,
        .infer = InferMatmul,
-       .relate = RelateMatmul},
+       .relate = RelateMatmul,
+       .operand = Factor},
       {.name = "conv",
        .min_operands = 2,
        .max_operands = 2,
        .attrs = conv,
        .dtypes = DtypeClass::kNumber,
+       .traits = kProduct | GT_TRAIT_CONVOLUTION,
        .infer = InferConv,
-       .relate = RelateConv},
+       .relate = RelateConv,
+       .operand = Factor},
       {.name = "filter_gradient",
        .min_operands = 2,
        .max_operands = 2,
        .attrs = with_shape,
        .dtypes = DtypeClass::kFloat,
+       .traits = kProduct | GT_TRAIT_CONVOLUTION,
        .infer = InferFilterGradient,
-       .relate = RelateFilterGradient},
+       .relate = RelateFilterGradient,
+       .operand = Factor},
   };
 }
 

@@ -1,4 +1,6 @@
 // The ops that combine the elements along some axes of one operand.
+#include <cmath>
+
 #include "core/ops/families.h"
 
 namespace geartrain::ops {
@@ -103,14 +105,34 @@ void RelateNorm(const Node& node, IndexMap& map) {
   map.operands[0] = map.results[0] = Letters(node.result_type().rank() - 1) + "*";
 }
 
-OpDef Unary(const char* name, std::vector<AttrDef> attrs, decltype(OpDef::infer) infer,
-            decltype(OpDef::relate) relate) {
-  return {.name = name,
-          .min_operands = 1,
-          .max_operands = 1,
-          .attrs = std::move(attrs),
-          .infer = infer,
-          .relate = relate};
+// No number is neutral in a mean, which counts its elements.
+OperandTraits Reduced(const Node& node, size_t /*index*/) {
+  OperandTraits traits = KindSums(node) ? kAdditive : OperandTraits();
+  if (node.String("kind") != "mean") traits.neutral_padding = IdentityOfKind(node);
+  return traits;
+}
+
+uint32_t ReductionTraits(const Node& node) { return KindSums(node) ? GT_TRAIT_SUMS : 0; }
+
+// Ties go to the earlier place, so padding at the end never wins one.
+OperandTraits Searched(const Node& node, size_t /*index*/) {
+  return {GT_OPERAND_SENSITIVE, IdentityOfKind(node)};
+}
+
+OperandTraits Sorted(const Node& node, size_t /*index*/) {
+  return {GT_OPERAND_SENSITIVE, node.Int("descending") != 0 ? -INFINITY : NAN};
+}
+
+OperandTraits WindowScatterOperand(const Node& node, size_t index) {
+  return index == 0 ? Searched(node, index) : OperandTraits{GT_OPERAND_LINEAR, 0};
+}
+
+OperandTraits Exponentiated(const Node& /*node*/, size_t /*index*/) { return {0, -INFINITY}; }
+
+// Fills in that the op has one operand.
+OpDef Unary(OpDef def) {
+  def.min_operands = def.max_operands = 1;
+  return def;
 }
 
 OpDef Norm(const char* name, size_t operands) {
@@ -119,7 +141,7 @@ OpDef Norm(const char* name, size_t operands) {
           .max_operands = operands,
           .attrs = {{"epsilon", AttrType::kFloat}},
           .dtypes = DtypeClass::kFloat,
-          .traits = GT_TRAIT_COMPOSITE,
+          .traits = GT_TRAIT_COMPOSITE | GT_TRAIT_NORM | GT_TRAIT_SUMS,
           .infer = InferNorm,
           .relate = RelateNorm};
 }
@@ -128,23 +150,45 @@ OpDef Norm(const char* name, size_t operands) {
 
 std::vector<OpDef> ReductionOps() {
   return {
-      Unary("reduce", {Kind({"sum", "product", "max", "min", "mean"}), Ints("axes")}, InferReduce,
-            RelateReduce),
-      Unary("arg_reduce", {Kind({"max", "min"}), Axis()}, InferArgReduce, RelateArgReduce),
-      Unary("scan", {Kind({"sum", "product", "max", "min"}), Axis()}, InferScan, RelateAllButAxis),
-      Unary("sort", {Axis(), Flag("descending")}, InferSort, RelateAllButAxis),
-      Unary("window_reduce",
-            {Kind({"sum", "max"}), Dims("window"), Dims("strides"), Ints("dilations"), Dims("low"),
-             Dims("high")},
-            InferWindowReduce, RelateWindowReduce),
+      Unary({.name = "reduce",
+             .attrs = {Kind({"sum", "product", "max", "min", "mean"}), Ints("axes")},
+             .infer = InferReduce,
+             .relate = RelateReduce,
+             .operand = Reduced,
+             .node_traits = ReductionTraits}),
+      Unary({.name = "arg_reduce",
+             .attrs = {Kind({"max", "min"}), Axis()},
+             .infer = InferArgReduce,
+             .relate = RelateArgReduce,
+             .operand = Searched}),
+      Unary({.name = "scan",
+             .attrs = {Kind({"sum", "product", "max", "min"}), Axis()},
+             .infer = InferScan,
+             .relate = RelateAllButAxis,
+             .operand = Reduced}),
+      Unary({.name = "sort",
+             .attrs = {Axis(), Flag("descending")},
+             .infer = InferSort,
+             .relate = RelateAllButAxis,
+             .operand = Sorted}),
+      Unary({.name = "window_reduce",
+             .attrs = {Kind({"sum", "max"}), Dims("window"), Dims("strides"), Ints("dilations"),
+                       Dims("low"), Dims("high")},
+             .traits = GT_TRAIT_WINDOW,
+             .infer = InferWindowReduce,
+             .relate = RelateWindowReduce,
+             .operand = Reduced,
+             .node_traits = ReductionTraits}),
       {.name = "window_scatter",
        .min_operands = 2,
        .max_operands = 2,
        .attrs = {Kind({"max"}, /*optional=*/true), Dims("window"), Dims("strides"),
                  Ints("dilations"), Dims("low"), Dims("high")},
        .dtypes = DtypeClass::kFloat,
+       .traits = GT_TRAIT_WINDOW,
        .infer = InferWindowScatter,
-       .relate = RelateWindowReduce},
+       .relate = RelateWindowReduce,
+       .operand = WindowScatterOperand},
       {.name = "softmax",
        .min_operands = 1,
        .max_operands = 1,
@@ -152,7 +196,8 @@ std::vector<OpDef> ReductionOps() {
        .dtypes = DtypeClass::kFloat,
        .traits = GT_TRAIT_COMPOSITE,
        .infer = InferAlongAxis,
-       .relate = RelateAllButAxis},
+       .relate = RelateAllButAxis,
+       .operand = Exponentiated},
       Norm("layer_norm", 3),
       Norm("rms_norm", 2),
   };

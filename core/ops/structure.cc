@@ -51,50 +51,6 @@ absl::StatusOr<Types> InferRequire(const Node& node) {
   return Types{};
 }
 
-absl::StatusOr<Types> InferFusion(const Node& node) {
-  Types results;
-  size_t inputs = 0;
-  for (const Node& inner : node.body()) {
-    GT_REQUIRE(inner.fixed(), "its body cannot have symbolic sizes");
-    GT_REQUIRE(inner.role() != OpRole::kFusion && inner.role() != OpRole::kLoop,
-               "its body cannot hold a body");
-    if (inner.role() == OpRole::kOutput) results.push_back(inner.operand_type(0));
-    if (inner.role() != OpRole::kInput) continue;
-    GT_REQUIRE(inputs >= node.operands.size() || inner.result_type() == node.operand_type(inputs),
-               "the body's input ", inputs, " is ", inner.result_type().text());
-    ++inputs;
-  }
-  GT_REQUIRE(inputs == node.operands.size(), "the body has ", inputs, " inputs");
-  GT_REQUIRE(!results.empty(), "the body has no output");
-  return results;
-}
-
-absl::StatusOr<Types> InferLoop(const Node& node) {
-  Types inputs;
-  Types outputs;
-  for (const Node& inner : node.body()) {
-    if (inner.role() == OpRole::kInput) inputs.push_back(inner.result_type());
-    if (inner.role() == OpRole::kOutput) outputs.push_back(inner.operand_type(0));
-  }
-  const Type condition = {GT_BOOL, {}};
-  GT_REQUIRE(node.operand_type(0) == condition && !outputs.empty() && outputs[0] == condition,
-             "the first operand and the body's first output must be bool[]");
-  GT_REQUIRE(inputs.size() + 1 == node.operands.size(), "the body has ", inputs.size(), " inputs");
-  GT_REQUIRE(outputs.size() > 1 && outputs.size() <= node.operands.size(), "the body carries ",
-             outputs.size() - 1, " of its ", inputs.size(), " inputs");
-  Types results;
-  for (size_t i = 1; i < node.operands.size(); ++i) {
-    const Type& type = node.operand_type(i);
-    GT_REQUIRE(MayEqual(inputs[i - 1], type), "the body's input ", i - 1, " is ",
-               inputs[i - 1].text());
-    if (i >= outputs.size()) continue;
-    GT_REQUIRE(MayEqual(outputs[i], type), "the body turns ", type.text(), " into ",
-               outputs[i].text());
-    results.push_back(type);
-  }
-  return results;
-}
-
 absl::StatusOr<Types> InferIota(const Node& node) { return Types{{GT_I64, node.Ints("size")}}; }
 
 absl::StatusOr<Types> InferSize(const Node& /*node*/) { return Types{{GT_I64, {}}}; }
@@ -108,6 +64,8 @@ absl::StatusOr<Types> InferAssert(const Node& node) {
   GT_REQUIRE(node.operand_type(0).dtype == GT_BOOL, "the condition must be bool");
   return Types{{GT_BOOL, {}}};
 }
+
+OperandTraits Asserted(const Node& /*node*/, size_t /*index*/) { return {GT_OPERAND_CHECKED, 1}; }
 
 void RelateOperands(const Node& node, IndexMap& map) {
   for (std::string& labels : map.operands) labels = Letters(node.operand_type(0).rank());
@@ -129,27 +87,27 @@ std::vector<OpDef> StructureOps() {
        .relate = RelateResult},
       {.name = "constant",
        .attrs = {dtype, Ints("shape"), data, name, Flag("trainable")},
-       .traits = GT_TRAIT_NO_KERNEL,
+       .traits = GT_TRAIT_NO_KERNEL | GT_TRAIT_STORED,
        .role = OpRole::kConstant,
        .infer = InferStored,
        .relate = RelateResult},
       {.name = "state",
        .attrs = {dtype, Ints("shape"), data, name, Flag("trainable")},
-       .traits = kPinned,
+       .traits = kPinned | GT_TRAIT_STORED,
        .role = OpRole::kState,
        .infer = InferState,
        .relate = RelateResult},
       {.name = "output",
        .min_operands = 1,
        .max_operands = 1,
-       .traits = kPinned,
+       .traits = kPinned | GT_TRAIT_SINK,
        .role = OpRole::kOutput,
        .infer = InferOutput,
        .relate = RelateOperands},
       {.name = "update",
        .min_operands = 2,
        .max_operands = 2,
-       .traits = kPinned,
+       .traits = kPinned | GT_TRAIT_SINK,
        .role = OpRole::kUpdate,
        .infer = InferUpdate,
        .relate = RelateOperands},
@@ -164,18 +122,8 @@ std::vector<OpDef> StructureOps() {
        .attrs = {{"message", kString}},
        .traits = GT_TRAIT_PINNED,
        .infer = InferAssert,
-       .relate = RelateOperands},
-      {.name = "fusion",
-       .max_operands = kAnyCount,
-       .attrs = {{"body", kGraph}},
-       .role = OpRole::kFusion,
-       .infer = InferFusion},
-      {.name = "loop",
-       .min_operands = 2,
-       .max_operands = kAnyCount,
-       .attrs = {{"body", kGraph}},
-       .role = OpRole::kLoop,
-       .infer = InferLoop},
+       .relate = RelateOperands,
+       .operand = Asserted},
       {.name = "live_size",
        .attrs = {{"value", kDim}},
        .role = OpRole::kLiveSize,
@@ -184,6 +132,7 @@ std::vector<OpDef> StructureOps() {
        .min_operands = 1,
        .max_operands = 2,
        .dtypes = DtypeClass::kFloat,
+       .traits = GT_TRAIT_IDENTITY,
        .infer = InferDetach,
        .relate = RelateBroadcast},
       {.name = "iota", .attrs = {{"size", kDim}}, .infer = InferIota},

@@ -16,7 +16,7 @@ absl::Status CheckDtypeClass(DtypeClass dtypes, gt_dtype dtype) {
   const bool is_float = IsFloat(dtype);
   GT_REQUIRE(dtypes != kNumber || dtype != GT_BOOL, "the op takes numbers only");
   GT_REQUIRE(dtypes != kFloat || is_float, "the op takes floats only");
-  GT_REQUIRE(dtypes != kInteger || (!is_float && dtype != GT_BOOL), "the op takes integers only");
+  GT_REQUIRE(dtypes != kInteger || sdk::IsInteger(dtype), "the op takes integers only");
   GT_REQUIRE(dtypes != kIntegerOrBool || !is_float, "the op takes integers and bool only");
   return absl::OkStatus();
 }
@@ -27,7 +27,7 @@ const std::vector<OpDef>& AllOps() {
   static const absl::NoDestructor<std::vector<OpDef>> all([] {
     std::vector<OpDef> defs;
     for (const auto family :
-         {ops::StructureOps, ops::ElementwiseOps, ops::MovementOps, ops::ReductionOps,
+         {ops::StructureOps, ops::BodyOps, ops::ElementwiseOps, ops::MovementOps, ops::ReductionOps,
           ops::ProductOps, ops::AttentionOps, ops::LinearAlgebraOps, ops::CollectiveOps}) {
       std::ranges::move(family(), std::back_inserter(defs));
     }
@@ -77,6 +77,11 @@ absl::StatusOr<Types> InferTypes(const Node& node) {
   GT_ASSIGN_OR_RETURN(Types types, def.infer(node));
   for (const Type& type : types) GT_RETURN_IF_ERROR(CheckType(type));
   return types;
+}
+
+const Node& EndOf(const Node& collective) {
+  const auto& uses = collective.results[0]->uses;
+  return uses.size() == 1 && uses[0].node->role() == OpRole::kWait ? *uses[0].node : collective;
 }
 
 IndexMap IndexMapOf(const Node& node) {

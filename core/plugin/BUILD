@@ -10,11 +10,11 @@ cc_library(
     ),
     hdrs = glob(["*.h"]),
     linkopts = ["-ldl"],
-    visibility = ["//core:__subpackages__"],
+    visibility = ["//core:users"],
     deps = [
         "//core/base",
-        "//core/config",
         "//core/ir",
+        "//core/manifest",
         "//core/ops",
     ],
 )

@@ -60,12 +60,16 @@ absl::Status ReadPlugin(const fs::path& folder, Plugin& plugin) {
 }
 
 absl::Status CheckDistinct(const Manifest& manifest, const Plugin& other) {
-  const auto shared = std::ranges::find_first_of(manifest.operators, other.manifest.operators);
-  const bool same_name = manifest.name == other.manifest.name;
-  if (!same_name && shared == manifest.operators.end()) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat(same_name ? "the name '" + manifest.name : "the operator '" + *shared,
-                   "' is already taken by ", other.manifest_path));
+  const auto taken = [&](const char* what, const std::string& name) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the ", what, " '", name, "' is already taken by ", other.manifest_path));
+  };
+  if (manifest.name == other.manifest.name) return taken("name", manifest.name);
+  const auto op = std::ranges::find_first_of(manifest.operators, other.manifest.operators);
+  if (op != manifest.operators.end()) return taken("operator", *op);
+  const auto key = std::ranges::find_first_of(manifest.keys, other.manifest.keys, {}, &KeyDef::name,
+                                              &KeyDef::name);
+  return key != manifest.keys.end() ? taken("key", key->name) : absl::OkStatus();
 }
 
 }  // namespace

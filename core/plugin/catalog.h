@@ -1,4 +1,7 @@
-// Finds plugins through their manifests, without loading any library.
+// The host's side of plugins. A plugin is a folder with a manifest and a shared library, and the
+// catalog lists them without loading any. A library is loaded when it is first needed (library.h).
+// It receives the host table, whose functions are all that it can call (host.h), and a context with
+// each callback (context.h). An opened device of a back end prepares kernels (device.h).
 #ifndef CORE_PLUGIN_CATALOG_H_
 #define CORE_PLUGIN_CATALOG_H_
 
@@ -9,7 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/config/manifest.h"
+#include "core/manifest/manifest.h"
 
 namespace geartrain {
 

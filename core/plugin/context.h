@@ -3,31 +3,29 @@
 #define CORE_PLUGIN_CONTEXT_H_
 
 #include <cstdint>
-#include <map>
+#include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "core/config/config.h"
 #include "core/ir/graph.h"
+#include "core/manifest/settings.h"
 
 namespace geartrain {
 
 // What every callback may ask about. It outlives its contexts.
 struct Environment {
-  Config config;
-  // By plugin, every option that its manifest declares.
-  std::map<std::string, Settings, std::less<>> options;
+  const Settings& settings;
   // Empty until a device is open.
   std::string backend;
   std::string device;
   int32_t rank = 0;
   int32_t rank_count = 1;
-
-  // How many consecutive ranks run each call together.
-  int32_t team_size() const { return config.training ? rank_count : config.tp_size; }
+  // Behind the host's context_cut.
+  std::function<absl::StatusOr<Node*>(Node&, const gt_cut&)> cut;
 };
 
 }  // namespace geartrain
@@ -54,6 +52,9 @@ struct gt_context {
                                            std::unique_ptr<geartrain::Packing> packing);
   virtual absl::StatusOr<gt_node*> Cut(gt_node& node, const gt_cut& cut);
 
+  // Keeps text for the plugin until the callback ends.
+  const char* Lend(std::string text) const { return lent_.insert(std::move(text)).first->c_str(); }
+
   // Records a failure in a service that cannot return one. The callback fails with it.
   void Fail(const absl::Status& status) { status_.Update(status); }
   const absl::Status& status() const { return status_; }
@@ -62,6 +63,7 @@ struct gt_context {
   const geartrain::Environment& environment_;
   std::string plugin_;
   absl::Status status_;
+  mutable std::set<std::string> lent_;
 };
 
 namespace geartrain {

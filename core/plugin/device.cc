@@ -146,6 +146,7 @@ absl::StatusOr<std::unique_ptr<Device>> Device::OpenAt(const Plugin& plugin, int
   void* handle = nullptr;
   GT_RETURN_IF_ERROR(Annotate(AdoptStatus(open(index, threads, &handle)), subject));
   std::unique_ptr<Device> device(new Device(plugin.manifest, table, index, handle));
+  GT_ASSIGN_OR_RETURN(device->known_dtypes_, KnownDtypes(plugin));
   if (table.device_memory != nullptr) table.device_memory(handle, &device->memory_);
   const gt_device_memory& memory = device->memory_;
   GT_REQUIRE(memory.alignment <= kHugePageBytes && memory.padding <= kHugePageBytes &&

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/plugin/accelerator.h"
@@ -71,6 +72,7 @@ class Device {
   const std::string& backend() const { return manifest_.name; }
   bool is_fallback() const { return manifest_.fallback; }
   const std::string& delegate() const { return manifest_.delegate; }
+  const std::vector<std::string>& wanted_passes() const { return manifest_.passes; }
   std::string name() const;
   std::string description() const;
   absl::StatusOr<gt_ceilings> Measure() const;
@@ -81,7 +83,9 @@ class Device {
   // What a buffer of this size takes on the device: a multiple of kAlignment.
   size_t Footprint(size_t bytes) const;
 
-  bool Supports(const Node& node) const { return table_.supports(handle_.get(), &node) != 0; }
+  bool Supports(const Node& node) const {
+    return FindUnknownDtype(node, known_dtypes_) == 0 && table_.supports(handle_.get(), &node) != 0;
+  }
   absl::StatusOr<Kernel> Prepare(const Node& node, Context& context) const;
 
  private:
@@ -93,6 +97,7 @@ class Device {
   Manifest manifest_;
   gt_backend table_;
   int32_t index_;
+  uint64_t known_dtypes_ = sdk::AllDtypeBits();
   std::shared_ptr<void> handle_;
   std::shared_ptr<Accelerator> accelerator_;
   gt_device_memory memory_ = {.struct_size = sizeof(gt_device_memory)};

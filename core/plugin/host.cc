@@ -3,6 +3,7 @@
 #include <exception>
 #include <memory>
 #include <new>
+#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
@@ -80,7 +81,9 @@ struct Lent {
   std::string dim_text;
   std::vector<gt_dim> symbols;
   std::string index_map;
-  std::vector<gt_attr> setting;
+  std::string key;
+  Setting setting;
+  std::vector<gt_attr> setting_views;
 };
 
 Lent& ThreadsLent() {
@@ -222,6 +225,9 @@ void AddGraphServices(gt_host& host) {
   host.graph_create = [](gt_graph* parent) {
     return OrElse<gt_graph*>(nullptr, [&] { return parent->CreateBody().Detach(); });
   };
+  host.graph_clone = [](const gt_graph* body) {
+    return OrElse<gt_graph*>(nullptr, [&] { return body->Clone().Detach(); });
+  };
   host.graph_release = [](gt_graph* graph) { GraphRef::Adopt(graph); };
   host.graph_set_metadata = [](gt_graph* graph, const char* key, const char* value) {
     Quietly([&] { graph->metadata()[OrEmpty(key)] = OrEmpty(value); });
@@ -277,7 +283,15 @@ void AddEditingServices(gt_host& host) {
 void AddReadingServices(gt_host& host) {
   host.node_next = [](const gt_node* node) { return node->next; };
   host.node_op = [](const gt_node* node) { return node->def->name; };
-  host.node_traits = [](const gt_node* node) { return node->def->traits; };
+  host.node_traits = [](const gt_node* node) { return node->traits(); };
+  host.node_operand_traits = [](const gt_node* node, size_t operand) {
+    return node->operand_traits(operand).flags;
+  };
+  host.node_neutral_padding = [](const gt_node* node, size_t operand, double* padding) -> int32_t {
+    const std::optional<double> neutral = node->operand_traits(operand).neutral_padding;
+    *padding = neutral.value_or(0);
+    return neutral ? 1 : 0;
+  };
   host.node_source = [](const gt_node* node) { return node->source; };
   host.node_operands = [](const gt_node* node, size_t* count) {
     return View(node->operands, count);
@@ -311,18 +325,20 @@ gt_attr ViewElement(const char* name, const SettingElement& element) {
   return {name, GT_ATTR_STRING, text.size(), text.c_str()};
 }
 
-const gt_attr* ViewSetting(const Settings& settings, const char* key, size_t* count) {
+const gt_attr* ViewSetting(const char* key, size_t* count,
+                           absl::FunctionRef<std::optional<Setting>(std::string_view)> find) {
   *count = 0;
-  const auto found = settings.find(std::string_view(OrEmpty(key)));
-  if (found == settings.end()) return nullptr;
-  return OrElse<const gt_attr*>(nullptr, [&] {
-    std::vector<gt_attr>& views = ThreadsLent().setting;
-    views.clear();
-    views.reserve(found->second.size() + 1);  // An empty list still needs an address.
-    for (const SettingElement& element : found->second) {
-      views.push_back(ViewElement(found->first.c_str(), element));
-    }
-    return View(views, count);
+  return OrElse<const gt_attr*>(nullptr, [&]() -> const gt_attr* {
+    std::optional<Setting> found = find(OrEmpty(key));
+    if (!found) return nullptr;
+    Lent& lent = ThreadsLent();
+    lent.key = OrEmpty(key);
+    lent.setting = *std::move(found);
+    lent.setting_views.clear();
+    lent.setting_views.reserve(lent.setting.size() + 1);  // An empty list still needs an address.
+    for (const SettingElement& element : lent.setting)
+      lent.setting_views.push_back(ViewElement(lent.key.c_str(), element));
+    return View(lent.setting_views, count);
   });
 }
 
@@ -339,19 +355,39 @@ void AddSettingServices(gt_host& host) {
   };
   host.context_plugin = [](const gt_context* context) { return context->plugin().c_str(); };
   host.context_config_json = [](const gt_context* context, const char* key) {
-    const auto& keys = context->environment().config.json;
-    const auto found = keys.find(std::string_view(OrEmpty(key)));
-    return found != keys.end() ? found->second.c_str() : nullptr;
+    return OrElse<const char*>(nullptr, [&] {
+      std::optional<std::string> json = context->environment().settings.FindJson(OrEmpty(key));
+      return json ? context->Lend(*std::move(json)) : nullptr;
+    });
   };
   host.context_config = [](const gt_context* context, const char* key, size_t* count) {
-    return ViewSetting(context->environment().config.settings, key, count);
+    return ViewSetting(key, count, [&](std::string_view path) {
+      return context->environment().settings.Find(path);
+    });
   };
   host.context_option = [](const gt_context* context, const char* name, size_t* count) {
-    const auto& options = context->environment().options;
-    const auto found = options.find(context->plugin());
-    *count = 0;
-    return found != options.end() ? ViewSetting(found->second, name, count) : nullptr;
+    return ViewSetting(name, count, [&](std::string_view option) {
+      return context->environment().settings.FindOption(context->plugin(), option);
+    });
   };
+}
+
+gt_status* DecomposeByPlugin(gt_node* node, gt_value** results) {
+  return Serve([&]() -> absl::Status {
+    GT_REQUIRE(node != nullptr, "a null node has no decomposition");
+    const gt_operator* table = node->def->table;
+    if (table == nullptr || table->decompose == nullptr)
+      return absl::UnimplementedError("its plugin gives it no decomposition");
+    std::fill_n(results, node->results.size(), nullptr);
+    GT_RETURN_IF_ERROR(AdoptStatus(table->decompose(node->graph, node, results)));
+    for (size_t i = 0; i < node->results.size(); ++i) {
+      GT_REQUIRE(results[i] != nullptr && results[i]->node != node &&
+                     MayEqual(results[i]->type, node->result_type(i)),
+                 "the decomposition of ", node->Describe(),
+                 " gives no value of the type of result ", i);
+    }
+    return absl::OkStatus();
+  });
 }
 
 gt_status* GradientByPlugin(gt_node* node, const gt_source* source, gt_value* const* of_results,
@@ -437,6 +473,7 @@ const gt_host& HostTable() {
     AddSettingServices(host);
     AddContextServices(host);
     host.node_gradient = GradientByPlugin;
+    host.node_decompose = DecomposeByPlugin;
     host.placement = ExportPlacement;
     host.trace_begin = [] { return PollForPlugin() ? -1 : BeginTraceSpan(); };
     host.trace_end = [](int64_t begin) { Quietly([&] { EndTraceSpan(begin); }); };

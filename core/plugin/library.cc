@@ -130,6 +130,20 @@ absl::StatusOr<gt_operator> LoadOperator(const Plugin& plugin, std::string_view 
               &gt_plugin::operator_count);
 }
 
+absl::StatusOr<uint64_t> KnownDtypes(const Plugin& plugin) {
+  constexpr uint64_t kOneToTen = 0b111'1111'1110;
+  GT_ASSIGN_OR_RETURN(const gt_plugin library, OpenLibrary(plugin));
+  return library.dtypes != 0 ? library.dtypes : kOneToTen;
+}
+
+absl::Status CheckKnowsDtypes(std::string_view plugin, uint64_t known, const Node& node) {
+  const gt_dtype dtype = FindUnknownDtype(node, known);
+  if (dtype == 0) return absl::OkStatus();
+  return absl::UnimplementedError(absl::StrCat("the plugin '", plugin, "' does not know ",
+                                               gt_dtype_name(dtype),
+                                               "; build it with the current headers"));
+}
+
 absl::Status CheckLoads(const Plugin& plugin) {
   for (const std::string& name : plugin.manifest.operators) {
     GT_RETURN_IF_ERROR(LoadOperator(plugin, name).status());

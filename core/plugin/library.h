@@ -2,9 +2,11 @@
 #ifndef CORE_PLUGIN_LIBRARY_H_
 #define CORE_PLUGIN_LIBRARY_H_
 
+#include <cstdint>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "core/ir/graph.h"
 #include "core/plugin/catalog.h"
 #include "geartrain/plugin_abi.h"
 
@@ -18,6 +20,11 @@ absl::StatusOr<gt_backend> LoadBackend(const Plugin& plugin);
 absl::StatusOr<gt_transport> LoadTransport(const Plugin& plugin);
 // The same for one of the manifest's `operators`.
 absl::StatusOr<gt_operator> LoadOperator(const Plugin& plugin, std::string_view name);
+
+// The dtypes that the library may be offered, as in gt_plugin.
+absl::StatusOr<uint64_t> KnownDtypes(const Plugin& plugin);
+// Says that the node has a dtype that is not among them.
+absl::Status CheckKnowsDtypes(std::string_view plugin, uint64_t known, const Node& node);
 
 // Loads a plugin of any kind, to learn whether it is usable.
 absl::Status CheckLoads(const Plugin& plugin);

@@ -32,6 +32,7 @@ void AddResult(void* results, gt_type type) noexcept {
 }
 
 absl::StatusOr<Types> InferByPlugin(const Node& node) {
+  GT_RETURN_IF_ERROR(CheckKnowsDtypes(node.def->plugin, node.def->known_dtypes, node));
   Inference inference;
   GT_RETURN_IF_ERROR(AdoptStatus(
       Caught([&] { return AdoptStatus(node.def->table->infer(&node, AddResult, &inference)); })));
@@ -78,11 +79,16 @@ struct Definition {
 absl::StatusOr<const OpDef*> Intern(const Plugin& plugin, const gt_operator& table) {
   static absl::NoDestructor<std::mutex> mutex;
   static absl::NoDestructor<std::map<std::pair<const char*, std::string>, Definition>> all;
+  // Nothing is known of what its kernel does.
+  uint32_t traits = GT_TRAIT_FROM_PLUGIN | GT_TRAIT_MAY_FAIL | GT_TRAIT_DTYPE_BOUND;
+  if (table.decompose != nullptr) traits |= GT_TRAIT_COMPOSITE;
   OpDef def = {.name = table.name,
                .min_operands = table.min_operands,
                .max_operands = table.max_operands,
+               .traits = traits,
                .infer = InferByPlugin,
                .relate = table.index_map != nullptr ? RelateByPlugin : nullptr};
+  GT_ASSIGN_OR_RETURN(def.known_dtypes, KnownDtypes(plugin));
   for (size_t i = 0; table.attrs != nullptr && i < table.attr_count; ++i) {
     const absl::StatusOr<AttrDef> attr = DefineAttr(table.attrs[i]);
     GT_RETURN_IF_ERROR(

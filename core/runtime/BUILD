@@ -9,14 +9,12 @@ cc_library(
         exclude = ["*_test.cc"],
     ),
     hdrs = glob(["*.h"]),
-    visibility = ["//core:__subpackages__"],
+    visibility = ["//core:users"],
     deps = [
-        "//core:api_header",
         "//core/base",
         "//core/ir",
         "//core/plugin",
-        "//core/ranks",
-        "//support:elements",
+        "//sdk:elements",
     ],
 )
 

@@ -6,7 +6,7 @@
 
 #include "core/ir/type.h"
 #include "core/runtime/tensor.h"
-#include "support/elements.h"
+#include "geartrain/kit/elements.h"
 
 namespace geartrain {
 namespace {
@@ -15,9 +15,9 @@ double Representable(gt_dtype dtype, double number) {
   if (IsFloat(dtype)) return number;
   if (std::isnan(number)) return 0;
   if (dtype == GT_BOOL) return number != 0 ? 1 : 0;
-  if (dtype == GT_U8) return std::clamp(std::trunc(number), 0.0, 255.0);
-  const double limit = std::ldexp(1, static_cast<int>(8 * gt_dtype_size(dtype)) - 1);
-  return std::clamp(std::trunc(number), -limit, std::floor(std::nextafter(limit, 0)));
+  const double above = static_cast<double>(sdk::HighestInteger(dtype)) + 1;
+  return std::clamp(std::trunc(number), static_cast<double>(sdk::LowestInteger(dtype)),
+                    std::floor(std::nextafter(above, 0)));
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "absl/types/span.h"
-#include "geartrain/geartrain.h"
+#include "geartrain/types.h"
 
 namespace geartrain {
 

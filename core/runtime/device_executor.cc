@@ -21,7 +21,7 @@ absl::Status GrowOnDevice(const Plan& plan, Scratch& scratch, size_t bytes) {
 
 // Whether the steps must be known to have succeeded before the call goes on.
 bool HasCommit(const Plan& plan) {
-  return plan.team != nullptr || plan.first_final_step < plan.steps.size() ||
+  return plan.rendezvous != nullptr || plan.first_final_step < plan.steps.size() ||
          !plan.state_updates.empty() || std::ranges::any_of(plan.inputs, &PlanInput::mutated);
 }
 
@@ -116,9 +116,9 @@ absl::Status DeviceExecutor::Enqueue(const Call& call, const DeviceFrame& frame)
     absl::Status status = queue_->Finish(run(recordings.before_commit, [&] {
       return frame.EnqueueSteps(0, plan.first_final_step, call.times);
     }));
-    if (plan.team != nullptr && absl::IsInternal(status)) plan.team->world().EndJob(status);
     status.Update(Poll());
-    GT_RETURN_IF_ERROR(Meet(plan.team, "the end of a call", status));
+    GT_RETURN_IF_ERROR(plan.rendezvous != nullptr ? plan.rendezvous->BeforeCommit(plan, status)
+                                                  : status);
   }
   GT_RETURN_IF_ERROR(run(recordings.commit, [&] {
     GT_RETURN_IF_ERROR(
@@ -165,7 +165,7 @@ absl::Status DeviceExecutor::Run(const Call& call) {
   GT_RETURN_IF_ERROR(Bind(call));
   const DeviceFrame frame(call.plan, bases_.data(), arguments_.data(), *queue_);
   absl::Status status = CopyInputs(call);
-  if (status.ok()) status = frame.MeetAtStart();
+  if (status.ok()) status = frame.BeforeFirstStep();
   if (status.ok()) status = Enqueue(call, frame);
   if (status.ok() && call.times == nullptr) status = CopyBack(call, frame);
   return queue_->Finish(status);

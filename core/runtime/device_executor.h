@@ -12,7 +12,7 @@
 #include "absl/types/span.h"
 #include "core/runtime/device_frame.h"
 #include "core/runtime/scratch.h"
-#include "geartrain/geartrain.h"
+#include "geartrain/types.h"
 
 namespace geartrain {
 

@@ -5,8 +5,9 @@
 
 namespace geartrain {
 
-absl::Status DeviceFrame::MeetAtStart() const {
-  return Frame::MeetAtStart([&](size_t i) -> absl::StatusOr<Block> {
+absl::Status DeviceFrame::BeforeFirstStep() const {
+  if (plan_.rendezvous == nullptr) return absl::OkStatus();
+  return plan_.rendezvous->BeforeFirstStep(plan_, [&](size_t i) -> absl::StatusOr<Block> {
     GT_RETURN_IF_ERROR(queue_.Finish());
     return OnHost(
         Block::Lend(bases_[Plan::InputBase(i)], plan_.inputs[i].type.bytes(), plan_.accelerator));

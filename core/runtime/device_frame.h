@@ -18,7 +18,8 @@ class DeviceFrame : private Frame {
 
   using Frame::Resolve;
 
-  absl::Status MeetAtStart() const;
+  // Calls the plan's rendezvous, if it has one.
+  absl::Status BeforeFirstStep() const;
   // From `first` up to `end`. With `times`, as in Frame::RunWatched, it waits for each step.
   absl::Status EnqueueSteps(size_t first, size_t end, int64_t* times = nullptr) const;
   absl::Status EnqueueCopies(const std::vector<Copy>& copies) const;

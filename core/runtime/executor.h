@@ -13,7 +13,7 @@
 #include "core/runtime/frame.h"
 #include "core/runtime/plan.h"
 #include "core/runtime/scratch.h"
-#include "geartrain/geartrain.h"
+#include "geartrain/types.h"
 
 namespace geartrain {
 

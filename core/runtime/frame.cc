@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "absl/crc/crc32c.h"
 #include "core/base/cancel.h"
 #include "core/base/status.h"
 #include "core/base/trace.h"
@@ -44,32 +43,19 @@ void Frame::Poison(size_t step) const {
   }
 }
 
-absl::Status Frame::MeetAtStart(absl::FunctionRef<absl::StatusOr<Block>(size_t)> input) const {
-  if (plan_.team == nullptr) return absl::OkStatus();
-  absl::crc32c_t checksum{0};
-  for (size_t i = 0; i < plan_.inputs.size() && plan_.input_sharers > 1; ++i) {
-    const Type& type = plan_.inputs[i].type;
-    const auto* sizes = reinterpret_cast<const char*>(type.shape.data());
-    GT_ASSIGN_OR_RETURN(const Block block, input(i));
-    const auto* data = reinterpret_cast<const char*>(block.data());
-    checksum = absl::ExtendCrc32c(checksum, {sizes, type.shape.size() * sizeof(gt_dim)});
-    checksum = absl::ExtendCrc32c(checksum, {data, type.bytes()});
-  }
-  return plan_.team->Meet("a call", {},
-                          {static_cast<uint32_t>(checksum), plan_.input_sharers,
-                           "inputs, since they form a tensor-parallel group"});
-}
-
 absl::Status Frame::RunWatched(int64_t* times) const {
-  GT_RETURN_IF_ERROR(MeetAtStart([&](size_t i) {
-    return Block::Lend(bases_[Plan::InputBase(i)], plan_.inputs[i].type.bytes());
-  }));
+  Rendezvous* rendezvous = plan_.rendezvous;
+  if (rendezvous != nullptr) {
+    GT_RETURN_IF_ERROR(rendezvous->BeforeFirstStep(plan_, [&](size_t i) {
+      return Block::Lend(bases_[Plan::InputBase(i)], plan_.inputs[i].type.bytes());
+    }));
+  }
   if (!plan_.poisoned.empty()) std::memset(bases_[kArenaBase], kPoison, plan_.arena_bytes);
   const Location* next = plan_.locations.data();
   absl::Status status;
   for (size_t index = 0;; ++index) {
     if (index == plan_.first_final_step)
-      GT_RETURN_IF_ERROR(Meet(plan_.team, "the end of a call", status));
+      GT_RETURN_IF_ERROR(rendezvous != nullptr ? rendezvous->BeforeCommit(plan_, status) : status);
     if (times != nullptr) times[index] = TraceClock();
     if (index == plan_.steps.size()) return status;
     const Step& step = plan_.steps[index];
@@ -84,7 +70,7 @@ absl::Status Frame::RunWatched(int64_t* times) const {
 }
 
 absl::Status Frame::Run() const {
-  if (!plan_.poisoned.empty() || plan_.team != nullptr) {
+  if (!plan_.poisoned.empty() || plan_.rendezvous != nullptr) {
     GT_RETURN_IF_ERROR(RunWatched(nullptr));
   } else {
     const Location* next = plan_.locations.data();

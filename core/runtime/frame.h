@@ -34,8 +34,6 @@ class Frame {
   // Resolves the step's locations into `arguments_`, and gives its workspace.
   void* Bind(const Step& step, const Location*& next) const;
   absl::Status StepError(const Step& step, gt_status* status) const;
-  // Meets the other ranks before the first step. `input` gives an input's bytes on the host.
-  absl::Status MeetAtStart(absl::FunctionRef<absl::StatusOr<Block>(size_t)> input) const;
 
   const Plan& plan_;
   std::byte* const* bases_;

@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
-#include "geartrain/geartrain.h"
+#include "geartrain/types.h"
 
 namespace geartrain {
 

@@ -1,4 +1,8 @@
-// A model compiled for one set of input shapes: a flat list of steps over one arena.
+// A plan is a model compiled for one set of input shapes: a flat list of steps, each of which calls
+// one kernel. The values between steps lie in one block of memory, the arena, at offsets that were
+// chosen ahead. A call first runs the steps that may fail, and only then commits: it writes the new
+// state and the changed inputs. An executor (executor.h) holds the memory of one call, and a frame
+// (frame.h) runs the steps on it.
 #ifndef CORE_RUNTIME_PLAN_H_
 #define CORE_RUNTIME_PLAN_H_
 
@@ -13,7 +17,7 @@
 #include "core/ir/source.h"
 #include "core/ir/type.h"
 #include "core/plugin/device.h"
-#include "core/ranks/team.h"
+#include "core/runtime/rendezvous.h"
 
 namespace geartrain {
 
@@ -119,11 +123,9 @@ struct Plan {
   // Whether steps make some of the updates themselves.
   bool steps_write_state = false;
 
-  // If it is not null, these ranks meet before the first step, where each `input_sharers` of them
-  // must have the same inputs, and again before `first_final_step`.
-  Team* team = nullptr;
-  int32_t input_sharers = 1;
+  // The steps from this one on cannot fail, and are part of the commit.
   size_t first_final_step = 0;
+  Rendezvous* rendezvous = nullptr;
   std::map<std::string, uint64_t> bytes_sent;  // By op.
 
   size_t arena_bytes = 0;

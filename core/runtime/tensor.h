@@ -11,7 +11,7 @@
 #include "absl/types/span.h"
 #include "core/ir/type.h"
 #include "core/plugin/accelerator.h"
-#include "geartrain/geartrain.h"
+#include "geartrain/types.h"
 
 namespace geartrain {
 

@@ -13,12 +13,12 @@ cc_library(
         "type_parser.h",
     ],
     hdrs = ["text.h"],
-    visibility = ["//core:__subpackages__"],
+    visibility = ["//core:users"],
     deps = [
         "//core/base",
         "//core/ir",
         "//core/ops",
-        "//support:elements",
+        "//sdk:elements",
     ],
 )
 
@@ -31,6 +31,6 @@ cc_test(
     ],
     deps = [
         ":text",
-        "//core/testing:outcome",
+        "//tests/support:outcome",
     ],
 )

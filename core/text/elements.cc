@@ -7,7 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "core/ir/type.h"
-#include "support/elements.h"
+#include "geartrain/kit/elements.h"
 
 namespace geartrain {
 namespace {

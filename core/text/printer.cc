@@ -92,8 +92,9 @@ class Printer {
       case AttrType::kBuffer:
         return DataText(node.result_type().dtype, node.data());
       case AttrType::kGraph: {
-        GT_ASSIGN_OR_RETURN(const std::string body,
-                            Printer(max_elements_, indent_ + "  ").Print(node.body()));
+        GT_ASSIGN_OR_RETURN(
+            const std::string body,
+            Printer(max_elements_, indent_ + "  ").Print(*std::get<GraphRef>(attribute)));
         return absl::StrCat("{\n", body, indent_, "}");
       }
       default:

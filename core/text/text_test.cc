@@ -5,8 +5,8 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
-#include "core/testing/outcome.h"
 #include "core/text/elements.h"
+#include "tests/support/outcome.h"
 
 namespace geartrain::testing {
 namespace {

@@ -94,8 +94,8 @@ absl::StatusOr<Shape> TypeParser::ParseShape() {
 }
 
 absl::StatusOr<gt_dtype> TypeParser::ParseDtype() {
-  for (gt_dtype dtype = GT_BOOL; dtype <= GT_F64; ++dtype) {
-    if (scanner_.Accept(ShortName(dtype))) return dtype;
+  for (const gt_dtype_info* row = gt_dtypes(); row->dtype != 0; ++row) {
+    if (scanner_.Accept(row->short_name)) return row->dtype;
   }
   return scanner_.Expected("a type such as f32");
 }

@@ -3,7 +3,7 @@ cc_binary(
     name = "server",
     srcs = ["server.cc"],
     linkopts = ["-pthread"],
-    deps = ["//core:shared"],
+    deps = ["//api:shared"],
 )
 
 filegroup(

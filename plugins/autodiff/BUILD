@@ -12,9 +12,9 @@ geartrain_plugin(
     copts = ["-O1"],
     deps = [
         "//plugins/decompose:composites",
-        "//support:attention",
-        "//support:status_macros",
-        "//support/notation",
+        "//sdk:attention",
+        "//sdk:notation",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

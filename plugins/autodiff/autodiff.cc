@@ -5,9 +5,9 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/autodiff/tape.h"
-#include "support/status_macros.h"
 
 namespace geartrain::autodiff {
 namespace {
@@ -51,20 +51,20 @@ void Differentiate(sdk::Graph graph, sdk::Context context) {
   emitter.Create("output", {Tensor(outputs[0], &emitter).Reshape({})});
 
   // The outputs after the loss may be its terms, whose gradients are wanted one by one.
-  const bool has_terms = !context.Note("loss.terms").empty();
+  const bool has_terms = !context.Read<sdk::record::LossTerm>().empty();
   const std::vector<Value> losses =
       has_terms ? std::vector(outputs.begin() + 1, outputs.end()) : std::vector{outputs[0]};
-  std::string names;
-  std::string terms;
+  std::vector<sdk::record::Gradient> names;
+  std::vector<sdk::record::GradientTerm> terms;
   for (size_t term = 0; term < losses.size(); ++term) {
     for (const std::string& name : AddGradients(graph, forward, losses[term])) {
-      absl::StrAppend(&names, name, "\n");
-      absl::StrAppend(&terms, term, "\n");
+      names.push_back({name});
+      terms.push_back({static_cast<int64_t>(term)});
     }
   }
   RefuseUnless(!names.empty(), "the loss depends on no weight that requires a gradient");
-  context.LeaveNote("gradients", names);
-  if (has_terms) context.LeaveNote("gradients.terms", terms);
+  context.Leave(names);
+  if (has_terms) context.Leave(terms);
 }
 
 class Autodiff : public sdk::Pass {

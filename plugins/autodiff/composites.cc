@@ -1,9 +1,9 @@
 // Softmax, the norms and attention. Each keeps only its operands or its result for the way back.
 #include <utility>
 
+#include "geartrain/kit/attention.h"
 #include "plugins/autodiff/rules.h"
 #include "plugins/decompose/composites.h"
-#include "support/attention.h"
 
 namespace geartrain::autodiff {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
-#include "support/notation/tensor.h"
+#include "geartrain/kit/tensor.h"
 
 namespace geartrain::autodiff {
 

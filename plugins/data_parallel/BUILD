@@ -8,9 +8,9 @@ geartrain_plugin(
     ]),
     copts = ["-O1"],
     deps = [
-        "//support:ranks",
-        "//support:status_macros",
-        "//support/notation",
+        "//sdk:notation",
+        "//sdk:ranks",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "support/notation/tensor.h"
-#include "support/ranks.h"
+#include "geartrain/kit/ranks.h"
+#include "geartrain/kit/tensor.h"
 
 namespace geartrain::data_parallel {
 

@@ -53,8 +53,7 @@ bool UpdatesBuffer(Node node) {
 // they do under PyTorch's DDP.
 std::vector<Reductions::Term> ListTerms(sdk::Context context, const std::vector<Node>& nodes,
                                         const Gathers& gathers) {
-  const std::vector<std::string> names =
-      absl::StrSplit(context.Note("gradients"), '\n', absl::SkipEmpty());
+  const auto gradients = context.Read<sdk::record::Gradient>();
   const size_t last = nodes.size() - 1;
   absl::flat_hash_map<Node, size_t> places;
   std::vector<Reductions::Term> terms;
@@ -66,8 +65,8 @@ std::vector<Reductions::Term> ListTerms(sdk::Context context, const std::vector<
       terms.push_back({"loss", node, last, false});
       continue;
     }
-    RefuseUnless(terms.size() <= names.size(), "there are more outputs than gradients");
-    const std::string& name = names[terms.size() - 1];
+    RefuseUnless(terms.size() <= gradients.size(), "there are more outputs than gradients");
+    const std::string& name = gradients[terms.size() - 1].weight;
     const size_t ready =
         gathers.IsWeight(node.operand(0)) ? place : places.at(node.operand(0).node());
     terms.push_back({name, node, ready, gathers.IsSharded(name)});
@@ -104,7 +103,7 @@ void Shard(sdk::Graph graph, sdk::Context context, const Mesh& mesh) {
   }
   RefuseFailure(graph.EraseDeadNodes());
   gathers.EraseWholeWeights();
-  context.LeaveNote("gradients.averaged", "1");
+  context.Leave<sdk::record::GradientsAveraged>({{mesh.data.size}});
 }
 
 class DataParallel : public sdk::Pass {

@@ -4,8 +4,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "geartrain/kit/globs.h"
 #include "plugins/data_parallel/buckets.h"
-#include "support/weight_globs.h"
 
 namespace geartrain::data_parallel {
 namespace {
@@ -45,8 +45,8 @@ Gathers::Gathers(Emitter& emitter, sdk::Context context, const std::vector<Node>
 }
 
 void Gathers::CutWeights() {
-  const auto chosen = ChooseWeights(emitter_.graph(), context_, "fsdp_modules");
-  if (!chosen.ok()) Refuse(std::string(chosen.status().message()));
+  WeightNames chosen;
+  RefuseFailure(WeightGlobs(emitter_.graph(), context_).Choose("fsdp_modules", &chosen));
   for (const Node node : nodes_) {
     if (IsView(node) && origins_.contains(node.operand(0))) {
       const size_t origin = origins_.at(node.operand(0));
@@ -54,7 +54,7 @@ void Gathers::CutWeights() {
     }
     if (mesh_.shards.size == 1 || !CanShard(node)) continue;
     const std::string name(node.GetString("name"));
-    if (!chosen->empty() && !chosen->contains(name)) continue;
+    if (!chosen.empty() && !chosen.contains(name)) continue;
     Node shard;
     RefuseFailure(
         context_.Cut(node, mesh_.shards.size, mesh_.shards.stride, GT_CUT_FLAT, {}, &shard));
@@ -92,7 +92,7 @@ void Gathers::AssignBuckets() {
 // A module that may be computed again needs all its weights when its backward pass starts. No later
 // pass could arrange that, since the order of collectives is settled here.
 void Gathers::PlanForRecomputation() {
-  const auto globs = context_.config().Get<std::vector<std::string>>("recompute");
+  const auto globs = context_.config().GetOr<std::vector<std::string>>("recompute", {});
   const bool has_budget = context_.config().Get<int64_t>("memory_budget") > 0;
   const auto unit_of = [&](Node node) {
     const std::string_view module = node.source().Get("module");

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "geartrain/kit/ranks.h"
+#include "geartrain/kit/tensor.h"
 #include "geartrain/sdk/context.h"
-#include "support/notation/tensor.h"
-#include "support/ranks.h"
 
 namespace geartrain::data_parallel {
 

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "support/notation/tensor.h"
-#include "support/ranks.h"
+#include "geartrain/kit/ranks.h"
+#include "geartrain/kit/tensor.h"
 
 namespace geartrain::data_parallel {
 

@@ -7,8 +7,8 @@ cc_library(
     hdrs = ["composites.h"],
     visibility = ["//plugins:__subpackages__"],
     deps = [
-        "//core:sdk",
-        "//support:attention",
+        "//sdk",
+        "//sdk:attention",
     ],
 )
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-#include "support/attention.h"
+#include "geartrain/kit/attention.h"
 
 namespace geartrain::decompose {
 namespace {

@@ -9,9 +9,9 @@ geartrain_plugin(
         "outline.h",
     ],
     deps = [
-        "//support:region",
-        "//support:status_macros",
-        "//support:strided_view",
+        "//sdk:region",
+        "//sdk:status_macros",
+        "//sdk:strided_view",
         "@libs//:absl",
     ],
 )

@@ -10,9 +10,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/fusion/outline.h"
-#include "support/status_macros.h"
 
 namespace geartrain::fusion {
 namespace {

@@ -5,10 +5,10 @@
 #include <span>
 #include <unordered_map>
 
+#include "geartrain/kit/region.h"
+#include "geartrain/kit/status_macros.h"
+#include "geartrain/kit/strided_view.h"
 #include "geartrain/sdk/builder.h"
-#include "support/region.h"
-#include "support/status_macros.h"
-#include "support/strided_view.h"
 
 namespace geartrain::fusion {
 namespace {

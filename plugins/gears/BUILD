@@ -7,9 +7,9 @@ geartrain_plugin(
         "*.h",
     ]),
     deps = [
-        "//support:attention",
-        "//support:index_map",
-        "//support:status_macros",
+        "//sdk:attention",
+        "//sdk:index_map",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

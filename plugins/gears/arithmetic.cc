@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "geartrain/kit/attention.h"
 #include "plugins/gears/rules.h"
-#include "support/attention.h"
 
 namespace geartrain::gears {
 namespace {

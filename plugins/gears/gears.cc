@@ -7,21 +7,23 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_split.h"
+#include "geartrain/kit/attention.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/gears/layouts.h"
 #include "plugins/gears/rules.h"
-#include "support/attention.h"
-#include "support/status_macros.h"
 
 namespace geartrain::gears {
 namespace {
 
-std::vector<Dim> SymbolsNamed(sdk::Graph graph, const std::vector<std::string>& names) {
+std::vector<Dim> SymbolsNamed(sdk::Graph graph,
+                              const std::vector<sdk::record::GearedSymbol>& names) {
   std::vector<Dim> found;
   for (const Node node : graph.nodes()) {
     for (const Dim size : node.Is("input") ? node.result().shape() : Shape()) {
       for (const Dim symbol : size.symbols()) {
-        if (std::ranges::count(names, symbol.text()) > 0 && std::ranges::count(found, symbol) == 0)
+        if (std::ranges::count(names, symbol.text(), &sdk::record::GearedSymbol::name) > 0 &&
+            std::ranges::count(found, symbol) == 0)
           found.push_back(symbol);
       }
     }
@@ -88,10 +90,10 @@ class Gears : public sdk::Pass {
   sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
     GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
     std::vector<Dim> exact;
-    for (const Dim symbol :
-         SymbolsNamed(graph, absl::StrSplit(context().Note("gears.symbols"), ','))) {
+    for (const Dim symbol : SymbolsNamed(graph, context().Read<sdk::record::GearedSymbol>())) {
       const std::string obstacle = FirstObstacle(graph, symbol);
-      context().LeaveNote("gears.verdict." + symbol.text(), obstacle.empty() ? "exact" : obstacle);
+      using Verdict = sdk::record::GearVerdict;
+      context().Leave<Verdict>({obstacle.empty() ? Verdict() : Verdict{obstacle}}, symbol.text());
       if (obstacle.empty()) exact.push_back(symbol);
     }
     Rewriter rewriter(graph, std::move(exact));

@@ -6,7 +6,7 @@
 #include <ranges>
 #include <utility>
 
-#include "support/index_map.h"
+#include "geartrain/kit/index_map.h"
 
 namespace geartrain::gears {
 namespace {

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "geartrain/kit/attention.h"
+#include "geartrain/kit/index_map.h"
 #include "plugins/gears/rules.h"
-#include "support/attention.h"
-#include "support/index_map.h"
 
 namespace geartrain::gears {
 namespace {

@@ -9,7 +9,7 @@ geartrain_plugin(
         "phases.h",
     ],
     deps = [
-        "//support:status_macros",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/builder.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/layout/phases.h"
-#include "support/status_macros.h"
 
 namespace geartrain {
 namespace {

@@ -8,9 +8,9 @@ geartrain_plugin(
     ]),
     copts = ["-O1"],
     deps = [
-        "//support:ranks",
-        "//support/notation",
-        "//support/training:state",
+        "//sdk:notation",
+        "//sdk:ranks",
+        "//sdk:training_state",
         "@libs//:absl",
     ],
 )

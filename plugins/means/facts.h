@@ -10,7 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
-#include "support/notation/tensor.h"
+#include "geartrain/kit/tensor.h"
 
 namespace geartrain::means {
 

@@ -7,13 +7,15 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "geartrain/kit/ranks.h"
+#include "geartrain/kit/training_state.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/means/terms.h"
-#include "support/ranks.h"
-#include "support/training/state.h"
 
 namespace geartrain::means {
 namespace {
+
+std::string RunningCountName(size_t term) { return absl::StrCat("training/counted/", term); }
 
 // Each costs a backward pass, and a copy of the gradients.
 constexpr size_t kMostAccumulatedTerms = 4;
@@ -40,7 +42,10 @@ class Weigher {
     const std::vector<Node> nodes = emitter_.graph().nodes();
     emitter_.Create("output", {loss_.Rebuild(emitter_, [&](size_t i) { return weighed_[i]; })});
     for (size_t i = 0; i < accumulated_.size(); ++i) emitter_.Create("output", {Accumulated(i)});
-    if (!accumulated_.empty()) context_.LeaveNote("loss.terms", absl::StrCat(accumulated_.size()));
+    std::vector<sdk::record::LossTerm> terms(accumulated_.size());
+    for (size_t i = 0; i < terms.size(); ++i) terms[i].count_state = RunningCountName(i);
+    context_.Leave(std::move(terms));
+    states_.Finish();
     for (const Node node : nodes) {
       if (node.Is("output")) RefuseFailure(node.Erase());
     }
@@ -113,7 +118,7 @@ class Weigher {
   Tensor KeepRunningCount(size_t place, size_t count) {
     const Tensor tallies = tallies_[count];
     const Tensor state =
-        NewState(emitter_, RunningCountName(place), GT_F64, {tallies.dim(0) + kTalliesSoFar});
+        states_.Add(emitter_, RunningCountName(place), GT_F64, {tallies.dim(0) + kTalliesSoFar});
     const Tensor sums = state.Narrow(0, kTalliesSoFar, tallies.dim(0)) + tallies;
     const Tensor divisor = loss_.counts()[count].Divisor(sums);
     const Tensor is_undefined = loss_.selects() ? divisor.Real(0) : Eq(divisor, 0).To(GT_F64);
@@ -129,6 +134,7 @@ class Weigher {
   const Combination& loss_;
   // The count of each sum of gradients. That of the terms that are no mean is first, and empty.
   std::vector<std::optional<size_t>> accumulated_;
+  NewStates states_{context_};
   Tensors tallies_;   // For each count, summed over the ranks.
   Tensors divisors_;  // Likewise.
   Tensors weighed_;   // For each term.
@@ -141,7 +147,7 @@ class Means : public sdk::Pass {
   sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
     // Another optimizer would not know the running counts.
     const bool accumulates =
-        config.Get<int64_t>("accumulation_steps") > 1 &&
+        config.GetOr<int64_t>("accumulation_steps", 1) > 1 &&
         std::ranges::count(config.Get<std::vector<std::string>>("disabled_passes"), "optimizer") ==
             0;
     if (!config.Get<bool>("training") || (!accumulates && Mesh(context()).data.size == 1))

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
-#include "support/status_macros.h"
 
 namespace geartrain {
 namespace {

@@ -11,9 +11,10 @@ geartrain_plugin(
     ),
     copts = ["-O1"],
     deps = [
-        "//support:status_macros",
-        "//support/notation",
-        "//support/training:state",
+        "//sdk:notation",
+        "//sdk:ranks",
+        "//sdk:status_macros",
+        "//sdk:training_state",
         "@libs//:absl",
     ],
 )

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "support/training/state.h"
 
 namespace geartrain::optimizer {
 namespace {
@@ -19,20 +18,21 @@ struct Blend {
 Tensor At(Tensor counts, RunningCount place) { return counts.Narrow(0, place, 1).Reshape({}); }
 
 // The `update` of each running count, by its term.
-std::map<size_t, sdk::Node> FindRunningCounts(sdk::Graph graph, size_t terms) {
+std::map<size_t, sdk::Node> FindRunningCounts(sdk::Graph graph,
+                                              const std::vector<sdk::record::LossTerm>& terms) {
   std::map<size_t, sdk::Node> updates;
   for (const sdk::Node node : graph.nodes()) {
     if (!node.Is("update")) continue;
-    for (size_t term = 0; term < terms; ++term) {
-      if (node.operand(0).node().GetString("name") == RunningCountName(term)) updates[term] = node;
+    for (size_t term = 0; term < terms.size(); ++term) {
+      if (node.operand(0).node().GetString("name") == terms[term].count_state) updates[term] = node;
     }
   }
   return updates;
 }
 
 // Whether the running counts cover all pending batches. Those of a version 1 checkpoint have none.
-Tensor AreAllCounted(Tensor pending, Tensor is_due) {
-  const Tensor counted = NewState(pending.emitter(), "training/counted_batches", GT_I64, {});
+Tensor AreAllCounted(Tensor pending, Tensor is_due, NewStates& states) {
+  const Tensor counted = states.Add(pending.emitter(), "training/counted_batches", GT_I64, {});
   pending.emitter().Create("update", {counted, Where(is_due, 0, counted + 1)});
   return Eq(counted, pending);
 }
@@ -52,19 +52,20 @@ void Label(Emitter& emitter, const std::string& name, const char* category) {
   emitter.set_source(emitter.graph().CreateSource({{"name", name}, {"category", category}}));
 }
 
-Accumulated Accumulate(const std::vector<Gradient>& gradients, bool has_terms, int64_t batches,
-                       Tensor sound) {
+Accumulated Accumulate(const std::vector<Gradient>& gradients,
+                       const std::vector<sdk::record::LossTerm>& terms, int64_t batches,
+                       Tensor sound, NewStates& states) {
   Emitter& emitter = sound.emitter();
-  const auto counts = FindRunningCounts(emitter.graph(), has_terms ? gradients.back().term + 1 : 0);
-  const Tensor pending = NewState(emitter, "training/pending_batches", GT_I64, {});
+  const auto counts = FindRunningCounts(emitter.graph(), terms);
+  const Tensor pending = states.Add(emitter, "training/pending_batches", GT_I64, {});
   const Tensor is_due = pending + 1 >= pending.Size(batches);
   emitter.Create("update", {pending, Where(is_due, 0, pending + 1)});
-  const Tensor spoiled = NewState(emitter, "training/spoiled", GT_BOOL, {});
+  const Tensor spoiled = states.Add(emitter, "training/spoiled", GT_BOOL, {});
   sound = sound & ~spoiled;
   emitter.Create("update", {spoiled, ~sound & ~is_due});
 
   const double plain_share = 1 / static_cast<double>(batches);
-  const Tensor are_counted = counts.empty() ? Tensor() : AreAllCounted(pending, is_due);
+  const Tensor are_counted = counts.empty() ? Tensor() : AreAllCounted(pending, is_due, states);
   std::map<size_t, Blend> blends;
   Tensor is_undefined = emitter.Integer(GT_BOOL, 0);
   for (const auto& [term, update] : counts) {
@@ -84,7 +85,7 @@ Accumulated Accumulate(const std::vector<Gradient>& gradients, bool has_terms, i
     const auto [place, is_first] = places.try_emplace(name, places.size());
     Label(emitter, name + ".grad", "gradients");
     const std::string kind = is_first ? "gradient" : absl::StrCat("gradient_of_term_", term);
-    const Tensor state = NewState(emitter, kind + "/" + name, gradient.dtype(), gradient.shape());
+    const Tensor state = states.AddFor(name, kind, gradient);
     Label(emitter, name + ".accumulate", "optimizer");
     const auto times = [](Tensor x, Tensor factor) {
       const Tensor wide = x.Widen();

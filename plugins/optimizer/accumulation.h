@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "geartrain/kit/training_state.h"
 #include "plugins/optimizer/norm.h"
 
 namespace geartrain::optimizer {
@@ -18,8 +19,9 @@ struct Accumulated {
 };
 
 // With `has_terms`, batches are weighed by the running counts of the gradients' terms.
-Accumulated Accumulate(const std::vector<Gradient>& gradients, bool has_terms, int64_t batches,
-                       Tensor sound);
+Accumulated Accumulate(const std::vector<Gradient>& gradients,
+                       const std::vector<sdk::record::LossTerm>& terms, int64_t batches,
+                       Tensor sound, NewStates& states);
 
 // Gives the nodes that follow this name, and memory reports this category.
 void Label(Emitter& emitter, const std::string& name, const char* category);

@@ -2,10 +2,7 @@
 
 #include <cmath>
 #include <map>
-#include <string_view>
-#include <utility>
-
-#include "absl/strings/str_split.h"
+#include <string>
 
 namespace geartrain::optimizer {
 namespace {
@@ -32,11 +29,8 @@ Tensor SumOfSquares(Tensor x) { return (x * x).Reduce("sum", Span(0, x.rank())).
 // Into how many pieces the ranks have cut each weight that they have cut.
 std::map<std::string, double, std::less<>> CountPieces(sdk::Context context) {
   std::map<std::string, double, std::less<>> pieces;
-  const std::string note = context.Note("cuts");
-  for (const std::string_view line : absl::StrSplit(note, '\n', absl::SkipEmpty())) {
-    const std::pair<std::string, std::string> cut = absl::StrSplit(line, '\t');
-    pieces.try_emplace(cut.first, 1).first->second *= std::stod(cut.second);
-  }
+  for (const sdk::record::Cut& cut : context.Read<sdk::record::Cut>())
+    pieces.try_emplace(cut.state, 1).first->second *= static_cast<double>(cut.ranks);
   return pieces;
 }
 

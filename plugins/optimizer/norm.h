@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "geartrain/kit/tensor.h"
 #include "geartrain/sdk/context.h"
-#include "support/notation/tensor.h"
 
 namespace geartrain::optimizer {
 

@@ -9,14 +9,12 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
+#include "geartrain/kit/training_state.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/optimizer/accumulation.h"
 #include "plugins/optimizer/groups.h"
 #include "plugins/optimizer/norm.h"
 #include "plugins/optimizer/update.h"
-#include "support/training/state.h"
 
 namespace geartrain::optimizer {
 namespace {
@@ -39,8 +37,8 @@ class StepBuilder {
     GuardBuffers(sound & IsFinite(norm));
     Tensor is_due = emitter_.Integer(GT_BOOL, 1);
     if (const auto batches = config_.Get<int64_t>("accumulation_steps"); batches > 1) {
-      const bool has_terms = !context_.Note("gradients.terms").empty();
-      const Accumulated accumulated = Accumulate(gradients_, has_terms, batches, sound);
+      const Accumulated accumulated = Accumulate(gradients_, context_.Read<sdk::record::LossTerm>(),
+                                                 batches, sound, new_states_);
       gradients_ = accumulated.gradients;
       is_due = accumulated.is_due;
       sound = accumulated.sound;
@@ -48,20 +46,17 @@ class StepBuilder {
       norm = GradientNorm(context_, gradients_);
     }
     const Tensor applies = is_due & sound & IsFinite(norm);
-    const Tensor count = NewState(emitter_, "training/updates", GT_I64, {});
+    const Tensor count = new_states_.Add(emitter_, "training/updates", GT_I64, {});
     const Tensor next = count + applies.To(GT_I64);
     emitter_.Create("update", {count, next});
     const Tensor rate = UpdateWeights(applies, norm, count.To(GT_F64));
     const Tensor outcome = Where(applies, rate.Real(1), is_due.To(GT_F64) * 2);
     for (const Tensor output : {loss_, norm, rate, next.To(GT_F64), outcome})
       emitter_.Create("output", {output});
+    new_states_.Finish();
   }
 
  private:
-  std::vector<std::string> ReadNote(const std::string& key) const {
-    return absl::StrSplit(context_.Note(key), '\n', absl::SkipEmpty());
-  }
-
   void ReadGraph() {
     Tensors outputs;
     for (const sdk::Node node : emitter_.graph().nodes()) {
@@ -72,20 +67,21 @@ class StepBuilder {
       outputs.emplace_back(node.operand(0), &emitter_);
       RefuseFailure(node.Erase());
     }
-    const std::vector<std::string> names = ReadNote("gradients");
-    const std::vector<std::string> terms = ReadNote("gradients.terms");
+    const auto names = context_.Read<sdk::record::Gradient>();
+    const auto terms = context_.Read<sdk::record::GradientTerm>();
     RefuseUnless(!names.empty() && outputs.size() == names.size() + 1,
                  "no earlier pass left a loss and its gradients");
     loss_ = outputs[0].To(GT_F64);
     for (size_t i = 0; i < names.size(); ++i)
-      gradients_.push_back({names[i], outputs[i + 1], terms.empty() ? 0 : std::stoul(terms.at(i))});
+      gradients_.push_back({names[i].weight, outputs[i + 1],
+                            terms.empty() ? 0 : static_cast<size_t>(terms.at(i).term)});
   }
 
   // A batch that is not sound would leave NaN in the running statistics for good.
   void GuardBuffers(Tensor sound) {
     for (const sdk::Node update : buffer_updates_) {
       const Tensor state(update.operand(0), &emitter_);
-      if (state.node().GetString("name").starts_with("training/")) continue;
+      if (new_states_.Has(state.node().GetString("name"))) continue;
       const Tensor value(update.operand(1), &emitter_);
       RefuseFailure(update.Erase());
       emitter_.Create("update", {state, Where(sound, value, state)});
@@ -95,10 +91,14 @@ class StepBuilder {
   Tensor Schedule(Tensor updates) const {
     const auto type = config_.Get<std::string>("lr_schedule.type");
     const auto warmup = static_cast<double>(config_.Get<int64_t>("lr_schedule.warmup_steps"));
+    const auto total = static_cast<double>(config_.Get<int64_t>("lr_schedule.total_steps"));
+    const auto last = config_.Get<double>("lr_schedule.final_factor");
     Tensor factor = updates.Real(1);
-    if (type != "constant") {
-      const auto total = static_cast<double>(config_.Get<int64_t>("lr_schedule.total_steps"));
-      const auto last = config_.Get<double>("lr_schedule.final_factor");
+    if (type == "constant") {
+      RefuseUnless(total == 0 && last == 0,
+                   "lr_schedule: total_steps and final_factor need the type linear or cosine");
+    } else {
+      RefuseUnless(total > warmup, "lr_schedule: total_steps must be above warmup_steps");
       const Tensor done = Minimum((updates - warmup) / (total - warmup), 1);
       const Tensor left =
           type == "linear" ? 1 - done : (1 + (done * std::numbers::pi).Op("cos")) / 2;
@@ -110,14 +110,14 @@ class StepBuilder {
   // The trainer may put a rate into this state, which is NaN until then.
   Tensor ChosenOr(const std::string& name, Tensor configured) {
     const sdk::Buffer nan = emitter_.Real(GT_F64, NAN).node().GetBuffer("data");
-    const Tensor chosen = emitter_.Op(
-        "state", {}, {{"dtype", GT_F64}, {"shape", Ints()}, {"data", nan}, {"name", name}});
+    const Tensor chosen = new_states_.Add(emitter_, name, GT_F64, {}, nan);
     return Where(IsNan(chosen), configured, chosen);
   }
 
   // Gives the learning rate of the weights that are in no group.
   Tensor UpdateWeights(Tensor applies, Tensor norm, Tensor updates) {
     const std::vector<Group> groups = ReadGroups(config_);
+    for (const Group& group : groups) CheckSettings(group);
     Tensors rates = {ChosenOr("training/lr", updates.Real(groups[0].Get("lr")))};
     for (size_t i = 1; i < groups.size(); ++i) {
       const auto own = groups[i].Get<std::vector<double>>("lr");
@@ -131,14 +131,16 @@ class StepBuilder {
         limit.empty() ? norm.Real(1) : Minimum(limit[0] / (norm + kNormEpsilon), 1);
     std::vector<std::string> names(gradients_.size());
     std::ranges::transform(gradients_, names.begin(), &Gradient::name);
-    context_.LeaveNote("gradients", absl::StrJoin(names, "\n"));
-    const std::vector<size_t> places = AssignGroups(groups, names, context_.Note("state_dict"));
+    std::vector<sdk::record::Gradient> merged(names.size());
+    for (size_t i = 0; i < names.size(); ++i) merged[i].weight = names[i];
+    context_.Leave(merged);
+    const std::vector<size_t> places = AssignGroups(groups, names, globs_);
     for (size_t i = 0; i < names.size(); ++i) {
       const Tensor weight = states_.at(names[i]);
       if (weight.element_count() == 0) continue;
       Label(emitter_, names[i] + ".update", "optimizer");
       UpdateWeight(groups[places[i]], {applies, scale, rates[places[i]], updates}, weight,
-                   gradients_[i].value);
+                   gradients_[i].value, new_states_);
     }
     Label(emitter_, "optimizer", "optimizer");
     return rates[0];
@@ -147,6 +149,8 @@ class StepBuilder {
   Emitter emitter_;
   sdk::Context context_;
   sdk::Config config_;
+  const WeightGlobs globs_{emitter_.graph(), context_};
+  NewStates new_states_{context_};
   Tensor loss_;
   std::map<std::string, Tensor, std::less<>> states_;
   std::vector<Gradient> gradients_;

@@ -4,9 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
-#include "support/training/state.h"
-
 namespace geartrain::optimizer {
 namespace {
 
@@ -14,8 +11,9 @@ namespace {
 // writes each tensor once. The half types are computed in float32.
 class Update {
  public:
-  Update(Tensor weight, Tensor applies)
+  Update(Tensor weight, Tensor applies, NewStates& states)
       : outer_(weight.emitter()),
+        states_(states),
         weight_(weight),
         body_(outer_.graph()),
         inner_(body_),
@@ -41,8 +39,7 @@ class Update {
     return {state, old, old.Widen()};
   }
   Variable NewVariable(const char* kind) {
-    const std::string name = absl::StrCat(kind, "/", weight_.node().GetString("name"));
-    return Change(NewState(outer_, name, weight_.dtype(), weight_.shape()));
+    return Change(states_.AddFor(std::string(weight_.node().GetString("name")), kind, weight_));
   }
 
   void Finish(const std::vector<Variable>& variables) {
@@ -61,6 +58,7 @@ class Update {
   }
 
   Emitter& outer_;
+  NewStates& states_;
   Tensor weight_;
   sdk::Body body_;
   Emitter inner_;
@@ -111,9 +109,18 @@ Variables Adam(Update& update, const Group& group, const Factors& factors, Updat
 
 }  // namespace
 
-void UpdateWeight(const Group& group, const Factors& factors, Tensor state, Tensor raw_gradient) {
+void CheckSettings(const Group& group) {
+  const auto betas = group.Get<std::vector<double>>("betas");
+  if (!betas.empty() && betas.size() != 2) Refuse(group.label() + ": betas must be two numbers");
+  if (group.Get<std::string>("type") == "sgd" && group.Get<bool>("nesterov") &&
+      (group.Get("momentum") == 0 || group.Get("dampening") != 0))
+    Refuse(group.label() + ": nesterov needs a momentum and no dampening");
+}
+
+void UpdateWeight(const Group& group, const Factors& factors, Tensor state, Tensor raw_gradient,
+                  NewStates& states) {
   const auto type = group.Get<std::string>("type");
-  Update update(state, factors.applies);
+  Update update(state, factors.applies, states);
   Update::Variable weight = update.Change(state);
   const Tensor scale = factors.gradient_scale;
   Tensor gradient =

@@ -2,8 +2,8 @@
 #ifndef PLUGINS_OPTIMIZER_UPDATE_H_
 #define PLUGINS_OPTIMIZER_UPDATE_H_
 
+#include "geartrain/kit/training_state.h"
 #include "plugins/optimizer/groups.h"
-#include "support/notation/tensor.h"
 
 namespace geartrain::optimizer {
 
@@ -15,8 +15,12 @@ struct Factors {
   Tensor updates;  // Before this one.
 };
 
+// Refuses settings that are each in range, and do not go together.
+void CheckSettings(const Group& group);
+
 // Adds the weight's optimizer state, and the updates of both.
-void UpdateWeight(const Group& group, const Factors& factors, Tensor weight, Tensor gradient);
+void UpdateWeight(const Group& group, const Factors& factors, Tensor weight, Tensor gradient,
+                  NewStates& states);
 
 }  // namespace geartrain::optimizer
 

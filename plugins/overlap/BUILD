@@ -8,8 +8,8 @@ geartrain_plugin(
     ]),
     copts = ["-O1"],
     deps = [
-        "//support:attention",
-        "//support:ranks",
+        "//sdk:attention",
+        "//sdk:ranks",
         "@libs//:absl",
     ],
 )

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "geartrain/kit/attention.h"
+#include "geartrain/kit/ranks.h"
 #include "geartrain/sdk/plugin.h"
-#include "support/attention.h"
-#include "support/ranks.h"
 
 namespace geartrain {
 namespace {

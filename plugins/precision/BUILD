@@ -11,7 +11,7 @@ geartrain_plugin(
     ),
     copts = ["-O1"],
     deps = [
-        "//support:attention",
-        "//support:status_macros",
+        "//sdk:attention",
+        "//sdk:status_macros",
     ],
 )

@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
+#include "geartrain/kit/attention.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
-#include "support/attention.h"
-#include "support/status_macros.h"
 
 namespace geartrain {
 namespace {

@@ -39,8 +39,8 @@ cc_library(
     deps = [
         ":pickle_scan",
         ":program",
-        "//core:sdk",
-        "//support:status_macros",
+        "//sdk",
+        "//sdk:status_macros",
         "@libs//:absl",
         "@libs//:libdeflate",
         "@libs//:miniz",
@@ -58,8 +58,8 @@ cc_library(
     copts = QUICK,
     deps = [
         ":program",
-        "//core:sdk",
-        "//support/notation",
+        "//sdk",
+        "//sdk:notation",
     ],
 )
 
@@ -108,7 +108,7 @@ geartrain_plugin(
         ":ops",
         ":program",
         ":trace",
-        "//support:status_macros",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

@@ -2,8 +2,8 @@
 #ifndef PLUGINS_PT2_BRANCH_H_
 #define PLUGINS_PT2_BRANCH_H_
 
+#include "geartrain/kit/tensor.h"
 #include "geartrain/sdk/graph.h"
-#include "support/notation/tensor.h"
 
 namespace geartrain::pt2 {
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/pt2/call_tree.h"
 #include "plugins/pt2/file/identify.h"
@@ -17,7 +18,6 @@
 #include "plugins/pt2/outline.h"
 #include "plugins/pt2/twin_inputs.h"
 #include "plugins/pt2/weights.h"
-#include "support/status_macros.h"
 
 namespace geartrain::pt2 {
 namespace {
@@ -61,8 +61,9 @@ class Importer {
     EmitInputUpdates();
     twins.RequireUnchanged(scope_, tracer_);
     tracer_.Attempt("the inputs' strides", {}, [&] {
-      if (const std::string lines = strides_.Finish(scope_, program_.output_specs); !lines.empty())
-        tracer_.emitter().graph().SetMetadata("input_strides", lines);
+      if (const auto records = strides_.Finish(scope_, program_.output_specs); !records.empty())
+        tracer_.emitter().graph().SetMetadata(sdk::record::InputStrides::kKey,
+                                              sdk::EncodeRecords(records));
     });
     tracer_.Attempt("random numbers", {}, [&] { tracer_.random().EmitUpdate(); });
     if (tracer_.emitter().for_training() || !tracer_.config().Get<std::string>("weights").empty())

@@ -141,7 +141,8 @@ void StrideDependence::After(const FxNode& node, Scope& scope) {
   }
 }
 
-std::string StrideDependence::Finish(const Scope& scope, const std::vector<Spec>& output_specs) {
+std::vector<sdk::record::InputStrides> StrideDependence::Finish(
+    const Scope& scope, const std::vector<Spec>& output_specs) {
   for (size_t i = 0; i < output_specs.size(); ++i) {
     if (output_specs[i].kind == "token") continue;
     if (const Alias* result = scope.Resolve(scope.graph().outputs[i]).alias) NoteRead(result);
@@ -156,13 +157,13 @@ std::string StrideDependence::Finish(const Scope& scope, const std::vector<Spec>
     for (const size_t parent : family.parents)
       families_[parent].strides_matter |= family.strides_matter;
   }
-  std::string lines;
+  std::vector<sdk::record::InputStrides> records;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const Ints strides = Examples(inputs_[i]->root_meta()->strides);
     if (!strides.empty() && families_[PlaceOf(inputs_[i]).family].strides_matter)
-      absl::StrAppend(&lines, i, " ", absl::StrJoin(strides, " "), "\n");
+      records.push_back({static_cast<int64_t>(i), strides});
   }
-  return lines;
+  return records;
 }
 
 }  // namespace geartrain::pt2

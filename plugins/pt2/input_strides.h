@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "geartrain/sdk/records.h"
 #include "plugins/pt2/file/program.h"
 #include "plugins/pt2/trace/tracer.h"
 
@@ -20,8 +21,9 @@ class StrideDependence : public NodeWatcher {
   void AddInput(Alias* input);
   void Before(const FxNode& node, Scope& scope) override;
   void After(const FxNode& node, Scope& scope) override;
-  // Gives the graph's metadata "input_strides", which docs/ir.md describes.
-  std::string Finish(const Scope& scope, const std::vector<Spec>& output_specs);
+  // Gives the inputs whose strides matter.
+  std::vector<sdk::record::InputStrides> Finish(const Scope& scope,
+                                                const std::vector<Spec>& output_specs);
 
  private:
   struct Write {

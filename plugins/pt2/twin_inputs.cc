@@ -9,9 +9,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "geartrain/kit/status_macros.h"
 #include "plugins/pt2/file/sample_inputs.h"
 #include "plugins/pt2/outline.h"
-#include "support/status_macros.h"
 
 namespace geartrain::pt2 {
 namespace {

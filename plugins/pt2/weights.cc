@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::pt2 {
 namespace {
@@ -170,7 +170,7 @@ absl::StatusOr<Alias*> Weights::Load(const Spec& spec) {
 }
 
 void Weights::EmitStateDict() {
-  std::string lines;
+  std::vector<sdk::record::WeightKey> keys;
   for (const Weight& weight : weights_) {
     tracer_.Attempt("weight " + weight.name, weight.constant.node().source(), [&] {
       if (weight.constant.node().GetFlag("trainable") && tracer_.emitter().for_training()) {
@@ -178,14 +178,10 @@ void Weights::EmitStateDict() {
                      "the forward pass changes it, so it cannot be trained");
         RefuseOverlap(weight);
       }
-      for (const std::string& key : weight.keys) {
-        RefuseUnless((key + weight.name).find_first_of("\t\n") == std::string::npos,
-                     "its name has a tab or a line break");
-        absl::StrAppend(&lines, key, "\t", weight.name, "\n");
-      }
+      for (const std::string& key : weight.keys) keys.push_back({key, weight.name});
     });
   }
-  tracer_.emitter().graph().SetMetadata("state_dict", lines);
+  tracer_.emitter().graph().SetMetadata(sdk::record::WeightKey::kKey, sdk::EncodeRecords(keys));
 }
 
 void Weights::RefuseOverlap(const Weight& written) const {

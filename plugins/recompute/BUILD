@@ -11,8 +11,8 @@ geartrain_plugin(
     ),
     copts = ["-O1"],
     deps = [
-        "//support:ranks",
-        "//support:status_macros",
+        "//sdk:ranks",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

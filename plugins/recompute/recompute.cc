@@ -12,10 +12,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "geartrain/kit/globs.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/recompute/replay.h"
-#include "support/status_macros.h"
-#include "support/weight_globs.h"
 
 namespace geartrain::recompute {
 namespace {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/builder.h"
-#include "support/status_macros.h"
 
 namespace geartrain::recompute {
 namespace {

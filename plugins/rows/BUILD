@@ -7,8 +7,8 @@ geartrain_plugin(
         "*.h",
     ]),
     deps = [
-        "//support:index_map",
-        "//support:status_macros",
+        "//sdk:index_map",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

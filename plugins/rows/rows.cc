@@ -15,10 +15,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "geartrain/kit/index_map.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/rows/place.h"
-#include "support/index_map.h"
-#include "support/status_macros.h"
 
 namespace geartrain::rows {
 namespace {
@@ -257,29 +257,29 @@ class Rows : public sdk::Pass {
   static constexpr char kName[] = "rows";
 
   sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
-    const std::string question = context().Note("rows.input_axes");
+    const auto question = context().Read<sdk::record::InputBatchAxis>();
     if (question.empty()) return {};
     GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
     std::vector<Node> inputs = graph.nodes();
     std::erase_if(inputs, [](Node node) { return !node.Is("input"); });
     std::vector<int64_t> axes;
-    bool valid = true;
-    for (const std::string_view text : absl::StrSplit(question, ',')) {
-      valid = valid && axes.size() < inputs.size() &&
-              absl::SimpleAtoi(text, &axes.emplace_back()) &&
-              axes.back() < inputs[axes.size() - 1].result().rank();
+    for (const auto& [axis] : question) {
+      if (axes.size() < inputs.size() && axis < inputs[axes.size()].result().rank())
+        axes.push_back(axis);
     }
-    if (!valid || axes.size() != inputs.size())
+    if (axes.size() != question.size() || axes.size() != inputs.size())
       return {GT_INVALID_ARGUMENT, "the note rows.input_axes does not fit the inputs"};
 
     Proof proof(inputs, axes);
     for (const Node node : graph.nodes()) {
       if (const Problem problem = proof.Visit(node)) {
-        context().LeaveNote("rows.obstacle", absl::StrCat(node.Describe(), " ", problem));
+        context().Leave<sdk::record::RowsObstacle>({{absl::StrCat(node.Describe(), " ", problem)}});
         return {};
       }
     }
-    context().LeaveNote("rows.output_axes", absl::StrJoin(proof.output_axes(), ","));
+    std::vector<sdk::record::OutputBatchAxis> answer;
+    for (const int64_t axis : proof.output_axes()) answer.push_back({axis});
+    context().Leave(answer);
     return {};
   }
 };

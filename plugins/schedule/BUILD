@@ -5,7 +5,7 @@ geartrain_plugin(
     name = "schedule",
     srcs = ["schedule.cc"],
     deps = [
-        "//support:status_macros",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
-#include "support/status_macros.h"
 
 namespace geartrain {
 namespace {

@@ -11,10 +11,10 @@ geartrain_plugin(
         exclude = ["*_test*"],
     ),
     deps = [
-        "//support:attention",
-        "//support:elements",
-        "//support:grid",
-        "//support:status_macros",
+        "//sdk:attention",
+        "//sdk:elements",
+        "//sdk:grid",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
+#include "geartrain/kit/attention.h"
 #include "plugins/simplify/match.h"
 #include "plugins/simplify/rules.h"
-#include "support/attention.h"
 
 namespace geartrain::simplify {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "support/elements.h"
+#include "geartrain/kit/elements.h"
 
 namespace geartrain::simplify {
 Value Unbroadcast(Value x) {

@@ -10,12 +10,12 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/status/status.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/simplify/expression_key.h"
 #include "plugins/simplify/folding.h"
 #include "plugins/simplify/match.h"
 #include "plugins/simplify/rules.h"
-#include "support/status_macros.h"
 
 namespace geartrain::simplify {
 namespace {

@@ -8,9 +8,9 @@
 #include <optional>
 #include <span>
 
+#include "geartrain/kit/grid.h"
 #include "plugins/simplify/match.h"
 #include "plugins/simplify/rules.h"
-#include "support/grid.h"
 
 namespace geartrain::simplify {
 namespace {

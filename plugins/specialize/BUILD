@@ -5,7 +5,7 @@ geartrain_plugin(
     name = "specialize",
     srcs = ["specialize.cc"],
     deps = [
-        "//support:status_macros",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

@@ -10,9 +10,9 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/builder.h"
 #include "geartrain/sdk/plugin.h"
-#include "support/status_macros.h"
 
 namespace geartrain {
 namespace {

@@ -8,11 +8,11 @@ geartrain_plugin(
     ]),
     copts = ["-O1"],
     deps = [
-        "//support:attention",
-        "//support:index_map",
-        "//support:ranks",
-        "//support:status_macros",
-        "//support/notation",
+        "//sdk:attention",
+        "//sdk:index_map",
+        "//sdk:notation",
+        "//sdk:ranks",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "support/index_map.h"
+#include "geartrain/kit/index_map.h"
 
 namespace geartrain::tensor_parallel {
 namespace {

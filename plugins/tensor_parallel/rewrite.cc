@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "support/notation/tensor.h"
-#include "support/ranks.h"
+#include "geartrain/kit/ranks.h"
+#include "geartrain/kit/tensor.h"
 
 namespace geartrain::tensor_parallel {
 namespace {

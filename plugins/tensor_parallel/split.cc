@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "support/attention.h"
-#include "support/index_map.h"
+#include "geartrain/kit/attention.h"
+#include "geartrain/kit/index_map.h"
 
 namespace geartrain::tensor_parallel {
 namespace {

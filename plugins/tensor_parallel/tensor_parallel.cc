@@ -5,20 +5,21 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "geartrain/kit/globs.h"
+#include "geartrain/kit/ranks.h"
+#include "geartrain/kit/refusal.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/tensor_parallel/regions.h"
 #include "plugins/tensor_parallel/rewrite.h"
-#include "support/notation/refusal.h"
-#include "support/ranks.h"
-#include "support/status_macros.h"
-#include "support/weight_globs.h"
 
 namespace geartrain::tensor_parallel {
 namespace {
 
 // Training computes no other result, and one such as the logits would keep the loss whole.
 absl::Status KeepLossAlone(sdk::Graph graph, sdk::Context context) {
-  if (!context.Note("loss.terms").empty()) return absl::OkStatus();  // Only they follow it.
+  if (!context.Read<sdk::record::LossTerm>().empty())
+    return absl::OkStatus();  // Only they follow it.
   bool seen = false;
   for (const Node node : graph.nodes()) {
     if (node.Is("output") && std::exchange(seen, true)) GT_RETURN_IF_ERROR(node.Erase());
@@ -71,9 +72,10 @@ class TensorParallel : public sdk::Pass {
   sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
     if (config.tp_size() == 1) return {};
     Overrides overrides;
-    GT_ASSIGN_OR_RETURN(overrides.whole, ChooseWeights(graph, context(), "tp_whole"));
-    GT_ASSIGN_OR_RETURN(overrides.columns, ChooseWeights(graph, context(), "tp_columns"));
-    GT_ASSIGN_OR_RETURN(overrides.rows, ChooseWeights(graph, context(), "tp_rows"));
+    const WeightGlobs globs(graph, context());
+    GT_RETURN_IF_ERROR(globs.Choose("tp_whole", &overrides.whole));
+    GT_RETURN_IF_ERROR(globs.Choose("tp_columns", &overrides.columns));
+    GT_RETURN_IF_ERROR(globs.Choose("tp_rows", &overrides.rows));
     if (config.Get<bool>("training")) GT_RETURN_IF_ERROR(KeepLossAlone(graph, context()));
     GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
     const std::vector<Node> nodes = graph.nodes();

@@ -10,7 +10,7 @@ cc_library(
     copts = ["-O1"],
     visibility = ["//backends:__subpackages__"],
     deps = [
-        "//support:elements",
+        "//sdk:elements",
         "@libs//:absl",
     ],
     alwayslink = True,

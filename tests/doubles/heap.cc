@@ -6,7 +6,7 @@
 #include <cstring>
 #include <map>
 
-#include "support/elements.h"
+#include "geartrain/kit/elements.h"
 #include "tests/doubles/ledger.h"
 
 namespace geartrain::doubles {

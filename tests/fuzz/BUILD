@@ -15,8 +15,8 @@ cc_library(
         "//plugins/pt2",
     ],
     deps = [
+        "//api/formats",
         "//plugins/pt2:pickle_scan",
-        "//support:safetensors",
         "//tests/support:ir_model",
         "//tools/cli:tensor_files",
         "@libs//:absl",

@@ -37,7 +37,9 @@ pytest(
         ],
     ),
     data = glob(["torch_releases/torch-*"]) + [
-        "//core/proto:schemas",
+        "//api/config:schemas",
+        "//api/memory:memory_profile.proto",
+        "//core/manifest:manifest.proto",
         "//docs:pages",
         "//examples/plugins:sources",
         "//examples/server:source",

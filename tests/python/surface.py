@@ -7,7 +7,9 @@ import subprocess
 from collections.abc import Iterator
 
 import geartrain
-from helpers import EXAMPLES, INSTALLATION, run_command
+from helpers import EXAMPLES, INSTALLATION, report, run_command
+
+ROOT = EXAMPLES.parent
 
 
 def symbols() -> Iterator[str]:
@@ -38,11 +40,21 @@ def python(owner: object, prefix: str, names: list[str]) -> Iterator[str]:
             yield from python(member, path, public)
 
 
+def declared(keys: list[dict], message: str) -> Iterator[str]:
+    for key in keys:
+        yield f"key {message}.{key['name']}"
+        # An object goes by the last word of its key, and one inside it by that too.
+        inner = key["name"].split("_")[-1].title() if message == "Config" else message
+        yield from declared(key.get("keys", []), inner)
+
+
 def keys() -> Iterator[str]:
-    for schema in sorted((EXAMPLES.parent / "core/proto").glob("*.proto")):
+    for schema in (*ROOT.glob("api/*/*.proto"), *ROOT.glob("core/*/*.proto")):
         for message, body in re.findall(r"(?ms)^message (\w+) \{(.*?)^\}", schema.read_text()):
-            for field in re.findall(r"(?m)^ +(?:\S.* )?(\w+) = \d+;", body):
+            for field in re.findall(r"(?m)^ +(?:\S.* )?(\w+) = \d+(?:;| \[)", body):
                 yield f"key {message}.{field}"
+    for plugin in report("plugins")["plugins"]:
+        yield from declared(plugin["keys"], "Config")
 
 
 def names() -> set[str]:

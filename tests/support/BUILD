@@ -12,8 +12,8 @@ cc_library(
     srcs = ["ir_model.cc"],
     hdrs = ["ir_model.h"],
     deps = [
-        "//core:shared",
-        "//support:status_macros",
+        "//api:shared",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )
@@ -24,11 +24,20 @@ cc_library(
     hdrs = ["ir_testing.h"],
     deps = [
         ":ir_model",
-        "//core:shared",
-        "//support:elements",
-        "//support:status_macros",
+        "//api:shared",
+        "//sdk:elements",
+        "//sdk:status_macros",
         "@libs//:absl",
         "@libs//:gtest_main",
         "@libs//:json",
+    ],
+)
+
+cc_library(
+    name = "outcome",
+    hdrs = ["outcome.h"],
+    deps = [
+        "@libs//:absl",
+        "@libs//:gtest_main",
     ],
 )

@@ -7,7 +7,7 @@
 #include <fstream>
 #include <stdexcept>
 
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::testing {
 

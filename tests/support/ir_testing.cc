@@ -14,9 +14,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "geartrain/kit/elements.h"
+#include "geartrain/kit/status_macros.h"
 #include "nlohmann/json.hpp"
-#include "support/elements.h"
-#include "support/status_macros.h"
 #include "tests/support/ir_model.h"
 
 namespace geartrain::testing {

@@ -4,7 +4,7 @@ sh_test(
     srcs = ["verify_test.sh"],
     data = [
         "//:install",
-        "//core/testing:libtoy.so",
+        "//api/testing:libtoy.so",
         "//examples:digits",
     ],
 )

@@ -24,7 +24,7 @@ def geartrain_plugin(name, srcs = [], deps = [], linkopts = [], manifest = "mani
         srcs = srcs,
         linkshared = True,
         linkopts = ["-Wl,-z,defs", "-Wl,--version-script=$(location %s)" % _EXPORTS] + linkopts,
-        deps = deps + [Label("//core:sdk"), _EXPORTS],
+        deps = deps + [Label("//sdk"), _EXPORTS],
         **kwargs
     )
     native.filegroup(

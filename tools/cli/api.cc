@@ -8,7 +8,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "support/random.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/random.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cli {
 namespace {

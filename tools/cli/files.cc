@@ -12,8 +12,8 @@
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
-#include "support/files.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/files.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cli {
 namespace {

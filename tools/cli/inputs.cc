@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 #include "tools/cli/tensor_files.h"
 #include "tools/cli/text.h"
 

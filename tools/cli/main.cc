@@ -13,7 +13,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "geartrain/geartrain.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/files.h"
 #include "tools/cli/overwrites.h"

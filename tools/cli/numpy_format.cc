@@ -13,8 +13,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "geartrain/kit/status_macros.h"
 #include "miniz/miniz.h"
-#include "support/status_macros.h"
 
 namespace geartrain::cli {
 namespace {

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "support/checkpoint_names.h"
-#include "support/files.h"
+#include "api/formats/checkpoint_names.h"
+#include "geartrain/kit/files.h"
 #include "tools/cli/api.h"
 #include "tools/cli/files.h"
 

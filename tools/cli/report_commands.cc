@@ -9,7 +9,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 #include "tools/cli/api.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/text.h"
@@ -152,6 +152,12 @@ void PrintPlugins(const Json& report) {
     }
   }
   PrintTable("Options, for plugin_options in the configuration", "llll", options);
+  std::vector<Row> keys;
+  for (const Json& plugin : report.at("plugins")) {
+    for (const Json& key : plugin.at("keys"))
+      keys.push_back({Field(key, "name"), Field(plugin, "name"), Field(key, "description")});
+  }
+  PrintTable("Keys of the configuration, and the plugins that own them", "lll", keys);
   PrintTable("Unusable", "ll", Columns(unusable, {"name", "error"}));
 }
 

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "support/elements.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/elements.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cli {
 

@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "api/formats/safetensors.h"
+#include "geartrain/kit/files.h"
 #include "geartrain/types.h"
-#include "support/files.h"
-#include "support/safetensors.h"
 
 namespace geartrain::cli {
 

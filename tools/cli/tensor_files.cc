@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "support/files.h"
-#include "support/safetensors.h"
-#include "support/status_macros.h"
+#include "api/formats/safetensors.h"
+#include "geartrain/kit/files.h"
+#include "geartrain/kit/status_macros.h"
 #include "tools/cli/files.h"
 #include "tools/cli/numpy_format.h"
 

@@ -13,8 +13,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "support/checkpoint_names.h"
-#include "support/status_macros.h"
+#include "api/formats/checkpoint_names.h"
+#include "geartrain/kit/status_macros.h"
 #include "tools/cli/api.h"
 #include "tools/cli/batches.h"
 #include "tools/cli/commands.h"

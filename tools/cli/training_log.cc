@@ -9,8 +9,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "geartrain/kit/status_macros.h"
 #include "nlohmann/json.hpp"
-#include "support/status_macros.h"
 
 namespace geartrain::cli {
 namespace {

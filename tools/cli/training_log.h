@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "geartrain/geartrain.h"
-#include "support/files.h"
+#include "geartrain/kit/files.h"
 
 namespace geartrain::cli {
 

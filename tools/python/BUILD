@@ -17,7 +17,7 @@ cc_binary(
     linkshared = True,
     deps = [
         "exports.lds",
-        "//core:shared",
+        "//api:shared",
         "@libs//:dlpack",
         "@python//:nanobind",
     ],

@@ -12,11 +12,11 @@ cc_library(
     visibility = ["//backends/cpu:__subpackages__"],
     deps = [
         "//backends/cpu:device",
-        "//core:sdk",
-        "//support:expression",
-        "//support:random",
-        "//support:region",
-        "//support:strided_view",
+        "//sdk",
+        "//sdk:expression",
+        "//sdk:random",
+        "//sdk:region",
+        "//sdk:strided_view",
         "@libs//:highway",
     ],
 )

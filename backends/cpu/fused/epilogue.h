@@ -9,7 +9,7 @@
 
 #include "backends/cpu/device.h"
 #include "backends/cpu/fused/tile_program.h"
-#include "support/region.h"
+#include "geartrain/kit/region.h"
 
 namespace geartrain::cpu {
 

@@ -9,7 +9,7 @@
 
 #include "backends/cpu/device.h"
 #include "backends/cpu/fused/tile_program.h"
-#include "support/expression.h"
+#include "geartrain/kit/expression.h"
 
 namespace geartrain::cpu {
 

@@ -10,8 +10,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "geartrain/kit/random.h"
 #include "hwy/base.h"
-#include "support/random.h"
 
 namespace geartrain::cpu {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "backends/cpu/device.h"
-#include "support/expression.h"
+#include "geartrain/kit/expression.h"
 
 namespace geartrain::cpu {
 

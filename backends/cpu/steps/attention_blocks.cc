@@ -1,8 +1,8 @@
 #include "backends/cpu/steps/attention_blocks.h"
 
 #include "backends/cpu/fused/tile_program.h"
-#include "support/attention.h"
-#include "support/random.h"
+#include "geartrain/kit/attention.h"
+#include "geartrain/kit/random.h"
 
 namespace geartrain::cpu {
 

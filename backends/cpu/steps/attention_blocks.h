@@ -13,7 +13,7 @@
 
 #include "backends/cpu/steps/panels.h"
 #include "backends/cpu/steps/steps.h"
-#include "support/region.h"
+#include "geartrain/kit/region.h"
 
 namespace geartrain::cpu {
 

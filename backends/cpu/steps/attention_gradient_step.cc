@@ -8,7 +8,7 @@
 
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/attention_blocks.h"
-#include "support/attention.h"
+#include "geartrain/kit/attention.h"
 
 namespace geartrain::cpu {
 namespace {

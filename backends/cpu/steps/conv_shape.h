@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "support/region.h"
+#include "geartrain/kit/region.h"
 
 namespace geartrain::cpu {
 

@@ -11,7 +11,7 @@
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/conv_shape.h"
 #include "backends/cpu/steps/steps.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cpu {
 namespace {

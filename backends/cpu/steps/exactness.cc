@@ -10,8 +10,8 @@
 #include <unordered_set>
 #include <vector>
 
-#include "support/attention.h"
-#include "support/grid.h"
+#include "geartrain/kit/attention.h"
+#include "geartrain/kit/grid.h"
 
 namespace geartrain::cpu {
 namespace {

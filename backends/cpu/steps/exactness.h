@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "support/region.h"
+#include "geartrain/kit/region.h"
 
 namespace geartrain::cpu {
 

@@ -12,8 +12,8 @@
 #include "backends/cpu/fused/epilogue.h"
 #include "backends/cpu/steps/offset_table.h"
 #include "backends/cpu/steps/panels.h"
+#include "geartrain/kit/strided_view.h"
 #include "geartrain/sdk/context.h"
-#include "support/strided_view.h"
 
 namespace geartrain::cpu {
 

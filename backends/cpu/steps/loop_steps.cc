@@ -9,7 +9,7 @@
 
 #include "backends/cpu/fused/loop.h"
 #include "backends/cpu/steps/steps.h"
-#include "support/expression.h"
+#include "geartrain/kit/expression.h"
 
 namespace geartrain::cpu {
 namespace {

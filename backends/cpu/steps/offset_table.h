@@ -8,8 +8,8 @@
 #include <new>
 #include <vector>
 
+#include "geartrain/kit/strided_view.h"
 #include "geartrain/sdk/graph.h"
-#include "support/strided_view.h"
 
 namespace geartrain::cpu {
 

@@ -8,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "backends/cpu/fused/tile_program.h"
 #include "backends/cpu/host/thread_pool.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cpu {
 

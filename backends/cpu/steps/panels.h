@@ -9,8 +9,8 @@
 
 #include "absl/status/status.h"
 #include "backends/cpu/device.h"
+#include "geartrain/kit/region.h"
 #include "geartrain/sdk/context.h"
-#include "support/region.h"
 
 namespace geartrain::cpu {
 

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "backends/cpu/steps/offset_table.h"
+#include "geartrain/kit/region.h"
 #include "geartrain/sdk/graph.h"
 #include "geartrain/sdk/status.h"
-#include "support/region.h"
 
 namespace geartrain::cpu {
 

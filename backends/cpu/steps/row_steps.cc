@@ -7,7 +7,7 @@
 
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/steps.h"
-#include "support/expression.h"
+#include "geartrain/kit/expression.h"
 
 namespace geartrain::cpu {
 namespace {

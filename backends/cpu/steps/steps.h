@@ -6,9 +6,9 @@
 
 #include "absl/status/status.h"
 #include "backends/cpu/device.h"
+#include "geartrain/kit/region.h"
 #include "geartrain/sdk/context.h"
 #include "geartrain/sdk/step.h"
-#include "support/region.h"
 
 namespace geartrain::cpu {
 

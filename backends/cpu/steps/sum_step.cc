@@ -10,7 +10,7 @@
 #include "backends/cpu/fused/tile_program.h"
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/steps.h"
-#include "support/expression.h"
+#include "geartrain/kit/expression.h"
 
 namespace geartrain::cpu {
 namespace {

@@ -19,7 +19,7 @@
 #include "backends/cpu/steps/exactness.h"
 #include "backends/cpu/steps/steps.h"
 #include "backends/cpu/steps/winograd_filter.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cpu {
 namespace {

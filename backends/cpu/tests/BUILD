@@ -17,7 +17,7 @@ cc_test(
     ],
     deps = [
         "//backends/cpu/kernels",
-        "//support:elements",
+        "//sdk:elements",
         "//tests/support:ir_testing",
         "@libs//:absl",
     ],

@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
 #include "backends/cpu/tests/cpu_testing.h"
+#include "geartrain/kit/elements.h"
 #include "gmock/gmock.h"
-#include "support/elements.h"
 
 namespace geartrain::testing {
 namespace {

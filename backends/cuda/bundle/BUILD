@@ -15,7 +15,7 @@ cc_binary(
     linkshared = True,
     tags = ["manual"],
     deps = [
-        "//core:shared",
+        "//api:shared",
         "//tools/python:exports.lds",
         "@libs//:dlpack",
         "@python_stable//:nanobind",

@@ -11,11 +11,11 @@ cc_library(
     deps = [
         "//backends/cuda/kernels",
         "//backends/cuda/runtime",
-        "//core:sdk",
-        "//support:expression",
-        "//support:region",
-        "//support:status_macros",
-        "//support:strided_view",
+        "//sdk",
+        "//sdk:expression",
+        "//sdk:region",
+        "//sdk:status_macros",
+        "//sdk:strided_view",
         "@libs//:absl",
     ],
 )

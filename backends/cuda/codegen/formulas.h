@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "backends/cuda/codegen/kernel_writer.h"
-#include "support/expression.h"
+#include "geartrain/kit/expression.h"
 
 namespace geartrain::cuda {
 

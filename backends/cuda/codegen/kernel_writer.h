@@ -12,7 +12,7 @@
 
 #include "absl/strings/substitute.h"
 #include "backends/cuda/runtime/queue.h"
-#include "support/region.h"
+#include "geartrain/kit/region.h"
 
 namespace geartrain::cuda {
 

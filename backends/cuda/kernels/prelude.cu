@@ -180,7 +180,7 @@ DEVICE i64 Power(i64 base, i64 exponent) {
   return power;
 }
 
-// SplitMix64, as in support/random.h.
+// SplitMix64, as in sdk/include/geartrain/kit/random.h.
 DEVICE i64 RandomBits(i64 key, i64 counter) {
   u64 bits = u64(key) + (u64(counter) + 1) * 0x9E3779B97F4A7C15ULL;
   bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ULL;

@@ -10,10 +10,10 @@ cc_library(
     visibility = ["//backends/cuda:__subpackages__"],
     deps = [
         "//backends/cuda/kernels",
-        "//core:sdk",
-        "//support:files",
-        "//support:status_macros",
-        "//support/accelerator",
+        "//sdk",
+        "//sdk:accelerator",
+        "//sdk:files",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

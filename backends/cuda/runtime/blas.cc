@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cuda {
 namespace {

@@ -16,9 +16,9 @@
 #include "absl/strings/strip.h"
 #include "backends/cuda/kernels/texts.h"
 #include "backends/cuda/runtime/libraries.h"
+#include "geartrain/kit/files.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/status.h"
-#include "support/files.h"
-#include "support/status_macros.h"
 
 namespace geartrain::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "backends/cuda/runtime/libraries.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cuda {
 namespace {

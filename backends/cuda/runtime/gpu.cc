@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "backends/cuda/runtime/compiler.h"
 #include "backends/cuda/runtime/libraries.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cuda {
 

@@ -11,7 +11,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "support/accelerator/context.h"
+#include "geartrain/kit/accelerator/context.h"
 
 namespace geartrain::cuda {
 

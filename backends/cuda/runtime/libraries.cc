@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "support/accelerator/shared_library.h"
+#include "geartrain/kit/accelerator/shared_library.h"
 
 namespace geartrain::cuda {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "backends/cuda/runtime/gpu.h"
-#include "support/accelerator/stream_queue.h"
+#include "geartrain/kit/accelerator/stream_queue.h"
 
 namespace geartrain::cuda {
 

@@ -4,7 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "backends/cuda/kernels/texts.h"
 #include "backends/cuda/steps/steps.h"
-#include "support/attention.h"
+#include "geartrain/kit/attention.h"
 
 namespace geartrain::cuda {
 namespace {

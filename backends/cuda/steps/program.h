@@ -14,9 +14,9 @@
 #include "backends/cuda/codegen/formulas.h"
 #include "backends/cuda/codegen/kernel_writer.h"
 #include "backends/cuda/runtime/queue.h"
+#include "geartrain/kit/accelerator/planning.h"
+#include "geartrain/kit/accelerator/slotted_step.h"
 #include "geartrain/sdk/context.h"
-#include "support/accelerator/planning.h"
-#include "support/accelerator/slotted_step.h"
 
 namespace geartrain::cuda {
 

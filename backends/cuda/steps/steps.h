@@ -10,8 +10,8 @@
 #include "absl/status/statusor.h"
 #include "backends/cuda/codegen/formulas.h"
 #include "backends/cuda/steps/program.h"
-#include "support/region.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/region.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cuda {
 

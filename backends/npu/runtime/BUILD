@@ -9,9 +9,9 @@ cc_library(
     copts = ["-O1"],
     visibility = ["//backends/npu:__subpackages__"],
     deps = [
-        "//core:sdk",
-        "//support:status_macros",
-        "//support/accelerator",
+        "//sdk",
+        "//sdk:accelerator",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "support/accelerator/shared_library.h"
+#include "geartrain/kit/accelerator/shared_library.h"
 
 namespace geartrain::npu {
 namespace {

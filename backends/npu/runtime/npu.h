@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "support/accelerator/context.h"
+#include "geartrain/kit/accelerator/context.h"
 
 namespace geartrain::npu {
 

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "backends/npu/runtime/libraries.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::npu {
 

@@ -10,11 +10,11 @@ cc_library(
     visibility = ["//backends/npu:__subpackages__"],
     deps = [
         "//backends/npu/runtime",
-        "//core:sdk",
-        "//support:attention",
-        "//support:expression",
-        "//support:status_macros",
-        "//support/accelerator",
+        "//sdk",
+        "//sdk:accelerator",
+        "//sdk:attention",
+        "//sdk:expression",
+        "//sdk:status_macros",
         "@libs//:absl",
     ],
 )

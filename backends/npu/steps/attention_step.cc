@@ -2,7 +2,7 @@
 #include <optional>
 
 #include "backends/npu/steps/steps.h"
-#include "support/attention.h"
+#include "geartrain/kit/attention.h"
 
 namespace geartrain::npu {
 namespace {

@@ -16,7 +16,7 @@
 #include "absl/status/statusor.h"
 #include "backends/npu/runtime/libraries.h"
 #include "backends/npu/runtime/npu.h"
-#include "support/region.h"
+#include "geartrain/kit/region.h"
 
 namespace geartrain::npu {
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "backends/npu/steps/steps.h"
-#include "support/expression.h"
+#include "geartrain/kit/expression.h"
 
 namespace geartrain::npu {
 namespace {

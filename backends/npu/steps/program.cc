@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "backends/npu/steps/tensors.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::npu {
 

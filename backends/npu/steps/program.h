@@ -11,8 +11,8 @@
 #include "absl/status/status.h"
 #include "backends/npu/runtime/queue.h"
 #include "backends/npu/steps/call.h"
-#include "support/accelerator/planning.h"
-#include "support/accelerator/slotted_step.h"
+#include "geartrain/kit/accelerator/planning.h"
+#include "geartrain/kit/accelerator/slotted_step.h"
 
 namespace geartrain::npu {
 

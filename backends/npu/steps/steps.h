@@ -7,8 +7,8 @@
 #include "absl/status/status.h"
 #include "backends/npu/steps/program.h"
 #include "backends/npu/steps/tensors.h"
-#include "support/region.h"
-#include "support/status_macros.h"
+#include "geartrain/kit/region.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::npu {
 

@@ -13,10 +13,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/graph.h"
 #include "libdeflate.h"
 #include "miniz/miniz.h"
-#include "support/status_macros.h"
 
 namespace geartrain::pt2 {
 namespace {

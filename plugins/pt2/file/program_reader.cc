@@ -11,8 +11,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "geartrain/kit/status_macros.h"
 #include "simdjson.h"
-#include "support/status_macros.h"
 
 // simdjson reports a value of the wrong type by throwing, and so do the functions here. ReadJson
 // turns both into a status. The parser's depth limit bounds their recursion.

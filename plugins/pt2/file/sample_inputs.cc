@@ -10,9 +10,9 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "geartrain/kit/status_macros.h"
 #include "miniz/miniz.h"
 #include "plugins/pt2/file/pickle_scan.h"
-#include "support/status_macros.h"
 
 namespace geartrain::pt2 {
 namespace {

@@ -2,7 +2,7 @@
 #ifndef PLUGINS_PT2_OPS_PRODUCT_H_
 #define PLUGINS_PT2_OPS_PRODUCT_H_
 
-#include "support/notation/tensor.h"
+#include "geartrain/kit/tensor.h"
 
 namespace geartrain::pt2 {
 

@@ -4,7 +4,7 @@
 #define PLUGINS_PT2_OPS_SLOPES_H_
 
 #include "absl/functional/function_ref.h"
-#include "support/notation/tensor.h"
+#include "geartrain/kit/tensor.h"
 
 namespace geartrain::pt2 {
 

@@ -6,8 +6,8 @@
 #include <functional>
 #include <vector>
 
+#include "geartrain/kit/tensor.h"
 #include "plugins/pt2/file/program.h"
-#include "support/notation/tensor.h"
 
 namespace geartrain::pt2 {
 

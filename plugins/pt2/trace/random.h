@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "support/notation/tensor.h"
+#include "geartrain/kit/tensor.h"
 
 namespace geartrain::pt2 {
 

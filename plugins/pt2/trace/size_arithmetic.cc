@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "support/notation/refusal.h"
+#include "geartrain/kit/refusal.h"
 
 namespace geartrain::pt2 {
 namespace {

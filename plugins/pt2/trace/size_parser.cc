@@ -5,8 +5,8 @@
 #include <charconv>
 #include <cstdint>
 
+#include "geartrain/kit/refusal.h"
 #include "plugins/pt2/trace/size_arithmetic.h"
-#include "support/notation/refusal.h"
 
 namespace geartrain::pt2 {
 namespace {

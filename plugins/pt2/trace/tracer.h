@@ -10,12 +10,12 @@
 #include <unordered_map>
 #include <vector>
 
+#include "geartrain/kit/tensor.h"
 #include "geartrain/sdk/context.h"
 #include "plugins/pt2/file/program.h"
 #include "plugins/pt2/trace/alias.h"
 #include "plugins/pt2/trace/random.h"
 #include "plugins/pt2/trace/types.h"
-#include "support/notation/tensor.h"
 
 namespace geartrain::pt2 {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "geartrain/kit/refusal.h"
 #include "plugins/pt2/trace/size_parser.h"
-#include "support/notation/refusal.h"
 
 namespace geartrain::pt2 {
 

@@ -1,0 +1,143 @@
+// geartrain.h: training.
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "api/c_api/boundary.h"
+#include "api/c_api/json.h"
+#include "api/train/trainer.h"
+#include "core/base/status.h"
+#include "geartrain/geartrain.h"
+
+struct gt_trainer {
+  gt_model model;
+  geartrain::Trainer trainer;
+};
+
+namespace geartrain {
+
+extern "C" {
+
+GT_EXPORT gt_status* gt_trainer_create(const char* path, const gt_options* options,
+                                       gt_trainer** trainer) {
+  return Guarded([&]() -> absl::Status {
+    GT_REQUIRE(path != nullptr && trainer != nullptr,
+               "the path or the pointer that receives the trainer is null");
+    GT_ASSIGN_OR_RETURN(Options read, ReadOptions(options));
+    read.training = true;
+    GT_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model, Model::Load(path, read));
+    absl::StatusOr<Trainer> created = Trainer::Create(model);
+    GT_RETURN_IF_ERROR(Annotate(created.status(), path));
+    *trainer = new gt_trainer{{model}, *std::move(created)};
+    return absl::OkStatus();
+  });
+}
+
+GT_EXPORT void gt_trainer_free(gt_trainer* trainer) { delete trainer; }
+
+GT_EXPORT gt_model* gt_trainer_model(gt_trainer* trainer) {
+  return trainer != nullptr ? &trainer->model : nullptr;
+}
+
+GT_EXPORT gt_status* gt_trainer_describe(const gt_trainer* trainer, char** json) {
+  return GiveText(json, [&]() -> Text {
+    GT_REQUIRE(trainer != nullptr, "the trainer is null");
+    const Model& model = trainer->trainer.model();
+    Json weights = Json::array();
+    for (const StateDict::Entry& entry : model.training()->state_dict.entries) {
+      weights.emplace_back(TensorJson(entry.key, entry.type))["stored_as"] = entry.node;
+    }
+    GT_ASSIGN_OR_RETURN(const int64_t updates, trainer->trainer.updates());
+    return Dump(
+        {{"weights", std::move(weights)},
+         {"gradients", model.training()->gradients},
+         {"has_optimizer", model.config().has_optimizer()},
+         {"batch_count",
+          model.team() != nullptr ? model.team()->group().size / model.config().tp_size() : 1},
+         {"batch_index",
+          model.team() != nullptr ? model.team()->world().rank() / model.config().tp_size() : 0},
+         {"updates", updates}});
+  });
+}
+
+GT_EXPORT gt_status* gt_trainer_step(gt_trainer* trainer, const gt_tensor* inputs,
+                                     size_t input_count, gt_training_step* step) {
+  return Guarded([&]() -> absl::Status {
+    GT_REQUIRE(trainer != nullptr && (inputs != nullptr || input_count == 0),
+               "the trainer or the inputs are null");
+    GT_REQUIRE(step == nullptr || step->struct_size >= sizeof(size_t),
+               "gt_training_step.struct_size is not set");
+    GT_ASSIGN_OR_RETURN(gt_training_step made, trainer->trainer.Step({inputs, input_count}));
+    if (step == nullptr) return absl::OkStatus();
+    made.struct_size = step->struct_size;
+    std::memcpy(step, &made, std::min(made.struct_size, sizeof(made)));
+    return absl::OkStatus();
+  });
+}
+
+GT_EXPORT gt_status* gt_trainer_gradients(gt_trainer* trainer, const gt_tensor* inputs,
+                                          size_t input_count, gt_tensor* outputs,
+                                          size_t output_count) {
+  return Guarded([&] {
+    GT_REQUIRE(trainer != nullptr && (inputs != nullptr || input_count == 0) && outputs != nullptr,
+               "the trainer, the inputs or the outputs are null");
+    return trainer->trainer.Gradients({inputs, input_count}, {outputs, output_count});
+  });
+}
+
+GT_EXPORT gt_status* gt_trainer_set_learning_rate(gt_trainer* trainer, int32_t group, double rate) {
+  return Guarded([&] {
+    GT_REQUIRE(trainer != nullptr, "the trainer is null");
+    return trainer->trainer.SetLearningRate(
+        group == GT_NO_GROUP ? std::nullopt : std::optional(group), rate);
+  });
+}
+
+GT_EXPORT gt_status* gt_trainer_get_weight(const gt_trainer* trainer, const char* name,
+                                           gt_tensor* weight) {
+  return Guarded([&]() -> absl::Status {
+    GT_REQUIRE(trainer != nullptr && name != nullptr && weight != nullptr,
+               "the trainer, the name or the weight is null");
+    GT_ASSIGN_OR_RETURN(*weight, trainer->trainer.GetWeight(name));
+    return absl::OkStatus();
+  });
+}
+
+GT_EXPORT gt_status* gt_trainer_set_weight(gt_trainer* trainer, const char* name,
+                                           const gt_tensor* weight) {
+  return Guarded([&] {
+    GT_REQUIRE(trainer != nullptr && name != nullptr && weight != nullptr,
+               "the trainer, the name or the weight is null");
+    return trainer->trainer.SetWeight(name, *weight);
+  });
+}
+
+GT_EXPORT gt_status* gt_trainer_claim(gt_trainer* trainer, const char* folder,
+                                      int32_t* has_checkpoint) {
+  return Guarded([&]() -> absl::Status {
+    GT_REQUIRE(trainer != nullptr && folder != nullptr, "the trainer or the folder is null");
+    GT_ASSIGN_OR_RETURN(const bool found, trainer->trainer.Claim(folder));
+    if (has_checkpoint != nullptr) *has_checkpoint = found ? 1 : 0;
+    return absl::OkStatus();
+  });
+}
+
+GT_EXPORT gt_status* gt_trainer_save(const gt_trainer* trainer, const char* folder,
+                                     const char* position) {
+  return Guarded([&] {
+    GT_REQUIRE(trainer != nullptr && folder != nullptr, "the trainer or the folder is null");
+    return trainer->trainer.Save(folder, position != nullptr ? position : "null");
+  });
+}
+
+GT_EXPORT gt_status* gt_trainer_load(gt_trainer* trainer, const char* folder, char** position) {
+  return GiveText(position, [&]() -> Text {
+    GT_REQUIRE(trainer != nullptr && folder != nullptr, "the trainer or the folder is null");
+    return trainer->trainer.Load(folder);
+  });
+}
+
+}  // extern "C"
+}  // namespace geartrain

@@ -1,0 +1,176 @@
+#include "api/compile/compiler.h"
+
+#include <algorithm>
+
+#include "api/compile/state_dict.h"
+#include "api/config/rank_config.h"
+#include "api/ranks/collectives.h"
+#include "api/ranks/cut.h"
+#include "api/ranks/meetings.h"
+#include "api/records/records.h"
+#include "core/base/cancel.h"
+#include "core/base/status.h"
+
+namespace geartrain {
+namespace {
+
+void RefuseAbsentWeights(Program& program) {
+  for (const Node& node : *program.graph) {
+    if (!node.Has(GT_TRAIT_STORED) || !node.data().absent()) continue;
+    program.refusals.push_back({"weight " + node.String("name"),
+                                "it has no values, as on the meta device; export with real "
+                                "weights",
+                                node.source});
+  }
+}
+
+absl::Status CheckCanTrain(const Pipeline& pipeline, const Config& config) {
+  for (const Stage stage : {GT_STAGE_DIFFERENTIATE, GT_STAGE_UPDATE}) {
+    if (stage == GT_STAGE_UPDATE && !config.has_optimizer()) continue;
+    if (std::ranges::count(pipeline.once, stage, &Pass::stage) > 0) continue;
+    return absl::FailedPreconditionError(absl::StrCat("training needs a pass of the stage ",
+                                                      StageName(stage), "; install or enable one"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::pair<Catalog, std::unique_ptr<Config>>> ReadSetup(const Options& options) {
+  GT_ASSIGN_OR_RETURN(Catalog catalog, Catalog::Discover(options.plugin_dirs));
+  absl::StatusOr<std::unique_ptr<Config>> config =
+      Config::Parse(catalog, options.config, options.config_overrides, options.training);
+  GT_RETURN_IF_ERROR(Annotate(config.status(), "configuration"));
+  return std::pair(std::move(catalog), *std::move(config));
+}
+
+absl::StatusOr<std::unique_ptr<Compiler>> Compiler::Create(const Options& options) {
+  GT_REQUIRE(options.threads >= 0, "the number of threads cannot be negative");
+  GT_ASSIGN_OR_RETURN(auto setup, ReadSetup(options));
+  std::unique_ptr<Compiler> compiler(
+      new Compiler(options, std::move(setup.first), std::move(setup.second)));
+  GT_RETURN_IF_ERROR(compiler->PlaceAmongRanks());
+  return compiler;
+}
+
+absl::Status Compiler::PlaceAmongRanks() {
+  World* world = nullptr;
+  int64_t count = options_.planned_rank_count;
+  int32_t rank = options_.planned_rank;
+  if (options_.runs) {
+    GT_REQUIRE(count == 0 && rank == 0, "a model that runs takes its ranks from MPI, not a plan");
+    GT_ASSIGN_OR_RETURN(world, World::JoinIfEnabled(config(), catalog_));
+    count = world != nullptr ? world->everyone().size : 1;
+    rank = world != nullptr ? world->rank() : 0;
+  }
+  if (count == 0) count = FewestRanks(config());
+  GT_REQUIRE(rank >= 0 && rank < count, "there is no rank ", rank, " among ", count);
+  GT_RETURN_IF_ERROR(Annotate(FitToRanks(count, *config_), "configuration"));
+  environment_.rank = rank;
+  environment_.rank_count = static_cast<int32_t>(count);
+  environment_.cut = [rank, members = team_size()](Node& node, const gt_cut& cut) {
+    return CutNode(node, cut, rank, members);
+  };
+  if (world != nullptr && team_size() > 1) {
+    NoteWorkIsShared();
+    const std::scoped_lock lock(world->turn());
+    team_ = std::make_unique<Team>(*world, team_size(), world->NextModelNumber());
+    meetings_ = std::make_unique<CallMeetings>(*team_, config().tp_size());
+  }
+  return absl::OkStatus();
+}
+
+int32_t Compiler::team_size() const {
+  return config().training() ? environment_.rank_count : config().tp_size();
+}
+
+PlanOptions Compiler::ChoosePlanOptions() const {
+  const bool training = config().training();
+  World* world = team_ != nullptr ? &team_->world() : nullptr;
+  Accelerator* device = target_->device().accelerator();
+  PlanOptions options = {
+      .results_on_host = training,
+      .poison_memory = config().Flag("poison_memory"),
+      .state_can_be_reset = !training,
+      .max_loop_iterations = static_cast<uint64_t>(config().Int("max_loop_iterations")),
+      .start_collective = [=](const Node& node) { return StartKernel(node, world, device); },
+      .wait_for_collective = [=] { return WaitKernel(world, device); },
+      .rendezvous = meetings_.get()};
+  if (training) options.state_writes = StateWrites::kInCommit;
+  if (config().Flag("update_state_in_place")) options.state_writes = StateWrites::kAlways;
+  return options;
+}
+
+absl::StatusOr<Pipeline> Compiler::ChoosePasses() const {
+  PassChoice choice = {config().List<std::string>("enabled_passes"),
+                       config().List<std::string>("disabled_passes")};
+  for (const std::string& name : config().PluginsWithOptions()) {
+    if (catalog_.Find(PluginKind::kPass, name).ok()) choice.enabled.push_back(name);
+  }
+  return BuildPipeline(catalog_, choice, *target_);
+}
+
+absl::Status Compiler::OpenDevice(IfAbsent if_absent) {
+  GT_ASSIGN_OR_RETURN(std::unique_ptr<Device> device,
+                      Device::Open(catalog_, options_.device, options_.threads, if_absent));
+  absl::StatusOr<std::unique_ptr<Device>> delegate = nullptr;
+  if (!device->delegate().empty())
+    delegate = Device::Open(catalog_, device->delegate(), options_.threads);
+  GT_RETURN_IF_ERROR(Annotate(delegate.status(), "the delegate of '" + device->backend() + "'"));
+  GT_REQUIRE(*delegate == nullptr || (*delegate)->accelerator() == nullptr, "the delegate of '",
+             device->backend(), "' must run on host memory");
+  environment_.backend = device->backend();
+  environment_.device = device->name();
+  target_ = std::make_unique<Target>(catalog_, environment_, std::move(device),
+                                     *std::move(delegate), options_.threads);
+  plan_options_ = ChoosePlanOptions();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Program> Compiler::Import(const std::string& path) const {
+  absl::StatusOr<Program> program;
+  LetPluginPoll([&] {
+    program = geartrain::Import(path, catalog_, environment_, config().Int("max_nodes"));
+  });
+  if (program.ok() && !options_.plans_only) RefuseAbsentWeights(*program);
+  const std::string weights = config().String("weights");
+  if (program.ok() && program->refusals.empty() && !weights.empty()) {
+    GT_RETURN_IF_ERROR(Annotate(
+        LoadWeights(weights, config().String("weights_prefix"), *program->graph), weights));
+  }
+  // A front end may have named the file already.
+  if (program.ok() || program.status().message().starts_with(path + ":")) return program;
+  return Annotate(program.status(), path);
+}
+
+absl::Status Compiler::Prepare(Graph& graph) {
+  GT_ASSIGN_OR_RETURN(pipeline_, ChoosePasses());
+  if (config().training()) {
+    GT_RETURN_IF_ERROR(CheckCanTrain(pipeline_, config()));
+    GT_RETURN_IF_ERROR(TurnWeightsIntoState(graph));
+  }
+  EraseRecords<record::Cut, record::GradientsAveraged, record::AddedState>(graph);
+  GT_RETURN_IF_ERROR(RunPasses(pipeline_.once, graph, *target_, {}, observer_));
+  // Each rank would quietly train a model of its own.
+  if (team_size() > config().tp_size() && !HasRecords<record::GradientsAveraged>(graph)) {
+    return absl::FailedPreconditionError(
+        "training on several ranks needs a pass that averages the gradients; install or enable "
+        "one");
+  }
+  GT_ASSIGN_OR_RETURN(collective_count_, NumberCollectives(graph, team_size()));
+  return absl::OkStatus();
+}
+
+absl::Status Compiler::RunGearPasses(Graph& graph) {
+  return RunPasses(pipeline_.padding, graph, *target_, {}, observer_);
+}
+
+absl::Status Compiler::Optimize(Graph& graph, const Bindings& bindings) {
+  GT_RETURN_IF_ERROR(RunPasses(pipeline_.specialize, graph, *target_, bindings, observer_));
+  GT_RETURN_IF_ERROR(CheckFixed(graph));
+  GT_RETURN_IF_ERROR(RunPasses(pipeline_.per_plan, graph, *target_, bindings, observer_));
+  GT_RETURN_IF_ERROR(CheckCollectiveOrder(graph, collective_count_));
+  return CheckFixed(graph);
+}
+
+}  // namespace geartrain

@@ -1,0 +1,47 @@
+// A model's weights under PyTorch's names.
+#ifndef API_COMPILE_STATE_DICT_H_
+#define API_COMPILE_STATE_DICT_H_
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "api/formats/safetensors.h"
+#include "core/ir/graph.h"
+
+namespace geartrain {
+
+struct StateDict {
+  // From the front end's metadata, or else every constant and state that has a name.
+  static absl::StatusOr<StateDict> Of(const Graph& graph);
+
+  // By the name of each weight's node, the tensor that holds it. Each weight must be there with its
+  // type, under at least one of its keys, and each tensor that has the prefix must be a weight.
+  absl::StatusOr<std::map<std::string, const StoredTensor*>> Match(
+      const std::vector<StoredTensor>& tensors, std::string_view prefix = "") const;
+
+  struct Entry {
+    std::string key;
+    std::string node;  // Its name. Tied weights have several keys for one node.
+    Type type;
+  };
+  std::vector<Entry> entries;
+};
+
+// Refuses a tensor of another type, and a bool that is neither 0 nor 1.
+absl::Status CheckStored(const StoredTensor& tensor, const Type& type);
+
+// Gives a constant or state other contents.
+void SetData(Node& node, BufferRef data);
+
+// Replaces the weights with those of a safetensors file.
+absl::Status LoadWeights(const std::string& path, std::string_view prefix, Graph& graph);
+
+// Turns the weights into state, which no pass folds and which a trainer can read and change.
+absl::Status TurnWeightsIntoState(Graph& graph);
+
+}  // namespace geartrain
+
+#endif  // API_COMPILE_STATE_DICT_H_

@@ -1,0 +1,72 @@
+#include "api/model/agreement.h"
+
+#include <set>
+#include <string>
+
+#include "absl/crc/crc32c.h"
+#include "api/ranks/collectives.h"
+#include "api/ranks/description.h"
+#include "core/base/status.h"
+
+namespace geartrain {
+
+absl::Status CompareImports(Team& everyone, const Config& config, const Graph& graph) {
+  GT_RETURN_IF_ERROR(everyone.Compare("configuration", DescribeConfig(config)));
+  GT_ASSIGN_OR_RETURN(const Lines weights, DescribeWeights(graph));
+  GT_RETURN_IF_ERROR(everyone.Compare("weights", weights));
+  return everyone.Compare("graphs", DescribeNodes(graph));
+}
+
+absl::Status OpenChannels(Team& everyone, Group callers, const Graph& graph,
+                          const std::vector<StateSpec>& specs, const Device& device) {
+  Lines lines = DescribeCollectives(graph);
+  lines.push_back("on the back end " +
+                  (device.accelerator() != nullptr ? device.backend() : "of the host"));
+  std::set<Group> groups;
+  std::set<Channel> channels = {{callers}};
+  for (const Node& node : graph) {
+    if (!node.Has(GT_TRAIT_COLLECTIVE)) continue;
+    channels.insert(ChannelOf(node));
+    if (device.accelerator() != nullptr) groups.insert(ChannelOf(node).group);
+  }
+  for (const StateSpec& spec : specs) {
+    std::string& line = lines.emplace_back("state " + spec.name);
+    for (const Cut& cut : spec.cuts) {
+      channels.insert({cut.group});
+      absl::StrAppend(&line, ", cut among ", cut.group.size, " ranks ", cut.group.stride, " apart");
+    }
+  }
+  GT_RETURN_IF_ERROR(everyone.Compare("collectives", lines));
+  for (const Channel channel : channels) everyone.world().Open(channel);
+  for (const Group group : groups) {
+    GT_RETURN_IF_ERROR(
+        everyone.Meet("linking devices", everyone.world().OpenLink(*device.accelerator(), group)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CompareReplicas(Team& everyone, const std::vector<StateSpec>& specs,
+                             const State& state) {
+  std::vector<int32_t> mine;
+  for (const Block& held : state.blocks) {
+    GT_ASSIGN_OR_RETURN(const Block block, OnHost(held));
+    const std::string_view bytes(reinterpret_cast<const char*>(block.data()), block.size);
+    mine.push_back(static_cast<int32_t>(static_cast<uint32_t>(absl::ComputeCrc32c(bytes))));
+  }
+  const int32_t count = everyone.group().size;
+  std::vector<int32_t> all(mine.size() * count);
+  GT_RETURN_IF_ERROR(everyone.Meet("comparing the state"));
+  everyone.world().Run({everyone.group()}, GT_I32, mine.data(), all.data(), mine.size());
+  absl::Status status;
+  for (size_t i = 0; i < specs.size() && status.ok(); ++i) {
+    const int32_t rank = everyone.world().rank();
+    int32_t first = 0;  // That holds this rank's piece.
+    for (const Cut& cut : specs[i].cuts) first += cut.group.MemberOf(rank) * cut.group.stride;
+    if (first >= count || all[first * mine.size() + i] == mine[i]) continue;
+    status = absl::FailedPreconditionError(
+        absl::StrCat("its values of '", specs[i].name, "' differ from those of rank ", first));
+  }
+  return everyone.Meet("comparing the state", status);
+}
+
+}  // namespace geartrain

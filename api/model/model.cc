@@ -1,0 +1,149 @@
+#include "api/model/model.h"
+
+#include <mutex>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/container/flat_hash_set.h"
+#include "core/base/cancel.h"
+#include "core/base/status.h"
+
+namespace geartrain {
+namespace {
+
+size_t LeastBytesOf(const Plan& plan) { return plan.arena_bytes + plan.results_bytes; }
+
+// Marks the state as torn for as long as the steps may have written only part of it.
+absl::Status UpdateInPlace(State& state, absl::FunctionRef<absl::Status()> run) {
+  if (state.torn) {
+    return absl::FailedPreconditionError(
+        "the state is half updated, since update_state_in_place is set and a call was cancelled or "
+        "the process forked during one; reset it");
+  }
+  NoteWorkIsInPlace();
+  state.torn = true;
+  const absl::Cleanup settle = [&] { state.torn = WasCancelled(); };
+  return run();
+}
+
+}  // namespace
+
+absl::Status Model::OpenSession(State& state) {
+  GT_RETURN_IF_ERROR(budget_.AddSession(initial_state_.bytes(), LeastBytesOf(*Plans()[0])));
+  absl::Cleanup undo = [this] { CloseSession(); };
+  GT_RETURN_IF_ERROR(initial_state_.Create(state));
+  std::move(undo).Cancel();
+  return absl::OkStatus();
+}
+
+absl::Status Model::WithCaller(State& state, const Dispatcher::Call& call,
+                               absl::Span<const gt_tensor> inputs,
+                               absl::FunctionRef<absl::Status(Caller&)> work) {
+  std::unique_lock<Turn> turn;
+  if (!state.blocks.empty()) {
+    GT_RETURN_IF_ERROR(state.mutex.Take());
+    turn = std::unique_lock(state.mutex, std::adopt_lock);
+  }
+  Callers::Loan loan(*callers_);
+  const Plan& plan = *call.plans[0];
+  if (budget_.limit() == 0) {
+    loan.TryTake({plan.arena_bytes, plan.results_bytes});
+  } else {
+    GT_RETURN_IF_ERROR(budget_.Admit(loan, dispatcher_->NeedOf(call, inputs), LeastBytesOf(plan)));
+  }
+  return work(*loan);
+}
+
+absl::Status Model::Run(State& state, absl::Span<const gt_tensor> inputs,
+                        absl::Span<gt_tensor> outputs) {
+  return around_call_([&] { return RunHere(state, inputs, outputs); });
+}
+
+absl::Status Model::RunHere(State& state, absl::Span<const gt_tensor> inputs,
+                            absl::Span<gt_tensor> outputs) {
+  GT_REQUIRE(outputs.size() == signature_.outputs().size(), "the model has ",
+             signature_.outputs().size(), " outputs, but there is room for ", outputs.size());
+  GT_RETURN_IF_ERROR(signature_.CheckTypes(inputs));
+  GT_ASSIGN_OR_RETURN(const Dispatcher::Call call, dispatcher_->Prepare(inputs, /*count=*/true));
+  calls_.fetch_add(1, std::memory_order_relaxed);
+  return WithCaller(state, call, inputs, [&](Caller& caller) {
+    const auto run = [&] { return dispatcher_->Run(call, caller, inputs, state.blocks, outputs); };
+    const bool may_tear = updates_in_place_ && (call.plans[0]->steps_write_state || state.torn);
+    return may_tear ? UpdateInPlace(state, run) : run();
+  });
+}
+
+absl::StatusOr<Profile> Model::Measure(absl::Span<const gt_tensor> inputs, int32_t repeats,
+                                       bool trace_helpers) {
+  Profile profile;
+  GT_RETURN_IF_ERROR(
+      around_call_([&] { return MeasureHere(inputs, repeats, trace_helpers, profile); }));
+  return profile;
+}
+
+absl::Status Model::MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repeats,
+                                bool trace_helpers, Profile& profile) {
+  GT_REQUIRE(repeats > 0, "the number of repeats must be positive");
+  GT_RETURN_IF_ERROR(signature_.CheckTypes(inputs));
+  GT_ASSIGN_OR_RETURN(const Dispatcher::Call call, dispatcher_->Prepare(inputs, /*count=*/false));
+  profile.plan = call.plans[0];
+  return WithCaller(state_, call, inputs, [&](Caller& caller) -> absl::Status {
+    GT_ASSIGN_OR_RETURN(inputs, dispatcher_->FirstInputs(call, caller, inputs));
+    State copy;
+    const bool copied = profile.plan->steps_write_state;
+    if (copied) GT_RETURN_IF_ERROR(CopyState(state_, copy));
+    std::optional<TraceRecording> recording;
+    if (trace_helpers) recording.emplace();
+    for (int32_t repeat = 0; repeat < repeats; ++repeat) {
+      GT_RETURN_IF_ERROR(Poll());
+      GT_RETURN_IF_ERROR(caller.executor.Profile(
+          *profile.plan, inputs, (copied ? copy : state_).blocks, profile.runs.emplace_back()));
+    }
+    if (recording) profile.helpers = recording->Take();
+    return absl::OkStatus();
+  });
+}
+
+ModelStats Model::Stats() const {
+  const std::vector<PlanCache::Entry> plans = Plans();
+  ModelStats stats = {.device = device().name(),
+                      .threads = compiler_->options().threads,
+                      .plans_compiled = shared_.plans_compiled,
+                      .calls = calls_,
+                      .plans_cached = plans.size(),
+                      .arena_bytes = plans[0]->arena_bytes,
+                      .lower_bound_bytes = plans[0]->lower_bound_bytes};
+  for (const auto& [op, bytes] : plans[0]->bytes_sent) stats.bytes_sent += bytes;
+  stats.gears = dispatcher_->Stats();
+  const Held held = Count();
+  stats.weights_bytes = held.weights_bytes;
+  stats.plans_bytes = held.plans_bytes;
+  stats.callers_bytes = callers_->bytes();
+  stats.sessions_bytes = budget_.sessions_bytes();
+  if (training_) {
+    stats.training_state_bytes = training_->OtherBytes();
+    stats.weights_bytes -= training_->OtherBytes();
+  }
+  return stats;
+}
+
+PlanKeeper::Held Model::Count() const {
+  Held held;
+  absl::flat_hash_set<const std::byte*> counted;
+  const auto count = [&](const std::vector<Block>& blocks) {
+    for (const Block& block : blocks) {
+      if (block.device == device().accelerator() && counted.insert(block.data()).second)
+        held.weights_bytes += block.size;
+    }
+  };
+  count(state_.blocks);
+  count(initial_state_.contents());
+  for (const PlanCache::Entry& plan : Plans()) {
+    count(plan->weights);
+    held.plans_bytes += plan->own_bytes;
+  }
+  for (const BufferRef& buffer : shared_.buffers) count(buffer->HeldBlocks());
+  return held;
+}
+
+}  // namespace geartrain

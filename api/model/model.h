@@ -1,0 +1,139 @@
+// A loaded model: its weights, state and plans, shared by any number of calling threads.
+//
+// State is the buffers that last from call to call, such as a cache; a session is a user with a
+// state of its own. A call asks the dispatcher for its plans, borrows the memory of a caller, and
+// runs them. Loading (load.cc) chooses the dispatcher, and what surrounds each call where ranks
+// share it.
+#ifndef API_MODEL_MODEL_H_
+#define API_MODEL_MODEL_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "api/compile/compiler.h"
+#include "api/compile/plan_set.h"
+#include "api/compile/signature.h"
+#include "api/model/budget.h"
+#include "api/model/callers.h"
+#include "api/model/dispatcher.h"
+#include "api/model/state.h"
+#include "api/model/training_state.h"
+#include "core/base/cancel.h"
+#include "core/base/trace.h"
+
+namespace geartrain {
+
+struct ModelStats {
+  std::string device;
+  int32_t threads = 0;
+  uint64_t plans_compiled = 0;
+  uint64_t calls = 0;
+  size_t plans_cached = 0;
+  size_t weights_bytes = 0;
+  std::optional<size_t> training_state_bytes;  // What a trainer keeps besides.
+  size_t plans_bytes = 0;
+  size_t callers_bytes = 0;
+  size_t sessions_bytes = 0;
+  // Of the plan that was used last.
+  size_t arena_bytes = 0;
+  size_t lower_bound_bytes = 0;
+  uint64_t bytes_sent = 0;  // In one call.
+  std::optional<GearStats> gears;
+};
+
+struct Profile {
+  std::shared_ptr<const Plan> plan;
+  // For each run, the TraceClock at the start of each step and at the end of the last.
+  std::vector<std::vector<int64_t>> runs;
+  std::vector<TraceSpan> helpers;  // Only if they were asked for.
+};
+
+class Model : private PlanKeeper {
+ public:
+  static absl::StatusOr<std::unique_ptr<Model>> Load(const std::string& path,
+                                                     const Options& options);
+  // The compiler's device is open.
+  static absl::StatusOr<std::unique_ptr<Model>> Create(std::unique_ptr<Compiler> compiler,
+                                                       Program program);
+
+  const Signature& signature() const { return signature_; }
+  const Device& device() const { return compiler_->target().device(); }
+  const Outline& outline() const { return outline_; }
+  // Those that are kept. The first was used last.
+  std::vector<PlanCache::Entry> Plans() const { return dispatcher_->Plans(); }
+  ModelStats Stats() const;
+
+  const InitialState& initial_state() const { return initial_state_; }
+  // The state of the callers that bring none of their own.
+  State& state() { return state_; }
+  // Gives a new state its buffers, which count as the model's until the session is closed.
+  absl::Status OpenSession(State& state);
+  void CloseSession() { budget_.RemoveSession(initial_state_.bytes()); }
+
+  const Config& config() const { return compiler_->config(); }
+  Team* team() const { return compiler_->team(); }
+  // Null unless the model trains. Then it has that one state, which cannot be reset.
+  const TrainingState* training() const { return training_ ? &*training_ : nullptr; }
+
+  // Calls with the same state take turns.
+  absl::Status Run(State& state, absl::Span<const gt_tensor> inputs, absl::Span<gt_tensor> outputs);
+  // Changes neither the state nor the inputs. Of a batch that is split, it runs the first piece.
+  absl::StatusOr<Profile> Measure(absl::Span<const gt_tensor> inputs, int32_t repeats,
+                                  bool trace_helpers = false);
+
+ private:
+  explicit Model(std::unique_ptr<Compiler> compiler)
+      : compiler_(std::move(compiler)),
+        shared_(*compiler_),
+        updates_in_place_(config().Flag("update_state_in_place")),
+        budget_(config().Int("memory_budget"), *this, *callers_) {}
+
+  uint64_t PlansCompiled() const override { return shared_.plans_compiled; }
+  Held Count() const override;
+  bool DropPlan() override { return dispatcher_->DropPlan(); }
+
+  static absl::StatusOr<std::unique_ptr<Model>> LoadHere(const std::string& path,
+                                                         const Options& options);
+  // `everyone` is null for a model on one rank.
+  absl::Status Initialize(Program program, Team* everyone);
+  absl::Status RunHere(State& state, absl::Span<const gt_tensor> inputs,
+                       absl::Span<gt_tensor> outputs);
+  absl::Status MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repeats, bool trace_helpers,
+                           Profile& profile);
+  // Lends out an idle caller's memory, and takes the caller's turn if there is state.
+  absl::Status WithCaller(State& state, const Dispatcher::Call& call,
+                          absl::Span<const gt_tensor> inputs,
+                          absl::FunctionRef<absl::Status(Caller&)> work);
+
+  // First, because its devices must outlive every step and packed weight.
+  const std::unique_ptr<Compiler> compiler_;
+  Signature signature_;
+  Outline outline_;
+
+  SharedCompiler shared_;
+  std::unique_ptr<Dispatcher> dispatcher_;
+  // Does the work of a call.
+  std::function<absl::Status(absl::FunctionRef<absl::Status()>)> around_call_ = Cancellable;
+  const bool updates_in_place_;
+
+  InitialState initial_state_;
+  State state_;
+  std::optional<TrainingState> training_;
+
+  const std::shared_ptr<Callers> callers_ = std::make_shared<Callers>();
+  Budget budget_;
+  std::atomic<uint64_t> calls_ = 0;
+};
+
+}  // namespace geartrain
+
+#endif  // API_MODEL_MODEL_H_

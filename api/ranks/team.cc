@@ -1,0 +1,104 @@
+#include "api/ranks/team.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "core/base/status.h"
+
+namespace geartrain {
+namespace {
+
+struct Report {
+  int64_t model;
+  int64_t occasion;
+  int64_t code;
+  int64_t checksum;
+};
+
+uint32_t Checksum(std::string_view bytes) {
+  return static_cast<uint32_t>(absl::ComputeCrc32c(bytes));
+}
+
+std::string Shortened(std::string_view line) {
+  constexpr size_t kLongest = 300;
+  return line.size() > kLongest ? absl::StrCat(line.substr(0, kLongest), "...") : std::string(line);
+}
+
+}  // namespace
+
+absl::Status Team::Do(absl::FunctionRef<absl::Status()> work) {
+  const std::scoped_lock lock(world_.turn());
+  all_know_ = false;
+  absl::Status status = AdoptStatus(Guarded(work));
+  return status.ok() || all_know_ ? status : Meet("a failure", status);
+}
+
+absl::Status Team::FailTogether(absl::Status status) {
+  all_know_ = true;
+  return status;
+}
+
+int32_t Team::RankOf(size_t member) const {
+  return world_.rank() - group_.MemberOf(world_.rank()) + static_cast<int32_t>(member);
+}
+
+absl::Status Team::Meet(std::string_view occasion, const absl::Status& status, Alike alike) {
+  const Report mine = {model_, Checksum(occasion), status.raw_code(), alike.checksum};
+  std::vector<Report> all(group_.size);
+  world_.Run({group_}, GT_I64, &mine, all.data(), sizeof(Report) / sizeof(int64_t));
+
+  const auto has_failed = [](const Report& report) { return report.code != 0; };
+  if (const auto failed = std::ranges::find_if(all, has_failed); failed != all.end()) {
+    const std::vector<std::string> messages = world_.Exchange(group_, status.message());
+    const size_t member = failed - all.begin();
+    const auto others = std::ranges::count_if(all, has_failed) - 1;
+    return FailTogether({static_cast<absl::StatusCode>(failed->code),
+                         absl::StrCat("rank ", RankOf(member),
+                                      others > 0 ? absl::StrCat(" (and ", others, " more)") : "",
+                                      ": ", messages[member])});
+  }
+  for (size_t i = 1; i < all.size(); ++i) {
+    if (all[i].model == all[0].model && all[i].occasion == all[0].occasion) continue;
+    const std::vector<std::string> occasions = world_.Exchange(
+        group_, absl::StrCat(occasion, model_ > 0 ? absl::StrCat(" of model ", model_) : ""));
+    return FailTogether(absl::FailedPreconditionError(
+        absl::StrCat("the ranks are out of step: rank ", RankOf(0), " is at ", occasions[0],
+                     ", and rank ", RankOf(i), " at ", occasions[i])));
+  }
+  for (size_t i = 1; i < all.size(); ++i) {
+    const size_t first = i - i % alike.span;
+    if (all[i].checksum == all[first].checksum) continue;
+    return FailTogether(absl::InvalidArgumentError(absl::StrCat(
+        "rank ", RankOf(first), " and rank ", RankOf(i), " must have the same ", alike.what)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Team::Compare(std::string_view what, const std::vector<std::string>& lines) {
+  GT_RETURN_IF_ERROR(Meet(absl::StrCat("comparing the ", what)));
+  const std::string text = absl::StrJoin(lines, std::string_view("\0", 1));
+  const std::vector<std::string> sums = world_.Exchange(group_, absl::StrCat(Checksum(text)));
+  const auto other = std::ranges::find_if(sums, [&](const auto& sum) { return sum != sums[0]; });
+  if (other == sums.end()) return absl::OkStatus();
+  const auto rank = static_cast<int32_t>(other - sums.begin());
+  std::vector<std::string> left = absl::StrSplit(world_.Broadcast(0, text), '\0');
+  std::vector<std::string> right = absl::StrSplit(world_.Broadcast(rank, text), '\0');
+  const size_t place = std::ranges::mismatch(left, right).in1 - left.begin();
+  for (std::vector<std::string>* side : {&left, &right}) side->resize(place + 1, "nothing more");
+  return FailTogether(absl::FailedPreconditionError(
+      absl::StrCat("the ranks differ in their ", what, ":\n  rank 0: ", Shortened(left[place]),
+                   "\n  rank ", rank, ": ", Shortened(right[place]))));
+}
+
+absl::Status DoTogether(Team* team, absl::FunctionRef<absl::Status()> work) {
+  return team != nullptr ? team->Do(work) : work();
+}
+
+absl::Status Meet(Team* team, std::string_view occasion, const absl::Status& status, Alike alike) {
+  return team != nullptr ? team->Meet(occasion, status, alike) : status;
+}
+
+}  // namespace geartrain

@@ -1,0 +1,9 @@
+cc_library(
+    name = "records",
+    hdrs = ["records.h"],
+    visibility = ["//api:__subpackages__"],
+    deps = [
+        "//core/ir",
+        "//sdk",
+    ],
+)

@@ -1,0 +1,280 @@
+#include "api/selftest/cases.h"
+
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/substitute.h"
+#include "core/ops/ops.h"
+
+namespace geartrain::selftest {
+namespace {
+
+using enum Values;
+
+// Sizes that leave a remainder in any vector, that are 1, or that outgrow a tile.
+class Cases {
+ public:
+  explicit Cases(gt_dtype dtype, std::vector<Case>& all) : dtype_(dtype), all_(all) {}
+
+  void AddAll() {
+    for (const OpDef& def : AllOps()) {
+      if ((def.traits & GT_TRAIT_ELEMENTWISE) != 0) Elementwise(def);
+    }
+    Movement();
+    Indexing();
+    Reductions();
+    Rows();
+    Products();
+    Convolutions();
+    Attention();
+    LinearAlgebra();
+    Structure();
+  }
+
+ private:
+  Operand Of(Shape shape, Values values = kAny) const {
+    return {{dtype_, std::move(shape)}, values};
+  }
+  Operand Weight(Shape shape) const {
+    return {{dtype_, std::move(shape)}, kAny, /*constant=*/true};
+  }
+  static Operand Index(Shape shape, Values values = kIndices) {
+    return {{GT_I64, std::move(shape)}, values};
+  }
+  static Operand Flags(Shape shape) { return {{GT_BOOL, std::move(shape)}}; }
+
+  void AddText(std::string_view op, std::vector<Operand> operands, std::string_view body) {
+    all_.push_back({std::string(op), std::move(operands),
+                    absl::StrReplaceAll(body, {{"'", "\""}, {"DTYPE", ShortName(dtype_)}})});
+  }
+
+  // One node on all the operands.
+  void Add(std::string_view op, std::vector<Operand> operands, std::string_view attrs = "",
+           int results = 1) {
+    std::string names;
+    for (size_t i = 0; i < operands.size(); ++i) absl::StrAppend(&names, i == 0 ? "%" : ", %", i);
+    std::string defined = "%y0";
+    std::string outputs = "output(%y0)";
+    for (int i = 1; i < results; ++i) {
+      absl::StrAppend(&defined, ", %y", i);
+      absl::StrAppend(&outputs, " output(%y", i, ")");
+    }
+    AddText(op, std::move(operands),
+            absl::Substitute("$0 = $1($2) {$3} $4", defined, op, names, attrs, outputs));
+  }
+
+  void Elementwise(const OpDef& def) {
+    const std::string_view op = def.name;
+    if (op == "convert") {
+      for (gt_dtype to = GT_BOOL; to <= GT_F64; ++to) {
+        if (to != dtype_) Add(op, {Of({3, 37}, kAwkward)}, absl::StrCat("dtype = ", ShortName(to)));
+      }
+    } else if (op == "select") {
+      Add(op, {Flags({3, 37}), Of({3, 37}, kAwkward), Of({37})});
+      Add(op, {Flags({3, 1}), Of({}), Of({3, 2001})});
+    } else if (op == "random") {
+      for (const char* dtype : {"dtype = i64", "dtype = f32"})
+        Add(op, {Of({3, 1}, kAwkward), Of({2001})}, dtype);
+    } else if (op == "special") {
+      for (const std::string_view kind : def.attrs[0].choices) {
+        Add(op, {Of({19}, kPositive)}, absl::StrCat("kind = '", kind, "'"));
+        Add(op, {Of({19}, kPositive), Of({19}, kPositive)}, absl::StrCat("kind = '", kind, "'"));
+      }
+    } else if (def.min_operands == 1) {
+      for (const Shape& shape : {Shape{}, {0, 3}, {3, 2001}}) Add(op, {Of(shape)});
+      Add(op, {Of({3, 37}, kAwkward)});
+      if (op == "gelu") Add(op, {Of({3, 37})}, "tanh = 1");
+    } else {
+      const Values right = IsFloat(dtype_) ? kAwkward : kPositive;
+      Add(op, {Of({3, 37}, kAwkward), Of({3, 37}, right)});
+      Add(op, {Of({5, 1, 7}), Of({3, 1}, kPositive)});
+      Add(op, {Of({}), Of({3, 2001}, kPositive)});
+      Add(op, {Of({3, 37}), Weight({37})});
+    }
+  }
+
+  void Movement() {
+    Add("transpose", {Of({67, 35})}, "permutation = [1, 0]");
+    Add("transpose", {Of({2, 3, 1, 5, 7})}, "permutation = [3, 0, 4, 2, 1]");
+    Add("broadcast", {Of({3, 1})}, "shape = [2, 3, 37]");
+    Add("broadcast", {Of({})}, "shape = [2001]");
+    Add("slice", {Of({5, 37})}, "starts = [1, 3], shape = [2, 11], steps = [3, 2]");
+    Add("reverse", {Of({3, 5, 7})}, "axes = [0, 2]");
+    Add("update_slice", {Of({5, 37}), Of({2, 11})}, "starts = [1, 3], steps = [3, 2]");
+    Add("concat", {Of({3, 5}), Of({3, 0}), Of({3, 37})}, "axis = 1");
+    Add("concat", {Of({1, 37}), Of({4, 37})}, "axis = 0");
+    Add("pad", {Of({3, 5, 7}), Of({})}, "low = [0, 2, 1], high = [1, 0, 3]");
+  }
+
+  void Indexing() {
+    Add("gather", {Weight({3, 37}), Index({2, 5})}, "axis = 0");
+    Add("gather", {Of({2, 3, 5}), Index({7}, kWrapping)}, "axis = 1, wrap = 1");
+    Add("gather", {Of({3, 3, 2}), Index({4, 1}), Index({5})}, "axis = 0");
+    // These three are out of range, which must be an error.
+    Add("gather", {Of({2, 5}), Index({19})}, "axis = 0");
+    Add("scatter", {Of({3, 5}), Of({19, 5}), Index({19}, kWrapping)}, "axis = 0");
+    Add("scatter", {Of({2, 5}), Of({19, 5}), Index({19})}, "axis = 0, kind = 'sum'");
+    Add("scatter", {Of({3, 2001}), Of({19, 2001}), Index({19})}, "axis = 0, kind = 'sum'");
+    for (const char* kind : {"replace", "sum", "product", "max", "min"}) {
+      Add("scatter", {Of({3, 3}), Of({4, 5}), Index({4, 1}), Index({5})},
+          absl::StrCat("axis = 0, kind = '", kind, "'"));
+      Add("scatter", {Of({2, 3, 5}), Of({2, 7, 5}), Index({7}, kWrapping)},
+          absl::StrCat("axis = 1, wrap = 1, kind = '", kind, "'"));
+    }
+  }
+
+  void Reductions() {
+    for (const std::string_view kind : {"sum", "product", "max", "min", "mean"}) {
+      const std::string start = absl::StrCat("kind = '", kind, "', ");
+      const Values values = kind == "max" || kind == "min" ? kAwkward : kAny;
+      for (const char* axes : {"[2]", "[0]", "[0, 2]", "[1, 2]"})
+        Add("reduce", {Of({3, 1, 7}, values)}, start + "axes = " + axes);
+      if (kind != "product") Add("reduce", {Of({2, 2001}, kPositive)}, start + "axes = [1]");
+      Add("reduce", {Of({3, 0})}, start + "axes = [1]");
+      for (const char* axis : {"axis = 0", "axis = 1"}) {
+        Add("arg_reduce", {Of({5, 37}, values)}, start + axis);
+        Add("scan", {Of({5, 7}, values)}, start + axis);
+      }
+      Add("window_reduce", {Of({2, 9, 7, 19})},
+          start +
+              "window = [1, 3, 2, 1], strides = [1, 2, 1, 1], dilations = [1, 1, 2, 1], low = [0, "
+              "1, 0, 0], high = [0, 1, 1, 0]");
+    }
+    Add("window_scatter", {Of({2, 9, 7, 19}, kIndices), Of({2, 4, 6, 19})},
+        "window = [1, 3, 2, 1], strides = [1, 2, 1, 1], dilations = [1, 1, 2, 1], low = [0, 1, 0, "
+        "0], "
+        "high = [0, 0, 1, 0]");
+    for (const Shape& shape :
+         {Shape{3, 37, 5}, {2, 5003, 19}, {1, 3, 2001}, {41, 53, 1}, {1, 99991, 1}}) {
+      AddText("fusion", {Of(shape, kPositive), Of({shape[2]}, kPositive)},
+              "%p = mul(%0, %1) %y = reduce(%p) {kind = 'mean', axes = [1]} output(%y)");
+    }
+    Add("sort", {Of({3, 37}, kAwkward)}, "axis = 1", 2);
+    Add("sort", {Of({19, 3}, kIndices)}, "axis = 0, descending = 1", 2);
+  }
+
+  void Rows() {
+    for (const int64_t width : {1, 37, 2001}) {
+      Add("softmax", {Of({3, width})}, "axis = 1");
+      Add("softmax", {Of({3, width})}, "axis = 1, log = 1");
+      Add("layer_norm", {Of({3, width}), Weight({width}), Weight({width})}, "epsilon = 0.01");
+      Add("rms_norm", {Of({3, width}), Of({width})}, "epsilon = 0.01");
+    }
+    Add("softmax", {Of({19, 3}, kAwkward)}, "axis = 1");
+    Add("softmax", {Of({5, 3, 7})}, "axis = 0");
+  }
+
+  void Products() {
+    for (const Shape& sizes :
+         {Shape{1, 1, 1}, {1, 67, 130}, {13, 37, 19}, {7, 1100, 3}, {3, 0, 5}}) {
+      const int64_t m = sizes[0], k = sizes[1], n = sizes[2];
+      Add("matmul", {Of({m, k}), Of({k, n})});
+      Add("matmul", {Of({m, k}), Weight({n, k})}, "transpose_b = 1");
+      Add("matmul", {Of({k, m}), Weight({k, n})}, "transpose_a = 1");
+    }
+    Add("matmul", {Of({1100, 13}), Of({1100, 330})}, "transpose_a = 1");
+    Add("matmul", {Of({13, 1100}), Of({330, 1100})}, "transpose_b = 1");
+    AddText("fusion", {Of({3, 2001}), Of({3, 2001}), Flags({})},
+            "%s = add(%0, %1) %y = select(%2, %s, %0) %z = mul(%s, %1) output(%y) output(%z)");
+    Add("matmul", {Of({2, 1, 5, 7}), Of({3, 7, 19})});
+    AddText("fusion", {Of({13, 37}), Weight({37, 19}), Weight({19}), Of({13, 19})},
+            "%p = matmul(%0, %1) %b = add(%p, %2) %r = add(%b, %3) %y = max(%r, %3) output(%y)");
+    AddText(
+        "fusion", {Of({37, 5}), Of({5, 37})},
+        "%t = transpose(%0) {permutation = [1, 0]} %m = mul(%t, %1) %y = min(%m, %t) output(%y)");
+  }
+
+  void Convolutions() {
+    const auto add = [&](Shape x, const Shape& filter, std::string_view attrs) {
+      Add("conv", {Of(x), Weight(filter)}, attrs);
+      Add("conv", {Of(x), Of(filter)}, attrs);
+      AddText("filter_gradient", {Of(std::move(x)), Of(filter)},
+              absl::Substitute(
+                  "%g = conv(%0, %1) {$0} %y = filter_gradient(%0, %g) {$0, shape = $1} output(%y)",
+                  attrs, ShapeText(filter)));
+    };
+    constexpr std::string_view kPlain =
+        "strides = [1, 1], dilations = [1, 1], input_dilations = [1, 1], ";
+    add({2, 3, 9, 7}, {19, 3, 3, 3}, absl::StrCat(kPlain, "low = [1, 1], high = [1, 1]"));
+    add({1, 37, 5, 3}, {5, 37, 1, 1}, absl::StrCat(kPlain, "low = [0, 0], high = [0, 0]"));
+    add({1, 19, 7, 9}, {19, 1, 3, 5},
+        absl::StrCat(kPlain, "low = [1, 2], high = [0, 2], groups = 19"));
+    add({2, 7, 5, 6}, {4, 3, 2, 2},
+        absl::StrCat(kPlain, "low = [0, -1], high = [1, 0], groups = 2, channels_last = 1"));
+    add({2, 5, 19}, {3, 5, 3},
+        "strides = [2], dilations = [3], input_dilations = [1], low = [2], high = [1]");
+    add({1, 3, 4, 5}, {2, 3, 3, 3},
+        "strides = [1, 1], dilations = [1, 1], input_dilations = [2, 3], low = [2, 2], high = [2, "
+        "1]");
+    add({1, 2, 4, 5, 3}, {3, 2, 2, 3, 1},
+        "strides = [1, 2, 1], dilations = [1, 1, 1], input_dilations = [1, 1, 1], low = [1, 0, 0], "
+        "high = [0, 1, 0]");
+  }
+
+  void Attention() {
+    for (const Shape& sizes : {Shape{1, 1}, {1, 67}, {53, 53}, {5, 19}}) {
+      const int64_t queries = sizes[0], keys = sizes[1];
+      std::vector<Operand> operands = {Of({2, 4, queries, 7}), Of({2, 2, keys, 7}),
+                                       Of({2, 2, keys, 19})};
+      Add("attention", operands, "scale = 0.4");
+      Add("attention", operands, "scale = 0.4, causal = 1");
+      operands.push_back(Flags({2, 1, 1, keys}));
+      Add("attention", operands, "scale = 0.4, causal = 1");
+      operands.back() = Of({1, 4, queries, keys});
+      Add("attention", operands, "scale = 0.4");
+      operands.insert(operands.begin() + 3, Index({2, 4, queries, 1}, kAny));
+      Add("dropout_attention", operands, "scale = 0.4, dropout = 0.25");
+      operands.insert(operands.begin() + 4, Of({2, 4, queries, 19}));
+      Add("attention_gradient", operands, "scale = 0.4, dropout = 0.25", 3);
+      operands.pop_back();
+      Add("attention_gradient", operands, "scale = 0.4, dropout = 0, causal = 1", 3);
+    }
+  }
+
+  // Singular vectors and eigenvectors are not unique, so only their values are compared.
+  void LinearAlgebra() {
+    const Operand square = Of({2, 5, 5}, kDefinite);
+    Add("lu", {square}, "", 2);
+    Add("qr", {Of({2, 5, 3})}, "", 2);
+    Add("swap_rows", {Of({2, 3, 5}), Index({2, 3})});
+    Add("cholesky", {square});
+    Add("triangular_solve", {square, Of({2, 5, 3})}, "upper = 1");
+    Add("reflect", {Of({2, 5, 3}), Of({2, 3}), Of({2, 5, 2})});
+    Add("matrix_exp", {Of({2, 3, 3})});
+    AddText("svd", {square}, "%u, %s, %v = svd(%0) output(%s)");
+    AddText("eigh", {square}, "%w, %v = eigh(%0) output(%w)");
+  }
+
+  void Structure() {
+    AddText("loop", {Of({37}), Index({})},
+            "%go = constant {data = [1]} : bool[] %y, %n = loop(%go, %0, %1) {body = { %x = input "
+            ": DTYPE[37] %i = input : i64[] "
+            "%one = constant {data = [1]} : i64[] %end = constant {data = [4]} : i64[] %j = "
+            "add(%i, %one) %more = lt(%j, %end) "
+            "%twice = add(%x, %x) output(%more) output(%twice) output(%j) }} output(%y)");
+    if (dtype_ != GT_I64) return;
+    // The first is too large to be folded.
+    AddText("iota", {}, "%y = iota {size = 600001} output(%y)");
+    AddText("size", {Of({3})}, "%n = size {value = 7} %y = add(%0, %n) output(%y)");
+    for (const Values values : {kPositive, kIndices}) {
+      AddText(
+          "assert", {Of({37}, values)},
+          "%holds = convert(%0) {dtype = bool} %y = assert(%holds) {message = 'zero'} output(%0)");
+    }
+  }
+
+  gt_dtype dtype_;
+  std::vector<Case>& all_;
+};
+
+}  // namespace
+
+std::vector<Case> AllCases() {
+  std::vector<Case> all;
+  for (gt_dtype dtype = GT_BOOL; dtype <= GT_F64; ++dtype) Cases(dtype, all).AddAll();
+  return all;
+}
+
+}  // namespace geartrain::selftest

@@ -1,0 +1,172 @@
+# What a plugin's author gets: the C ABI, the C++ headers over it, and the kit. It depends on nothing
+# else of geartrain's.
+
+load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
+
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "types",
+    hdrs = [
+        "include/geartrain/sdk/dtype.h",
+        "include/geartrain/types.h",
+    ],
+    includes = ["include"],
+)
+
+cc_library(
+    name = "plugin_abi",
+    hdrs = ["include/geartrain/plugin_abi.h"],
+    deps = [":types"],
+)
+
+cc_library(
+    name = "sdk",
+    hdrs = glob(["include/geartrain/sdk/*.h"]),
+    deps = [":plugin_abi"],
+)
+
+filegroup(
+    name = "headers",
+    srcs = glob(["include/**/*.h"]),
+)
+
+# The kit.
+
+cc_library(
+    name = "status_macros",
+    hdrs = ["include/geartrain/kit/status_macros.h"],
+    deps = [
+        ":types",
+        "@libs//:absl",
+    ],
+)
+
+cc_library(
+    name = "strided_view",
+    srcs = ["kit/strided_view.cc"],
+    hdrs = ["include/geartrain/kit/strided_view.h"],
+    deps = [":sdk"],
+)
+
+cc_library(
+    name = "elements",
+    srcs = ["kit/elements.cc"],
+    hdrs = ["include/geartrain/kit/elements.h"],
+    deps = [":types"],
+)
+
+cc_library(
+    name = "index_map",
+    hdrs = ["include/geartrain/kit/index_map.h"],
+    deps = [
+        ":sdk",
+        "@libs//:absl",
+    ],
+)
+
+cc_library(
+    name = "attention",
+    hdrs = ["include/geartrain/kit/attention.h"],
+    deps = [":sdk"],
+)
+
+cc_library(
+    name = "grid",
+    hdrs = ["include/geartrain/kit/grid.h"],
+    deps = [":types"],
+)
+
+cc_library(
+    name = "random",
+    hdrs = ["include/geartrain/kit/random.h"],
+    deps = [":types"],
+)
+
+cc_library(
+    name = "files",
+    srcs = [
+        "kit/files.cc",
+        "kit/mapping_guard.cc",
+    ],
+    hdrs = [
+        "include/geartrain/kit/files.h",
+        "include/geartrain/kit/mapping_guard.h",
+    ],
+    linkopts = ["-pthread"],
+    deps = [
+        ":status_macros",
+        "@libs//:absl",
+    ],
+)
+
+cc_test(
+    name = "files_test",
+    size = "small",
+    srcs = ["kit/files_test.cc"],
+    deps = [
+        ":files",
+        "@libs//:gtest_main",
+    ],
+)
+
+cc_library(
+    name = "ranks",
+    srcs = ["kit/globs.cc"],
+    hdrs = [
+        "include/geartrain/kit/globs.h",
+        "include/geartrain/kit/ranks.h",
+    ],
+    deps = [
+        ":sdk",
+        "@libs//:absl",
+    ],
+)
+
+cc_library(
+    name = "expression",
+    srcs = ["kit/expression.cc"],
+    hdrs = ["include/geartrain/kit/expression.h"],
+    deps = [":region"],
+)
+
+cc_library(
+    name = "region",
+    srcs = ["kit/region.cc"],
+    hdrs = ["include/geartrain/kit/region.h"],
+    deps = [
+        ":sdk",
+        ":strided_view",
+    ],
+)
+
+cc_library(
+    name = "notation",
+    srcs = ["kit/tensor.cc"],
+    hdrs = [
+        "include/geartrain/kit/refusal.h",
+        "include/geartrain/kit/tensor.h",
+    ],
+    copts = ["-O1"],
+    deps = [":sdk"],
+)
+
+cc_library(
+    name = "training_state",
+    hdrs = ["include/geartrain/kit/training_state.h"],
+    deps = [":notation"],
+)
+
+cc_library(
+    name = "accelerator",
+    srcs = glob(["kit/accelerator/*.cc"]),
+    hdrs = glob(["include/geartrain/kit/accelerator/*.h"]),
+    copts = ["-O1"],
+    linkopts = ["-ldl"],
+    deps = [
+        ":region",
+        ":sdk",
+        ":status_macros",
+        "@libs//:absl",
+    ],
+)

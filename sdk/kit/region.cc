@@ -1,0 +1,118 @@
+#include "geartrain/kit/region.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace geartrain {
+namespace {
+
+bool TouchesEmptyTensor(sdk::Node node) {
+  const auto empty = [](sdk::Value value) { return value.element_count() == 0; };
+  return std::ranges::any_of(node.operands(), empty) || std::ranges::any_of(node.results(), empty);
+}
+
+std::optional<Access> Through(sdk::Node view_node, std::optional<Access> access) {
+  if (!access) return std::nullopt;
+  std::optional<StridedView> view = ApplyView(view_node, access->view);
+  if (!view) return std::nullopt;
+  access->view = *std::move(view);
+  return access;
+}
+
+}  // namespace
+
+bool Widens(sdk::Node node) {
+  return node.Is("convert") && node.result().dtype() == GT_F32 &&
+         (node.operand(0).dtype() == GT_F16 || node.operand(0).dtype() == GT_BF16);
+}
+
+std::optional<Region> Region::Of(sdk::Node node) {
+  // Bounds the recursion in Operand. The fusion pass stays far below it.
+  constexpr size_t kMaxNodes = 1024;
+  if (node.result_count() == 0) return std::nullopt;
+  Region region;
+  region.outer_ = node;
+  if (node.Is("fusion")) {
+    for (const sdk::Node inner : node.GetGraph("body").nodes()) {
+      if (inner.Is("output")) {
+        region.results_.push_back(inner.operand(0));
+      } else {
+        (inner.Is("input") ? region.inputs_ : region.nodes_).push_back(inner);
+      }
+    }
+  } else {
+    region.nodes_ = {node};
+    region.results_ = node.results();
+  }
+  if (region.nodes_.empty() || region.nodes_.size() > kMaxNodes ||
+      region.nodes_.back() != region.result().node()) {
+    return std::nullopt;
+  }
+  for (const sdk::Node inner : region.nodes_) {
+    if (TouchesEmptyTensor(inner)) return std::nullopt;
+    if (inner.Has(GT_TRAIT_VIEW | GT_TRAIT_ELEMENTWISE)) continue;
+    if (region.anchor_) return std::nullopt;
+    region.anchor_ = inner;
+  }
+  if (region.anchor_.Is("matmul") && region.anchor_ != node) region.FindNarrowWeight();
+  return region;
+}
+
+void Region::FindNarrowWeight() {
+  const sdk::Node convert = anchor_.operand(1).node();
+  if (!Widens(convert) || convert.result().use_count() > 1) return;
+  std::optional<Access> weight = Operand(convert, 0);
+  if (!weight || !weight->packable) return;
+  narrow_weight_ = std::move(weight);
+  std::erase(nodes_, convert);
+}
+
+Access Region::OuterOperand(size_t index) const {
+  const sdk::Value value = outer_.operand(index);
+  Access access{index, value.dtype(), StridedView::Packed(value.sizes()), value.element_count()};
+  access.packable = value.node().Is("constant");
+  if (access.packable && value.dtype() == GT_F32 && value.element_count() == 1) {
+    access.scalar = *static_cast<const float*>(value.node().GetBuffer("data").data());
+  }
+  return access;
+}
+
+std::optional<Access> Region::Operand(sdk::Node user, size_t index) const {
+  if (user == outer_) return OuterOperand(index);
+  const sdk::Value value = user.operand(index);
+  const sdk::Node producer = value.node();
+  std::optional<Access> access;
+  if (producer.Is("input")) {
+    access = OuterOperand(std::ranges::find(inputs_, producer) - inputs_.begin());
+  } else if (producer.Has(GT_TRAIT_VIEW)) {
+    access = Through(producer, Operand(producer, 0));
+  }
+  if (access && value.use_count() > 1) access->packable = false;
+  return access;
+}
+
+std::optional<Access> Region::ResultAsView() const {
+  const sdk::Node last = result().node();
+  return last.Has(GT_TRAIT_VIEW) ? Through(last, Operand(last, 0)) : std::nullopt;
+}
+
+std::optional<std::vector<Access>> Region::AnchorOperands() const {
+  std::vector<Access> operands;
+  for (size_t index = 0; index < anchor_.operand_count(); ++index) {
+    std::optional<Access> access = Operand(anchor_, index);
+    if (!access) return std::nullopt;
+    operands.push_back(*std::move(access));
+  }
+  return operands;
+}
+
+std::optional<std::vector<Access>> Region::PlainAnchorOperands() const {
+  std::optional<std::vector<Access>> operands = AnchorOperands();
+  const auto contiguous = [](const Access& access) { return access.view.IsContiguous(); };
+  if (!operands || result().node() != anchor_ || !std::ranges::all_of(*operands, contiguous)) {
+    return std::nullopt;
+  }
+  return operands;
+}
+
+}  // namespace geartrain
