@@ -59,10 +59,13 @@ cc_library(
 cc_library(
     name = "index_map",
     hdrs = ["include/geartrain/kit/index_map.h"],
-    deps = [
-        ":sdk",
-        "@libs//:absl",
-    ],
+    deps = [":sdk"],
+)
+
+cc_library(
+    name = "bodies",
+    hdrs = ["include/geartrain/kit/bodies.h"],
+    deps = [":sdk"],
 )
 
 cc_library(
@@ -117,10 +120,7 @@ cc_library(
         "include/geartrain/kit/globs.h",
         "include/geartrain/kit/ranks.h",
     ],
-    deps = [
-        ":sdk",
-        "@libs//:absl",
-    ],
+    deps = [":sdk"],
 )
 
 cc_library(

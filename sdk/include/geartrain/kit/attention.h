@@ -11,9 +11,7 @@ namespace geartrain {
 inline constexpr size_t kSeedsOperand = 3;
 inline constexpr size_t kGradientOperand = 4;
 
-inline bool IsAttention(sdk::Node node) {
-  return node.Is("attention") || node.Is("dropout_attention") || node.Is("attention_gradient");
-}
+inline bool IsAttention(sdk::Node node) { return node && node.Has(GT_TRAIT_ATTENTION); }
 
 // The place of the mask, which is the last operand if it is there.
 inline size_t MaskOperand(sdk::Node attention) {

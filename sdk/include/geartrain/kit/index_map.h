@@ -6,19 +6,18 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
-#include "absl/strings/str_split.h"
 #include "geartrain/sdk/graph.h"
 
 namespace geartrain {
 
 struct IndexLabels {
   explicit IndexLabels(sdk::Node node) {
-    const std::pair<std::string, std::string> sides = absl::StrSplit(node.index_map(), "->");
-    if (node.operand_count() > 0) operands = absl::StrSplit(sides.first, ',');
-    if (node.result_count() > 0) results = absl::StrSplit(sides.second, ',');
+    const std::string map = node.index_map();
+    const size_t arrow = map.find("->");
+    if (node.operand_count() > 0) operands = SplitAtCommas(map.substr(0, arrow));
+    if (node.result_count() > 0) results = SplitAtCommas(map.substr(arrow + 2));
   }
 
   static bool IsLetter(char label) { return label != '*' && label != '1'; }
@@ -32,6 +31,19 @@ struct IndexLabels {
 
   std::vector<std::string> operands;
   std::vector<std::string> results;
+
+ private:
+  static std::vector<std::string> SplitAtCommas(std::string_view text) {
+    std::vector<std::string> parts(1);
+    for (const char c : text) {
+      if (c == ',') {
+        parts.emplace_back();
+      } else {
+        parts.back() += c;
+      }
+    }
+    return parts;
+  }
 };
 
 }  // namespace geartrain

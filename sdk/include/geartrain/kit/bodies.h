@@ -1,0 +1,70 @@
+// For passes that take apart, or build, the bodies of `fusion`, `loop` and `case`.
+#ifndef GEARTRAIN_KIT_BODIES_H_
+#define GEARTRAIN_KIT_BODIES_H_
+
+#include <cstddef>
+#include <unordered_map>
+#include <vector>
+
+#include "geartrain/sdk/builder.h"
+#include "geartrain/sdk/graph.h"
+
+namespace geartrain {
+
+// The operands that become each body's inputs.
+inline std::vector<sdk::Value> BodyArguments(sdk::Node node) {
+  std::vector<sdk::Value> arguments = node.operands();
+  if (node.Has(GT_TRAIT_CONTROL_FLOW)) arguments.erase(arguments.begin());
+  return arguments;
+}
+
+inline std::vector<sdk::Value> InputsOf(sdk::Graph graph) {
+  std::vector<sdk::Value> inputs;
+  for (sdk::Node node = graph.first_node(); node; node = node.next()) {
+    if (node.Is("input")) inputs.push_back(node.result());
+  }
+  return inputs;
+}
+
+inline std::vector<sdk::Value> OutputsOf(sdk::Graph graph) {
+  std::vector<sdk::Value> outputs;
+  for (sdk::Node node = graph.first_node(); node; node = node.next()) {
+    if (node.Is("output")) outputs.push_back(node.operand(0));
+  }
+  return outputs;
+}
+
+// Adds an input that has the type of `like` to the builder's graph.
+inline sdk::Value AddInput(sdk::Builder& builder, sdk::Value like) {
+  return builder.Op("input", {}, {{"dtype", like.dtype()}, {"shape", like.shape()}});
+}
+
+// Copies the body's nodes, with `arguments` for its inputs, and gives what stands for its outputs.
+// A node without a source gets `source`. If the builder fails, the list is empty.
+inline std::vector<sdk::Value> InlineBody(sdk::Builder& builder, sdk::Graph body,
+                                          const std::vector<sdk::Value>& arguments,
+                                          sdk::Source source = {}) {
+  std::unordered_map<sdk::Value, sdk::Value> copies;
+  std::vector<sdk::Value> outputs;
+  size_t next_input = 0;
+  for (const sdk::Node node : body.nodes()) {
+    std::vector<sdk::Value> operands = node.operands();
+    for (sdk::Value& operand : operands) operand = copies.at(operand);
+    if (node.Is("input")) {
+      copies[node.result()] = arguments.at(next_input++);
+    } else if (node.Is("output")) {
+      outputs.push_back(operands[0]);
+    } else {
+      builder.set_source(node.source().raw() != nullptr ? node.source() : source);
+      const sdk::Node copy = builder.Clone(node, operands);
+      if (!copy) return {};
+      for (size_t i = 0; i < node.result_count(); ++i) copies[node.result(i)] = copy.result(i);
+    }
+  }
+  builder.set_source(source);
+  return outputs;
+}
+
+}  // namespace geartrain
+
+#endif  // GEARTRAIN_KIT_BODIES_H_
