@@ -107,6 +107,27 @@ Variables Adam(Update& update, const Group& group, const Factors& factors, Updat
   return Join({weight}, changed);
 }
 
+Variables RmsProp(Update& update, const Group& group, const Factors& factors,
+                  Update::Variable weight, Tensor gradient) {
+  const Tensor share = update.Factor(1 - group.Get("alpha"));
+  Update::Variable square = update.NewVariable("square_avg");
+  square.value = square.value * update.Factor(group.Get("alpha")) + gradient * share * gradient;
+  Variables changed = {square};
+  Tensor variance = square.value;
+  if (group.Get<bool>("centered")) {
+    Update::Variable& mean = changed.emplace_back(update.NewVariable("grad_avg"));
+    mean.value = mean.value + (gradient - mean.value) * share;
+    variance = variance - mean.value * mean.value;
+  }
+  Tensor step = gradient / (Sqrt(variance) + update.Factor(group.Get("eps")));
+  if (const double momentum = group.Get("momentum"); momentum != 0) {
+    Update::Variable& velocity = changed.emplace_back(update.NewVariable("momentum_buffer"));
+    step = velocity.value = velocity.value * update.Factor(momentum) + step;
+  }
+  weight.value = weight.value - step * update.Factor(factors.learning_rate);
+  return Join({weight}, changed);
+}
+
 }  // namespace
 
 void CheckSettings(const Group& group) {
@@ -131,7 +152,8 @@ void UpdateWeight(const Group& group, const Factors& factors, Tensor state, Tens
   } else if (decay != 0) {
     gradient = gradient + weight.value * update.Factor(decay);
   }
-  update.Finish((type == "sgd" ? Sgd : Adam)(update, group, factors, weight, gradient));
+  const auto rule = type == "sgd" ? Sgd : type == "rmsprop" ? RmsProp : Adam;
+  update.Finish(rule(update, group, factors, weight, gradient));
 }
 
 }  // namespace geartrain::optimizer

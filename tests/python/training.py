@@ -115,5 +115,10 @@ def assert_same_bits(got, want):
 
 def torch_optimizer(settings, parameters):
     settings = copy.deepcopy(settings)
-    kinds = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+    kinds = {
+        "sgd": torch.optim.SGD,
+        "adam": torch.optim.Adam,
+        "adamw": torch.optim.AdamW,
+        "rmsprop": torch.optim.RMSprop,
+    }
     return kinds[settings.pop("type")](parameters, **settings)

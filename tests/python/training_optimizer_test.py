@@ -41,6 +41,9 @@ def double_trainer(module, config):
         {"type": "adam", "lr": 0.05, "betas": (0.5, 0.6), "weight_decay": 0.1, "amsgrad": True},
         {"type": "adamw", "eps": 1e-4},
         {**ADAMW, "maximize": True},
+        {"type": "rmsprop", "eps": 1e-4},
+        {"type": "rmsprop", "eps": 1e-4, "alpha": 0.9, "momentum": 0.8, "weight_decay": 0.1},
+        {"type": "rmsprop", "eps": 1e-4, "lr": 1e-3, "centered": True, "maximize": True},
     ],
 )
 def test_the_arithmetic_is_that_of_torch_optim(settings):
