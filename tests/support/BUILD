@@ -34,6 +34,19 @@ cc_library(
 )
 
 cc_library(
+    name = "pass_testing",
+    srcs = ["pass_testing.cc"],
+    hdrs = ["pass_testing.h"],
+    deps = [
+        ":ir_model",
+        ":ir_testing",
+        "//api:shared",
+        "@libs//:absl",
+        "@libs//:gtest_main",
+    ],
+)
+
+cc_library(
     name = "outcome",
     hdrs = ["outcome.h"],
     deps = [
