@@ -8,14 +8,10 @@
 namespace geartrain::means {
 namespace {
 
-Tensor AsNumber(Emitter& emitter, Value value) {
-  return Tensor(value, &emitter).Detach().Reshape({}).To(GT_F64);
-}
-
 // In float64, since a sum of many parts' counts may not fit the type of one.
 Tensor RepeatGuard(Node guard, const Tensors& operands) {
   const Tensor x = operands[0];
-  if (IsAnyOf(guard, {"reshape", "detach"})) return x;
+  if (guard.Has(GT_TRAIT_VIEW | GT_TRAIT_IDENTITY)) return x;
   if (!guard.Is("convert")) return x.emitter().Clone(guard, operands);
   const gt_dtype dtype = guard.result().dtype();
   if (dtype == GT_BOOL) return x.To(GT_BOOL);
@@ -24,10 +20,11 @@ Tensor RepeatGuard(Node guard, const Tensors& operands) {
 
 }  // namespace
 
-std::optional<Count> Count::Of(const Analysis& analysis, Value value) {
+std::optional<Count> Count::Of(const Analysis& analysis, InlinedCases& cases, Value value) {
   const Facts& facts = analysis[value];
   if (facts.form != Form::kTotal || facts.divisions.empty() || !value.fixed()) return std::nullopt;
   Count count;
+  count.cases_ = &cases;
   count.divisions_ = facts.divisions;
   Degree degree;
   bool has_dynamic_mean = false;
@@ -43,7 +40,8 @@ std::optional<Count> Count::Of(const Analysis& analysis, Value value) {
       count.sizes_.push_back(*divisor.size);
     } else {
       count.divisors_.push_back(division.operand(1));
-      count.divisor_numbers_.push_back(divisor.number);
+      count.divisor_keys_.emplace_back(divisor.number,
+                                       cases.BranchThatConfines(division.operand(1)));
     }
   }
   const bool is_sum_over_sum = degree.sums == 1 && degree.means == 0 && !has_dynamic_mean;
@@ -67,14 +65,16 @@ void Count::TraceGuards(const Analysis& analysis) {
       open = Join(open, value.node().operands());
     }
   }
-  // A value's number is above those of its operands.
-  std::ranges::stable_sort(guards_, {},
-                           [&](Node guard) { return analysis[guard.result()].number; });
+  std::ranges::sort(guards_, {}, [&](Node guard) { return analysis[guard.result()].place; });
 }
 
 bool Count::WeighsAs(const Count& other) const {
-  return divisor_numbers_ == other.divisor_numbers_ &&
+  return divisor_keys_ == other.divisor_keys_ &&
          AreProportional(sdk::ElementCount(sizes_), sdk::ElementCount(other.sizes_));
+}
+
+Tensor Count::AsNumber(Emitter& emitter, Value value) const {
+  return Tensor(cases_->Hoist(value), &emitter).Detach().Reshape({}).To(GT_F64);
 }
 
 Tensors Count::Factors(Emitter& emitter) const {

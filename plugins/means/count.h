@@ -2,10 +2,13 @@
 #ifndef PLUGINS_MEANS_COUNT_H_
 #define PLUGINS_MEANS_COUNT_H_
 
+#include <cstddef>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "plugins/means/facts.h"
+#include "plugins/means/inlined_cases.h"
 
 namespace geartrain::means {
 
@@ -13,7 +16,7 @@ namespace geartrain::means {
 class Count {
  public:
   // Empty unless the value is a mean.
-  static std::optional<Count> Of(const Analysis& analysis, Value value);
+  static std::optional<Count> Of(const Analysis& analysis, InlinedCases& cases, Value value);
 
   // Whether the two weigh any parts alike.
   bool WeighsAs(const Count& other) const;
@@ -30,10 +33,13 @@ class Count {
  private:
   void TraceGuards(const Analysis& analysis);
   Tensors Factors(Emitter& emitter) const;
+  Tensor AsNumber(Emitter& emitter, Value value) const;
 
+  InlinedCases* cases_ = nullptr;
   std::vector<Node> divisions_;
   std::vector<Value> divisors_;  // Those that are no plain size.
-  std::vector<size_t> divisor_numbers_;
+  // The value number of each, and the branch that confines it.
+  std::vector<std::pair<size_t, size_t>> divisor_keys_;
   Shape sizes_;
   // Where these are empty, the one tally is the product of the divisors and sizes.
   std::vector<Value> tallies_;

@@ -17,13 +17,18 @@ constexpr size_t kMostComparedBytes = 64;
 
 bool IsSingle(Value value) { return value.fixed() && value.element_count() == 1; }
 
-bool IsSumOrMean(Node node) {
-  return node.Is("reduce") && (node.GetString("kind") == "sum" || node.GetString("kind") == "mean");
+// It keeps every element of its one operand, but for the sign, the place or the type of float.
+bool OnlyMovesOrConverts(Node node) {
+  return node.operand_count() == 1 && node.Has(GT_TRAIT_VIEW | GT_TRAIT_ELEMENTWISE) &&
+         node.OperandHas(0, GT_OPERAND_ADDITIVE) && !node.Is("slice");
 }
 
-bool OnlyMovesOrConverts(Node node) {
-  if (node.Is("convert")) return IsFloat(node.result().dtype());
-  return IsAnyOf(node, {"reshape", "transpose", "broadcast", "neg"});
+// What a model may do to a count before it divides by it. Count::Divisor repeats these in float64.
+bool CanGuardCount(Node node) {
+  constexpr std::string_view kOps[] = {"convert", "reshape", "detach", "add", "max",
+                                       "min",     "select",  "eq",     "ne",  "lt",
+                                       "le",      "mul",     "div"};
+  return std::ranges::count(kOps, node.op()) > 0;
 }
 
 // Empty for any other node.
@@ -60,10 +65,6 @@ Dim ReducedCount(Node reduce) {
   return count;
 }
 
-bool IsAnyOf(Node node, std::initializer_list<const char*> ops) {
-  return std::ranges::any_of(ops, [&](const char* op) { return node.Is(op); });
-}
-
 Analysis::Analysis(const std::vector<Node>& nodes) {
   NoteSizes(nodes);
   for (const Node node : nodes) {
@@ -77,6 +78,7 @@ Analysis::Analysis(const std::vector<Node>& nodes) {
       if (facts.divisions.size() > kMostDivisions) facts.divisions.clear();
       if (IsSingle(result)) FindDegree(node, facts);
       facts.number = NumberOf(node, i);
+      facts.place = facts_.size();
       facts_.emplace(result, std::move(facts));
     }
   }
@@ -122,7 +124,7 @@ Facts Analysis::Dependencies(Node node) const {
   } else if (node.Is("constant")) {
     const std::string bytes = BytesOfSmallConstant(node);
     facts.is_zero = !bytes.empty() && bytes.find_first_not_of('\0') == std::string::npos;
-  } else if (IsAnyOf(node, {"lt", "le"})) {
+  } else if (node.Is("lt") || node.Is("le")) {
     facts.is_threshold = std::ranges::any_of(node.operands(), [&](Value operand) {
       const Facts& compared = (*this)[operand];
       return compared.has_gradient || (compared.reads_weights && !compared.degree);
@@ -149,20 +151,29 @@ void Analysis::FindForm(Node node, Facts& facts) const {
     FindFormOfQuotient(node, facts);
   } else if (!facts.reads_batch) {
     return;
-  } else if (IsSumOrMean(node)) {
+  } else if (node.Is("reduce") && node.Has(GT_TRAIT_SUMS)) {
     FindFormOfReduction(node, facts);
   } else if (node.Is("matmul")) {
     if ((*this)[node.operand(0)].reads_batch && (*this)[node.operand(1)].reads_batch)
       facts.form = Form::kTotal;
-  } else if (IsAnyOf(node, {"add", "sub"})) {
-    const Facts& a = (*this)[node.operand(0)];
-    const Facts& b = (*this)[node.operand(1)];
-    const auto is_bare = [](const Facts& x) {
-      return x.is_zero || (x.form == Form::kTotal && x.divisions.empty());
-    };
-    if (is_bare(a) && is_bare(b)) facts.form = Form::kTotal;
-    facts.is_averaged = a.is_averaged || b.is_averaged;
+  } else if (node.Has(GT_TRAIT_ELEMENTWISE) && node.OperandHas(1, GT_OPERAND_ADDITIVE)) {
+    FindFormOfSum(node, facts);
   }
+}
+
+// Adding totals gives a total, and so does choosing one of them as a whole.
+void Analysis::FindFormOfSum(Node node, Facts& facts) const {
+  bool is_total = true;
+  for (size_t i = 0; i < node.operand_count(); ++i) {
+    const Facts& x = (*this)[node.operand(i)];
+    if (node.OperandHas(i, GT_OPERAND_ADDITIVE)) {
+      is_total &= x.is_zero || (x.form == Form::kTotal && x.divisions.empty());
+      facts.is_averaged |= x.is_averaged;
+    } else if (x.is_threshold || !IsSingle(node.operand(i))) {
+      return;
+    }
+  }
+  if (is_total) facts.form = Form::kTotal;
 }
 
 void Analysis::FindFormOfReduction(Node node, Facts& facts) const {
@@ -234,7 +245,7 @@ void Analysis::FindDegree(Node node, Facts& facts) const {
   }
   if (node.Is("input") && !facts.reads_batch && !IsFloat(node.result().dtype()))
     return tally({.inputs = 1});
-  if (facts.form == Form::kTotal && IsAnyOf(node, {"reduce", "matmul"}))
+  if (facts.form == Form::kTotal && node.Has(GT_TRAIT_SUMS))
     return tally(facts.is_averaged ? Degree{.means = 1} : Degree{.sums = 1});
   if (node.Is("sub")) {
     // All elements, less those that are left out.
@@ -244,14 +255,11 @@ void Analysis::FindDegree(Node node, Facts& facts) const {
   }
   facts.degree = DegreeOfGuard(node);
   if (!facts.degree && !facts.reads_batch) facts.degree.emplace();
-  if (IsAnyOf(node, {"convert", "reshape"})) facts.size = (*this)[node.operand(0)].size;
+  if (node.Is("convert") || node.Is("reshape")) facts.size = (*this)[node.operand(0)].size;
 }
 
 std::optional<Degree> Analysis::DegreeOfGuard(Node node) const {
-  if (!IsAnyOf(node, {"convert", "reshape", "detach", "add", "max", "min", "select", "eq", "ne",
-                      "lt", "le", "mul", "div"})) {
-    return std::nullopt;
-  }
+  if (!CanGuardCount(node)) return std::nullopt;
   Degree all;
   for (const Value operand : node.operands()) {
     const std::optional<Degree>& one = (*this)[operand].degree;
@@ -271,8 +279,10 @@ std::optional<Degree> Analysis::DegreeOfGuard(Node node) const {
 }
 
 size_t Analysis::NumberOf(Node node, size_t result) {
+  if (IsIdentityReshape(node)) return (*this)[node.operand(0)].number;
   const std::string bytes = BytesOfSmallConstant(node);
-  bool is_unique = IsAnyOf(node, {"input", "state"}) || (node.Is("constant") && bytes.empty());
+  const bool is_unique =
+      node.Has(GT_TRAIT_PINNED | GT_TRAIT_BODIES) || (node.Is("constant") && bytes.empty());
   std::string key = absl::StrCat(node.op(), " ", result);
   for (const Value operand : node.operands()) absl::StrAppend(&key, " %", (*this)[operand].number);
   for (const gt_attr& attr : node.attrs()) {
@@ -281,7 +291,6 @@ size_t Analysis::NumberOf(Node node, size_t result) {
       absl::StrAppend(&key, absl::StrJoin(node.GetInts(attr.name), ","));
     if (attr.kind == GT_ATTR_FLOAT) key.append(static_cast<const char*>(attr.data), sizeof(double));
     if (attr.kind == GT_ATTR_STRING) key += node.GetString(attr.name);
-    is_unique |= attr.kind == GT_ATTR_GRAPH;
   }
   key = is_unique ? absl::StrCat(facts_.size()) : key + bytes;
   return numbers_.try_emplace(key, numbers_.size()).first->second;

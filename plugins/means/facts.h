@@ -2,6 +2,7 @@
 #ifndef PLUGINS_MEANS_FACTS_H_
 #define PLUGINS_MEANS_FACTS_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -61,6 +62,7 @@ struct Facts {
 
   // Values that are computed in the same way have the same number.
   size_t number = 0;
+  size_t place = 0;  // In graph order.
 };
 
 class Analysis {
@@ -74,6 +76,7 @@ class Analysis {
   Facts Dependencies(Node node) const;
   void FindForm(Node node, Facts& facts) const;
   void FindFormOfReduction(Node node, Facts& facts) const;
+  void FindFormOfSum(Node node, Facts& facts) const;
   void FindFormOfProduct(Node node, Facts& facts) const;
   void FindFormOfQuotient(Node node, Facts& facts) const;
   void FindDegree(Node node, Facts& facts) const;
@@ -93,7 +96,9 @@ bool AreProportional(Dim a, Dim b);
 // The number of elements that go into each result of a `reduce`.
 Dim ReducedCount(Node reduce);
 
-bool IsAnyOf(Node node, std::initializer_list<const char*> ops);
+inline bool IsIdentityReshape(Node node) {
+  return node.Is("reshape") && node.result().shape() == node.operand(0).shape();
+}
 
 }  // namespace geartrain::means
 

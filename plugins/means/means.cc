@@ -1,5 +1,11 @@
 // Where the loss is a mean, makes the parts of a batch give the gradient of their union: those on
 // several ranks at once, and those that the optimizer accumulates by way of running counts.
+//
+// The loss is a linear combination of *terms*. A term that is a mean has a *count*: the number that
+// it divides by. A count is a formula of *tallies*, such as the number of labels, which add up over
+// the parts. The steps of that formula, such as max(n, 1), are its *guards*. The pass scales each
+// mean by its part's share of the whole count.
+//
 // docs/training.md describes what it leaves for the later passes.
 #include <algorithm>
 #include <optional>
@@ -10,6 +16,7 @@
 #include "geartrain/kit/ranks.h"
 #include "geartrain/kit/training_state.h"
 #include "geartrain/sdk/plugin.h"
+#include "plugins/means/inlined_cases.h"
 #include "plugins/means/terms.h"
 
 namespace geartrain::means {
@@ -26,9 +33,10 @@ Tensor Divided(Tensor x, Tensor divisor) {
   return (wide / divisor.To(wide.dtype())).To(x.dtype());
 }
 
-class Weigher {
+// Builds the weighed loss at the end of the graph, and makes it the output.
+class LossRewriter {
  public:
-  Weigher(sdk::Graph graph, sdk::Context context, const Combination& loss)
+  LossRewriter(sdk::Graph graph, sdk::Context context, const Combination& loss)
       : emitter_(graph, /*for_training=*/true), context_(context), loss_(loss) {
     emitter_.set_source(graph.CreateSource({{"name", "means"}}));
   }
@@ -50,7 +58,6 @@ class Weigher {
       if (node.Is("output")) RefuseFailure(node.Erase());
     }
     for (const Node division : loss_.divisions()) AllowEmpty(emitter_.graph(), division);
-    RefuseFailure(emitter_.graph().EraseDeadNodes());
   }
 
  private:
@@ -156,12 +163,14 @@ class Means : public sdk::Pass {
     const auto output = std::ranges::find_if(nodes, [](Node node) { return node.Is("output"); });
     if (output == nodes.end()) return {};
     try {
-      const Combination loss(nodes, output->operand(0));
-      if (!loss.counts().empty()) Weigher(graph, context(), loss).Run(accumulates);
+      InlinedCases cases(graph);
+      const Combination loss(graph.nodes(), cases, output->operand(0));
+      if (!loss.counts().empty()) LossRewriter(graph, context(), loss).Run(accumulates);
+      cases.Restore();
     } catch (const Refusal& refusal) {
       return {GT_INVALID_ARGUMENT, refusal.what()};
     }
-    return {};
+    return graph.EraseDeadNodes();
   }
 };
 

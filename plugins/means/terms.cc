@@ -1,7 +1,6 @@
 #include "plugins/means/terms.h"
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 
 #include "absl/container/flat_hash_map.h"
@@ -10,32 +9,37 @@
 namespace geartrain::means {
 namespace {
 
+// The operands that the node is linear in, with factors that are the same for every batch. Only a
+// choice between terms may look at the batch, unless it compares a term with a threshold.
 std::vector<size_t> LinearOperands(const Analysis& analysis, Node node) {
   if (node.result_count() != 1 || !node.result().fixed() || !IsFloat(node.result().dtype()))
     return {};
-  const auto is_shared = [&](size_t i) { return !analysis[node.operand(i)].reads_batch; };
-  if (IsAnyOf(node, {"add", "sub", "neg", "concat", "convert", "reshape", "transpose", "slice"})) {
-    std::vector<size_t> all(node.operand_count());
-    std::iota(all.begin(), all.end(), 0);
-    return all;
+  if (node.Is("select") && analysis[node.operand(0)].is_threshold) return {};
+  std::vector<size_t> additive;
+  std::vector<size_t> varying;  // The others that read the batch.
+  for (size_t i = 0; i < node.operand_count(); ++i) {
+    if (node.OperandHas(i, GT_OPERAND_ADDITIVE)) {
+      additive.push_back(i);
+    } else if (analysis[node.operand(i)].reads_batch) {
+      varying.push_back(i);
+    }
   }
-  if (node.Is("reduce") && (node.GetString("kind") == "sum" || node.GetString("kind") == "mean"))
-    return {0};
-  if (IsAnyOf(node, {"mul", "div"}) && is_shared(1)) return {0};
-  if (node.Is("mul") && is_shared(0)) return {1};
-  if (node.Is("select") && !analysis[node.operand(0)].is_threshold) return {1, 2};
+  if (varying.empty() || node.Is("select")) return additive;
+  if (varying.size() == 1 && node.OperandHas(varying[0], GT_OPERAND_LINEAR)) return varying;
   return {};
 }
 
 }  // namespace
 
-Combination::Combination(const std::vector<Node>& nodes, Value loss) : loss_(loss) {
+Combination::Combination(const std::vector<Node>& nodes, InlinedCases& cases, Value loss)
+    : loss_(loss) {
   const Analysis analysis(nodes);
+  cases.FindConfinedValues(analysis);
   absl::flat_hash_set<Value> holds_mean;
   absl::flat_hash_map<Node, std::vector<size_t>> linear;
   for (const Node node : nodes) {
     if (node.result_count() != 1) continue;
-    if (Count::Of(analysis, node.result())) {
+    if (Count::Of(analysis, cases, node.result())) {
       holds_mean.insert(node.result());
       continue;
     }
@@ -52,7 +56,7 @@ Combination::Combination(const std::vector<Node>& nodes, Value loss) : loss_(los
       if (!reached.contains(result)) continue;
       const auto link = linear.find(node);
       if (link == linear.end()) {
-        AddTerm(analysis, result);
+        AddTerm(analysis, cases, result);
         continue;
       }
       links_.push_back({node, link->second});
@@ -61,10 +65,10 @@ Combination::Combination(const std::vector<Node>& nodes, Value loss) : loss_(los
   }
 }
 
-void Combination::AddTerm(const Analysis& analysis, Value value) {
+void Combination::AddTerm(const Analysis& analysis, InlinedCases& cases, Value value) {
   const Facts& facts = analysis[value];
   terms_.push_back({value, facts.has_gradient, !facts.reads_batch || facts.is_zero});
-  const std::optional<Count> count = Count::Of(analysis, value);
+  const std::optional<Count> count = Count::Of(analysis, cases, value);
   if (!count) return;
   const auto alike =
       std::ranges::find_if(counts_, [&](const Count& other) { return count->WeighsAs(other); });

@@ -8,6 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "plugins/means/count.h"
 #include "plugins/means/facts.h"
+#include "plugins/means/inlined_cases.h"
 
 namespace geartrain::means {
 
@@ -22,7 +23,7 @@ struct LossTerm {
 
 class Combination {
  public:
-  Combination(const std::vector<Node>& nodes, Value loss);
+  Combination(const std::vector<Node>& nodes, InlinedCases& cases, Value loss);
 
   const std::vector<LossTerm>& terms() const { return terms_; }
   // One for all the means that weigh parts alike.
@@ -41,7 +42,7 @@ class Combination {
     std::vector<size_t> operands;
   };
 
-  void AddTerm(const Analysis& analysis, Value value);
+  void AddTerm(const Analysis& analysis, InlinedCases& cases, Value value);
 
   Value loss_;
   std::vector<Link> links_;  // From the loss down.
