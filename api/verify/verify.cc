@@ -80,6 +80,16 @@ void NoteNode(const Node* node, Divergence& divergence) {
   divergence.source = node->source;
 }
 
+bool HoldsOpWithoutKernel(const Graph& graph) {
+  for (const Node& node : graph) {
+    if (node.Has(GT_TRAIT_FROM_PLUGIN) && node.def->table->prepare == nullptr) return true;
+    for (const Graph* body : node.bodies()) {
+      if (HoldsOpWithoutKernel(*body)) return true;
+    }
+  }
+  return false;
+}
+
 class Verifier {
  public:
   Verifier(Compiler& compiler, Pipeline pipeline, Bindings bindings, Arrays inputs)
@@ -144,6 +154,11 @@ class Verifier {
       GT_RETURN_IF_ERROR(RunPasses(pipeline_.specialize, *copy, target_, bindings_));
     }
     GT_RETURN_IF_ERROR(CheckFixed(*copy));
+    // Nor can a plugin's op that has only a decomposition.
+    for (const Pass& pass : pipeline_.per_plan) {
+      if (pass.stage == GT_STAGE_DECOMPOSE && HoldsOpWithoutKernel(*copy))
+        GT_RETURN_IF_ERROR(RunPasses({pass}, *copy, target_, bindings_));
+    }
     return copy;
   }
 

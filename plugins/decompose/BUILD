@@ -15,7 +15,10 @@ cc_library(
 geartrain_plugin(
     name = "decompose",
     srcs = ["decompose.cc"],
-    deps = [":composites"],
+    deps = [
+        ":composites",
+        "//sdk:bodies",
+    ],
 )
 
 cc_test(
@@ -26,8 +29,9 @@ cc_test(
         ":decompose",
         "//backends/reference",
         "//plugins/decompose/testing:declining",
+        "//plugins/decompose/testing/ops",
     ],
-    env = {"GEARTRAIN_PLUGIN_PATH": "plugins/decompose/testing"},
+    env = {"GEARTRAIN_PLUGIN_PATH": "plugins/decompose/testing:plugins/decompose/testing/ops"},
     deps = [
         "//tests/support:ir_testing",
         "@libs//:absl",

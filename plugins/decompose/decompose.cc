@@ -1,11 +1,13 @@
-// Replaces the composites and fusions that the target back end declines.
+// Rewrites what the target back end declines into ops that it may take. A composite, whether it is
+// built in or a plugin's, becomes its decomposition, a fusion becomes its body, and an op on half
+// types is computed in float32.
 #include <algorithm>
 #include <cstddef>
 #include <ranges>
-#include <string_view>
-#include <unordered_map>
+#include <string>
 #include <vector>
 
+#include "geartrain/kit/bodies.h"
 #include "geartrain/sdk/builder.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/decompose/composites.h"
@@ -16,36 +18,16 @@ namespace {
 using sdk::Node;
 using sdk::Value;
 
-std::vector<Value> InlineBody(sdk::Builder& builder, Node fusion) {
-  std::unordered_map<Value, Value> copies;
-  std::vector<Value> results;
-  size_t next_input = 0;
-  for (const Node node : fusion.GetGraph("body").nodes()) {
-    std::vector<Value> operands = node.operands();
-    for (Value& operand : operands) operand = copies.at(operand);
-    if (node.Is("input")) {
-      copies[node.result()] = fusion.operand(next_input++);
-    } else if (node.Is("output")) {
-      results.push_back(operands[0]);
-    } else {
-      builder.set_source(node.source().raw() != nullptr ? node.source() : fusion.source());
-      const Node copy = builder.Clone(node, operands);
-      if (!copy) return {};
-      for (size_t i = 0; i < node.result_count(); ++i) copies[node.result(i)] = copy.result(i);
-    }
-  }
-  return results;
-}
+// How deep decompositions may hold ops that are decomposed in turn.
+constexpr size_t kMaxDepth = 64;
 
-bool IsHalf(Value x) { return x.dtype() == GT_F16 || x.dtype() == GT_BF16; }
+bool IsHalf(Value x) { return sdk::IsHalf(x.dtype()); }
 
 // The half types compute in float32 and round once, so a back end's float32 kernel serves them.
 std::vector<Value> InFloat32(sdk::Builder& builder, Node node, sdk::Context context) {
   std::vector<Value> operands = node.operands();
-  const bool follows_its_dtype = node.Is("special") || node.Is("convert") || node.Is("loop") ||
-                                 node.op().find('.') != std::string_view::npos;
-  if (follows_its_dtype || node.result_count() == 0 || std::ranges::none_of(operands, IsHalf) ||
-      context.Supports(node))
+  if (node.Has(GT_TRAIT_DTYPE_BOUND) || node.result_count() == 0 ||
+      std::ranges::none_of(operands, IsHalf) || context.Supports(node))
     return {};
   std::vector<Node> built;
   for (Value& operand : operands) {
@@ -63,13 +45,72 @@ std::vector<Value> InFloat32(sdk::Builder& builder, Node node, sdk::Context cont
   return {};
 }
 
+std::vector<Value> DecomposeByPlugin(sdk::Builder& builder, Node node) {
+  std::vector<gt_value*> results(node.result_count());
+  const sdk::Status status =
+      sdk::Status::Adopt(sdk::Host().node_decompose(node.raw(), results.data()));
+  if (status.ok()) return {results.begin(), results.end()};
+  builder.Fail({status.code(), node.Describe() + " cannot be decomposed: " + status.message()});
+  return {};
+}
+
 // Builds the values that stand for the node's results; none if the node stays.
 std::vector<Value> Expand(sdk::Builder& builder, Node node, sdk::Context context) {
+  if (std::vector<Value> wide = InFloat32(builder, node, context); !wide.empty()) return wide;
   const bool fusion = node.Is("fusion");
-  std::vector<Value> wide = fusion ? std::vector<Value>() : InFloat32(builder, node, context);
-  if (!wide.empty()) return wide;
   if (!(fusion || node.Has(GT_TRAIT_COMPOSITE)) || context.Supports(node)) return {};
-  return fusion ? InlineBody(builder, node) : BuildDecomposition(builder, node);
+  if (fusion) return InlineBody(builder, node.GetGraph("body"), node.operands(), node.source());
+  return node.Has(GT_TRAIT_FROM_PLUGIN) ? DecomposeByPlugin(builder, node)
+                                        : BuildDecomposition(builder, node);
+}
+
+sdk::Status ExpandAll(sdk::Graph graph, sdk::Context context, size_t depth);
+
+// For control flow that a decomposition has built. The host would enter it too, but would not know
+// how deep it is.
+std::vector<Value> ExpandInBodies(sdk::Builder& builder, Node node, sdk::Context context,
+                                  size_t depth) {
+  Node current = node;
+  for (const auto& [name, frozen] : node.bodies()) {
+    const sdk::Body body = sdk::Body::CopyOf(frozen);
+    builder.Fail(ExpandAll(body, context, depth));
+    const Node next = builder.Clone(current, node.operands(), {{name, sdk::Graph(body)}});
+    if (!next) return {};
+    if (current != node) builder.Fail(current.Erase());
+    current = next;
+  }
+  return current.results();
+}
+
+// The graph lies inside `depth` expansions.
+sdk::Status ExpandAll(sdk::Graph graph, sdk::Context context, size_t depth) {
+  // Going on from the last node that stayed visits new nodes too, which may be composites.
+  Node kept;
+  std::vector<Node> ends;  // What follows each expansion that the walk is in.
+  while (const Node node = kept ? kept.next() : graph.first_node()) {
+    while (!ends.empty() && ends.back() == node) ends.pop_back();
+    const size_t nesting = depth + ends.size();
+    if (nesting > kMaxDepth && node.Has(GT_TRAIT_FROM_PLUGIN) && node.Has(GT_TRAIT_COMPOSITE)) {
+      return {GT_INVALID_ARGUMENT, "the decomposition of " + node.Describe() +
+                                       " does not end: it is nested more than " +
+                                       std::to_string(kMaxDepth) + " deep"};
+    }
+    sdk::Builder builder(graph, node);
+    const bool enters = nesting > 0 && node.Has(GT_TRAIT_CONTROL_FLOW);
+    const std::vector<Value> values =
+        enters ? ExpandInBodies(builder, node, context, nesting) : Expand(builder, node, context);
+    for (size_t i = 0; i < values.size(); ++i)
+      builder.Fail(builder.Replace(node.result(i), values[i]));
+    if (!builder.status().ok()) return builder.status();
+    if (values.empty()) {
+      kept = node;
+      continue;
+    }
+    if (enters) kept = values[0].node();
+    ends.push_back(node.next());
+    if (sdk::Status status = node.Erase(); !status.ok()) return status;
+  }
+  return {};
 }
 
 class Decompose : public sdk::Pass {
@@ -77,22 +118,7 @@ class Decompose : public sdk::Pass {
   static constexpr char kName[] = "decompose";
 
   sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
-    // Going on from the last node that stayed visits new nodes too, which may be composites.
-    Node kept;
-    while (const Node node = kept ? kept.next() : graph.first_node()) {
-      sdk::Builder builder(graph, node);
-      const std::vector<Value> values = Expand(builder, node, context());
-      for (size_t i = 0; i < values.size(); ++i) {
-        builder.Fail(builder.Replace(node.result(i), values[i]));
-      }
-      if (!builder.status().ok()) return builder.status();
-      if (values.empty()) {
-        kept = node;
-      } else if (sdk::Status status = node.Erase(); !status.ok()) {
-        return status;
-      }
-    }
-    return {};
+    return ExpandAll(graph, context(), 0);
   }
 };
 

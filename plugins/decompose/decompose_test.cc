@@ -139,5 +139,54 @@ TEST(Decompose, InlinesAFusionAndTheCompositesInIt) {
   EXPECT_TRUE(Close(*got, {{GT_F32, {2}, {0.75, 0.5}}, a}));
 }
 
+TEST(Decompose, ExpandsAPluginsOpThatGivesItselfAFewTimes) {
+  for (const char* in_case : {"0", "1"}) {
+    const std::string ir = absl::StrCat("%x = input : f32[2] %y = test.doubled(%x) {times = 3, ",
+                                        "in_case = ", in_case, "} output(%y)");
+    const auto text = RunPasses(ir, "decompose");
+    ASSERT_TRUE(text.ok()) << text.status();
+    EXPECT_EQ(CountOps(*text, "test.doubled"), 0) << *text;
+    EXPECT_TRUE(Close(RunIr(*text, {{GT_F32, {2}, {1, -2}}}).value(), {{GT_F32, {2}, {8, -16}}}));
+  }
+}
+
+TEST(Decompose, OpsSideBySideAreNotNested) {
+  std::string ir = "%x0 = input : f32[2]";
+  for (int i = 0; i < 100; ++i)
+    absl::StrAppend(&ir, " %x", i + 1, " = test.doubled(%x", i, ") {times = 1}");
+  EXPECT_EQ(CountOps(RunPasses(ir + " output(%x100)", "decompose").value(), "add"), 100);
+}
+
+TEST(Decompose, ADecompositionThatNeverEndsIsAnError) {
+  for (const char* in_case : {"0", "1"}) {
+    const std::string ir = absl::StrCat("%x = input : f32[2] %y = test.doubled(%x) {times = -1, ",
+                                        "in_case = ", in_case, "} output(%y)");
+    EXPECT_THAT(std::string(RunPasses(ir, "decompose").status().message()),
+                ::testing::HasSubstr("the decomposition of test.doubled does not end"));
+  }
+}
+
+TEST(Decompose, AFailedDecompositionNamesItsNode) {
+  const auto text = RunPasses(
+      R"(%x = input : bool[2] %y = test.doubled(%x) {times = 1} @{name = "twice"} output(%y))",
+      "decompose");
+  EXPECT_THAT(std::string(text.status().message()),
+              ::testing::HasSubstr("test.doubled (node twice) cannot be decomposed"));
+}
+
+TEST(Decompose, EntersACaseAndKeepsItsHalfTypes) {
+  constexpr char kIr[] = R"(
+    %p = input : bool[]
+    %x = input : f16[4]
+    %y = case(%p, %x) {
+      if_true = { %a = input : f16[4] %s = silu(%a) output(%s) },
+      if_false = { %a = input : f16[4] %s = hardswish(%a) output(%s) }}
+    output(%y))";
+  const std::string text = RunPasses(kIr, "decompose", "declining").value();
+  EXPECT_EQ(CountOps(text, "case"), 1);
+  EXPECT_EQ(CountOps(text, "silu") + CountOps(text, "hardswish"), 0);
+  EXPECT_TRUE(MatchesReference(kIr, {.device = "declining", .passes = true}, 0x1p-10));
+}
+
 }  // namespace
 }  // namespace geartrain::testing

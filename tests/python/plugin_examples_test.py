@@ -182,6 +182,35 @@ def test_a_custom_operator_trains_only_with_a_gradient(plugins, tmp_path):
         geartrain.Trainer(path, plugin_dirs=[folder])
 
 
+@torch.library.custom_op("example::softcap", mutates_args=())
+def softcap(x: torch.Tensor, cap: float = 30.0) -> torch.Tensor:
+    return cap * torch.tanh(x / cap)
+
+
+softcap.register_fake(lambda x, cap=30.0: torch.empty_like(x))
+# The releases' examples lack this operator.
+todays_plugins = pytest.mark.parametrize("plugins", [EXAMPLES], indirect=True, ids=["examples"])
+
+
+@todays_plugins
+def test_an_operator_with_only_a_decomposition(plugins):
+    def function(x):
+        capped = softcap(x * 40) + softcap(torch.ones(2), 2)
+        return torch.cond(x.sum() > 0, lambda y: softcap(y, 0.5), lambda y: -y, (capped,))
+
+    path = export_to_file(
+        Function(function), (rand(3, 2),), dynamic_shapes=(({0: torch.export.Dim.DYNAMIC},),)
+    )
+    folder = plugins / "custom_op"
+    model = geartrain.load(path, plugin_dirs=[folder])
+    for x in (torch.rand(5, 2), -torch.rand(4, 2)):
+        assert_same(model(x), function(x))
+    assert report("check", path, "--plugin-dir", folder)["fallback"] == []
+    run_command("run", path, "--random-inputs", "--verify", "--plugin-dir", folder)
+    with pytest.raises(geartrain.Error, match="no back end can run example.softcap"):
+        geartrain.load(path, plugin_dirs=[folder], config={"disabled_passes": ["decompose"]})(x)
+
+
 def test_a_small_back_end_leaves_the_rest_to_the_cpu(plugins):
     module = nn.Sequential(nn.Conv2d(2, 3, 3), nn.Tanh(), nn.Flatten(), nn.Linear(12, 2), nn.ReLU())
     x = rand(1, 2, 4, 4)
