@@ -49,7 +49,7 @@ void RollCall::Listen(bool leaving) {
   }
 }
 
-std::optional<int> RollCall::FindDeserter(const Channel& channel, int64_t started) const {
+std::optional<int> RollCall::FindDeparted(const Channel& channel, int64_t started) const {
   for (const int member : channel.members) {
     const Message& answer = peers_[member].their_answer;
     if (answer[kLeaving] != 0 && answer[kChannel] == channel.number && answer[kStarted] < started)

@@ -38,7 +38,7 @@ class RollCall {
   void Listen(bool leaving);
 
   // A member that is leaving without having started this many collectives.
-  std::optional<int> FindDeserter(const Channel& channel, int64_t started) const;
+  std::optional<int> FindDeparted(const Channel& channel, int64_t started) const;
   // The members who have owed an answer for this long.
   std::vector<int> FindSilent(const Channel& channel, Clock::duration patience) const;
   bool HasAllAnswers() const;

@@ -1,5 +1,8 @@
 // Non-blocking MPI collectives, which a thread moves along while kernels run. The plugin needs only
 // the SDK, so that users can build it against an MPI of their own.
+//
+// A *channel* is a group of ranks with a communicator of its own, on which collectives start in
+// order. A *request* is one collective. If one takes long, a *roll call* finds the rank at fault.
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -19,7 +22,7 @@
 #include "geartrain/sdk/plugin.h"
 #include "library.h"
 #include "roll_call.h"
-#include "witness.h"
+#include "watchdog.h"
 
 namespace geartrain::mpi {
 namespace {
@@ -36,7 +39,7 @@ constexpr int kMostTests = 16;
 // second hides the gap between two.
 constexpr int kMostRunning = 2;
 constexpr auto kSpinTime = 5ms;
-constexpr auto kNap = 50us;
+constexpr auto kPollPeriod = 50us;
 // A rank that waits for one that waits leaves it this long to name the culprit.
 constexpr auto kGrace = 3s;
 
@@ -82,7 +85,7 @@ class Transport {
     mpi_.Initialized(&was_started);
     *owned = was_started == 0 ? 1 : 0;
     int level = MPI_THREAD_SINGLE;
-    const int code = OrGiveUp(timeout_seconds, [&] {
+    const int code = CallOrExit(timeout_seconds, [&] {
       const int started = *owned != 0
                               ? mpi_.Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level)
                               : mpi_.Query_thread(&level);
@@ -93,7 +96,7 @@ class Transport {
     mpi_.Comm_rank(world_, &rank_);
     mpi_.Comm_size(world_, count);
     *rank = rank_;
-    if (*owned != 0 && *count > 1) CallWitness(rank_);
+    if (*owned != 0 && *count > 1) StartWatchdog(rank_);
     roll_call_.emplace(mpi_, world_, *count, channels_);
     if (level >= MPI_THREAD_SERIALIZED) {
       std::thread([this] { MakeProgress(); }).detach();
@@ -146,14 +149,14 @@ class Transport {
         continue;
       }
       roll_call_->Listen(/*leaving=*/false);
-      if (sdk::Status status = Blame(*request, waited, Seconds(timeout_seconds)); !status.ok())
+      if (sdk::Status status = CheckPeers(*request, waited, Seconds(timeout_seconds)); !status.ok())
         return status;
       if (waited > next_question) {
         roll_call_->Ask(*request->channel);
         next_question = waited + period;
       }
       if (was_busy || !request->is_pending()) continue;
-      std::this_thread::sleep_for(waited > 1s ? kProgressPeriod : kNap);
+      std::this_thread::sleep_for(waited > 1s ? kProgressPeriod : kPollPeriod);
     }
     const int code = request->code;
     requests_.remove_if([&](const Request& other) { return &other == request; });
@@ -178,7 +181,7 @@ class Transport {
   }
 
   void Abort() const {
-    DismissWitness();
+    StopWatchdog();
     // The launcher drops what it has not read of the error message.
     int unread = 0;
     for (int i = 0; i < 100 && ioctl(STDERR_FILENO, FIONREAD, &unread) == 0 && unread > 0; ++i)
@@ -199,7 +202,7 @@ class Transport {
 
   // Nothing can interrupt MPI while it starts, so the process ends if a rank never comes.
   template <typename Function>
-  static int OrGiveUp(double timeout_seconds, Function function) {
+  static int CallOrExit(double timeout_seconds, Function function) {
     std::promise<void> done;
     std::thread watch([&, finished = done.get_future()] {
       if (finished.wait_for(Seconds(timeout_seconds)) == std::future_status::ready) return;
@@ -262,8 +265,9 @@ class Transport {
     }
   }
 
-  sdk::Status Blame(const Request& request, Seconds waited, Seconds timeout) const {
-    if (const std::optional<int> rank = roll_call_->FindDeserter(*request.channel, request.number))
+  // Fails if the request can never finish or has timed out, and names the ranks at fault.
+  sdk::Status CheckPeers(const Request& request, Seconds waited, Seconds timeout) const {
+    if (const std::optional<int> rank = roll_call_->FindDeparted(*request.channel, request.number))
       return {GT_FAILED_PRECONDITION,
               "rank " + std::to_string(*rank) + " has ended, while others still need it"};
     if (waited < timeout) return {};

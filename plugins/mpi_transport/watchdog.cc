@@ -1,4 +1,4 @@
-#include "witness.h"
+#include "watchdog.h"
 
 #include <spawn.h>
 #include <sys/socket.h>
@@ -16,18 +16,18 @@ namespace {
 // it is no child that the program would have to wait for.
 constexpr char kScript[] = R"({ read -r line || echo "$0" >&2; } <&1 &)";
 
-int line_to_witness = -1;
-pid_t watched = 0;
+int watchdog_socket = -1;
+pid_t watched_process = 0;
 
 }  // namespace
 
-void CallWitness(int rank) {
+void StartWatchdog(int rank) {
   std::array<int, 2> ends = {};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return;
-  watched = getpid();
+  watched_process = getpid();
   const std::string name = "rank " + std::to_string(rank);
   const std::string message = "[geartrain error " + name + "] " + name + " died (process " +
-                              std::to_string(watched) + "), which ends the job";
+                              std::to_string(watched_process) + "), which ends the job";
   const std::array<const char*, 5> words = {"sh", "-c", kScript, message.c_str(), nullptr};
   const std::array<char*, 1> no_variables = {};
   posix_spawn_file_actions_t actions;
@@ -40,12 +40,12 @@ void CallWitness(int rank) {
   }
   posix_spawn_file_actions_destroy(&actions);
   close(ends[0]);
-  line_to_witness = ends[1];
-  std::atexit(DismissWitness);
+  watchdog_socket = ends[1];
+  std::atexit(StopWatchdog);
 }
 
-void DismissWitness() {
-  if (getpid() == watched) send(line_to_witness, "\n", 1, MSG_NOSIGNAL);
+void StopWatchdog() {
+  if (getpid() == watched_process) send(watchdog_socket, "\n", 1, MSG_NOSIGNAL);
 }
 
 }  // namespace geartrain::mpi
