@@ -1,11 +1,14 @@
 // DDP, FSDP and HSDP. Ahead of differentiation it makes each rank's loss its share of the mean, and
 // afterwards it sums the gradients, so the optimizer sees shards as if they were weights.
+//
+// A *shard* is one rank's flat piece of a weight, and the ranks that hold the same shard are
+// *replicas*. Small tensors travel together in a *bucket*. A `case` takes its weights as operands,
+// so they are gathered ahead of it for both branches, and ranks may take different ones.
 #include <algorithm>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/str_split.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/data_parallel/gathers.h"
 #include "plugins/data_parallel/reductions.h"
@@ -88,9 +91,9 @@ void Shard(sdk::Graph graph, sdk::Context context, const Mesh& mesh) {
   const std::vector<Reductions::Term> terms = ListTerms(context, nodes, gathers);
   Reductions reductions(emitter, mesh, terms, context.config().Get<int64_t>("bucket_bytes"));
   for (size_t place = 0; place < nodes.size(); ++place) {
-    gathers.Serve(place);
+    gathers.GatherOperandsOf(place);
     RefuseFailure(nodes[place].MoveBefore({}));
-    reductions.After(place);
+    reductions.StartThoseReadyAfter(place);
   }
   const Tensors sums = reductions.Finish();
   for (size_t i = 0; i < terms.size(); ++i) {

@@ -1,6 +1,7 @@
 #include "plugins/data_parallel/gathers.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -140,7 +141,7 @@ Tensor Gathers::Rebuild(Value value) {
              Columns(padded.Flatten(), 0, value.element_count()).Reshape(value.shape());
 }
 
-void Gathers::Serve(size_t place) {
+void Gathers::GatherOperandsOf(size_t place) {
   if (place == backward_) {
     rebuilt_.clear();
     for (Bucket& bucket : buckets_) bucket.gathered = {};

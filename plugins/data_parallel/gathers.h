@@ -26,7 +26,7 @@ class Gathers {
   // Whether the value is a sharded weight or a view of one, which exists only where it is used.
   bool IsWeight(sdk::Value value) const { return origins_.contains(value); }
   // Appends what the node at this place needs, and gives it the gathered weights.
-  void Serve(size_t place);
+  void GatherOperandsOf(size_t place);
   // Once nothing uses them.
   void EraseWholeWeights() const;
 

@@ -53,15 +53,15 @@ Tensor Reductions::Rows(const Term& term) {
   return flat.Reshape({mesh_.shards.size, RowLength(term)});
 }
 
-void Reductions::Label(const Bucket& bucket) {
+void Reductions::SetSource(const Bucket& bucket) {
   emitter_.set_source(emitter_.graph().CreateSource(
       {{"name", terms_[bucket.terms[0]].name + ".reduce"}, {"category", "communication"}}));
 }
 
-void Reductions::After(size_t place) {
+void Reductions::StartThoseReadyAfter(size_t place) {
   for (auto [next, end] = buckets_.equal_range(place); next != end; ++next) {
     Bucket& bucket = next->second;
-    Label(bucket);
+    SetSource(bucket);
     Tensors parts;
     for (const size_t term : bucket.terms) parts.push_back(Rows(terms_[term]));
     const Tensor all = Concat(parts, parts[0].rank() - 1);
@@ -76,7 +76,7 @@ void Reductions::After(size_t place) {
 void Reductions::SumOverReplicas(size_t leave) {
   for (; within_replica_.size() > leave; within_replica_.erase(within_replica_.begin())) {
     Bucket& bucket = *within_replica_[0];
-    Label(bucket);
+    SetSource(bucket);
     bucket.sum = bucket.sum.Op("all_reduce", mesh_.replicas.attrs());
   }
 }
@@ -85,7 +85,7 @@ Tensors Reductions::Finish() {
   SumOverReplicas(0);
   Tensors sums(terms_.size());
   for (const auto& [place, bucket] : buckets_) {
-    Label(bucket);
+    SetSource(bucket);
     int64_t offset = 0;
     for (const size_t index : bucket.terms) {
       const Term& term = terms_[index];

@@ -27,7 +27,7 @@ class Reductions {
   Reductions(Emitter& emitter, const Mesh& mesh, std::vector<Term> terms, int64_t bucket_bytes);
 
   // Appends the collectives that can start after this place.
-  void After(size_t place);
+  void StartThoseReadyAfter(size_t place);
   // Appends the rest, and gives the sums in the order of the terms.
   Tensors Finish();
 
@@ -39,7 +39,7 @@ class Reductions {
 
   int64_t RowLength(const Term& term) const;
   Tensor Rows(const Term& term);
-  void Label(const Bucket& bucket);
+  void SetSource(const Bucket& bucket);
   void SumOverReplicas(size_t leave);
 
   Emitter& emitter_;

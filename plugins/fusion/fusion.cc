@@ -1,13 +1,17 @@
 // Groups nodes so that their intermediate values never reach memory. It proposes the largest group
 // first, and keeps the first that the back end takes, so it knows nothing of any device.
+//
+// A group is either an *anchor*, such as a product, with the elementwise *epilogue* that follows
+// it, or a chain of elementwise nodes, which becomes one loop over the elements. Either may read
+// its operands through the views that lead to them.
 #include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <map>
 #include <ranges>
 #include <vector>
-#include "absl/container/flat_hash_map.h"
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "geartrain/kit/status_macros.h"
@@ -51,8 +55,9 @@ class Fuser {
 
  private:
   bool IsAnchor(Node node) const {
-    return !node.Has(GT_TRAIT_NO_KERNEL | GT_TRAIT_VIEW | GT_TRAIT_ELEMENTWISE) &&
-           !node.Is("fusion") && node.operand_count() > 0 && context_.Supports(node);
+    return !node.Has(GT_TRAIT_NO_KERNEL | GT_TRAIT_VIEW | GT_TRAIT_ELEMENTWISE | GT_TRAIT_BODIES |
+                     GT_TRAIT_COLLECTIVE) &&
+           node.operand_count() > 0 && context_.Supports(node);
   }
 
   // Whether the node maps element i of `member`'s result to or from its own element i.

@@ -122,5 +122,21 @@ TEST(Fusion, AnOpThatTheBackEndLacksStaysOutside) {
               {"cpu:elementwise", "reference:atan2", "cpu:elementwise"});
 }
 
+TEST(Fusion, FusesInsideBranchesAndNeverAcrossACase) {
+  // A case without elements needs no kernel, so no back end declines it.
+  for (const char* type : {"f32[6, 6]", "f32[0, 0]"}) {
+    const std::string body =
+        absl::StrCat("{ %a = input : ", type, " %e = exp(%a) %n = neg(%e) output(%n) }");
+    const std::string ir = absl::StrCat(
+        "%p = input : bool[] %x = input : ", type,
+        " %t = transpose(%x) {permutation = [1, 0]} %c = case(%p, %t) {if_true = ", body,
+        ", if_false = ", body, "} %y = tanh(%c) output(%y)");
+    const auto after = RunPasses(ir, "fusion", "cpu");
+    ASSERT_TRUE(after.ok()) << after.status();
+    EXPECT_EQ(CountOps(*after, "fusion"), 2) << *after;
+    EXPECT_TRUE(MatchesReference(ir, {.device = "cpu", .passes = true}));
+  }
+}
+
 }  // namespace
 }  // namespace geartrain::testing

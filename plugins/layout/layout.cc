@@ -1,5 +1,6 @@
 // Makes every convolution channels-last, then pushes the transposes that this needs down the graph
-// until they cancel, so that a network changes layout once at each end.
+// until they cancel, so that a network changes layout once at each end. The bodies of a `case` or
+// `loop` are networks of their own.
 #include <algorithm>
 #include <cstdint>
 #include <numeric>
@@ -47,12 +48,10 @@ bool ComesFromChannelsLast(Value value) {
          value.node().GetInts("permutation") == ToChannelsFirst(value.rank());
 }
 
-bool IsWindow(Node node) { return node.Is("window_reduce") || node.Is("window_scatter"); }
-
 // Pooling that would leave vectors no axis to run along, though it has channels enough.
 bool PoolsAlongLastAxis(Node node) {
   constexpr int64_t kLeastChannels = 8;
-  if (!IsWindow(node)) return false;
+  if (!node.Has(GT_TRAIT_WINDOW)) return false;
   const Ints window = node.GetInts("window");
   return window[1] == 1 && window.back() > 1 && node.operand(0).sizes()[1] >= kLeastChannels;
 }
@@ -60,9 +59,9 @@ bool PoolsAlongLastAxis(Node node) {
 // Rewrites one node.
 class Rewriter {
  public:
-  // `ours` collects the transposes back to channels-first that this pass makes.
-  Rewriter(sdk::Graph graph, Node node, std::unordered_set<Value>* ours)
-      : builder_(graph, node), node_(node), ours_(*ours) {}
+  // `added` collects the transposes back to channels-first that this pass makes.
+  Rewriter(sdk::Graph graph, Node node, std::unordered_set<Value>* added)
+      : builder_(graph, node), node_(node), added_(*added) {}
 
   absl::Status Run() {
     if (node_.result_count() != 1 || node_.operand_count() == 0) return absl::OkStatus();
@@ -87,7 +86,7 @@ class Rewriter {
           node_, {Converted(first), Converted(node_.operand(1))}, {{"channels_last", true}}));
     }
     if (node_.Has(GT_TRAIT_ELEMENTWISE) || node_.Is("concat")) return RewriteAllOperands();
-    if (node_.Is("update_slice") && ours_.contains(node_.operand(1))) {
+    if (node_.Is("update_slice") && added_.contains(node_.operand(1))) {
       return InChannelsLast({Converted(first), Converted(node_.operand(1))},
                             PerAxis({"starts", "steps"}));
     }
@@ -97,7 +96,7 @@ class Rewriter {
       std::ranges::sort(axes);
       return InChannelsLast({Converted(first)}, {{"axes", axes}});
     }
-    if (IsWindow(node_)) {
+    if (node_.Has(GT_TRAIT_WINDOW)) {
       std::vector<Value> operands = node_.operands();
       for (Value& operand : operands) operand = Converted(operand);
       return InChannelsLast(operands, PerAxis({"window", "strides", "dilations", "low", "high"}));
@@ -116,7 +115,7 @@ class Rewriter {
     std::vector<Value> large = operands;
     std::erase_if(large, [&](Value x) { return !concat && x.shape() != node_.result().shape(); });
     // A model's own transposes, as in a transformer, are followed only where that adds none.
-    const bool follow = std::ranges::any_of(large, [&](Value x) { return ours_.contains(x); }) ||
+    const bool follow = std::ranges::any_of(large, [&](Value x) { return added_.contains(x); }) ||
                         (!large.empty() && std::ranges::all_of(large, ComesFromChannelsLast));
     if (!follow) return {};
     for (Value& operand : operands) operand = Converted(operand);
@@ -139,10 +138,10 @@ class Rewriter {
     const Value result = sdk::Builder::First(builder_.Clone(node_, operands, attrs));
     if (!result) return result;
     const Value restored = Transposed(result, ToChannelsFirst(result.rank()));
-    const auto is_ours = [&](Value x) { return ours_.contains(x); };
+    const auto is_added = [&](Value x) { return added_.contains(x); };
     if (ComesFromChannelsLast(restored) &&
-        (node_.Is("conv") || std::ranges::any_of(node_.operands(), is_ours))) {
-      ours_.insert(restored);
+        (node_.Is("conv") || std::ranges::any_of(node_.operands(), is_added))) {
+      added_.insert(restored);
     }
     return restored;
   }
@@ -176,7 +175,7 @@ class Rewriter {
 
   sdk::Builder builder_;
   Node node_;
-  std::unordered_set<Value>& ours_;
+  std::unordered_set<Value>& added_;
 };
 
 class Layout : public sdk::Pass {
@@ -185,17 +184,17 @@ class Layout : public sdk::Pass {
 
   sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
     const std::vector<Node> nodes = graph.nodes();
-    const auto is_conv = [](Node node) { return node.Is("conv") || node.Is("filter_gradient"); };
+    const auto is_conv = [](Node node) { return node.Has(GT_TRAIT_CONVOLUTION); };
     // Without specialize, sizes may still be symbolic. The core reports that.
     const auto is_symbolic = [](Node node) { return node.Is("input") && !node.result().fixed(); };
     if (std::ranges::none_of(nodes, is_conv) || std::ranges::any_of(nodes, is_symbolic)) return {};
-    std::unordered_set<Value> ours;
+    std::unordered_set<Value> added;
     for (const Node node : nodes) {
       sdk::Builder builder(graph, node);
       if (const Value split = node.Is("conv") ? SplitIntoPhases(builder, node) : Value())
         GT_RETURN_IF_ERROR(builder.Replace(node.result(), split));
     }
-    for (const Node node : graph.nodes()) GT_RETURN_IF_ERROR(Rewriter(graph, node, &ours).Run());
+    for (const Node node : graph.nodes()) GT_RETURN_IF_ERROR(Rewriter(graph, node, &added).Run());
     return graph.EraseDeadNodes();
   }
 };

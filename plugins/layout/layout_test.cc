@@ -121,5 +121,22 @@ TEST(Layout, StopsAtOpsThatNeedTheOriginalOrder) {
                    2);
 }
 
+TEST(Layout, ABranchChangesLayoutByItself) {
+  ExpectTransposes(R"(
+    %p = input : bool[]
+    %y = case(%p, %c) {
+      if_true = {
+        %a = input : f32[2, 8, 6, 5]
+        %f = constant {data = random} : f32[8, 8, 1, 1]
+        %d = conv(%a, %f) {strides = [1, 1], dilations = [1, 1], input_dilations = [1, 1],
+                           low = [0, 0], high = [0, 0]}
+        %s = silu(%d)
+        output(%s)
+      },
+      if_false = { %a = input : f32[2, 8, 6, 5] %s = silu(%a) output(%s) }}
+    output(%y))",
+                   4);
+}
+
 }  // namespace
 }  // namespace geartrain::testing

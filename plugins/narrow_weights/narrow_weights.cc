@@ -1,5 +1,6 @@
 // Many models are published in bfloat16 and run in float32. Their matrices lose nothing by going
-// back, which halves what a product has to read. The arithmetic stays in float32.
+// back, which halves what a product has to read. The arithmetic stays in float32. A weight
+// that is handed to a `case` or `loop` stays as it is; one that stands in a body is narrowed there.
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>

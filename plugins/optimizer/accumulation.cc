@@ -48,21 +48,21 @@ Blend BlendByCounts(Tensor before, Tensor after, Tensor pending, int64_t batches
 
 }  // namespace
 
-void Label(Emitter& emitter, const std::string& name, const char* category) {
+void SetSource(Emitter& emitter, const std::string& name, const char* category) {
   emitter.set_source(emitter.graph().CreateSource({{"name", name}, {"category", category}}));
 }
 
 Accumulated Accumulate(const std::vector<Gradient>& gradients,
                        const std::vector<sdk::record::LossTerm>& terms, int64_t batches,
-                       Tensor sound, NewStates& states) {
-  Emitter& emitter = sound.emitter();
+                       Tensor valid, NewStates& states) {
+  Emitter& emitter = valid.emitter();
   const auto counts = FindRunningCounts(emitter.graph(), terms);
   const Tensor pending = states.Add(emitter, "training/pending_batches", GT_I64, {});
   const Tensor is_due = pending + 1 >= pending.Size(batches);
   emitter.Create("update", {pending, Where(is_due, 0, pending + 1)});
-  const Tensor spoiled = states.Add(emitter, "training/spoiled", GT_BOOL, {});
-  sound = sound & ~spoiled;
-  emitter.Create("update", {spoiled, ~sound & ~is_due});
+  const Tensor saw_invalid = states.Add(emitter, "training/spoiled", GT_BOOL, {});
+  valid = valid & ~saw_invalid;
+  emitter.Create("update", {saw_invalid, ~valid & ~is_due});
 
   const double plain_share = 1 / static_cast<double>(batches);
   const Tensor are_counted = counts.empty() ? Tensor() : AreAllCounted(pending, is_due, states);
@@ -79,14 +79,14 @@ Accumulated Accumulate(const std::vector<Gradient>& gradients,
     is_undefined = is_undefined | (is_due & are_counted & Ne(At(after, kIsUndefined), 0));
   }
 
-  Accumulated accumulated = {{}, is_due, sound & ~is_undefined, is_undefined};
+  Accumulated accumulated = {{}, is_due, valid & ~is_undefined, is_undefined};
   std::map<std::string, size_t> places;
   for (const auto& [name, gradient, term] : gradients) {
     const auto [place, is_first] = places.try_emplace(name, places.size());
-    Label(emitter, name + ".grad", "gradients");
+    SetSource(emitter, name + ".grad", "gradients");
     const std::string kind = is_first ? "gradient" : absl::StrCat("gradient_of_term_", term);
     const Tensor state = states.AddFor(name, kind, gradient);
-    Label(emitter, name + ".accumulate", "optimizer");
+    SetSource(emitter, name + ".accumulate", "optimizer");
     const auto times = [](Tensor x, Tensor factor) {
       const Tensor wide = x.Widen();
       return wide * factor.To(wide.dtype());
@@ -105,7 +105,7 @@ Accumulated Accumulate(const std::vector<Gradient>& gradients,
       total = total + sum;
     }
   }
-  Label(emitter, "optimizer", "optimizer");
+  SetSource(emitter, "optimizer", "optimizer");
   return accumulated;
 }
 

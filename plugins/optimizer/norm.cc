@@ -9,7 +9,8 @@ namespace {
 
 // Beside the plain sum of squares there is one of scaled elements, which is used only where the
 // plain one overflows. Small elements do not count there, and are raised to `floor` so that their
-// squares are not denormal, which is slow.
+// squares are not denormal, which is slow. It is no `case`, since an accelerator would then wait
+// for the host in every step.
 struct Scaling {
   explicit Scaling(gt_dtype dtype)
       : factor(dtype == GT_F64 ? 0x1p-600 : 0x1p-80), floor(dtype == GT_F64 ? 0x1p100 : 0x1p20) {}

@@ -1,5 +1,7 @@
-// Turns a graph that gives a loss and gradients into a whole training step. docs/training.md lists
-// its outputs and state.
+// Turns a graph that gives a loss and gradients into a whole training step. It takes the
+// gradients' norm, accumulates them if asked, and adds each weight's update. A batch is *valid* if
+// its loss and norm are finite. An update is *due* with the last batch of an accumulation, and
+// *applies* if all of them were valid. docs/training.md lists the outputs and state.
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
@@ -31,21 +33,21 @@ class StepBuilder {
 
   void Run() {
     ReadGraph();
-    Label(emitter_, "optimizer", "optimizer");
-    Tensor sound = IsFinite(loss_);
+    SetSource(emitter_, "optimizer", "optimizer");
+    Tensor valid = IsFinite(loss_);
     Tensor norm = GradientNorm(context_, gradients_);
-    GuardBuffers(sound & IsFinite(norm));
+    GuardBuffers(valid & IsFinite(norm));
     Tensor is_due = emitter_.Integer(GT_BOOL, 1);
     if (const auto batches = config_.Get<int64_t>("accumulation_steps"); batches > 1) {
       const Accumulated accumulated = Accumulate(gradients_, context_.Read<sdk::record::LossTerm>(),
-                                                 batches, sound, new_states_);
+                                                 batches, valid, new_states_);
       gradients_ = accumulated.gradients;
       is_due = accumulated.is_due;
-      sound = accumulated.sound;
+      valid = accumulated.valid;
       loss_ = Where(accumulated.is_undefined, NAN, loss_);
       norm = GradientNorm(context_, gradients_);
     }
-    const Tensor applies = is_due & sound & IsFinite(norm);
+    const Tensor applies = is_due & valid & IsFinite(norm);
     const Tensor count = new_states_.Add(emitter_, "training/updates", GT_I64, {});
     const Tensor next = count + applies.To(GT_I64);
     emitter_.Create("update", {count, next});
@@ -77,14 +79,14 @@ class StepBuilder {
                             terms.empty() ? 0 : static_cast<size_t>(terms.at(i).term)});
   }
 
-  // A batch that is not sound would leave NaN in the running statistics for good.
-  void GuardBuffers(Tensor sound) {
+  // A batch that is not valid would leave NaN in the running statistics for good.
+  void GuardBuffers(Tensor valid) {
     for (const sdk::Node update : buffer_updates_) {
       const Tensor state(update.operand(0), &emitter_);
       if (new_states_.Has(state.node().GetString("name"))) continue;
       const Tensor value(update.operand(1), &emitter_);
       RefuseFailure(update.Erase());
-      emitter_.Create("update", {state, Where(sound, value, state)});
+      emitter_.Create("update", {state, Where(valid, value, state)});
     }
   }
 
@@ -138,11 +140,11 @@ class StepBuilder {
     for (size_t i = 0; i < names.size(); ++i) {
       const Tensor weight = states_.at(names[i]);
       if (weight.element_count() == 0) continue;
-      Label(emitter_, names[i] + ".update", "optimizer");
+      SetSource(emitter_, names[i] + ".update", "optimizer");
       UpdateWeight(groups[places[i]], {applies, scale, rates[places[i]], updates}, weight,
                    gradients_[i].value, new_states_);
     }
-    Label(emitter_, "optimizer", "optimizer");
+    SetSource(emitter_, "optimizer", "optimizer");
     return rates[0];
   }
 

@@ -1,5 +1,9 @@
 // Runs communication beside computation. Weights are gathered ahead within a budget, any other
 // collective starts once its operand exists, and each is waited for as late as can be.
+//
+// A collective is *urgent* if a product depends on it, as on a gathered weight, and is waited for
+// at its first use. Any other, such as the sum of a gradient, runs in the *background*: its users
+// are deferred until the end of the step, or until such collectives hold too many bytes.
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -10,7 +14,6 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
-#include "geartrain/kit/attention.h"
 #include "geartrain/kit/ranks.h"
 #include "geartrain/sdk/plugin.h"
 
@@ -20,14 +23,16 @@ namespace {
 using sdk::Node;
 using sdk::Value;
 
-bool IsProduct(Node node) {
-  if (node.Is("fusion")) return std::ranges::any_of(node.GetGraph("body").nodes(), IsProduct);
-  return node.Is("matmul") || node.Is("conv") || node.Is("filter_gradient") || IsAttention(node);
+bool HoldsProduct(Node node) {
+  for (const auto& [name, body] : node.bodies()) {
+    if (std::ranges::any_of(body.nodes(), HoldsProduct)) return true;
+  }
+  return node.Has(GT_TRAIT_PRODUCT);
 }
 
 // A shard, or a bucket of them.
 bool IsStored(Node node) {
-  if (node.Is("state") || node.Is("constant")) return true;
+  if (node.Has(GT_TRAIT_STORED)) return true;
   return node.Is("concat") &&
          std::ranges::all_of(node.operands(), [](Value part) { return part.node().Is("state"); });
 }
@@ -46,7 +51,7 @@ class Overlapper {
     const std::vector<Node> nodes = builder_.graph().nodes();
     for (const Node node : std::views::reverse(nodes)) {
       if (node.Has(GT_TRAIT_COLLECTIVE)) unstarted_[ChannelOf(node)].push_front(node);
-      if (!IsProduct(node) && !urgent_.contains(node)) continue;
+      if (!HoldsProduct(node) && !urgent_.contains(node)) continue;
       for (const Value operand : node.operands()) urgent_.insert(operand.node());
     }
     if (unstarted_.empty()) return {};
@@ -56,10 +61,11 @@ class Overlapper {
       if (node.operand_count() == 0 && node.result_count() > 0) Place(node);
     }
     for (const Node node : nodes) {
-      if (node.result_count() > 0) node.Has(GT_TRAIT_COLLECTIVE) ? Reach(node) : Compute(node);
-      StartWhatCan();
+      if (node.result_count() > 0)
+        node.Has(GT_TRAIT_COLLECTIVE) ? VisitCollective(node) : Compute(node);
+      StartEarly();
     }
-    while (!patient_.empty()) FinishOldest();
+    while (!background_.empty()) FinishOldest();
     for (const Node sink : sinks) Compute(sink);
     return builder_.status();
   }
@@ -71,7 +77,7 @@ class Overlapper {
   }
 
   // Whether the value is there, or can be waited for at once.
-  bool IsAtHand(Value value) const {
+  bool IsAvailable(Value value) const {
     const Node node = value.node();
     return placed_.contains(node) && !(in_flight_.contains(node) && !urgent_.contains(node));
   }
@@ -87,20 +93,20 @@ class Overlapper {
     placed_.insert(wait);
   }
 
-  // What no product depends on, such as the norm of a gradient, is put off with its collective.
+  // What no product depends on, such as the norm of a gradient, is deferred with its collective.
   void Compute(Node node) {
     if (placed_.contains(node)) return;
-    if (!std::ranges::all_of(node.operands(), [this](Value x) { return IsAtHand(x); }))
-      return put_off_.push_back(node);
+    if (!std::ranges::all_of(node.operands(), [this](Value x) { return IsAvailable(x); }))
+      return deferred_.push_back(node);
     for (const Value operand : node.operands()) Wait(operand.node());
     Place(node);
   }
 
   void FinishOldest() {
-    patient_bytes_ -= HeldBytes(patient_.front());
-    Wait(patient_.front());
-    patient_.pop_front();
-    for (const Node node : std::exchange(put_off_, {})) Compute(node);
+    background_bytes_ -= HeldBytes(background_.front());
+    Wait(background_.front());
+    background_.pop_front();
+    for (const Node node : std::exchange(deferred_, {})) Compute(node);
   }
 
   void Start(Node collective) {
@@ -112,16 +118,16 @@ class Overlapper {
   }
 
   // At the collective's own place.
-  void Reach(Node collective) {
+  void VisitCollective(Node collective) {
     if (!placed_.contains(collective)) {
-      while (!IsAtHand(collective.operand(0))) FinishOldest();
+      while (!IsAvailable(collective.operand(0))) FinishOldest();
       Start(collective);
     }
     if (IsStored(collective.operand(0).node())) early_bytes_ -= HeldBytes(collective);
     if (urgent_.contains(collective)) return;
-    patient_.push_back(collective);
-    patient_bytes_ += HeldBytes(collective);
-    while (patient_bytes_ > budget_ && patient_.size() > 1) FinishOldest();
+    background_.push_back(collective);
+    background_bytes_ += HeldBytes(collective);
+    while (background_bytes_ > budget_ && background_.size() > 1) FinishOldest();
   }
 
   bool CanStartEarly(Node collective) const {
@@ -131,7 +137,7 @@ class Overlapper {
     return placed_.contains(operand) && !in_flight_.contains(operand);
   }
 
-  void StartWhatCan() {
+  void StartEarly() {
     for (const auto& [channel, queue] : unstarted_) {
       while (!queue.empty() && CanStartEarly(queue.front())) Start(queue.front());
     }
@@ -143,10 +149,10 @@ class Overlapper {
   absl::flat_hash_set<Node> placed_;
   absl::flat_hash_set<Node> in_flight_;
   std::map<ChannelKey, std::deque<Node>> unstarted_;
-  int64_t early_bytes_ = 0;   // Of the weights that are gathered ahead of their place.
-  std::deque<Node> patient_;  // In flight, past their place, and not urgent.
-  int64_t patient_bytes_ = 0;
-  std::vector<Node> put_off_;
+  int64_t early_bytes_ = 0;      // Of the weights that are gathered ahead of their place.
+  std::deque<Node> background_;  // In flight, past their place, and not urgent.
+  int64_t background_bytes_ = 0;
+  std::vector<Node> deferred_;
 };
 
 class Overlap : public sdk::Pass {

@@ -1,3 +1,4 @@
+load("//tools/build_defs:cc.bzl", "cc_test")
 load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
 
 geartrain_plugin(
@@ -11,7 +12,20 @@ geartrain_plugin(
     ),
     copts = ["-O1"],
     deps = [
-        "//sdk:attention",
         "//sdk:status_macros",
+    ],
+)
+
+cc_test(
+    name = "precision_test",
+    size = "small",
+    srcs = ["precision_test.cc"],
+    data = [
+        ":precision",
+        "//backends/reference",
+    ],
+    deps = [
+        "//tests/support:pass_testing",
+        "@libs//:absl",
     ],
 )

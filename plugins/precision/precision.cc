@@ -3,7 +3,6 @@
 #include <string>
 #include <vector>
 
-#include "geartrain/kit/attention.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
 
@@ -17,8 +16,9 @@ class Precision : public sdk::Pass {
   sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
     if (config.Get<std::string>("compute_dtype") != "bfloat16") return {};
     for (const sdk::Node node : graph.nodes()) {
-      const bool is_product = node.Is("matmul") || node.Is("conv") || IsAttention(node);
-      if (!is_product || node.result_count() != 1 || node.result().dtype() != GT_F32) continue;
+      if (!node.Has(GT_TRAIT_PRODUCT) || node.result_count() != 1 ||
+          node.result().dtype() != GT_F32)
+        continue;
       sdk::Builder builder(graph, node);
       std::vector<sdk::Value> operands = node.operands();
       for (sdk::Value& operand : operands) {

@@ -1,3 +1,4 @@
+load("//tools/build_defs:cc.bzl", "cc_test")
 load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
 
 geartrain_plugin(
@@ -13,6 +14,20 @@ geartrain_plugin(
     deps = [
         "//sdk:ranks",
         "//sdk:status_macros",
+        "@libs//:absl",
+    ],
+)
+
+cc_test(
+    name = "recompute_test",
+    size = "small",
+    srcs = ["recompute_test.cc"],
+    data = [
+        ":recompute",
+        "//backends/reference",
+    ],
+    deps = [
+        "//tests/support:pass_testing",
         "@libs//:absl",
     ],
 )

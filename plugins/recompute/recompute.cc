@@ -1,6 +1,9 @@
 // Chooses what to compute twice: the modules that the configuration names, and as much more as the
 // memory budget demands. It runs after fusion, where it sees the buffers that a plan would keep,
 // and where no pass merges the repeats again.
+//
+// A *segment* is a set of forward steps whose values are dropped, and computed again when the
+// backward pass first needs one. A `case` or `loop` is one step.
 #include <algorithm>
 #include <cstddef>
 #include <map>
@@ -25,6 +28,19 @@ constexpr double kGapShare = 0.03;
 constexpr double kWorkspaceBytes = 1 << 20;
 constexpr size_t kMostSegments = 256;
 
+// Whether the glob matches a module that is called in one of the node's branches.
+bool MatchesInBodies(sdk::Node node, const std::string& glob) {
+  if (!node.Has(GT_TRAIT_CONTROL_FLOW)) return false;
+  for (const auto& [name, body] : node.bodies()) {
+    for (const sdk::Node inner : body.nodes()) {
+      if (!MatchedPrefix(inner.source().Get("module"), glob).empty() ||
+          MatchesInBodies(inner, glob))
+        return true;
+    }
+  }
+  return false;
+}
+
 absl::StatusOr<Segments> ByModule(const Steps& steps, const std::vector<std::string>& globs) {
   Segments segments(steps.forward, kKept);
   std::map<std::string, int32_t> numbers;
@@ -32,6 +48,8 @@ absl::StatusOr<Segments> ByModule(const Steps& steps, const std::vector<std::str
     bool matched = false;
     for (size_t i = 0; i < steps.forward; ++i) {
       const std::string module = MatchedPrefix(steps.steps[i].node.source().Get("module"), glob);
+      // The backward pass computes a branch again in any case.
+      matched = matched || MatchesInBodies(steps.steps[i].node, glob);
       if (module.empty()) continue;
       matched = true;
       if (segments[i] == kKept) segments[i] = numbers.emplace(module, numbers.size()).first->second;
@@ -121,8 +139,11 @@ class Recompute : public sdk::Pass {
     const auto globs = config.Get<std::vector<std::string>>("recompute");
     const auto budget = static_cast<double>(config.Get<int64_t>("memory_budget"));
     if (globs.empty() && budget == 0) return {};
+    // A training step has its weights as state, and a body has none.
+    if (std::ranges::none_of(graph.nodes(), [](sdk::Node node) { return node.Is("state"); }))
+      return {};
     const Steps steps(graph);
-    if (steps.forward == steps.steps.size()) return {};  // The body of a loop.
+    if (steps.forward == steps.steps.size()) return {};  // There is no backward pass.
     GT_ASSIGN_OR_RETURN(Segments segments, ByModule(steps, globs));
     if (budget > 0) {
       const double room = (budget - steps.fixed_bytes - kWorkspaceBytes) * (1 - kGapShare);

@@ -32,8 +32,15 @@ Steps::Steps(sdk::Graph graph) {
     const bool computes = !node.Has(GT_TRAIT_NO_KERNEL);
     step.repeatable = step.aliases || (computes && !node.Has(GT_TRAIT_PINNED));
     for (const sdk::Value result : node.results()) {
-      if (node.Is("state") || node.Is("constant")) fixed_bytes += Bytes(result);
+      if (node.Has(GT_TRAIT_STORED)) fixed_bytes += Bytes(result);
       if (computes && IsInArena(result)) step.bytes += Bytes(result);
+    }
+    for (const auto& [name, body] : node.bodies()) {
+      if (!node.Has(GT_TRAIT_CONTROL_FLOW)) break;
+      const Steps inner(body);
+      const double peak = Replay(inner, Segments(inner.forward, kKept)).PeakBytes();
+      step.body_bytes = std::max(step.body_bytes, peak);
+      fixed_bytes += inner.fixed_bytes;
     }
     places[node] = steps.size();
     // Gradients are written after the whole forward pass, and passes keep that order.
@@ -93,7 +100,8 @@ double Replay::PeakBytes() const {
   for (size_t i = 0; i < runs_.size(); ++i) {
     const double bytes = steps_.steps[runs_[i].step].bytes;
     freed[last_use[i]] += bytes;
-    peak = std::max(peak, live += bytes);
+    live += bytes;
+    peak = std::max(peak, live + steps_.steps[runs_[i].step].body_bytes);
     live -= freed[i];
   }
   return peak;

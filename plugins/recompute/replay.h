@@ -17,6 +17,7 @@ struct Steps {
     sdk::Node node;
     std::vector<size_t> operands;  // The steps that give them.
     double bytes = 0;              // Of the results, if they are in the arena.
+    double body_bytes = 0;         // What its bodies need while it runs.
     bool aliases = false;          // Its result is the first operand's memory.
     bool repeatable = false;
   };

@@ -1,4 +1,7 @@
 // Tries a few orders of the steps, and keeps the one with the lowest peak of live bytes.
+//
+// A *task* is a node that may move, and a *sink* is an output or update, which stays at the end. A
+// `case` or `loop` is one task, and each of its bodies is ordered by itself.
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -19,7 +22,7 @@ using Places = std::vector<size_t>;
 
 // What the arena sees of the graph. A reshape shares its operand's buffer, and inputs, weights and
 // results have none.
-struct Problem {
+struct TaskGraph {
   struct Buffer {
     int64_t bytes = 0;
     Places readers;
@@ -33,12 +36,11 @@ struct Problem {
     Places writes;
   };
 
-  Problem(sdk::Graph graph, bool training) {
+  TaskGraph(sdk::Graph graph, bool training) {
     absl::flat_hash_map<gt_value*, size_t> buffer_of;
     absl::flat_hash_map<gt_node*, size_t> task_of;
     std::optional<size_t> last_collective;
     for (const Node node : graph.nodes()) {
-      const bool is_sink = node.Is("output") || node.Is("update");
       const bool is_source = node.Has(GT_TRAIT_NO_KERNEL) && node.operand_count() == 0;
       if (is_source) continue;
       Task task = {node};
@@ -48,7 +50,7 @@ struct Problem {
         if (const auto found = buffer_of.find(operand.raw()); found != buffer_of.end())
           task.reads.push_back(found->second);
       }
-      if (is_sink) {
+      if (node.Has(GT_TRAIT_SINK)) {
         AddSink(task, training);
         continue;
       }
@@ -94,10 +96,10 @@ struct Problem {
 class Order {
  public:
   // A greedy order runs a task as soon as it frees as much as it takes.
-  Order(const Problem& problem, bool greedy)
-      : problem_(problem), greedy_(greedy), done_(problem.tasks.size()) {
-    for (const Problem::Task& task : problem.tasks) waiting_.push_back(task.after.size());
-    for (const Problem::Buffer& buffer : problem.buffers)
+  Order(const TaskGraph& task_graph, bool greedy)
+      : task_graph_(task_graph), greedy_(greedy), done_(task_graph.tasks.size()) {
+    for (const TaskGraph::Task& task : task_graph.tasks) waiting_.push_back(task.after.size());
+    for (const TaskGraph::Buffer& buffer : task_graph.buffers)
       readers_.push_back(buffer.readers.size() + (buffer.kept ? 1 : 0));
   }
 
@@ -106,11 +108,11 @@ class Order {
   double peak() const { return peak_; }
 
   // Runs what the task needs, and then the task.
-  void Demand(size_t wanted) {
+  void RunWithOperands(size_t wanted) {
     std::vector<std::pair<size_t, size_t>> stack = {{wanted, 0}};
     while (!stack.empty()) {
       const size_t task = stack.back().first;
-      const Places& after = problem_.tasks[task].after;
+      const Places& after = task_graph_.tasks[task].after;
       if (!done_[task] && stack.back().second < after.size()) {
         const size_t needed = after[stack.back().second++];
         stack.emplace_back(needed, 0);
@@ -127,18 +129,20 @@ class Order {
   }
 
  private:
-  double Bytes(size_t buffer) const { return static_cast<double>(problem_.buffers[buffer].bytes); }
+  double Bytes(size_t buffer) const {
+    return static_cast<double>(task_graph_.buffers[buffer].bytes);
+  }
 
   double Growth(size_t task) const {
     double growth = 0;
-    for (const size_t buffer : problem_.tasks[task].writes) growth += Bytes(buffer);
-    for (const size_t buffer : problem_.tasks[task].reads)
+    for (const size_t buffer : task_graph_.tasks[task].writes) growth += Bytes(buffer);
+    for (const size_t buffer : task_graph_.tasks[task].reads)
       growth -= readers_[buffer] == 1 ? Bytes(buffer) : 0;
     return growth;
   }
 
   void Run(size_t index) {
-    const Problem::Task& task = problem_.tasks[index];
+    const TaskGraph::Task& task = task_graph_.tasks[index];
     done_[index] = true;
     order_.push_back(index);
     for (const size_t buffer : task.writes) live_ += Bytes(buffer);
@@ -146,7 +150,7 @@ class Order {
     for (const size_t buffer : task.writes) live_ -= readers_[buffer] == 0 ? Bytes(buffer) : 0;
     for (const size_t buffer : task.reads) {
       if (--readers_[buffer] == 0) live_ -= Bytes(buffer);
-      const Places& readers = problem_.buffers[buffer].readers;
+      const Places& readers = task_graph_.buffers[buffer].readers;
       if (greedy_ && readers_[buffer] == 1)
         candidates_.insert(candidates_.end(), readers.begin(), readers.end());
     }
@@ -155,7 +159,7 @@ class Order {
     }
   }
 
-  const Problem& problem_;
+  const TaskGraph& task_graph_;
   bool greedy_;
   std::vector<bool> done_;
   Places waiting_;  // For each task, the operands that are still to come.
@@ -168,10 +172,10 @@ class Order {
 
 // A lazy order starts from the tasks that no other needs, so each value is made just ahead of its
 // use.
-Order Try(const Problem& problem, bool greedy, bool lazy) {
-  Order order(problem, greedy);
-  for (size_t task = 0; task < problem.tasks.size(); ++task) {
-    if (!lazy || problem.tasks[task].before.empty()) order.Demand(task);
+Order BuildOrder(const TaskGraph& task_graph, bool greedy, bool lazy) {
+  Order order(task_graph, greedy);
+  for (size_t task = 0; task < task_graph.tasks.size(); ++task) {
+    if (!lazy || task_graph.tasks[task].before.empty()) order.RunWithOperands(task);
   }
   return order;
 }
@@ -181,19 +185,19 @@ class Schedule : public sdk::Pass {
   static constexpr char kName[] = "schedule";
 
   sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
-    const Problem problem(graph, config.Get<bool>("training"));
+    const TaskGraph task_graph(graph, config.Get<bool>("training"));
     // The written order tends to use a value while it is in the cache, so it wins ties.
-    double lowest = Try(problem, /*greedy=*/false, /*lazy=*/false).peak();
+    double lowest = BuildOrder(task_graph, /*greedy=*/false, /*lazy=*/false).peak();
     Places best;
     for (const bool lazy : {false, true}) {
-      const Order order = Try(problem, /*greedy=*/true, lazy);
+      const Order order = BuildOrder(task_graph, /*greedy=*/true, lazy);
       if (order.peak() >= lowest) continue;
       lowest = order.peak();
       best = order.tasks();
     }
     if (best.empty()) return {};
-    for (const size_t task : best) GT_RETURN_IF_ERROR(problem.tasks[task].node.MoveBefore({}));
-    for (const Node sink : problem.sinks) GT_RETURN_IF_ERROR(sink.MoveBefore({}));
+    for (const size_t task : best) GT_RETURN_IF_ERROR(task_graph.tasks[task].node.MoveBefore({}));
+    for (const Node sink : task_graph.sinks) GT_RETURN_IF_ERROR(sink.MoveBefore({}));
     return {};
   }
 };

@@ -42,5 +42,18 @@ TEST(Schedule, LeavesAnOrderThatItCannotBetter) {
             "exp sin add ");
 }
 
+TEST(Schedule, OrdersEachBranchAndKeepsItsInputsAndOutputs) {
+  const std::string body = absl::StrCat(
+      "{ %x = input : f32[999] %w = input : f32[999] %early = cos(%w) %a = exp(%x) %b = sin(%a) ",
+      "%c = reduce(%b)", kSum, "%y = add(%c, %early) output(%y) output(%c) }");
+  const std::string ir = absl::StrCat(
+      "%p = input : bool[] %x = input : f32[999] %w = input : f32[999] %y, %z = case(%p, %x, %w) ",
+      "{if_true = ", body, ", if_false = ", body, "} output(%z) output(%y)");
+  const std::string text = RunPasses(ir, "schedule").value();
+  EXPECT_LT(text.find("reduce("), text.find("cos(")) << text;
+  EXPECT_LT(text.rfind("reduce("), text.rfind("cos(")) << text;
+  EXPECT_TRUE(MatchesReference(ir, {.passes = true}));
+}
+
 }  // namespace
 }  // namespace geartrain::testing

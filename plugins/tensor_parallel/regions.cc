@@ -87,7 +87,7 @@ class Chooser {
   }
 
   // Whether it pays to split the weight by itself, which costs collectives that no pair shares.
-  bool IsWorthAlone(Node weight) const {
+  bool IsWorthSplittingAlone(Node weight) const {
     return !IsIn(overrides_.whole, weight) && 2 * weight.result().element_count() >= largest_;
   }
 
@@ -131,8 +131,7 @@ class Chooser {
       const int64_t index = split.axis - node.GetInt("axis") + 1;
       if (index > 0 && index < std::ssize(end.operands)) return end;
     }
-    const bool adds =
-        node.Is("reduce") && (node.GetString("kind") == "sum" || node.GetString("kind") == "mean");
+    const bool adds = node.Is("reduce") && node.Has(GT_TRAIT_SUMS);
     if (adds && std::ranges::count(node.GetInts("axes"), split.axis) > 0) return end;
     return std::nullopt;
   }
@@ -148,17 +147,17 @@ class Chooser {
     }
     Region region = Grow(std::move(ends));
     const auto pays = [&](Node weight) {
-      return IsWorthAlone(weight) || IsIn(overrides_.columns, weight);
+      return IsWorthSplittingAlone(weight) || IsIn(overrides_.columns, weight);
     };
     if (std::ranges::any_of(region.columns, pays)) Keep(std::move(region));
   }
 
   void TryTable(Node node) {
     const Node weight = node.Is("gather") ? WeightBehind(node.operand(0)) : Node();
-    if (!weight || !(IsWorthAlone(weight) || IsIn(overrides_.rows, weight))) return;
+    if (!weight || !(IsWorthSplittingAlone(weight) || IsIn(overrides_.rows, weight))) return;
     const Value table = node.operand(0);
     if (const auto end = AsSum(node, table, SplitAxis(table, node.GetInt("axis"), ranks_)))
-      KeepUnlessAtOdds(Grow({{node, *end}}));
+      KeepUnlessAxesConflict(Grow({{node, *end}}));
   }
 
   void TryColumns(Node node) {
@@ -166,13 +165,13 @@ class Chooser {
     const char letter = operand ? LetterOfWeight(node, *operand, /*summed=*/false) : '*';
     if (!operand || letter == '*') return;
     const Node weight = WeightBehind(node.operand(*operand));
-    if (!IsWorthAlone(weight) && !IsIn(overrides_.columns, weight) &&
+    if (!IsWorthSplittingAlone(weight) && !IsIn(overrides_.columns, weight) &&
         !weight_uses_.contains(weight))
       return;
     const auto axis = static_cast<int64_t>(IndexLabels(node).results[0].find(letter));
     const Split split = SplitAxis(node.result(), axis, ranks_);
     if (const auto operands = split ? SplitOperands(node, split, ranks_) : std::nullopt)
-      KeepUnlessAtOdds(Grow({{node, {SplitNode::kGathered, split, *operands}}}));
+      KeepUnlessAxesConflict(Grow({{node, {SplitNode::kGathered, split, *operands}}}));
   }
 
   // Visits nodes from the last to the first, so that all demands on a value are in by its turn.
@@ -221,7 +220,7 @@ class Chooser {
   }
 
   // A weight that is wanted in two ways stays whole, and then nothing is gained.
-  void KeepUnlessAtOdds(Region region) {
+  void KeepUnlessAxesConflict(Region region) {
     for (const auto& [weight, demand] : region.weight_uses) {
       const auto others = weight_uses_.find(weight);
       if (others != weight_uses_.end() && others->second[0].split.axis != demand.split.axis) return;
@@ -241,7 +240,7 @@ class Chooser {
 }  // namespace
 
 bool IsWeight(Node node) {
-  if (!node.Is("constant") && !node.Is("state")) return false;
+  if (!node.Has(GT_TRAIT_STORED)) return false;
   const Value value = node.result();
   return sdk::IsFloat(value.dtype()) && value.element_count() > 1 &&
          (node.Is("constant") || !node.GetString("name").empty());

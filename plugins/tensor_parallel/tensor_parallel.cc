@@ -1,5 +1,11 @@
 // Splits a model among the ranks of a group, ahead of differentiation.
+//
+// A product is split by *columns* when each rank makes some of its outputs, and by *rows* when each
+// takes some of its inputs and the results are summed. The nodes from one to the other form a
+// *region*, which needs no communication inside. regions.h chooses them, and rewrite.h builds this
+// rank's part. A body holds no collective, so what a `case` or `loop` uses stays whole.
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -27,14 +33,28 @@ absl::Status KeepLossAlone(sdk::Graph graph, sdk::Context context) {
   return absl::OkStatus();
 }
 
-absl::Status Report(sdk::Context context, const std::vector<Node>& nodes, const Choice& choice,
+// Those in bodies too, once for each name.
+void CollectMatrices(sdk::Graph graph, Names& seen, std::vector<Node>& matrices) {
+  for (const Node node : graph.nodes()) {
+    if (!IsWeight(node) || node.result().rank() < 2) continue;
+    const std::string_view name = node.GetString("name");
+    if (name.empty() || seen.emplace(name).second) matrices.push_back(node);
+  }
+  for (const Node node : graph.nodes()) {
+    for (const auto& [name, body] : node.bodies()) CollectMatrices(body, seen, matrices);
+  }
+}
+
+absl::Status Report(sdk::Context context, sdk::Graph graph, const Choice& choice,
                     const Overrides& overrides) {
   constexpr size_t kMostNamed = 8;
   std::vector<std::string> names;
   double all_bytes = 0;
   double whole_bytes = 0;
-  for (const Node node : nodes) {
-    if (!IsWeight(node) || node.result().rank() < 2) continue;
+  Names seen;
+  std::vector<Node> matrices;
+  CollectMatrices(graph, seen, matrices);
+  for (const Node node : matrices) {
     const std::string name(node.GetString("name"));
     const auto bytes = static_cast<double>(BytesOf(node.result()));
     all_bytes += bytes;
@@ -46,7 +66,7 @@ absl::Status Report(sdk::Context context, const std::vector<Node>& nodes, const 
     if (overrides.columns.contains(name) || overrides.rows.contains(name)) {
       return absl::InvalidArgumentError(absl::StrFormat(
           "'%s' cannot be split as tp_columns or tp_rows asks, since it is too short or is also "
-          "used in another way",
+          "used in another way, such as in a branch or a loop",
           name));
     }
     if (name.empty() || overrides.whole.contains(name)) continue;
@@ -78,9 +98,8 @@ class TensorParallel : public sdk::Pass {
     GT_RETURN_IF_ERROR(globs.Choose("tp_rows", &overrides.rows));
     if (config.Get<bool>("training")) GT_RETURN_IF_ERROR(KeepLossAlone(graph, context()));
     GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
-    const std::vector<Node> nodes = graph.nodes();
-    const Choice choice = Choose(nodes, config.tp_size(), overrides);
-    GT_RETURN_IF_ERROR(Report(context(), nodes, choice, overrides));
+    const Choice choice = Choose(graph.nodes(), config.tp_size(), overrides);
+    GT_RETURN_IF_ERROR(Report(context(), graph, choice, overrides));
     try {
       Rewrite(graph, context(), choice);
     } catch (const Refusal& refusal) {
