@@ -45,7 +45,10 @@ pytest(
         "//examples/server:source",
         "//tests/releases",
     ],
-    env = {"COMPILER_PREFIX": PREFIX + "/bin/" + TARGET + "-"},
+    env = {
+        "COMPILER_PREFIX": PREFIX + "/bin/" + TARGET + "-",
+        "MPI_PREFIX": MPI_PREFIX,
+    },
 )
 
 pytest(

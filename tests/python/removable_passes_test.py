@@ -1,61 +1,216 @@
-"""A pass is its folder: deleting that removes the pass, with no rebuild, and answers hold."""
+"""A pass is its folder: deleting that removes the pass, with no rebuild.
 
-import json
+Each installed pass has a job here in which it changes the graph. Without the pass that job gives
+PyTorch's answer all the same, or fails with a message that names what is missing.
+"""
+
+import contextlib
 import shutil
+from dataclasses import dataclass, field
+from functools import cache
 
 import pytest
 import torch
-from helpers import INSTALLATION, assert_same, export_to_file, run_command
+from helpers import INSTALLATION, assert_same, config_file, export_to_file, report, run_command
+from ranks import launch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+ROWS = 4
+SGD = {"optimizer": {"type": "sgd", "lr": 1.0}}
+RANKS = {**SGD, "enable_mpi": True}
+GEARS = {"shape_handling": [{"type": "BATCHSIZE", "gears": [3]}]}
+
 
 def passes(installation):
-    report = json.loads(run_command("plugins", "--json", installation=installation).stdout)
-    return {plugin["name"] for plugin in report["plugins"] if plugin["kind"] == "pass"}
+    plugins = report("plugins", installation=installation)["plugins"]
+    return {plugin["name"] for plugin in plugins if plugin["kind"] == "pass"}
 
 
 PASSES = passes(INSTALLATION)
 
 
-@pytest.fixture(scope="module")
-def case():
+class Images(nn.Sequential):
+    def __init__(self):
+        layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(2)
+        super().__init__(*layers, nn.Linear(16, 6), nn.GELU(), nn.LayerNorm(6))
+        self(self.example() * 2 + 1)  # Gives the batch norm statistics.
+
+    def example(self):
+        return torch.randn(ROWS, 3, 10, 10)
+
+
+class Wide(nn.Linear):
+    """Its weights fit bfloat16, the CPU declines its softmax, and its mean needs the true rows."""
+
+    def __init__(self):
+        super().__init__(256, 256)
+        self.bfloat16().float()
+
+    def forward(self, input):
+        return super().forward(input).double().softmax(1).mean(0)
+
+    def example(self):
+        return torch.randn(ROWS, 256)
+
+
+class Loss(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 8), nn.Tanh())
+
+    def forward(self, input):
+        return self.net(input).square().mean()
+
+    def example(self):
+        return torch.randn(ROWS, 4)
+
+
+@dataclass
+class Job:
+    model: type
+    config: dict = field(default_factory=dict)
+    ranks: int = 1
+    parts: int = 1  # Of the batch, in training.
+    dynamic: bool = False
+    tolerance: float = 1e-4
+    error: str | None = None  # Without the pass.
+    note: str | None = None  # What a pass that only looks at the graph leaves in it.
+
+
+JOBS = {
+    "autodiff": Job(Loss, SGD, error="training needs a pass of the stage DIFFERENTIATE"),
+    "data_parallel": Job(Loss, RANKS, 2, parts=2, error="needs a pass that averages the gradients"),
+    "decompose": Job(Wide),
+    "fusion": Job(Images),
+    "gears": Job(Wide, {"shape_handling": [{"type": "BATCHSIZE", "gears": [8]}]}, dynamic=True),
+    "layout": Job(Images),
+    "means": Job(Loss, {**SGD, "accumulation_steps": 2}, parts=2, dynamic=True),
+    "narrow_weights": Job(Wide),
+    "optimizer": Job(Loss, SGD, error="unknown key 'optimizer'"),
+    "overlap": Job(Loss, RANKS, 2, parts=2),
+    "precision": Job(
+        Loss,
+        {**SGD, "compute_dtype": "bfloat16"},
+        tolerance=3e-2,
+        error="unknown key 'compute_dtype'",
+    ),
+    "recompute": Job(Loss, {**SGD, "recompute": ["net"]}, error="unknown key 'recompute'"),
+    "rows": Job(Images, GEARS, dynamic=True, note="rows.output_axes"),
+    "schedule": Job(Loss, SGD),
+    "simplify": Job(Images),
+    "specialize": Job(Images, dynamic=True, error="no pass of the stage SPECIALIZE"),
+    "tensor_parallel": Job(Loss, {**RANKS, "tp_size": 2}, 2),
+}
+
+
+@cache
+def exported(model, dynamic=False, rows=ROWS):
+    """The file, with its inputs beside it, and PyTorch's result or its weights after a step."""
     torch.manual_seed(0)
-    image_layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(2)
-    module = nn.Sequential(*image_layers, nn.Linear(16, 6), nn.GELU(), nn.LayerNorm(6))
-    x = torch.randn(2, 3, 10, 10)
-    module(x * 2 + 1)  # Gives the batch norm statistics.
-    path = export_to_file(module.eval(), (x,))
+    module = model().eval()
+    x = module.example()
+    shapes = ({0: torch.export.Dim("rows", max=64)},) if dynamic else None
+    path = export_to_file(module, (x[:rows].clone(),), dynamic_shapes=shapes)
     save_file({"input": x}, path.with_name("in"))
-    return path, module(x)
+    if model is not Loss:
+        return path, {"output_0": module(x)}
+    module(x).backward()
+    return path, {name: weight - weight.grad for name, weight in module.named_parameters()}
 
 
-def copy_without(names, folder):
-    def left_out(parent, entries):
-        return names if parent.endswith("/plugins") else ()
-
-    return shutil.copytree(str(INSTALLATION), folder / "copy", ignore=left_out)
-
-
-def test_the_expected_passes_are_installed():
-    assert {"simplify", "decompose", "specialize", "fusion", "gears", "rows", "schedule"} <= PASSES
-
-
-@pytest.mark.parametrize("name", sorted(PASSES))
-def test_the_answer_holds_without(name, case, tmp_path):
-    installation, (path, want) = copy_without([name], tmp_path), case
-    assert passes(installation) == PASSES - {name}
-    files = "--inputs", path.with_name("in"), "--outputs", tmp_path / "out"
-    run_command("run", path, *files, installation=installation)
-    assert_same(load_file(tmp_path / "out")["output_0"], want)
+def run(job, installation, folder):
+    """The finished process, and the file with its answer."""
+    path, _ = exported(job.model, job.dynamic, ROWS // job.parts)
+    if job.model is Loss:
+        options = ["--data", path.with_name("in"), "--checkpoint", folder]
+        words, answer = ["train", path, *options], folder / "latest/model.safetensors"
+    else:
+        words, answer = ["run", path, "--inputs", path.with_name("in"), "--outputs", folder], folder
+    command = installation / "bin/geartrain", *words, "--config", config_file(job.config)
+    return launch(job.ranks, *command), answer
 
 
-def test_a_deleted_pass_no_longer_runs_until_its_folder_is_named(case, tmp_path):
-    def optimized(*options, **where):
-        return run_command("inspect", case[0], "--ir=optimized", *options, **where).stdout
+def assert_right(job, done, answer):
+    assert done.returncode == 0, done.stderr
+    got = load_file(answer)
+    for name, want in exported(job.model, job.dynamic, ROWS // job.parts)[1].items():
+        assert_same(got[name], want, job.tolerance)
 
-    installation = copy_without(["fusion"], tmp_path)
+
+def optimized(job, installation=INSTALLATION):
+    path, _ = exported(job.model, job.dynamic, ROWS // job.parts)
+    options = ["--config", config_file(job.config), "--world-size", job.ranks]
+    options += ["--train"] if job.model is Loss else []
+    return report("opt", path, *options, installation=installation)
+
+
+@pytest.fixture(scope="module")
+def without(tmp_path_factory):
+    """Gives a copy of the installation that lacks one plugin's folder."""
+    root = tmp_path_factory.mktemp("installation")
+    copy = shutil.copytree(INSTALLATION, root / "copy")
+    plugins = copy / "lib/geartrain/plugins"
+
+    @contextlib.contextmanager
+    def moved_away(name):
+        for folder in (plugins, plugins / name):
+            folder.chmod(0o755)
+        (plugins / name).rename(root / name)
+        try:
+            yield copy
+        finally:
+            (root / name).rename(plugins / name)
+
+    return moved_away
+
+
+def test_every_installed_pass_has_a_job():
+    assert set(JOBS) == PASSES
+
+
+@pytest.mark.parametrize("name", sorted(JOBS))
+def test_a_job_that_the_pass_changes_holds_without_it_or_says_what_is_missing(
+    name, without, tmp_path
+):
+    job = JOBS[name]
+    whole = optimized(job)
+    changes = [entry["changed"] for entry in whole["passes"] if entry["name"] == name]
+    assert changes
+    assert job.note in whole["after"] if job.note else any(changes)
+    assert_right(job, *run(job, INSTALLATION, tmp_path / "with"))
+
+    with without(name) as installation:
+        assert passes(installation) == PASSES - {name}
+        done, answer = run(job, installation, tmp_path / "without")
+    if job.error is None:
+        assert_right(job, done, answer)
+    else:
+        assert done.returncode != 0 and job.error in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("name", sorted(JOBS))
+def test_a_plain_model_needs_no_pass(name, without, tmp_path):
+    with without(name) as installation:
+        assert_right(Job(Images), *run(Job(Images), installation, tmp_path / "out"))
+
+
+@pytest.mark.parametrize("name", sorted(set(JOBS) - {"autodiff", "data_parallel", "specialize"}))
+def test_the_other_passes_do_without_the_keys_of_a_deleted_one(name, without):
+    job = Job(Loss, {"tp_size": 2, "memory_budget": 1 << 30}, ranks=4, dynamic=True)
+    with without(name) as installation:
+        ran = {entry["name"] for entry in optimized(job, installation)["passes"]}
+    assert name not in ran
+    assert ran >= {"means", "tensor_parallel", "data_parallel", "recompute", "overlap"} - {name}
+
+
+def test_a_deleted_pass_no_longer_runs_until_its_folder_is_named(without):
+    def inspected(*options, **where):
+        path, _ = exported(Images)
+        return run_command("inspect", path, "--ir=optimized", *options, **where).stdout
+
     folder = INSTALLATION / "lib/geartrain/plugins/fusion"
-    assert "fusion(" in optimized()
-    assert "fusion(" not in optimized(installation=installation)
-    assert "fusion(" in optimized("--plugin-dir", folder, installation=installation)
+    assert "fusion(" in inspected()
+    with without("fusion") as installation:
+        assert "fusion(" not in inspected(installation=installation)
+        assert "fusion(" in inspected("--plugin-dir", folder, installation=installation)
