@@ -53,7 +53,18 @@ cc_library(
     name = "elements",
     srcs = ["kit/elements.cc"],
     hdrs = ["include/geartrain/kit/elements.h"],
+    implementation_deps = ["@libs//:eigen"],
     deps = [":types"],
+)
+
+cc_test(
+    name = "elements_test",
+    size = "small",
+    srcs = ["kit/elements_test.cc"],
+    deps = [
+        ":elements",
+        "@libs//:gtest_main",
+    ],
 )
 
 cc_library(

@@ -1,12 +1,12 @@
 #include "api/formats/safetensors.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <cstring>
 #include <limits>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "geartrain/kit/status_macros.h"
@@ -21,19 +21,20 @@ using Shape = std::vector<int64_t>;
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 // The format's own limit.
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
-// Indexed by gt_dtype.
-constexpr std::array<std::string_view, GT_F64 + 1> kTypeNames = {
-    "", "BOOL", "U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64"};
+
+// The format's names are those of IR text, in capitals.
+std::string TypeName(gt_dtype dtype) {
+  return absl::AsciiStrToUpper(gt_dtype_row(dtype)->short_name);
+}
 
 absl::StatusOr<gt_dtype> ParseType(const json& entry) {
   const auto field = entry.find("dtype");
   if (field == entry.end() || !field->is_string()) return absl::DataLossError("it has no dtype");
   const auto& name = field->get_ref<const std::string&>();
-  const auto* found = std::find(kTypeNames.begin() + 1, kTypeNames.end(), name);
-  if (found == kTypeNames.end()) {
-    return absl::UnimplementedError(absl::StrCat("the type ", name, " is not supported"));
+  for (const gt_dtype_info* row = gt_dtypes(); row->dtype != 0; ++row) {
+    if (TypeName(row->dtype) == name) return row->dtype;
   }
-  return static_cast<gt_dtype>(found - kTypeNames.begin());
+  return absl::UnimplementedError(absl::StrCat("the type ", name, " is not supported"));
 }
 
 absl::StatusOr<Shape> ParseSizes(const json& entry, const char* key) {
@@ -73,6 +74,7 @@ bool LooksLikeSafetensors(std::string_view file) {
 }
 
 absl::StatusOr<size_t> ByteSize(gt_dtype dtype, const Shape& shape) {
+  if (gt_dtype_size(dtype) == 0) return absl::InvalidArgumentError("its dtype is unknown");
   if (shape.size() > GT_MAX_RANK) {
     return absl::InvalidArgumentError(
         absl::StrCat("it has ", shape.size(), " axes; the limit is ", GT_MAX_RANK));
@@ -126,7 +128,7 @@ std::string SafetensorsHeader(const std::vector<StoredTensor>& tensors) {
   size_t offset = 0;
   for (const StoredTensor& tensor : tensors) {
     const size_t end = offset + ByteSize(tensor.dtype, tensor.shape).value_or(0);
-    header[tensor.name] = {{"dtype", kTypeNames[tensor.dtype]},
+    header[tensor.name] = {{"dtype", TypeName(tensor.dtype)},
                            {"shape", tensor.shape},
                            {"data_offsets", {offset, end}}};
     offset = end;

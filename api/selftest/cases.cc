@@ -68,7 +68,7 @@ class Cases {
   void Elementwise(const OpDef& def) {
     const std::string_view op = def.name;
     if (op == "convert") {
-      for (gt_dtype to = GT_BOOL; to <= GT_F64; ++to) {
+      for (const gt_dtype to : sdk::AllDtypes()) {
         if (to != dtype_) Add(op, {Of({3, 37}, kAwkward)}, absl::StrCat("dtype = ", ShortName(to)));
       }
     } else if (op == "select") {
@@ -273,7 +273,7 @@ class Cases {
 
 std::vector<Case> AllCases() {
   std::vector<Case> all;
-  for (gt_dtype dtype = GT_BOOL; dtype <= GT_F64; ++dtype) Cases(dtype, all).AddAll();
+  for (const gt_dtype dtype : sdk::AllDtypes()) Cases(dtype, all).AddAll();
   return all;
 }
 

@@ -27,9 +27,10 @@ double Awkward(gt_dtype dtype, uint32_t draw) {
     constexpr double kSpecial[] = {NAN, INFINITY, -INFINITY, -0.0, 0.0, 1, -1, 0.5, 20, -20};
     return kSpecial[draw % std::size(kSpecial)];
   }
-  const double limit = std::ldexp(1, static_cast<int>(8 * gt_dtype_size(dtype)) - 1);
-  if (dtype == GT_U8) return 255;
-  return draw % 2 == 0 ? -limit : std::floor(std::nextafter(limit, 0));
+  // The highest of 64 bits is no double, so this is the double below the next integer.
+  const double highest =
+      std::floor(std::nextafter(static_cast<double>(sdk::HighestInteger(dtype)) + 1, 0));
+  return draw % 2 == 0 ? static_cast<double>(sdk::LowestInteger(dtype)) : highest;
 }
 
 // Multiples of 1/16, which every float type holds exactly.
@@ -39,7 +40,8 @@ double Draw(const Operand& operand, int64_t index, std::mt19937& random) {
   if (dtype == GT_BOOL) return draw % 2;
   const double unit = IsFloat(dtype) ? 1.0 / 16 : 1;
   const int64_t span = IsFloat(dtype) ? 32 : 5;
-  const double any = unit * static_cast<double>(draw % (2 * span) - (dtype == GT_U8 ? 0 : span));
+  const double any =
+      unit * static_cast<double>(draw % (2 * span) - (sdk::IsUnsigned(dtype) ? 0 : span));
   switch (operand.values) {
     case Values::kAwkward:
       return draw / 64 % 4 == 0 ? Awkward(dtype, draw / 256) : any;
@@ -88,7 +90,8 @@ absl::StatusOr<Instance> Instantiate(const Case& test, uint32_t seed) {
 double ToleranceFor(gt_dtype dtype) {
   if (dtype == GT_BF16) return 2e-2;
   if (dtype == GT_F16) return 3e-3;
-  return dtype == GT_F32 ? 1e-4 : 1e-10;
+  if (dtype == GT_F32) return 1e-4;
+  return dtype == GT_F64 ? 1e-10 : 0;
 }
 
 // What is wrong with the model's answer, if anything.

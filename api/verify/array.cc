@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdint>
-#include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -25,10 +23,8 @@ double Number(const Array& array, size_t index) {
 }
 
 std::string ElementText(const Array& array, size_t index) {
-  if (array.type.dtype != GT_I64) return absl::StrFormat("%.10g", Number(array, index));
-  int64_t integer = 0;
-  std::memcpy(&integer, Element(array, index), sizeof(integer));
-  return absl::StrCat(integer);
+  if (IsFloat(array.type.dtype)) return absl::StrFormat("%.10g", Number(array, index));
+  return IntegerText(array.type.dtype, Element(array, index));
 }
 
 // An element near zero is the difference of larger ones, and has their rounding errors. A mean

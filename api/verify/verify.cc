@@ -25,8 +25,10 @@ double ToleranceFor(gt_dtype dtype) {
       return 2e-2;
     case GT_F32:
       return 1e-3;
-    default:
+    case GT_F64:
       return 1e-9;
+    default:
+      return 0;
   }
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "backends/cuda/codegen/kernel_writer.h"
 #include "backends/cuda/runtime/gpu.h"
 #include "backends/cuda/runtime/libraries.h"
 #include "backends/cuda/runtime/queue.h"
@@ -18,6 +19,11 @@
 
 namespace geartrain::cuda {
 namespace {
+
+bool HasKnownDtypes(sdk::Node node) {
+  const auto known = [](sdk::Value value) { return CanCompute(value.dtype()); };
+  return std::ranges::all_of(node.operands(), known) && std::ranges::all_of(node.results(), known);
+}
 
 Planner* PlannerFor(const Region& region) {
   using Entry = std::pair<std::string_view, Planner*>;
@@ -46,6 +52,7 @@ Planner* PlannerFor(const Region& region) {
       {"window_reduce", PlanWindowReduce},
       {"window_scatter", PlanWindowScatter},
   };
+  if (!std::ranges::all_of(region.nodes(), HasKnownDtypes)) return nullptr;
   const sdk::Node anchor = region.anchor();
   if (!anchor) return PlanElementwise;
   const bool several = region.results().size() > 1 || anchor.result_count() > 1;

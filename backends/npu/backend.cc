@@ -12,6 +12,7 @@
 #include "backends/npu/runtime/npu.h"
 #include "backends/npu/runtime/queue.h"
 #include "backends/npu/steps/steps.h"
+#include "backends/npu/steps/tensors.h"
 #include "geartrain/kit/attention.h"
 #include "geartrain/sdk/accelerator.h"
 
@@ -19,6 +20,11 @@ namespace geartrain::npu {
 namespace {
 
 constexpr std::string_view kCaveat = "this back end has never run on Ascend hardware";
+
+bool HasKnownDtypes(sdk::Node node) {
+  const auto known = [](sdk::Value value) { return IsIn(value.dtype(), kAllTypes); };
+  return std::ranges::all_of(node.operands(), known) && std::ranges::all_of(node.results(), known);
+}
 
 absl::Status Translate(const Region& region, Program& program) {
   using Entry = std::pair<std::string_view, Planner*>;
@@ -42,6 +48,7 @@ absl::Status Translate(const Region& region, Program& program) {
       {"window_reduce", PlanWindowReduce},
       {"window_scatter", PlanWindowScatter},
   };
+  if (!std::ranges::all_of(region.nodes(), HasKnownDtypes)) return Declined();
   const sdk::Node anchor = region.anchor();
   if (!anchor) return PlanElementwise(region, program);
   const bool several = region.results().size() > 1 || anchor.result_count() > 1;

@@ -10,7 +10,7 @@
 #include <type_traits>
 
 #include "backends/reference/lanes.h"
-#include "geartrain/types.h"
+#include "geartrain/sdk/dtype.h"
 
 namespace geartrain::reference {
 
@@ -42,12 +42,15 @@ class Combiner {
     if constexpr (std::is_same_v<Lane, double>) {
       return kInfinity;
     } else {
-      if (dtype == GT_BOOL) return 1;
-      return dtype == GT_U8 ? UINT8_MAX : INT64_MAX >> (64 - 8 * gt_dtype_size(dtype));
+      return static_cast<Lane>(sdk::HighestInteger(dtype));
     }
   }
   static Lane Lowest(gt_dtype dtype) {
-    return dtype == GT_BOOL || dtype == GT_U8 ? 0 : -Highest(dtype) - 1;
+    if constexpr (std::is_same_v<Lane, double>) {
+      return -kInfinity;
+    } else {
+      return static_cast<Lane>(sdk::LowestInteger(dtype));
+    }
   }
 
   Lane (*combine_)(Lane, Lane) = nullptr;

@@ -157,8 +157,8 @@ Kernel Gather(sdk::Node node) {
 
 Kernel Scatter(sdk::Node node) {
   if (node.GetString("kind") == "replace") return ScatterReplacing(node);
-  return sdk::IsFloat(node.result().dtype()) ? ScatterCombining<double>(node)
-                                             : ScatterCombining<int64_t>(node);
+  return WithLaneOf(node.result().dtype(),
+                    [&]<typename Lane>(Lane) { return ScatterCombining<Lane>(node); });
 }
 
 }  // namespace geartrain::reference

@@ -1,11 +1,13 @@
 #include "backends/reference/lanes.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <stdexcept>
 #include <type_traits>
 
 #include "Eigen/Core"
+#include "geartrain/sdk/dtype.h"
 
 namespace geartrain::reference {
 namespace {
@@ -36,32 +38,26 @@ To Cast(From x) {
   }
 }
 
+// Calls the function with the one of these types that has this size, if there is one.
+template <typename... Types, typename Function>
+bool WithTypeOfSize(size_t size, Function function) {
+  return ((sizeof(Types) == size && (function(Types()), true)) || ...);
+}
+
 template <typename Function>
 void WithElementType(gt_dtype dtype, Function function) {
-  switch (dtype) {
-    case GT_BOOL:
-      return function(Bool());
-    case GT_U8:
-      return function(uint8_t{});
-    case GT_I8:
-      return function(int8_t{});
-    case GT_I16:
-      return function(int16_t{});
-    case GT_I32:
-      return function(int32_t{});
-    case GT_I64:
-      return function(int64_t{});
-    case GT_F16:
-      return function(Eigen::half());
-    case GT_BF16:
-      return function(Eigen::bfloat16());
-    case GT_F32:
-      return function(float{});
-    case GT_F64:
-      return function(double{});
-    default:
-      throw std::invalid_argument("the reference back end does not know this dtype");
-  }
+  if (dtype == GT_F32) return function(float{});
+  if (dtype == GT_F64) return function(double{});
+  if (dtype == GT_F16) return function(Eigen::half());
+  if (dtype == GT_BF16) return function(Eigen::bfloat16());
+  if (dtype == GT_BOOL) return function(Bool());
+  const size_t size = gt_dtype_size(dtype);
+  if (sdk::IsSigned(dtype) && WithTypeOfSize<int8_t, int16_t, int32_t, int64_t>(size, function))
+    return;
+  if (sdk::IsUnsigned(dtype) &&
+      WithTypeOfSize<uint8_t, uint16_t, uint32_t, uint64_t>(size, function))
+    return;
+  throw std::invalid_argument("the reference back end does not know this dtype");
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // Kernels compute on lanes: double for every float type, int64_t for the integers and bool. That
-// gives each kernel two instantiations instead of ten, and rounds or wraps once, when it stores.
+// gives each kernel few instantiations, and rounds or wraps once, when it stores.
 #ifndef BACKENDS_REFERENCE_LANES_H_
 #define BACKENDS_REFERENCE_LANES_H_
 
@@ -8,7 +8,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "geartrain/types.h"
+#include "geartrain/sdk/dtype.h"
 
 namespace geartrain::reference {
 
@@ -27,6 +27,13 @@ template <typename Lane>
 void Load(gt_dtype dtype, const void* tensor, Run run, Lane* lanes);
 template <typename Lane>
 void Store(gt_dtype dtype, void* tensor, Run run, const Lane* lanes);
+
+// Gives function(Lane()) for the lane in which this dtype is computed.
+template <typename Function>
+auto WithLaneOf(gt_dtype dtype, Function function) {
+  if (sdk::IsFloat(dtype)) return function(double{});
+  return function(int64_t{});
+}
 
 template <typename Lane>
 inline constexpr gt_dtype kLaneDtype = std::is_same_v<Lane, double> ? GT_F64 : GT_I64;

@@ -24,12 +24,11 @@ TestTensor Sawtooth(gt_dtype dtype, const std::vector<int64_t>& shape) {
 }
 
 absl::StatusOr<Tensors> Apply(std::string_view op, const Tensors& operands) {
-  constexpr const char* kTypes[] = {"",    "bool", "u8",   "i8",  "i16", "i32",
-                                    "i64", "f16",  "bf16", "f32", "f64"};
   std::string ir;
   char name = 'a';
   for (const TestTensor& operand : operands) {
-    absl::StrAppendFormat(&ir, "%%%c = input : %s[%s]\n", name++, kTypes[operand.dtype],
+    absl::StrAppendFormat(&ir, "%%%c = input : %s[%s]\n", name++,
+                          gt_dtype_row(operand.dtype)->short_name,
                           absl::StrJoin(operand.shape, ", "));
   }
   if (op.starts_with("sort")) {

@@ -135,7 +135,8 @@ Kernel MakeWindowReduce(sdk::Node node) {
 }  // namespace
 
 Kernel Reduce(sdk::Node node) {
-  return sdk::IsFloat(node.result().dtype()) ? MakeReduce<double>(node) : MakeReduce<int64_t>(node);
+  return WithLaneOf(node.result().dtype(),
+                    [&]<typename Lane>(Lane) { return MakeReduce<Lane>(node); });
 }
 
 Kernel WindowScatter(sdk::Node node) {
@@ -171,8 +172,8 @@ Kernel WindowScatter(sdk::Node node) {
 }
 
 Kernel WindowReduce(sdk::Node node) {
-  return sdk::IsFloat(node.result().dtype()) ? MakeWindowReduce<double>(node)
-                                             : MakeWindowReduce<int64_t>(node);
+  return WithLaneOf(node.result().dtype(),
+                    [&]<typename Lane>(Lane) { return MakeWindowReduce<Lane>(node); });
 }
 
 }  // namespace geartrain::reference

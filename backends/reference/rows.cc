@@ -100,20 +100,21 @@ Kernel MakeSort(sdk::Node node) {
   return ForEachRow<Lane>(kernel, node, axis, visit);
 }
 
-bool OnFloats(sdk::Node node) { return sdk::IsFloat(node.operand(0).dtype()); }
-
 }  // namespace
 
 Kernel ArgReduce(sdk::Node node) {
-  return OnFloats(node) ? MakeArgReduce<double>(node) : MakeArgReduce<int64_t>(node);
+  return WithLaneOf(node.operand(0).dtype(),
+                    [&]<typename Lane>(Lane) { return MakeArgReduce<Lane>(node); });
 }
 
 Kernel Scan(sdk::Node node) {
-  return OnFloats(node) ? MakeScan<double>(node) : MakeScan<int64_t>(node);
+  return WithLaneOf(node.operand(0).dtype(),
+                    [&]<typename Lane>(Lane) { return MakeScan<Lane>(node); });
 }
 
 Kernel Sort(sdk::Node node) {
-  return OnFloats(node) ? MakeSort<double>(node) : MakeSort<int64_t>(node);
+  return WithLaneOf(node.operand(0).dtype(),
+                    [&]<typename Lane>(Lane) { return MakeSort<Lane>(node); });
 }
 
 Kernel Softmax(sdk::Node node) {

@@ -1,48 +1,23 @@
 #include "geartrain/kit/elements.h"
 
-#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <stdexcept>
+
+#include "Eigen/Core"
+#include "geartrain/sdk/dtype.h"
 
 namespace geartrain {
 namespace {
 
-// A 16-bit float, by how many of its bits are the fraction.
-struct NarrowFloat {
-  int fraction_bits;
-
-  int bias() const { return (1 << (14 - fraction_bits)) - 1; }
-  int infinity() const { return (2 * bias() + 1) << fraction_bits; }
-
-  double Decode(uint16_t bits) const {
-    const int magnitude = bits & 0x7fff;
-    const int exponent = std::max(magnitude >> fraction_bits, 1);
-    const int significand = magnitude - ((exponent - 1) << fraction_bits);
-    double number = std::ldexp(significand, exponent - bias() - fraction_bits);
-    if (magnitude >= infinity()) number = magnitude == infinity() ? INFINITY : NAN;
-    return magnitude != bits ? -number : number;
-  }
-
-  uint16_t Encode(double number) const {
-    const int sign = std::signbit(number) ? 0x8000 : 0;
-    if (std::isnan(number)) return sign | infinity() | (1 << (fraction_bits - 1));
-    const int exponent = std::max(std::ilogb(number), 1 - bias());
-    if (exponent > bias()) return sign | infinity();
-    // A significand that rounds up carries into the exponent, as far as infinity.
-    const double significand =
-        std::nearbyint(std::ldexp(std::abs(number), fraction_bits - exponent));
-    return sign | (((exponent + bias() - 1) << fraction_bits) + static_cast<int>(significand));
-  }
-};
-
-constexpr NarrowFloat kFloat16 = {10};
-constexpr NarrowFloat kBFloat16 = {7};
+static_assert(std::endian::native == std::endian::little);
 
 template <typename T>
 T Load(const void* element) {
   T value;
-  std::memcpy(&value, element, sizeof(value));
+  std::memcpy(static_cast<void*>(&value), element, sizeof(value));
   return value;
 }
 
@@ -51,29 +26,50 @@ void Store(T value, void* element) {
   std::memcpy(element, &value, sizeof(value));
 }
 
+[[noreturn]] void ThrowWrongDtype(gt_dtype dtype) {
+  throw std::invalid_argument(std::string("an element cannot have the dtype ") +
+                              gt_dtype_name(dtype) + " here");
+}
+
+bool IsIntegerOrBool(gt_dtype dtype) { return sdk::IsInteger(dtype) || dtype == GT_BOOL; }
+
+uint64_t LoadBits(gt_dtype dtype, const void* element) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, element, gt_dtype_size(dtype));
+  return bits;
+}
+
+// Eigen makes its half types from a float. Rounding to that float could create a tie which the
+// double was not, unless an inexact result is given an odd last bit.
+float RoundToOdd(double number) {
+  const auto nearest = static_cast<float>(number);
+  if (nearest == number || std::isnan(number)) return nearest;
+  const float truncated =
+      std::abs(nearest) > std::abs(number) ? std::nextafter(nearest, 0.0f) : nearest;
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(truncated) | 1U);
+}
+
 }  // namespace
+
+gt_dtype DtypeNamed(std::string_view name) {
+  const gt_dtype_info* row = gt_dtypes();
+  while (row->dtype != 0 && row->name != name) ++row;
+  return row->dtype;
+}
 
 double LoadAsDouble(gt_dtype dtype, const void* element) {
   switch (dtype) {
-    case GT_BOOL:
-    case GT_U8:
-      return Load<uint8_t>(element);
-    case GT_I8:
-      return Load<int8_t>(element);
-    case GT_I16:
-      return Load<int16_t>(element);
-    case GT_I32:
-      return Load<int32_t>(element);
-    case GT_I64:
-      return static_cast<double>(Load<int64_t>(element));
     case GT_F16:
-      return kFloat16.Decode(Load<uint16_t>(element));
+      return static_cast<float>(Load<Eigen::half>(element));
     case GT_BF16:
-      return kBFloat16.Decode(Load<uint16_t>(element));
+      return static_cast<float>(Load<Eigen::bfloat16>(element));
     case GT_F32:
       return Load<float>(element);
-    default:
+    case GT_F64:
       return Load<double>(element);
+    default:
+      return sdk::IsSigned(dtype) ? static_cast<double>(LoadSigned(dtype, element))
+                                  : static_cast<double>(LoadUnsigned(dtype, element));
   }
 }
 
@@ -81,25 +77,41 @@ void StoreFromDouble(gt_dtype dtype, double number, void* element) {
   switch (dtype) {
     case GT_BOOL:
       return Store(number != 0, element);
-    case GT_U8:
-      return Store(static_cast<uint8_t>(number), element);
-    case GT_I8:
-      return Store(static_cast<int8_t>(number), element);
-    case GT_I16:
-      return Store(static_cast<int16_t>(number), element);
-    case GT_I32:
-      return Store(static_cast<int32_t>(number), element);
-    case GT_I64:
-      return Store(static_cast<int64_t>(number), element);
     case GT_F16:
-      return Store(kFloat16.Encode(number), element);
+      return Store(Eigen::half(RoundToOdd(number)), element);
     case GT_BF16:
-      return Store(kBFloat16.Encode(number), element);
+      return Store(Eigen::bfloat16(RoundToOdd(number)), element);
     case GT_F32:
       return Store(static_cast<float>(number), element);
-    default:
+    case GT_F64:
       return Store(number, element);
+    default:
+      return StoreInteger(dtype,
+                          number < 0 ? static_cast<uint64_t>(static_cast<int64_t>(number))
+                                     : static_cast<uint64_t>(number),
+                          element);
   }
+}
+
+int64_t LoadSigned(gt_dtype dtype, const void* element) {
+  if (!sdk::IsSigned(dtype)) ThrowWrongDtype(dtype);
+  const uint64_t sign_bit = sdk::HighestInteger(dtype) + 1;
+  return static_cast<int64_t>((LoadBits(dtype, element) ^ sign_bit) - sign_bit);
+}
+
+uint64_t LoadUnsigned(gt_dtype dtype, const void* element) {
+  if (!IsIntegerOrBool(dtype) || sdk::IsSigned(dtype)) ThrowWrongDtype(dtype);
+  return LoadBits(dtype, element);
+}
+
+void StoreInteger(gt_dtype dtype, uint64_t bits, void* element) {
+  if (!IsIntegerOrBool(dtype)) ThrowWrongDtype(dtype);
+  std::memcpy(element, &bits, gt_dtype_size(dtype));
+}
+
+std::string IntegerText(gt_dtype dtype, const void* element) {
+  return sdk::IsSigned(dtype) ? std::to_string(LoadSigned(dtype, element))
+                              : std::to_string(LoadUnsigned(dtype, element));
 }
 
 }  // namespace geartrain

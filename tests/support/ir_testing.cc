@@ -16,6 +16,7 @@
 #include "absl/strings/str_split.h"
 #include "geartrain/kit/elements.h"
 #include "geartrain/kit/status_macros.h"
+#include "geartrain/sdk/dtype.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/ir_model.h"
 
@@ -23,8 +24,7 @@ namespace geartrain::testing {
 namespace {
 
 using Json = nlohmann::json;
-
-bool IsFloat(gt_dtype dtype) { return dtype >= GT_F16; }
+using sdk::IsFloat;
 
 size_t ElementCount(const std::vector<int64_t>& shape) {
   return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies<>());
@@ -165,8 +165,7 @@ absl::StatusOr<Tensors> RandomInputs(std::string_view ir, uint32_t seed) {
                       }));
   Tensors inputs;
   for (const Json& input : report["inputs"]) {
-    gt_dtype dtype = GT_BOOL;
-    while (input["dtype"] != gt_dtype_name(dtype)) ++dtype;
+    const gt_dtype dtype = DtypeNamed(input["dtype"].get<std::string>());
     inputs.push_back(RandomTensor(dtype, input["example"].get<std::vector<int64_t>>(),
                                   seed * 7919 + inputs.size()));
   }

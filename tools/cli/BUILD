@@ -60,6 +60,7 @@ cc_binary(
     deps = [
         ":tensor_files",
         "//api:shared",
+        "//sdk:elements",
         "//sdk:files",
         "//sdk:random",
         "//sdk:status_macros",

@@ -9,7 +9,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "geartrain/kit/elements.h"
 #include "geartrain/kit/status_macros.h"
+#include "geartrain/sdk/dtype.h"
 #include "tools/cli/tensor_files.h"
 #include "tools/cli/text.h"
 
@@ -87,12 +89,6 @@ absl::StatusOr<std::vector<Shape>> ChooseShapes(std::map<std::string, Shape> cho
                      expected);
 }
 
-gt_dtype TypeOf(const Json& input) {
-  gt_dtype dtype = GT_BOOL;
-  while (dtype < GT_F64 && Field(input, "dtype") != gt_dtype_name(dtype)) ++dtype;
-  return dtype;
-}
-
 // IR text may hold any JSON here. The model refuses inputs that should be equal and are not.
 void RepeatEqualInputs(const Json& call, Tensors& inputs) {
   if (!call.contains("equal_inputs")) return;
@@ -115,9 +111,10 @@ absl::StatusOr<Tensors> RandomInputs(const Flags& flags, const Json& signature) 
   Tensors inputs;
   for (const Json& input : expected) {
     const std::string name = Field(input, "name");
-    absl::StatusOr<Tensor> tensor = AllocateTensor(name, TypeOf(input), shapes[inputs.size()]);
+    const gt_dtype dtype = DtypeNamed(Field(input, "dtype"));
+    absl::StatusOr<Tensor> tensor = AllocateTensor(name, dtype, shapes[inputs.size()]);
     GT_RETURN_IF_ERROR(Annotate(tensor.status(), absl::StrCat("input '", name, "'")));
-    const bool floating = IsFloating(tensor->dtype);
+    const bool floating = sdk::IsFloat(dtype);
     for (size_t i = 0, count = tensor->ElementCount(); i < count; ++i) {
       SetNumber(*tensor, i, floating ? normal(random) : static_cast<float>(random() & 1));
     }

@@ -1,7 +1,6 @@
 #include "tools/cli/numpy_format.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <cstring>
 #include <utility>
@@ -14,18 +13,26 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "geartrain/kit/status_macros.h"
+#include "geartrain/sdk/dtype.h"
 #include "miniz/miniz.h"
 
 namespace geartrain::cli {
 namespace {
 
-// Indexed by gt_dtype. NumPy has no bfloat16.
-constexpr std::array<std::string_view, GT_F64 + 1> kTypeCodes = {"",   "b1", "u1", "i1", "i2", "i4",
-                                                                 "i8", "f2", "",   "f4", "f8"};
 constexpr size_t kHeaderAlignment = 64;
 constexpr uint64_t kMaxInflatedBytes = uint64_t{16} << 30;
 // No deflate stream expands by more than this.
 constexpr uint64_t kMaxDeflateRatio = 1032;
+
+// The kind and the size, as in "f4". Empty for bfloat16, which NumPy lacks.
+std::string TypeCode(gt_dtype dtype) {
+  if (dtype == GT_BOOL) return "b1";
+  if (dtype == GT_BF16) return "";
+  return absl::StrCat(sdk::IsFloat(dtype)    ? "f"
+                      : sdk::IsSigned(dtype) ? "i"
+                                             : "u",
+                      gt_dtype_size(dtype));
+}
 
 // The header is a Python dict literal. Gives the text from a key's value onwards.
 std::string_view ValueOf(std::string_view header, std::string_view key) {
@@ -46,11 +53,10 @@ absl::StatusOr<ElementType> ParseElementType(std::string_view header) {
   }
   text = text.substr(1, text.find(text[0], 1) - 1);
   const std::string_view code = text.find_first_of("<>|=") == 0 ? text.substr(1) : text;
-  const auto* found = std::ranges::find(kTypeCodes, code);
-  if (code.empty() || found == kTypeCodes.end()) {
-    return absl::UnimplementedError(absl::StrCat("the NumPy type '", text, "' is not supported"));
+  for (const gt_dtype dtype : sdk::AllDtypes()) {
+    if (!code.empty() && code == TypeCode(dtype)) return ElementType{dtype, text.starts_with('>')};
   }
-  return ElementType{static_cast<gt_dtype>(found - kTypeCodes.begin()), text.starts_with('>')};
+  return absl::UnimplementedError(absl::StrCat("the NumPy type '", text, "' is not supported"));
 }
 
 absl::StatusOr<Shape> ParseShape(std::string_view header) {
@@ -156,7 +162,7 @@ absl::StatusOr<Tensors> ParseNpz(std::string_view file) {
 }
 
 absl::StatusOr<std::string> NpyHeader(const Tensor& tensor) {
-  const std::string_view code = kTypeCodes[tensor.dtype];
+  const std::string code = TypeCode(tensor.dtype);
   if (code.empty()) {
     return absl::InvalidArgumentError(absl::StrCat(tensor.name, " is ", gt_dtype_name(tensor.dtype),
                                                    ", which NumPy lacks; write safetensors"));

@@ -10,7 +10,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "geartrain/kit/elements.h"
 #include "geartrain/kit/status_macros.h"
+#include "geartrain/sdk/dtype.h"
 #include "tools/cli/api.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/inputs.h"
@@ -25,15 +27,17 @@ namespace {
 constexpr size_t kShownValues = 12;
 
 Json ElementJson(const Tensor& tensor, size_t index) {
-  if (tensor.dtype == GT_BOOL) return IntegerAt(tensor, index) != 0;
-  if (!IsFloating(tensor.dtype)) return IntegerAt(tensor, index);
+  const char* element = ElementAt(tensor, index);
+  if (tensor.dtype == GT_BOOL) return LoadUnsigned(tensor.dtype, element) != 0;
+  if (sdk::IsSigned(tensor.dtype)) return LoadSigned(tensor.dtype, element);
+  if (sdk::IsUnsigned(tensor.dtype)) return LoadUnsigned(tensor.dtype, element);
   const double value = NumberAt(tensor, index);
   if (std::isfinite(value)) return value;
   return std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf";
 }
 
 std::string ElementText(const Tensor& tensor, size_t index) {
-  if (IsFloating(tensor.dtype)) return absl::StrFormat("%.5g", NumberAt(tensor, index));
+  if (sdk::IsFloat(tensor.dtype)) return absl::StrFormat("%.5g", NumberAt(tensor, index));
   return Plain(ElementJson(tensor, index));
 }
 
@@ -48,8 +52,8 @@ std::string Statistics(const Tensor& tensor) {
       continue;
     }
     // Written so that a NaN in the first place loses.
-    if (!(NumberAt(tensor, lowest) <= value)) lowest = i;
-    if (!(NumberAt(tensor, highest) >= value)) highest = i;
+    if (!IsAtMost(tensor, lowest, i)) lowest = i;
+    if (!IsAtMost(tensor, i, highest)) highest = i;
     sum += value;
   }
   return absl::StrFormat("min %s, mean %.5g, max %s at index %d%s", ElementText(tensor, lowest),

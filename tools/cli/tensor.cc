@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "geartrain/kit/elements.h"
 #include "geartrain/kit/status_macros.h"
+#include "geartrain/sdk/dtype.h"
 
 namespace geartrain::cli {
 
@@ -63,17 +64,20 @@ absl::StatusOr<Tensor> ToRowMajor(const Tensor& tensor) {
   return copy;
 }
 
-bool IsFloating(gt_dtype dtype) {
-  return dtype == GT_F16 || dtype == GT_BF16 || dtype == GT_F32 || dtype == GT_F64;
-}
-
-int64_t IntegerAt(const Tensor& tensor, size_t index) {
-  if (tensor.dtype == GT_I64) return reinterpret_cast<const int64_t*>(tensor.data.get())[index];
-  return static_cast<int64_t>(NumberAt(tensor, index));
+const char* ElementAt(const Tensor& tensor, size_t index) {
+  return tensor.data.get() + index * gt_dtype_size(tensor.dtype);
 }
 
 double NumberAt(const Tensor& tensor, size_t index) {
-  return LoadAsDouble(tensor.dtype, tensor.data.get() + index * gt_dtype_size(tensor.dtype));
+  return LoadAsDouble(tensor.dtype, ElementAt(tensor, index));
+}
+
+bool IsAtMost(const Tensor& tensor, size_t a, size_t b) {
+  const auto compare = [&](auto load) {
+    return load(tensor.dtype, ElementAt(tensor, a)) <= load(tensor.dtype, ElementAt(tensor, b));
+  };
+  if (sdk::IsFloat(tensor.dtype)) return compare(LoadAsDouble);
+  return sdk::IsSigned(tensor.dtype) ? compare(LoadSigned) : compare(LoadUnsigned);
 }
 
 void SetNumber(Tensor& tensor, size_t index, double value) {

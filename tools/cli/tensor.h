@@ -46,11 +46,11 @@ size_t RowMajorPlace(std::span<const int64_t> shape, size_t column_major_place);
 // A tensor in row-major order stays as it is.
 absl::StatusOr<Tensor> ToRowMajor(const Tensor& tensor);
 
-bool IsFloating(gt_dtype dtype);
-
-// Elements by their place in memory. Integers and booleans are exact in the first.
-int64_t IntegerAt(const Tensor& tensor, size_t index);
+// Elements by their place in memory.
+const char* ElementAt(const Tensor& tensor, size_t index);
 double NumberAt(const Tensor& tensor, size_t index);
+// Whether element `a` is at most element `b`. Unlike NumberAt, it is exact for every integer.
+bool IsAtMost(const Tensor& tensor, size_t a, size_t b);
 // `value` must lie in the range of the tensor's type.
 void SetNumber(Tensor& tensor, size_t index, double value);
 

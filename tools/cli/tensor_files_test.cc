@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "geartrain/sdk/dtype.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tools/cli/files.h"
@@ -45,7 +46,7 @@ INSTANTIATE_TEST_SUITE_P(TensorFiles, EveryFormat,
                          ::testing::Values(".safetensors", ".npy", ".npz"));
 
 TEST_P(EveryFormat, KeepsTypeShapeAndValues) {
-  for (gt_dtype dtype = GT_BOOL; dtype <= GT_F64; ++dtype) {
+  for (const gt_dtype dtype : sdk::AllDtypes()) {
     if (dtype == GT_BF16 && std::string_view(GetParam()) != ".safetensors") continue;
     for (const Shape& shape : {Shape{}, Shape{5}, Shape{2, 0}, Shape{2, 3, 4}}) {
       const Tensor tensor = Counting(dtype, shape);

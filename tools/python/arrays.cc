@@ -13,15 +13,25 @@ namespace nb = nanobind;
 
 constexpr const char* kCapsuleName = "dltensor";
 
-// Indexed by gt_dtype.
-constexpr std::array<uint8_t, GT_F64 + 1> kTypeCodes = {
-    kDLOpaqueHandle, kDLBool,  kDLUInt,   kDLInt,   kDLInt,  kDLInt,
-    kDLInt,          kDLFloat, kDLBfloat, kDLFloat, kDLFloat};
+uint8_t DlpackCode(const gt_dtype_info& row) {
+  switch (row.kind) {
+    case GT_KIND_FLOAT:
+      return row.dtype == GT_BF16 ? kDLBfloat : kDLFloat;
+    case GT_KIND_SIGNED:
+      return kDLInt;
+    case GT_KIND_UNSIGNED:
+      return kDLUInt;
+    case GT_KIND_BOOL:
+      return kDLBool;
+    default:
+      return kDLOpaqueHandle;
+  }
+}
 
 // Gives 0 where there is no such dtype.
 gt_dtype TypeOf(uint8_t code, size_t bits) {
-  for (gt_dtype dtype = GT_BOOL; dtype <= GT_F64; ++dtype) {
-    if (kTypeCodes[dtype] == code && gt_dtype_size(dtype) * 8 == bits) return dtype;
+  for (const gt_dtype_info* row = gt_dtypes(); row->dtype != 0; ++row) {
+    if (DlpackCode(*row) == code && std::cmp_equal(row->size * 8, bits)) return row->dtype;
   }
   return 0;
 }
@@ -30,7 +40,7 @@ gt_dtype TypeOf(uint8_t code, size_t bits) {
 uint8_t CodeOfBufferFormat(std::string_view format) {
   if (format.size() != 1) return kDLOpaqueHandle;
   if (format == "?") return kDLBool;
-  if (format == "B") return kDLUInt;
+  if (format.find_first_of("BHILQ") == 0) return kDLUInt;
   if (format.find_first_of("bhilq") == 0) return kDLInt;
   return format.find_first_of("efd") == 0 ? kDLFloat : kDLOpaqueHandle;
 }
@@ -110,7 +120,7 @@ DLTensor DescribeResult(Result& result) {
       .device = {tensor.device_type != 0 ? static_cast<DLDeviceType>(tensor.device_type) : kDLCPU,
                  tensor.device_index},
       .ndim = tensor.rank,
-      .dtype = {kTypeCodes[tensor.dtype], bits, 1},
+      .dtype = {DlpackCode(*gt_dtype_row(tensor.dtype)), bits, 1},
       .shape = const_cast<int64_t*>(tensor.shape),
       .strides = result.strides.data()};
 }
@@ -228,13 +238,13 @@ nb::object ToNumpy(std::unique_ptr<Result> result) {
   std::copy_n(tensor.shape, tensor.ndim, shape.begin());
   const nb::capsule owner(result.release(),
                           [](void* self) noexcept { delete static_cast<Result*>(self); });
-  const bool is_int64 = TypeOf(tensor.dtype.code, tensor.dtype.bits) == GT_I64;
+  const gt_dtype_info& row = *gt_dtype_row(TypeOf(tensor.dtype.code, tensor.dtype.bits));
   nb::object array =
       nb::ndarray<nb::numpy>(tensor.data, tensor.ndim, shape.data(), owner, tensor.strides,
                              {tensor.dtype.code, tensor.dtype.bits, 1})
           .cast();
-  // It arrives as numpy.longlong, whose elements are not instances of numpy.int64.
-  return is_int64 ? array.attr("view")("int64") : array;
+  // 64-bit integers arrive as C's long long, whose elements are not instances of numpy.int64.
+  return row.size == 8 && row.kind != GT_KIND_FLOAT ? array.attr("view")(row.name) : array;
 }
 
 struct DeviceArray::Shared {

@@ -167,8 +167,10 @@ TileKernel FindScalarKernel(std::string_view op, gt_dtype operand_dtype, gt_dtyp
         return MovementKernel<uint16_t>(op);
       case 4:
         return MovementKernel<uint32_t>(op);
-      default:
+      case 8:
         return MovementKernel<uint64_t>(op);
+      default:
+        return nullptr;
     }
   }
   if (op == "random") {

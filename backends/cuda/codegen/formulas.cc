@@ -127,8 +127,9 @@ void WriteOperations(KernelWriter& writer, const Expression& expression) {
 
 std::string Extreme(gt_dtype dtype, bool highest) {
   if (sdk::IsFloat(dtype)) return highest ? "Infinity()" : "-Infinity()";
-  if (dtype == GT_BOOL || dtype == GT_U8) return !highest ? "0" : dtype == GT_U8 ? "255" : "1";
-  return absl::StrCat(highest ? "" : "~", INT64_MAX >> (64 - 8 * gt_dtype_size(dtype)), "LL");
+  if (!highest && !sdk::IsSigned(dtype)) return "0";
+  // The lowest int64 has no literal.
+  return absl::StrCat(highest ? "" : "~", sdk::HighestInteger(dtype), "LL");
 }
 
 }  // namespace

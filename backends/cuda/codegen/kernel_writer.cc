@@ -22,11 +22,31 @@ bool IsPackable(const StridedView& collapsed, int64_t width) {
 
 }  // namespace
 
+bool CanCompute(gt_dtype dtype) {
+  // Integers are computed as int64.
+  return !StoredType(dtype).empty() &&
+         (sdk::IsFloat(dtype) || std::in_range<int64_t>(sdk::HighestInteger(dtype)));
+}
+
 std::string_view StoredType(gt_dtype dtype) {
-  static constexpr std::string_view kNames[] = {"bool",  "unsigned char", "signed char", "short",
-                                                "int",   "i64",           "f16",         "bf16",
-                                                "float", "double"};
-  return kNames[dtype - GT_BOOL];
+  if (dtype == GT_F32) return "float";
+  if (dtype == GT_F64) return "double";
+  if (dtype == GT_BOOL || dtype == GT_F16 || dtype == GT_BF16)
+    return gt_dtype_row(dtype)->short_name;
+  if (!sdk::IsInteger(dtype)) return "";
+  const bool is_signed = sdk::IsSigned(dtype);
+  switch (gt_dtype_size(dtype)) {
+    case 1:
+      return is_signed ? "signed char" : "unsigned char";
+    case 2:
+      return is_signed ? "short" : "unsigned short";
+    case 4:
+      return is_signed ? "int" : "unsigned";
+    case 8:
+      return is_signed ? "i64" : "u64";
+    default:
+      return "";
+  }
 }
 
 std::string_view LaneType(gt_dtype dtype) {

@@ -31,6 +31,9 @@ struct KernelText {
   std::vector<std::array<int64_t, 2>> numbers = {{0, 0}};
 };
 
+// Whether kernels can be written for this dtype.
+bool CanCompute(gt_dtype dtype);
+// The C++ types of an element in memory, and of the lane that it is widened to for computing.
 std::string_view StoredType(gt_dtype dtype);
 std::string_view LaneType(gt_dtype dtype);
 std::string Literal(double number);

@@ -1,6 +1,7 @@
 #include "backends/npu/steps/call.h"
 
 #include <algorithm>
+#include <stdexcept>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -16,9 +17,14 @@ absl::Status DestroyExecutor(void* executor) {
 }  // namespace
 
 int Descriptors::Pass(Type type) {
-  static constexpr int kTypes[] = {kAclBool, kAclU8,  kAclI8,   kAclI16, kAclI32,
-                                   kAclI64,  kAclF16, kAclBf16, kAclF32, kAclF64};
-  return kTypes[type.dtype - GT_BOOL];
+  static constexpr std::pair<gt_dtype, int> kTypes[] = {
+      {GT_F32, kAclF32}, {GT_F16, kAclF16},  {GT_BF16, kAclBf16}, {GT_F64, kAclF64},
+      {GT_I64, kAclI64}, {GT_I32, kAclI32},  {GT_I16, kAclI16},   {GT_I8, kAclI8},
+      {GT_U8, kAclU8},   {GT_BOOL, kAclBool}};
+  for (const auto& [dtype, code] : kTypes) {
+    if (dtype == type.dtype) return code;
+  }
+  throw std::invalid_argument(absl::StrCat("CANN is not given ", gt_dtype_name(type.dtype)));
 }
 
 void* Descriptors::Keep(const char* kind, void* made, int (*destroy)(const void*)) {

@@ -94,11 +94,14 @@ Tensor Logit(Call& call, Tensor x) {
 }
 
 Tensor NanToNum(Call& call, Tensor x) {
+  if (!IsFloat(x.dtype())) {
+    call.Ignore({"nan", "posinf", "neginf"});  // An integer is none of these.
+    return x;
+  }
   const double largest = LargestFloat(x.dtype());
   const double nan = call.Float("nan", 0);
   const double above = call.Float("posinf", largest);
   const double below = call.Float("neginf", -largest);
-  if (!IsFloat(x.dtype())) return x;
   return Where(IsNan(x), nan, Where(Eq(x, INFINITY), above, Where(Eq(x, -INFINITY), below, x)));
 }
 

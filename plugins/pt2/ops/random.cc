@@ -22,7 +22,7 @@ Tensor Normal(Call& call, const Shape& shape) {
 
 // Rounds down, so that no number becomes 1.
 Tensor FractionAs(Tensor fraction, gt_dtype dtype) {
-  if (dtype != GT_F16 && dtype != GT_BF16) return fraction.To(dtype);
+  if (!sdk::IsHalf(dtype)) return fraction.To(dtype);
   const double steps = dtype == GT_F16 ? 0x1p11 : 0x1p8;
   return ((fraction * steps).Op("floor") / steps).To(dtype);
 }

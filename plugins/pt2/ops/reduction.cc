@@ -61,8 +61,8 @@ Tensor AnyOrAll(Call& call) {
     return reduction.Apply(truth, any ? "max" : "min").To(dtype);
   }
   // Unlike max and min, counting has an answer for no elements.
-  const Tensor witnesses = reduction.Apply((any ? truth : ~truth).To(GT_I64), "sum");
-  return (any ? Ne(witnesses, 0) : Eq(witnesses, 0)).To(dtype);
+  const Tensor deciding = reduction.Apply((any ? truth : ~truth).To(GT_I64), "sum");
+  return (any ? Ne(deciding, 0) : Eq(deciding, 0)).To(dtype);
 }
 
 const char* MaxOrMin(const Call& call) { return call.op().ends_with("max") ? "max" : "min"; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <string>
 
 #include "plugins/pt2/ops/slopes.h"
 
@@ -93,7 +94,8 @@ Tensor RollAxis(Tensor x, int64_t axis, Dim shift) {
 }
 
 Tensors InCommonDtype(Tensors parts) {
-  gt_dtype dtype = GT_BOOL;
+  if (parts.empty()) return parts;
+  gt_dtype dtype = parts[0].dtype();
   for (const Tensor part : parts) dtype = PromoteTypes(dtype, part.dtype());
   for (Tensor& part : parts) part = part.To(dtype);
   return parts;
@@ -182,7 +184,9 @@ Tensor Drop(Tensor x, Tensor dropped, double probability) {
 double LargestFloat(gt_dtype dtype) {
   if (dtype == GT_F16) return 0x1.ffcp15;
   if (dtype == GT_BF16) return 0x1.fep127;
-  return dtype == GT_F32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+  if (dtype == GT_F32) return std::numeric_limits<float>::max();
+  if (dtype != GT_F64) Refuse(std::string(gt_dtype_name(dtype)) + " is not supported here");
+  return std::numeric_limits<double>::max();
 }
 
 }  // namespace geartrain::pt2

@@ -7,7 +7,14 @@ namespace {
 
 constexpr gt_dtype kNoDtype = 0;
 
-int Category(gt_dtype dtype) { return IsFloat(dtype) ? 3 : dtype > GT_BOOL ? 2 : dtype; }
+int Category(gt_dtype dtype) {
+  if (IsFloat(dtype)) return 3;
+  return sdk::IsInteger(dtype) ? 2 : dtype == GT_BOOL ? 1 : 0;
+}
+
+gt_dtype PromoteWith(gt_dtype so_far, gt_dtype next) {
+  return so_far == kNoDtype ? next : PromoteTypes(so_far, next);
+}
 
 // Tensors with axes outrank those of rank 0, which outrank numbers. A lower class only counts if
 // it brings a higher category: bool, then integers, then floats.
@@ -17,21 +24,21 @@ gt_dtype CommonDtype(Call& call, const std::vector<Key>& keys) {
     if (call.IsTensor(key)) {
       const Tensor x = call.Get(key);
       gt_dtype& joined = classes[x.rank() > 0 ? 0 : 1];
-      joined = PromoteTypes(joined, x.dtype());
+      joined = PromoteWith(joined, x.dtype());
     } else {
       const gt_dtype kind = call.GetScalar(key).kind;
-      classes[2] = PromoteTypes(classes[2], kind == GT_F64 ? GT_F32 : kind);
+      classes[2] = PromoteWith(classes[2], kind == GT_F64 ? GT_F32 : kind);
     }
   }
   gt_dtype common = kNoDtype;
   for (const gt_dtype dtype : classes) {
-    if (Category(dtype) > Category(common)) common = dtype;
+    if (Category(dtype) > Category(common)) common = PromoteWith(common, dtype);
   }
   return common;
 }
 
 bool ComputesInFloat32(Call& call, const std::vector<Key>& keys, Promotion rule, gt_dtype common) {
-  if ((common != GT_F16 && common != GT_BF16) || rule == Promotion::kCommon) return false;
+  if (!sdk::IsHalf(common) || rule == Promotion::kCommon) return false;
   if (rule != Promotion::kArithmetic || call.Has("alpha")) return true;
   for (const Key key : keys) {
     if (!call.IsTensor(key) || call.Get(key).dtype() != common) return true;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "geartrain/kit/refusal.h"
+#include "geartrain/sdk/dtype.h"
 #include "plugins/pt2/trace/size_parser.h"
 
 namespace geartrain::pt2 {
@@ -30,11 +31,15 @@ gt_dtype ToDtype(int64_t scalar_type) {
 }
 
 gt_dtype PromoteTypes(gt_dtype a, gt_dtype b) {
-  // The dtypes are numbered from narrow to wide. In two pairs, neither holds the other.
-  const auto [low, high] = std::minmax(a, b);
-  if (low == GT_U8 && high == GT_I8) return GT_I16;
-  if (low == GT_F16 && high == GT_BF16) return GT_F32;
-  return high;
+  if (a == b) return a;
+  const int32_t rank_a = gt_dtype_row(a)->promotion_rank;
+  const int32_t rank_b = gt_dtype_row(b)->promotion_rank;
+  if (rank_a != rank_b) return rank_a > rank_b ? a : b;
+  // Neither holds the other, as with uint8 and int8.
+  for (const gt_dtype dtype : sdk::AllDtypes()) {
+    if (gt_dtype_row(dtype)->promotion_rank == rank_a + 1) return dtype;
+  }
+  Refuse(std::string("no dtype holds both ") + gt_dtype_name(a) + " and " + gt_dtype_name(b));
 }
 
 sdk::Ints Examples(const std::vector<SymInt>& sizes) {
