@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -49,9 +50,14 @@ struct Entry {
 };
 
 template <typename Lane>
+bool IsNegative(Lane x) {
+  return std::is_signed_v<Lane> && x < Lane{0};
+}
+
+template <typename Lane>
 constexpr Entry<Lane> kForAllTypes[] = {
     {"convert", [](Lane x) { return x; }},
-    {"sign", [](Lane x) { return (x > 0) - (x < 0); }},
+    {"sign", [](Lane x) { return (x > 0) - IsNegative(x); }},
     {"add", [](Lane a, Lane b) { return Add(a, b); }},
     {"sub", [](Lane a, Lane b) { return Sub(a, b); }},
     {"mul", [](Lane a, Lane b) { return Mul(a, b); }},
@@ -101,14 +107,23 @@ constexpr Entry<double> kForFloats[] = {
     {"hardswish", [](double x) { return x * HardSigmoid(x); }},
 };
 
-int64_t Negate(int64_t x) { return Sub(int64_t{0}, x); }
+template <typename Lane>
+Lane Negate(Lane x) {
+  return Sub(Lane{0}, x);
+}
 
-int64_t Power(int64_t base, int64_t exponent) {
-  if (exponent < 0) {
-    if (base != 1 && base != -1) return 0;
+template <typename Lane>
+bool IsMinusOne(Lane x) {
+  return std::cmp_equal(x, -1);
+}
+
+template <typename Lane>
+Lane Power(Lane base, Lane exponent) {
+  if (IsNegative(exponent)) {
+    if (base != 1 && !IsMinusOne(base)) return 0;
     return exponent % 2 == 0 ? 1 : base;
   }
-  int64_t power = 1;
+  Lane power = 1;
   for (; exponent > 0; exponent /= 2) {
     if (exponent % 2 == 1) power = Mul(power, base);
     base = Mul(base, base);
@@ -116,24 +131,34 @@ int64_t Power(int64_t base, int64_t exponent) {
   return power;
 }
 
-bool ShiftsEverythingOut(int64_t count) { return count < 0 || count > 63; }
+template <typename Lane>
+bool ShiftsEverythingOut(Lane count) {
+  return IsNegative(count) || count > 63;
+}
 
-// Lanes are sign-extended and stores truncate, so these are right for the narrow types as well.
-constexpr Entry<int64_t> kForIntegers[] = {
-    {"neg", [](int64_t x) { return Negate(x); }},
-    {"abs", [](int64_t x) { return x < 0 ? Negate(x) : x; }},
+template <typename Lane>
+Lane ShiftRight(Lane x, Lane count) {
+  if (!ShiftsEverythingOut(count)) return x >> count;
+  return IsNegative(x) ? ~Lane{0} : 0;
+}
+
+// Loads keep the value and stores truncate, so these are right for the narrow types as well.
+template <typename Lane>
+constexpr Entry<Lane> kForIntegers[] = {
+    {"neg", [](Lane x) { return Negate(x); }},
+    {"abs", [](Lane x) { return IsNegative(x) ? Negate(x) : x; }},
     // The hardware traps on INT64_MIN / -1.
-    {"div", [](int64_t a, int64_t b) { return b == -1 ? Negate(a) : a / b; }},
-    {"rem", [](int64_t a, int64_t b) { return b == -1 ? 0 : a % b; }},
-    {"pow", [](int64_t a, int64_t b) { return Power(a, b); }},
+    {"div", [](Lane a, Lane b) { return IsMinusOne(b) ? Negate(a) : a / b; }},
+    {"rem", [](Lane a, Lane b) { return IsMinusOne(b) ? 0 : a % b; }},
+    {"pow", [](Lane a, Lane b) { return Power(a, b); }},
     {"random", [](int64_t key, int64_t counter) { return RandomBits(key, counter); }},
-    {"not", [](int64_t x) { return ~x; }},
-    {"not/bool", [](int64_t x) { return x ^ 1; }},
-    {"and", [](int64_t a, int64_t b) { return a & b; }},
-    {"or", [](int64_t a, int64_t b) { return a | b; }},
-    {"xor", [](int64_t a, int64_t b) { return a ^ b; }},
-    {"shift_left", [](int64_t a, int64_t b) { return ShiftsEverythingOut(b) ? 0 : a << b; }},
-    {"shift_right", [](int64_t a, int64_t b) { return a >> (ShiftsEverythingOut(b) ? 63 : b); }},
+    {"not", [](Lane x) { return ~x; }},
+    {"not/bool", [](Lane x) { return x ^ 1; }},
+    {"and", [](Lane a, Lane b) { return a & b; }},
+    {"or", [](Lane a, Lane b) { return a | b; }},
+    {"xor", [](Lane a, Lane b) { return a ^ b; }},
+    {"shift_left", [](Lane a, Lane b) { return ShiftsEverythingOut(b) ? 0 : a << b; }},
+    {"shift_right", [](Lane a, Lane b) { return ShiftRight(a, b); }},
 };
 
 template <typename Lane, size_t kSize>
@@ -217,17 +242,20 @@ Kernel Fractions(sdk::Node node) {
 }  // namespace
 
 bool HasElementwiseKernel(std::string_view op) {
-  return Find(kForFloats, op) != nullptr || Find(kForIntegers, op) != nullptr;
+  return Find(kForFloats, op) != nullptr || Find(kForIntegers<int64_t>, op) != nullptr;
 }
 
 Kernel Elementwise(sdk::Node node) {
   if (node.Is("special")) return Special(node);
   if (node.Is("random") && node.result().dtype() == GT_F32) return Fractions(node);
   // The last operand decides, because the first of `select` is its condition.
-  if (sdk::IsFloat(node.operands().back().dtype())) {
-    return MakeElementwise<double>(node, Find(kForFloats, FunctionName(node)));
-  }
-  return MakeElementwise<int64_t>(node, Find(kForIntegers, FunctionName(node)));
+  return WithLaneOf(node.operands().back().dtype(), [&]<typename Lane>(Lane) {
+    if constexpr (std::is_integral_v<Lane>) {
+      return MakeElementwise<Lane>(node, Find(kForIntegers<Lane>, FunctionName(node)));
+    } else {
+      return MakeElementwise<Lane>(node, Find(kForFloats, FunctionName(node)));
+    }
+  });
 }
 
 }  // namespace geartrain::reference

@@ -31,6 +31,9 @@ To Cast(From x) {
   } else if constexpr (kIsHalf<To>) {
     return To(static_cast<float>(x));
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+    if constexpr (std::is_same_v<To, uint64_t>) {
+      if (x >= 0x1p63) return x < 0x1p64 ? static_cast<To>(x) : 0;
+    }
     const bool fits = x >= -0x1p63 && x < 0x1p63;
     return static_cast<To>(fits ? static_cast<int64_t>(x) : INT64_MIN);
   } else {
@@ -87,7 +90,9 @@ void Store(gt_dtype dtype, void* tensor, Run run, const Lane* lanes) {
 
 template void Load(gt_dtype, const void*, Run, double*);
 template void Load(gt_dtype, const void*, Run, int64_t*);
+template void Load(gt_dtype, const void*, Run, uint64_t*);
 template void Store(gt_dtype, void*, Run, const double*);
 template void Store(gt_dtype, void*, Run, const int64_t*);
+template void Store(gt_dtype, void*, Run, const uint64_t*);
 
 }  // namespace geartrain::reference

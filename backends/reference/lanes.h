@@ -1,5 +1,6 @@
-// Kernels compute on lanes: double for every float type, int64_t for the integers and bool. That
-// gives each kernel few instantiations, and rounds or wraps once, when it stores.
+// Kernels compute on lanes: double for every float type, uint64_t for uint64, and int64_t for the
+// other integers and bool. That gives each kernel few instantiations, and rounds or wraps once,
+// when it stores. A kernel that only adds and multiplies may take int64_t for uint64 too.
 #ifndef BACKENDS_REFERENCE_LANES_H_
 #define BACKENDS_REFERENCE_LANES_H_
 
@@ -32,6 +33,7 @@ void Store(gt_dtype dtype, void* tensor, Run run, const Lane* lanes);
 template <typename Function>
 auto WithLaneOf(gt_dtype dtype, Function function) {
   if (sdk::IsFloat(dtype)) return function(double{});
+  if (dtype == GT_U64) return function(uint64_t{});
   return function(int64_t{});
 }
 
@@ -40,10 +42,15 @@ inline constexpr gt_dtype kLaneDtype = std::is_same_v<Lane, double> ? GT_F64 : G
 
 inline bool IsNan(double x) { return std::isnan(x); }
 inline bool IsNan(int64_t /*x*/) { return false; }
+inline bool IsNan(uint64_t /*x*/) { return false; }
 
 inline double Add(double a, double b) { return a + b; }
 inline double Sub(double a, double b) { return a - b; }
 inline double Mul(double a, double b) { return a * b; }
+
+inline uint64_t Add(uint64_t a, uint64_t b) { return a + b; }
+inline uint64_t Sub(uint64_t a, uint64_t b) { return a - b; }
+inline uint64_t Mul(uint64_t a, uint64_t b) { return a * b; }
 
 // Unsigned arithmetic wraps, where signed overflow is undefined.
 inline int64_t Add(int64_t a, int64_t b) {

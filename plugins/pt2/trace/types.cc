@@ -18,12 +18,12 @@ std::string TensorType::text() const {
 
 gt_dtype ToDtype(int64_t scalar_type) {
   static const std::map<int64_t, gt_dtype> kKnown = {
-      {1, GT_U8},  {2, GT_I8},  {3, GT_I16}, {4, GT_I32},   {5, GT_I64},
-      {6, GT_F16}, {7, GT_F32}, {8, GT_F64}, {12, GT_BOOL}, {13, GT_BF16}};
+      {1, GT_U8},   {2, GT_I8},   {3, GT_I16}, {4, GT_I32},   {5, GT_I64},
+      {6, GT_F16},  {7, GT_F32},  {8, GT_F64}, {12, GT_BOOL}, {13, GT_BF16},
+      {28, GT_U16}, {34, GT_U32}, {35, GT_U64}};
   static const std::map<int64_t, std::string> kLacking = {
-      {9, "complex32"}, {10, "complex64"}, {11, "complex128"}, {28, "uint16"},
-      {29, "float8"},   {30, "float8"},    {31, "float8"},     {32, "float8"},
-      {33, "float8"},   {34, "uint32"},    {35, "uint64"}};
+      {9, "complex32"}, {10, "complex64"}, {11, "complex128"}, {29, "float8"},
+      {30, "float8"},   {31, "float8"},    {32, "float8"},     {33, "float8"}};
   if (const auto known = kKnown.find(scalar_type); known != kKnown.end()) return known->second;
   const auto named = kLacking.find(scalar_type);
   Refuse("the dtype " + (named != kLacking.end() ? named->second : std::to_string(scalar_type)) +
@@ -34,6 +34,10 @@ gt_dtype PromoteTypes(gt_dtype a, gt_dtype b) {
   if (a == b) return a;
   const int32_t rank_a = gt_dtype_row(a)->promotion_rank;
   const int32_t rank_b = gt_dtype_row(b)->promotion_rank;
+  if ((rank_a == 0 || rank_b == 0) && !sdk::IsFloat(a) && !sdk::IsFloat(b)) {
+    Refuse(std::string("PyTorch does not promote ") + gt_dtype_name(a) + " with " +
+           gt_dtype_name(b) + "; convert one of them with .to()");
+  }
   if (rank_a != rank_b) return rank_a > rank_b ? a : b;
   // Neither holds the other, as with uint8 and int8.
   for (const gt_dtype dtype : sdk::AllDtypes()) {
