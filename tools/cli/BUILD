@@ -44,6 +44,8 @@ cc_binary(
         "overwrites.cc",
         "overwrites.h",
         "plugin_commands.cc",
+        "progress_bar.cc",
+        "progress_bar.h",
         "report_commands.cc",
         "run_command.cc",
         "text.cc",

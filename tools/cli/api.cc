@@ -1,26 +1,18 @@
 #include "tools/cli/api.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <iostream>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "geartrain/kit/status_macros.h"
+#include "tools/cli/progress_bar.h"
 
 namespace geartrain::cli {
 namespace {
 
-// Only a terminal can redraw a line.
-void DrawProgress(void* /*user*/, size_t done, size_t total) {
-  constexpr size_t kWidth = 30;
-  if (isatty(STDERR_FILENO) == 0) return;
-  const size_t filled = kWidth * done / total;
-  std::cerr << "\rcompiling gears [" << std::string(filled, '#')
-            << std::string(kWidth - filled, ' ') << "] " << done << '/' << total
-            << (done == total ? "\n" : "");
+void ShowProgress(void* bar, size_t done, size_t total) {
+  static_cast<ProgressBar*>(bar)->Show(static_cast<int64_t>(done), static_cast<int64_t>(total));
 }
 
 Tensor AdoptResult(size_t index, gt_tensor result) {
@@ -67,6 +59,7 @@ absl::Status CallWithOptions(const Flags& flags,
   // As text, since the configuration's numbers are doubles.
   if (flags.training_seed) keys["seed"] = absl::StrCat(*flags.training_seed);
   const std::string overrides = keys.dump(-1, ' ', false, Json::error_handler_t::replace);
+  ProgressBar bar("compiling gears ", ProgressBar::Elsewhere::kNothing);
   const gt_options options = {.struct_size = sizeof(gt_options),
                               .device = flags.device.c_str(),
                               .threads = flags.threads,
@@ -74,7 +67,8 @@ absl::Status CallWithOptions(const Flags& flags,
                               .plugin_dirs = plugin_dirs.data(),
                               .plugin_dir_count = plugin_dirs.size(),
                               .config_overrides = overrides.c_str(),
-                              .progress = DrawProgress,
+                              .progress = ShowProgress,
+                              .progress_user = &bar,
                               .planned_rank_count = flags.world_size,
                               .planned_rank = flags.rank};
   return TakeStatus(call(&options));

@@ -1,11 +1,8 @@
 // `geartrain train`.
-#include <unistd.h>
-
 #include <chrono>
 #include <csignal>
 #include <cstdint>
 #include <filesystem>
-#include <iostream>
 #include <optional>
 #include <string>
 #include <system_error>
@@ -19,6 +16,7 @@
 #include "tools/cli/batches.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/inputs.h"
+#include "tools/cli/progress_bar.h"
 #include "tools/cli/text.h"
 #include "tools/cli/training_log.h"
 
@@ -48,33 +46,6 @@ void CatchInterrupts() {
 double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
-
-// A bar on a terminal, and a line now and then elsewhere.
-class Progress {
- public:
-  explicit Progress(int64_t total) : total_(total) {}
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress() {
-    if (on_terminal_ && shown_) std::cerr << '\n';
-  }
-
-  void Show(int64_t done, double loss, double samples_per_second) {
-    constexpr int64_t kWidth = 30;
-    if (shown_ && done < total_ && SecondsSince(*shown_) < (on_terminal_ ? 0.1 : 10)) return;
-    shown_ = Clock::now();
-    const auto filled =
-        static_cast<int64_t>(kWidth * static_cast<double>(done) / static_cast<double>(total_));
-    std::cerr << absl::StrFormat("%s[%-*s] %d/%d  loss %-8.4g  %.1f samples/s%s",
-                                 on_terminal_ ? "\r" : "", kWidth, std::string(filled, '#'), done,
-                                 total_, loss, samples_per_second, on_terminal_ ? "\033[K" : "\n");
-  }
-
- private:
-  int64_t total_;
-  bool on_terminal_ = isatty(STDERR_FILENO) != 0;
-  std::optional<Clock::time_point> shown_;
-};
 
 absl::Status Both(const absl::Status& stop, const absl::Status& save) {
   if (stop.ok() || save.ok()) return stop.ok() ? save : stop;
@@ -169,7 +140,7 @@ class Training {
 
   absl::Status TakeSteps() {
     const int64_t total = flags_.steps > 0 ? flags_.steps : flags_.epochs * batches_.per_epoch();
-    Progress progress(total);
+    ProgressBar bar("", ProgressBar::Elsewhere::kOccasionalLines);
     absl::Status mishap;
     while (done_ < total) {
       if (mishap.ok()) mishap = batches_.Read(done_);
@@ -184,7 +155,9 @@ class Training {
       const double rate = static_cast<double>(batches_.size()) / SecondsSince(start);
       skipped_ += last_.outcome == GT_STEP_SKIPPED ? 1 : 0;
       ++done_;
-      if (Reports()) progress.Show(done_, last_.loss, rate);
+      if (Reports()) {
+        bar.Show(done_, total, absl::StrFormat("  loss %-8.4g  %.1f samples/s", last_.loss, rate));
+      }
       if (log_) mishap = log_->Add(done_, (done_ - 1) / batches_.per_epoch(), last_, rate);
       if (flags_.save_every > 0 && done_ % flags_.save_every == 0) GT_RETURN_IF_ERROR(Save());
     }
