@@ -33,19 +33,18 @@ def test_selftest():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("name", zoo.MODELS)
-def test_full_size_models_compile_with_no_fallback(name, dtype):
+def test_full_size_models_compile_with_no_fallback(name, dtype, tmp_path):
     module, args = zoo.MODELS[name]()
     path = export_to_file(
         module.to(dtype), tuple(a.to(dtype) if a.is_floating_point() else a for a in args)
     )
-    real = {**os.environ, "GEARTRAIN_CUDA_PATH": nvrtc.FOLDER}
+    # The cache starts empty, so whatever it holds afterwards was compiled for this model.
+    real = {**os.environ, "GEARTRAIN_CUDA_PATH": nvrtc.FOLDER, "GEARTRAIN_CACHE": str(tmp_path)}
     assert report("check", path, "--device", "cuda", env=real)["fallback"] == []
     config = config_file({"plugin_options": {"cuda": {"compile_for": nvrtc.ARCHITECTURES}}})
     report("memory", path, "--device", "cuda", "--config", config, env=real)
     path.unlink()
-    binaries = [
-        file
-        for file in (double.FOLDER / "cuda-kernels").glob("sm_80*")
-        if b"\x7fELF" in file.read_bytes()
-    ]
-    assert binaries
+    for architecture in nvrtc.ARCHITECTURES:
+        cached = list((tmp_path / "cuda-kernels").glob(f"sm_{architecture}-*"))
+        assert cached, f"nothing was compiled for sm_{architecture}"
+        assert all(b"\n// End.\n\x7fELF" in file.read_bytes() for file in cached)
