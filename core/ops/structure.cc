@@ -6,6 +6,12 @@ namespace {
 
 using enum AttrType;
 
+// From within a body, nothing is known of what reads its outputs.
+OperandTraits OutputOperand(const Node& node, size_t /*index*/) {
+  if (node.graph == nullptr || !node.graph->is_body()) return {};
+  return {GT_OPERAND_SENSITIVE};
+}
+
 Type DeclaredType(const Node& node) {
   return {static_cast<gt_dtype>(node.Int("dtype")), node.Ints("shape")};
 }
@@ -103,7 +109,8 @@ std::vector<OpDef> StructureOps() {
        .traits = kPinned | GT_TRAIT_SINK,
        .role = OpRole::kOutput,
        .infer = InferOutput,
-       .relate = RelateOperands},
+       .relate = RelateOperands,
+       .operand = OutputOperand},
       {.name = "update",
        .min_operands = 2,
        .max_operands = 2,

@@ -13,6 +13,7 @@ cc_library(
         "//backends/cpu/fused",
         "//sdk",
         "//sdk:attention",
+        "//sdk:bodies",
         "//sdk:grid",
         "//sdk:random",
         "//sdk:region",

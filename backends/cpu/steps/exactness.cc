@@ -4,13 +4,11 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
-#include <initializer_list>
-#include <string_view>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
-#include "geartrain/kit/attention.h"
+#include "geartrain/kit/bodies.h"
 #include "geartrain/kit/grid.h"
 
 namespace geartrain::cpu {
@@ -38,30 +36,11 @@ bool IsHandMadeChannel(std::span<const float> weights) {
   return std::ranges::any_of(weights, [](float weight) { return std::abs(weight) > 0x1p-64f; });
 }
 
-bool IsOneOf(sdk::Node node, std::initializer_list<std::string_view> ops) {
-  return std::ranges::find(ops, node.op()) != ops.end();
-}
-
-bool Mixes(sdk::Node node) {
-  if (IsOneOf(node, {"reduce", "window_reduce"}))
-    return node.GetString("kind") == "sum" || node.GetString("kind") == "mean";
-  return IsAttention(node) ||
-         IsOneOf(node, {"conv", "filter_gradient", "matmul", "layer_norm", "rms_norm"});
-}
-
-bool Amplifies(sdk::Node node, size_t operand) {
-  if (node.Is("convert")) return !sdk::IsFloat(node.result().dtype());
-  if (node.Is("div")) return operand == 1;
-  if (node.Is("window_scatter")) return operand == 0;
-  return IsOneOf(node, {"eq", "ne", "sign", "floor", "ceil", "trunc", "round", "rem", "sqrt",
-                        "rsqrt", "log", "pow", "atan2", "arg_reduce", "sort"});
-}
-
-// Follows a value through the graph, into fusions and out of them.
+// Follows a convolution's rounding errors through the graph, into bodies and out of them.
 class NoiseWalk {
  public:
   explicit NoiseWalk(const Region& region) {
-    if (region.outer().Is("fusion")) Enter(region.outer());
+    Enter(region.outer());
     Reach(region.anchor().result());
   }
 
@@ -71,9 +50,7 @@ class NoiseWalk {
       waiting_.pop_back();
       for (const sdk::Node user : value.users()) {
         for (size_t i = 0; i < user.operand_count(); ++i) {
-          if (user.operand(i) != value) continue;
-          if (Amplifies(user, i)) return true;
-          Follow(user, i);
+          if (user.operand(i) == value && !Follow(user, i)) return true;
         }
       }
     }
@@ -85,23 +62,44 @@ class NoiseWalk {
     if (reached_.insert(value).second) waiting_.push_back(value);
   }
 
-  // Gives the inputs of its body.
-  std::vector<sdk::Value> Enter(sdk::Node fusion) {
-    std::vector<sdk::Value> inputs;
-    size_t outputs = 0;
-    for (const sdk::Node node : fusion.GetGraph("body").nodes()) {
-      if (node.Is("input")) inputs.push_back(node.result());
-      if (node.Is("output")) exits_[node] = fusion.result(outputs++);
+  // Notes what the operands of a node with bodies, and the outputs of those bodies, become.
+  void Enter(sdk::Node node) {
+    if (!node.Has(GT_TRAIT_BODIES) || !boundaries_.insert(node).second) return;
+    const std::vector<sdk::Value> arguments = BodyArguments(node);
+    const bool is_loop = node.Is("loop");
+    for (const auto& [name, body] : node.bodies()) {
+      for (const sdk::Node inner : body.nodes()) {
+        if (inner.Is("output")) boundaries_.insert(inner);
+      }
+      const std::vector<sdk::Value> inputs = InputsOf(body);
+      for (size_t i = 0; i < inputs.size(); ++i) becomes_.emplace(arguments[i], inputs[i]);
+      std::vector<sdk::Value> outputs = OutputsOf(body);
+      if (is_loop) outputs.erase(outputs.begin());  // The condition.
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        becomes_.emplace(outputs[i], node.result(i));
+        if (!is_loop) continue;
+        // A loop may run its body again, or not at all.
+        becomes_.emplace(outputs[i], inputs[i]);
+        becomes_.emplace(arguments[i], node.result(i));
+      }
     }
-    return inputs;
   }
 
-  void Follow(sdk::Node user, size_t operand) {
-    if (user.Is("fusion")) return Reach(Enter(user)[operand]);
-    if (const auto exit = exits_.find(user); exit != exits_.end()) return Reach(exit->second);
-    if (IsOneOf(user, {"lt", "le"})) return comparisons_.push_back(user);
-    if (Mixes(user)) return;
-    for (const sdk::Value result : user.results()) Reach(result);
+  // False if this use amplifies the errors.
+  bool Follow(sdk::Node user, size_t operand) {
+    Enter(user);
+    if (boundaries_.contains(user)) {
+      const auto [first, last] = becomes_.equal_range(user.operand(operand));
+      for (auto next = first; next != last; ++next) Reach(next->second);
+    } else if (user.Is("lt") || user.Is("le")) {
+      comparisons_.push_back(user);
+    } else if (user.OperandHas(operand, GT_OPERAND_SENSITIVE)) {
+      // That includes an output of the body that holds the convolution: its users are unknown.
+      return false;
+    } else if (!user.Has(GT_TRAIT_SUMS)) {
+      for (const sdk::Value result : user.results()) Reach(result);
+    }
+    return true;
   }
 
   // Leaky ReLU and its kin compare x only to choose between two values that are made from it.
@@ -114,7 +112,9 @@ class NoiseWalk {
 
   std::unordered_set<sdk::Value> reached_;
   std::vector<sdk::Value> waiting_;
-  std::unordered_map<sdk::Node, sdk::Value> exits_;
+  // The nodes that have been entered, and their bodies' outputs.
+  std::unordered_set<sdk::Node> boundaries_;
+  std::unordered_multimap<sdk::Value, sdk::Value> becomes_;
   std::vector<sdk::Node> comparisons_;
 };
 
