@@ -69,14 +69,15 @@ class Cases {
     const std::string_view op = def.name;
     if (op == "convert") {
       for (const gt_dtype to : sdk::AllDtypes()) {
-        if (to != dtype_) Add(op, {Of({3, 37}, kAwkward)}, absl::StrCat("dtype = ", ShortName(to)));
+        if (to != dtype_)
+          Add(op, {Of({3, 37}, kEdgeCases)}, absl::StrCat("dtype = ", ShortName(to)));
       }
     } else if (op == "select") {
-      Add(op, {Flags({3, 37}), Of({3, 37}, kAwkward), Of({37})});
+      Add(op, {Flags({3, 37}), Of({3, 37}, kEdgeCases), Of({37})});
       Add(op, {Flags({3, 1}), Of({}), Of({3, 2001})});
     } else if (op == "random") {
       for (const char* dtype : {"dtype = i64", "dtype = f32"})
-        Add(op, {Of({3, 1}, kAwkward), Of({2001})}, dtype);
+        Add(op, {Of({3, 1}, kEdgeCases), Of({2001})}, dtype);
     } else if (op == "special") {
       for (const std::string_view kind : def.attrs[0].choices) {
         Add(op, {Of({19}, kPositive)}, absl::StrCat("kind = '", kind, "'"));
@@ -84,11 +85,11 @@ class Cases {
       }
     } else if (def.min_operands == 1) {
       for (const Shape& shape : {Shape{}, {0, 3}, {3, 2001}}) Add(op, {Of(shape)});
-      Add(op, {Of({3, 37}, kAwkward)});
+      Add(op, {Of({3, 37}, kEdgeCases)});
       if (op == "gelu") Add(op, {Of({3, 37})}, "tanh = 1");
     } else {
-      const Values right = IsFloat(dtype_) ? kAwkward : kPositive;
-      Add(op, {Of({3, 37}, kAwkward), Of({3, 37}, right)});
+      const Values right = IsFloat(dtype_) ? kEdgeCases : kPositive;
+      Add(op, {Of({3, 37}, kEdgeCases), Of({3, 37}, right)});
       Add(op, {Of({5, 1, 7}), Of({3, 1}, kPositive)});
       Add(op, {Of({}), Of({3, 2001}, kPositive)});
       Add(op, {Of({3, 37}), Weight({37})});
@@ -128,7 +129,7 @@ class Cases {
   void Reductions() {
     for (const std::string_view kind : {"sum", "product", "max", "min", "mean"}) {
       const std::string start = absl::StrCat("kind = '", kind, "', ");
-      const Values values = kind == "max" || kind == "min" ? kAwkward : kAny;
+      const Values values = kind == "max" || kind == "min" ? kEdgeCases : kAny;
       for (const char* axes : {"[2]", "[0]", "[0, 2]", "[1, 2]"})
         Add("reduce", {Of({3, 1, 7}, values)}, start + "axes = " + axes);
       if (kind != "product") Add("reduce", {Of({2, 2001}, kPositive)}, start + "axes = [1]");
@@ -151,7 +152,7 @@ class Cases {
       AddText("fusion", {Of(shape, kPositive), Of({shape[2]}, kPositive)},
               "%p = mul(%0, %1) %y = reduce(%p) {kind = 'mean', axes = [1]} output(%y)");
     }
-    Add("sort", {Of({3, 37}, kAwkward)}, "axis = 1", 2);
+    Add("sort", {Of({3, 37}, kEdgeCases)}, "axis = 1", 2);
     Add("sort", {Of({19, 3}, kIndices)}, "axis = 0, descending = 1", 2);
   }
 
@@ -162,7 +163,7 @@ class Cases {
       Add("layer_norm", {Of({3, width}), Weight({width}), Weight({width})}, "epsilon = 0.01");
       Add("rms_norm", {Of({3, width}), Of({width})}, "epsilon = 0.01");
     }
-    Add("softmax", {Of({19, 3}, kAwkward)}, "axis = 1");
+    Add("softmax", {Of({19, 3}, kEdgeCases)}, "axis = 1");
     Add("softmax", {Of({5, 3, 7})}, "axis = 0");
   }
 

@@ -12,7 +12,7 @@ namespace geartrain::selftest {
 
 enum class Values : uint8_t {
   kAny,
-  kAwkward,  // With NaN, infinities and signed zeros, or an integer type's extremes.
+  kEdgeCases,  // With NaN, infinities and signed zeros, or an integer type's extremes.
   kPositive,
   kIndices,   // From 0 to 2.
   kWrapping,  // From -3 to 2.

@@ -1,3 +1,7 @@
+// A *case* is a small graph in IR text, with a recipe for random inputs; cases.cc has some for each
+// op and dtype. Each is compiled for the device as any model is, and its results are compared with
+// those of the unoptimized graph on the reference back end. A case is *declined* if its results are
+// right but the device ran no step of it.
 #include "api/selftest/selftest.h"
 
 #include <algorithm>
@@ -22,7 +26,7 @@
 namespace geartrain::selftest {
 namespace {
 
-double Awkward(gt_dtype dtype, uint32_t draw) {
+double EdgeCase(gt_dtype dtype, uint32_t draw) {
   if (IsFloat(dtype)) {
     constexpr double kSpecial[] = {NAN, INFINITY, -INFINITY, -0.0, 0.0, 1, -1, 0.5, 20, -20};
     return kSpecial[draw % std::size(kSpecial)];
@@ -43,8 +47,8 @@ double Draw(const Operand& operand, int64_t index, std::mt19937& random) {
   const double any =
       unit * static_cast<double>(draw % (2 * span) - (sdk::IsUnsigned(dtype) ? 0 : span));
   switch (operand.values) {
-    case Values::kAwkward:
-      return draw / 64 % 4 == 0 ? Awkward(dtype, draw / 256) : any;
+    case Values::kEdgeCases:
+      return draw / 64 % 4 == 0 ? EdgeCase(dtype, draw / 256) : any;
     case Values::kPositive:
       return unit * static_cast<double>(draw % span + 1);
     case Values::kIndices:

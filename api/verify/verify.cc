@@ -1,3 +1,7 @@
+// The *interpreter* runs the graph as it was imported, a node at a time, on the reference back end.
+// Its *effects* are the outputs and the new values of inputs and state. Where the compiled model's
+// differ by more than the tolerance, that is a *divergence*, and blame.cc looks for the pass or
+// the kernel that caused it.
 #include "api/verify/verify.h"
 
 #include <algorithm>

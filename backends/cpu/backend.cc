@@ -1,4 +1,12 @@
 // The CPU back end: picks the instruction set, and a step for each node.
+//
+// A node, or a fusion of nodes, is read as a *region* (kit/region.h), whose *anchor* is the one op
+// that is neither a view nor elementwise. The *planner* for the anchor's op makes a *step*, which
+// splits the work among threads and calls kernels. Elementwise ops after the anchor are its
+// *epilogue*. What no planner takes, such as float64, goes to the reference back end.
+//
+// steps/ has the planners and steps, fused/ evaluates elementwise ops a tile at a time, kernels/
+// has the vector code for each instruction set, and host/ has the thread pool.
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>

@@ -1,4 +1,13 @@
 // The CUDA back end: picks a planner for each node.
+//
+// A node, or a fusion of nodes, is read as a *region* (kit/region.h), whose *anchor* is the one op
+// that is neither a view nor elementwise. The *planner* for the anchor's op fills a *program*: a
+// list of calls to cuBLASLt and cuDNN, and of kernels written for the node's exact shapes, which
+// NVRTC compiles. A program names its operands, results and scratch memory by *slot*, and gets
+// their addresses when it is enqueued. What a planner declines runs on the CPU.
+//
+// steps/ has the planners, codegen/ writes kernels' text around the fixed parts in kernels/, and
+// runtime/ wraps the driver and the libraries.
 #include <algorithm>
 #include <cstring>
 #include <memory>

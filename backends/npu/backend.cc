@@ -1,4 +1,11 @@
 // The Ascend NPU back end: picks a planner for each node.
+//
+// It has no kernels of its own. A node, or a fusion of nodes, is read as a *region* (kit/region.h),
+// whose *anchor* is the one op that is neither a view nor elementwise. The *planner* for the
+// anchor's op fills a *program*: a list of calls to aclnn, the operator library of Huawei's CANN
+// toolkit. What a planner declines runs on the CPU.
+//
+// steps/ has the planners, and runtime/ wraps CANN's streams, memory and collectives.
 #include <algorithm>
 #include <memory>
 #include <optional>

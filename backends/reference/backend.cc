@@ -1,4 +1,9 @@
 // The reference back end: finds the kernel for a node and wraps it as a step.
+//
+// It computes every op in every dtype with plain loops on one core. So it is what the other back
+// ends are tested against, what folds constants, and where the nodes that they decline run. A
+// kernel loads elements into *lanes*, which are 64 bits wide (lanes.h), computes on those, and
+// rounds or wraps once when it stores them.
 #include <cstddef>
 #include <cstdint>
 #include <memory>

@@ -1,4 +1,8 @@
 // The geartrain command: its options and exit codes.
+//
+// It uses the library through the C API alone, which api.h wraps. Options are parsed into Flags and
+// handed to a subcommand (commands.h). Most subcommands fetch a JSON *report* from the library, and
+// print it as tables or, with --json, as it is.
 #include <exception>
 #include <iostream>
 #include <limits>

@@ -67,9 +67,9 @@ class RowwiseStep : public Step {
 
 // The weights of an attention that is written out. A mask such as -100 would leave denormal numbers
 // in them, which slow the product down fifty times.
-bool OnlyWeighs(sdk::Value weights) {
+bool OnlyFeedsMatmuls(sdk::Value weights) {
   return std::ranges::all_of(weights.users(), [&](sdk::Node user) {
-    if (user.Is("reshape")) return OnlyWeighs(user.result());
+    if (user.Is("reshape")) return OnlyFeedsMatmuls(user.result());
     const std::optional<Region> region = Region::Of(user);
     if (!region || !region->anchor().Is("matmul")) return false;
     const std::optional<Access> left = region->Operand(region->anchor(), 0);
@@ -87,9 +87,9 @@ std::unique_ptr<Step> PlanRowwise(const Region& region, const Device& device) {
   if (!operands || node.result().dtype() != GT_F32) return nullptr;
   if (node.Is("softmax")) {
     if (node.GetInt("axis") != node.result().rank() - 1) return nullptr;
-    const auto kind = node.GetFlag("log")                   ? RowwiseStep::kLogSoftmax
-                      : OnlyWeighs(region.outer().result()) ? RowwiseStep::kFlushedSoftmax
-                                                            : RowwiseStep::kSoftmax;
+    const auto kind = node.GetFlag("log")                         ? RowwiseStep::kLogSoftmax
+                      : OnlyFeedsMatmuls(region.outer().result()) ? RowwiseStep::kFlushedSoftmax
+                                                                  : RowwiseStep::kSoftmax;
     return std::make_unique<RowwiseStep>(kind, 0, *std::move(operands), device);
   }
   const auto kind = node.Is("layer_norm") ? RowwiseStep::kLayerNorm : RowwiseStep::kRmsNorm;

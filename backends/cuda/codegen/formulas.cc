@@ -125,7 +125,7 @@ void WriteOperations(KernelWriter& writer, const Expression& expression) {
   writer.Line("  }");
 }
 
-std::string Extreme(gt_dtype dtype, bool highest) {
+std::string LimitText(gt_dtype dtype, bool highest) {
   if (sdk::IsFloat(dtype)) return highest ? "Infinity()" : "-Infinity()";
   if (!highest && !sdk::IsSigned(dtype)) return "0";
   // The lowest int64 has no literal.
@@ -169,7 +169,7 @@ void WriteCombiner(KernelWriter& writer, std::string_view kind, gt_dtype dtype) 
                               : kind == "replace" ? "y"
                                                   : "Add(x, y)";
   if (kind == "max" || kind == "min") {
-    identity = Extreme(dtype, kind == "min");
+    identity = LimitText(dtype, kind == "min");
     combined = kind == "max" ? "Max(x, y)" : "Min(x, y)";
   }
   writer.Line("using Total = $0;", LaneType(dtype));
