@@ -255,6 +255,16 @@ class Cases {
             "%one = constant {data = [1]} : i64[] %end = constant {data = [4]} : i64[] %j = "
             "add(%i, %one) %more = lt(%j, %end) "
             "%twice = add(%x, %x) output(%more) output(%twice) output(%j) }} output(%y)");
+    // Whatever the flag, one node takes each body.
+    AddText("case", {Flags({}), Of({37}), Of({37})},
+            absl::StrReplaceAll(
+                "%other = not(%0) %y, %z = case(%0, %1, %2) {BODIES} "
+                "%v, %w = case(%other, %y, %2) {BODIES} output(%z) output(%v) output(%w)",
+                {{"BODIES",
+                  "if_true = { %a = input : DTYPE[37] %b = input : DTYPE[37] %c = max(%a, %b) "
+                  "output(%c) output(%a) }, "
+                  "if_false = { %a = input : DTYPE[37] %b = input : DTYPE[37] "
+                  "%c = reverse(%a) {axes = [0]} %d = min(%c, %b) output(%d) output(%c) }"}}));
     if (dtype_ != GT_I64) return;
     // The first is too large to be folded.
     AddText("iota", {}, "%y = iota {size = 600001} output(%y)");

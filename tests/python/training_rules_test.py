@@ -36,6 +36,9 @@ PLAIN = "strides = [1, 1], dilations = [1, 1], input_dilations = [1, 1]"
 HEADS = [normal(2, 4, 3, 2), normal(2, 2, 5, 2), normal(2, 2, 5, 3)]
 KEEP = "%m = constant {data = [1, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 1]} : bool[1, 1, 3, 5] "
 SEEDS = "%s = constant {data = [5, 6, 7, 8, 9, 10]} : i64[2, 1, 3, 1] "
+BRANCHES = """{
+    if_true = {%u = input : f64[2, 3] %v = input : f64[3] %w = mul(%u, %v) output(%w)},
+    if_false = {%u = input : f64[2, 3] %v = input : f64[3] %w = sin(%u) output(%w)}}"""
 
 # IR that makes %y from the weights %a, %b, ..., and how to draw those.
 CASES = [
@@ -161,6 +164,10 @@ CASES = [
     *[
         (f"%y = reflect(%a, %b, %c) {{inverse = {i}}}", [normal(4, 3), normal(2), normal(4, 2)])
         for i in (0, 1)
+    ],
+    *[
+        (f"%p = constant {{data = [{p}]}} : bool[] %y = case(%p, %a, %b) {BRANCHES}", [ANY, ROW])
+        for p in (0, 1)
     ],
 ]
 

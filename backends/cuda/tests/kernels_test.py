@@ -135,7 +135,7 @@ def test_the_disk_cache_spares_the_compiler_and_survives_damage():
 
 def test_selftest_of_some_ops():
     """sweep_test.py has them all."""
-    ops = "pad,gather,rms_norm,window_scatter,loop,assert"
+    ops = "pad,gather,rms_norm,window_scatter,loop,case,assert"
     for choice in (["--ops", ops, "--share", "1/2"], ["--share", "1/41"]):
         assert ", 0 failed" in run_command("selftest", "--device", "cuda", *choice).stdout
 
