@@ -1,7 +1,7 @@
 """Calls a function of the extension, which takes flat tensors, as the module would be called."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from geartrain import _nesting, _tensors
@@ -35,7 +35,11 @@ class Caller:
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], nest: bool = True) -> Any:
         """Without `nest`, gives the list of outputs as it is."""
         try:
-            outputs = self._run(args, False) if self._direct and not kwargs else None
+            try:
+                outputs = self._run(args, False) if self._direct and not kwargs else None
+            except Error:
+                self._check_dtypes(args)
+                raise
             if outputs is None:
                 outputs = self._run_nested(args, kwargs)
             return _nesting.rebuild(self._call["result"], outputs) if nest else outputs
@@ -44,6 +48,12 @@ class Caller:
         except Exception as error:
             # A class's own pytree functions may raise anything.
             raise Error(f"the call failed: {type(error).__name__}: {error}") from error
+
+    def _check_dtypes(self, inputs: Sequence[Any]) -> None:
+        """Words a wrong dtype the same whether or not the library knows it. It is slow."""
+        if len(inputs) == len(self.inputs):
+            for value, spec in zip(inputs, self.inputs, strict=True):
+                _tensors.check_dtype(value, spec.name, spec.dtype)
 
     def _run_nested(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
         inputs: list[Any] = [None] * len(self.inputs)
@@ -69,7 +79,11 @@ class Caller:
                     f"the model changes input '{self.inputs[index].name}', so it must be a plain "
                     "tensor or array: aligned, in native byte order, and not a negated view"
                 )
-        outputs = self._run(tuple(inputs), as_torch)
+        try:
+            outputs = self._run(tuple(inputs), as_torch)
+        except Error:
+            self._check_dtypes(inputs)
+            raise
         if outputs is None:
             raise Error("the file does not say which argument each of its inputs comes from")
         for index in self._mutated:

@@ -29,12 +29,17 @@ def borrowable(value: Any, name: str, dtype: str) -> Any:
     array = _plain_tensor(value, name) if is_torch(value) else _plain_array(value, name)
     if _native.can_borrow(array):
         return array
-    given = str(getattr(array, "dtype", None) or getattr(value, "dtype", dtype)).removeprefix(
-        "torch."
-    )
-    if given != dtype:
-        raise Error(f"input '{name}' must be {dtype}, not {given}")
+    check_dtype(array if hasattr(array, "dtype") else value, name, dtype)
     raise Error(f"input '{name}' is a {type(value).__name__} whose memory cannot be read")
+
+
+def check_dtype(value: object, name: str, dtype: str) -> None:
+    given = str(getattr(value, "dtype", dtype)).removeprefix("torch.")
+    if given == dtype:
+        return
+    by_torch = is_torch(value) or dtype == "bfloat16"
+    advice = f".to(torch.{dtype})" if by_torch else f".astype('{dtype}')"
+    raise Error(f"input '{name}' must be {dtype}, not {given}; convert it with {advice}") from None
 
 
 def _plain_tensor(tensor: Any, name: str) -> Any:
