@@ -108,6 +108,7 @@ absl::Status MakeExact(Compiler& compiler, const PreparedModel& model, Gearing& 
   gearing.graph = std::move(graph);
   GT_RETURN_IF_ERROR(TurnLiveSizesIntoInputs(gearing));
   gearing.checks.AddRules(*model.graph);
+  gearing.checks.AddPaddedRules(*gearing.graph);
   gearing.checks.AddSizes(*model.graph);
   gearing.checks.AddSizes(*gearing.graph);
   return absl::OkStatus();

@@ -47,12 +47,35 @@ absl::Status ApplyRule(const Node& node, const Bindings& bindings) {
   return absl::OkStatus();
 }
 
+absl::Status ApplyRules(const std::vector<const Node*>& nodes, const Bindings& bindings) {
+  for (const Node* node : nodes) {
+    if (const absl::Status status = ApplyRule(*node, bindings); !status.ok())
+      return Annotate(status, node->Describe());
+  }
+  return absl::OkStatus();
+}
+
+// One node of each form that has a symbolic size. The nodes in a body speak for its owner.
+void CollectRules(const Graph& graph, absl::flat_hash_set<std::string>& forms,
+                  std::vector<const Node*>& rules) {
+  for (const Node& node : graph) {
+    for (const Graph* body : node.bodies()) CollectRules(*body, forms, rules);
+    if (!node.Has(GT_TRAIT_BODIES) && !node.fixed() && forms.insert(FormOf(node)).second)
+      rules.push_back(&node);
+  }
+}
+
 }  // namespace
 
 void SizeChecks::AddRules(const Graph& graph) {
   absl::flat_hash_set<std::string> forms;
+  CollectRules(graph, forms, rules_);
+}
+
+void SizeChecks::AddPaddedRules(const Graph& graph) {
+  absl::flat_hash_set<std::string> forms;
   for (const Node& node : graph) {
-    if (!node.fixed() && forms.insert(FormOf(node)).second) rules_.push_back(&node);
+    for (const Graph* body : node.bodies()) CollectRules(*body, forms, padded_rules_);
   }
 }
 
@@ -65,7 +88,7 @@ void SizeChecks::Add(Dim size, Dim equal, const Node& node) {
 void SizeChecks::AddCountingIndices(const Node& gather) {
   for (size_t i = 1; i < gather.operands.size(); ++i) {
     const Node* index = gather.operands[i]->node;
-    while ((index->def->traits & GT_TRAIT_VIEW) != 0) index = index->operands[0]->node;
+    while (index->Has(GT_TRAIT_VIEW)) index = index->operands[0]->node;
     if (index->def->name != std::string_view("iota")) continue;
     const Dim size = gather.operands[0]->type.dim(static_cast<int>(gather.Int("axis") + i - 1));
     counted_.insert(std::minmax({size.raw(), index->Int("size")}));
@@ -74,6 +97,7 @@ void SizeChecks::AddCountingIndices(const Node& gather) {
 
 void SizeChecks::AddSizes(const Graph& graph) {
   for (const Node& node : graph) {
+    for (const Graph* body : node.bodies()) AddSizes(*body);
     if (node.fixed()) continue;
     if (node.role() == OpRole::kRequire) required_.insert(node.Int("holds"));
     if (node.def->name == std::string_view("gather")) AddCountingIndices(node);
@@ -107,10 +131,7 @@ absl::Status SizeChecks::CheckAgreement(const Bindings& bindings) const {
 }
 
 absl::Status SizeChecks::CheckTrue(const Bindings& sizes) const {
-  for (const Node* node : rules_) {
-    if (const absl::Status status = ApplyRule(*node, sizes); !status.ok())
-      return Annotate(status, node->Describe());
-  }
+  GT_RETURN_IF_ERROR(ApplyRules(rules_, sizes));
   return CheckAgreement(sizes);
 }
 
@@ -123,6 +144,7 @@ absl::Status SizeChecks::CheckPadded(const Bindings& sizes, const Bindings& padd
                "once padded, the size ", use.size, " of ", use.node->Describe(),
                " is empty or smaller than before");
   }
+  GT_RETURN_IF_ERROR(ApplyRules(padded_rules_, padded));
   return CheckAgreement(padded);
 }
 

@@ -16,6 +16,10 @@ class SizeChecks {
  public:
   // Takes in the shape rules of the model's own graph, which apply to a call's true sizes.
   void AddRules(const Graph& graph);
+  // Takes in the shape rules in the bodies of the geared graph, which apply to the padded sizes. A
+  // plan compiles although those do not suit a branch, and would then fail a call whose true sizes
+  // do.
+  void AddPaddedRules(const Graph& graph);
   // Takes in a graph's sizes, and the pairs of them that its ops take to be equal.
   void AddSizes(const Graph& graph);
 
@@ -40,6 +44,7 @@ class SizeChecks {
   absl::Status CheckAgreement(const Bindings& bindings) const;
 
   std::vector<const Node*> rules_;
+  std::vector<const Node*> padded_rules_;
   std::vector<Use> uses_;
   std::set<std::pair<gt_dim, gt_dim>> seen_;
   std::set<std::pair<gt_dim, gt_dim>> counted_;

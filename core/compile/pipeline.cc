@@ -148,7 +148,13 @@ absl::Status RunOnBodies(const Pass& pass, Graph& graph, PassContext& context) {
       if (frozen == nullptr) continue;
       GraphRef body = (*frozen)->Clone();
       const uint64_t unchanged = body->revision();
-      GT_RETURN_IF_ERROR(RunPass(pass, *body, context));
+      const absl::Status status = RunPass(pass, *body, context);
+      // Sizes need only suit the branch that is taken, so the pass decides when it sees the node.
+      if (pass.stage == GT_STAGE_SPECIALIZE && node.role() == OpRole::kCase &&
+          absl::IsInvalidArgument(status)) {
+        continue;
+      }
+      GT_RETURN_IF_ERROR(status);
       if (body->revision() != unchanged) graph.ReplaceBody(node, i, std::move(body));
     }
   }

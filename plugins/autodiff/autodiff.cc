@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "geartrain/kit/bodies.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/autodiff/tape.h"
@@ -67,6 +68,23 @@ void Differentiate(sdk::Graph graph, sdk::Context context) {
   if (has_terms) context.Leave(terms);
 }
 
+// Removes `detach` and `fan_out`, which have done their work and would stand in other passes' way.
+sdk::Status RemoveGradientMarks(sdk::Graph graph) {
+  for (const Node node : graph.nodes()) {
+    if (node.Has(GT_TRAIT_IDENTITY) && !node.Has(GT_TRAIT_PINNED))
+      GT_RETURN_IF_ERROR(node.result().ReplaceUsesWith(node.operand(0)));
+    if (!node.Has(GT_TRAIT_CONTROL_FLOW)) continue;
+    sdk::Builder builder(graph, node);
+    const auto copy_without = [](sdk::Builder& inner, sdk::Graph body) {
+      CopyBody(inner, body);
+      inner.Fail(RemoveGradientMarks(inner.graph()));
+    };
+    ReplaceNode(builder, node, CloneWithBodies(builder, node, node.operands(), copy_without));
+    GT_RETURN_IF_ERROR(builder.status());
+  }
+  return graph.EraseDeadNodes();
+}
+
 class Autodiff : public sdk::Pass {
  public:
   static constexpr char kName[] = "autodiff";
@@ -77,11 +95,7 @@ class Autodiff : public sdk::Pass {
     } catch (const Refusal& refusal) {
       return {GT_UNIMPLEMENTED, refusal.what()};
     }
-    for (const Node node : graph.nodes()) {
-      if (node.Is("detach") || node.Is("fan_out"))
-        GT_RETURN_IF_ERROR(node.result().ReplaceUsesWith(node.operand(0)));
-    }
-    return graph.EraseDeadNodes();
+    return RemoveGradientMarks(graph);
   }
 };
 

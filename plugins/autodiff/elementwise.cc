@@ -12,17 +12,18 @@ namespace {
 constexpr double kHalfRootPi = 0.5 / std::numbers::inv_sqrtpi;
 constexpr double kNormalPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
 
-struct At {
-  explicit At(const Step& step)
+// Where a derivative is taken.
+struct Point {
+  explicit Point(const Step& step)
       : node(step.node()),
         g(step.gradient().Widen()),
         x(step.x().Widen()),
         second(step.x(node.operand_count() - 1).Widen()),
         y(step.y().Widen()) {}
 
-  // A slope that may be infinite. What nothing depends on, such as the side that a `select` drops,
-  // must not turn its zero into NaN.
-  Tensor Steep(Tensor gradient) const { return Where(Eq(g, 0), 0, gradient); }
+  // Gives 0 wherever g is 0, for a slope that may be infinite. An element that nothing depends on,
+  // such as one that a `select` drops, would otherwise get 0 * inf, which is NaN.
+  Tensor KeepZeros(Tensor gradient) const { return Where(Eq(g, 0), 0, gradient); }
 
   Node node;
   Tensor g;
@@ -31,35 +32,35 @@ struct At {
   Tensor y;
 };
 
-using Formula = Tensor (*)(const At&);
+using Formula = Tensor (*)(const Point&);
 
 // One formula for each operand.
 template <Formula... kFormulas>
 void Apply(const Step& step) {
-  const At at(step);
+  const Point point(step);
   size_t operand = 0;
-  for (const Formula formula : {kFormulas...}) step.Give(operand++, [&] { return formula(at); });
+  for (const Formula formula : {kFormulas...}) step.Give(operand++, [&] { return formula(point); });
 }
 
-Tensor Same(const At& a) { return a.g; }
-Tensor Negated(const At& a) { return -a.g; }
-Tensor Flat(const At& a) { return ZerosLike(a.g); }
+Tensor Same(const Point& a) { return a.g; }
+Tensor Negated(const Point& a) { return -a.g; }
+Tensor Flat(const Point& a) { return ZerosLike(a.g); }
 
-Tensor OfAbs(const At& a) { return a.g * a.x.Op("sign"); }
-Tensor OfExp(const At& a) { return a.Steep(a.g * a.y); }
-Tensor OfExpm1(const At& a) { return a.Steep(a.g * (a.y + 1)); }
-Tensor OfLog(const At& a) { return a.Steep(a.g / a.x); }
-Tensor OfLog1p(const At& a) { return a.Steep(a.g / (a.x + 1)); }
-Tensor OfSqrt(const At& a) { return a.Steep(a.g / (a.y * 2)); }
-Tensor OfRsqrt(const At& a) { return a.Steep(a.g * -0.5 * a.y * a.y * a.y); }
-Tensor OfSin(const At& a) { return a.g * a.x.Op("cos"); }
-Tensor OfCos(const At& a) { return -a.g * a.x.Op("sin"); }
-Tensor OfTan(const At& a) { return a.Steep(a.g * (1 + a.y * a.y)); }
-Tensor OfTanh(const At& a) { return a.g * (1 - a.y * a.y); }
-Tensor OfErf(const At& a) { return a.g * Exp(-(a.x * a.x)) / kHalfRootPi; }
-Tensor OfSigmoid(const At& a) { return a.g * a.y * (1 - a.y); }
+Tensor OfAbs(const Point& a) { return a.g * a.x.Op("sign"); }
+Tensor OfExp(const Point& a) { return a.KeepZeros(a.g * a.y); }
+Tensor OfExpm1(const Point& a) { return a.KeepZeros(a.g * (a.y + 1)); }
+Tensor OfLog(const Point& a) { return a.KeepZeros(a.g / a.x); }
+Tensor OfLog1p(const Point& a) { return a.KeepZeros(a.g / (a.x + 1)); }
+Tensor OfSqrt(const Point& a) { return a.KeepZeros(a.g / (a.y * 2)); }
+Tensor OfRsqrt(const Point& a) { return a.KeepZeros(a.g * -0.5 * a.y * a.y * a.y); }
+Tensor OfSin(const Point& a) { return a.g * a.x.Op("cos"); }
+Tensor OfCos(const Point& a) { return -a.g * a.x.Op("sin"); }
+Tensor OfTan(const Point& a) { return a.KeepZeros(a.g * (1 + a.y * a.y)); }
+Tensor OfTanh(const Point& a) { return a.g * (1 - a.y * a.y); }
+Tensor OfErf(const Point& a) { return a.g * Exp(-(a.x * a.x)) / kHalfRootPi; }
+Tensor OfSigmoid(const Point& a) { return a.g * a.y * (1 - a.y); }
 
-Tensor OfGelu(const At& a) {
+Tensor OfGelu(const Point& a) {
   const Tensor square = a.x * a.x;
   if (!a.node.GetFlag("tanh")) {
     const Tensor below = (a.x * (1 / std::numbers::sqrt2)).Op("erf") * 0.5 + 0.5;
@@ -72,18 +73,18 @@ Tensor OfGelu(const At& a) {
   return a.g * (gate + gate * (1 - gate) * a.x * (square * (3 * kCubic) + kSlope));
 }
 
-Tensor OfSilu(const At& a) {
+Tensor OfSilu(const Point& a) {
   const Tensor gate = a.x.Op("sigmoid");
   return a.g * gate * (1 + a.x * (1 - gate));
 }
 
-Tensor OfHardSigmoid(const At& a) { return Where(Abs(a.x) < 3, a.g / 6, 0); }
-Tensor OfHardSwish(const At& a) {
+Tensor OfHardSigmoid(const Point& a) { return Where(Abs(a.x) < 3, a.g / 6, 0); }
+Tensor OfHardSwish(const Point& a) {
   return Where(a.x <= -3, 0, Where(a.x < 3, a.g * (a.x / 3 + 0.5), a.g));
 }
 
 void Multiply(const Step& step) {
-  const At a(step);
+  const Point a(step);
   if (step.x(0) == step.x(1)) return step.Give(0, [&] { return a.g * 2 * a.x; });
   step.Give(0, [&] { return a.g * a.second; });
   step.Give(1, [&] { return a.g * a.x; });
@@ -96,31 +97,32 @@ void Subtract(const Step& step) {
   step.Give(1, [&] { return -ReduceToShapeOf(step.x(1), g); });
 }
 
-Tensor OfDividend(const At& a) {
-  return a.second.node().Is("constant") ? a.g / a.second : a.Steep(a.g / a.second);
+Tensor OfDividend(const Point& a) {
+  return a.second.node().Is("constant") ? a.g / a.second : a.KeepZeros(a.g / a.second);
 }
-Tensor OfDivisor(const At& a) { return a.Steep(-a.g * a.y / a.second); }
-Tensor OfModulus(const At& a) { return a.Steep(-a.g * (a.x / a.second).Op("trunc")); }
-Tensor OfBase(const At& a) {
-  return a.Steep(Where(Eq(a.second, 0), 0, a.g * a.second * Binary("pow", a.x, a.second - 1)));
+Tensor OfDivisor(const Point& a) { return a.KeepZeros(-a.g * a.y / a.second); }
+Tensor OfModulus(const Point& a) { return a.KeepZeros(-a.g * (a.x / a.second).Op("trunc")); }
+Tensor OfBase(const Point& a) {
+  return a.KeepZeros(Where(Eq(a.second, 0), 0, a.g * a.second * Binary("pow", a.x, a.second - 1)));
 }
-Tensor OfExponent(const At& a) {
-  return a.Steep(Where(Eq(a.x, 0) & (a.second >= 0), 0, a.g * a.y * Log(a.x)));
+Tensor OfExponent(const Point& a) {
+  return a.KeepZeros(Where(Eq(a.x, 0) & (a.second >= 0), 0, a.g * a.y * Log(a.x)));
 }
 
-Tensor Won(const At& a, Tensor mine, Tensor other) {
+// Of max and min. The operand that is chosen gets the gradient, and in a tie each gets half.
+Tensor ShareOfExtremum(const Point& a, Tensor mine, Tensor other) {
   const Tensor lost = a.node.Is("max") ? mine < other : other < mine;
   return Where(lost, 0, Where(Eq(mine, other), a.g * 0.5, a.g));
 }
-Tensor OfFirstRival(const At& a) { return Won(a, a.x, a.second); }
-Tensor OfSecondRival(const At& a) { return Won(a, a.second, a.x); }
+Tensor OfFirstCandidate(const Point& a) { return ShareOfExtremum(a, a.x, a.second); }
+Tensor OfSecondCandidate(const Point& a) { return ShareOfExtremum(a, a.second, a.x); }
 
-Tensor PerSquaredRadius(const At& a) {
+Tensor PerSquaredRadius(const Point& a) {
   const Tensor square = a.x * a.x + a.second * a.second;
   return Where(Eq(square, 0), 0, a.g / square);
 }
-Tensor OfRise(const At& a) { return PerSquaredRadius(a) * a.second; }
-Tensor OfRun(const At& a) { return -PerSquaredRadius(a) * a.x; }
+Tensor OfAtan2Y(const Point& a) { return PerSquaredRadius(a) * a.second; }
+Tensor OfAtan2X(const Point& a) { return -PerSquaredRadius(a) * a.x; }
 
 void Select(const Step& step) {
   const Tensor g = step.gradient();
@@ -133,7 +135,7 @@ Tensor Special(const char* kind, const Tensors& operands) {
 }
 
 // With respect to the last operand. Null where PyTorch has none either.
-Tensor SpecialSlope(std::string_view kind, const At& a) {
+Tensor SpecialSlope(std::string_view kind, const Point& a) {
   const Tensor x = a.second;
   if (kind == "lgamma") return Special("digamma", {x});
   if (kind == "digamma") return Special("zeta", {x.Real(2), x});
@@ -153,13 +155,13 @@ Tensor SpecialSlope(std::string_view kind, const At& a) {
 }
 
 void SpecialFunction(const Step& step) {
-  const At a(step);
+  const Point a(step);
   const std::string kind(a.node.GetString("kind"));
   if (kind == "nextafter") return Apply<Same, Flat>(step);
   const size_t last = a.node.operand_count() - 1;
   const Tensor slope = SpecialSlope(kind, a);
   if (!slope || (last == 1 && step.Wants(0))) Refuse(kind + " has no gradient for this argument");
-  step.Give(last, [&] { return a.Steep(a.g * slope); });
+  step.Give(last, [&] { return a.KeepZeros(a.g * slope); });
 }
 
 }  // namespace
@@ -197,9 +199,9 @@ Rules ElementwiseRules() {
       {"div", Apply<OfDividend, OfDivisor>},
       {"rem", Apply<Same, OfModulus>},
       {"pow", Apply<OfBase, OfExponent>},
-      {"max", Apply<OfFirstRival, OfSecondRival>},
-      {"min", Apply<OfFirstRival, OfSecondRival>},
-      {"atan2", Apply<OfRise, OfRun>},
+      {"max", Apply<OfFirstCandidate, OfSecondCandidate>},
+      {"min", Apply<OfFirstCandidate, OfSecondCandidate>},
+      {"atan2", Apply<OfAtan2Y, OfAtan2X>},
       {"select", Select},
       {"special", SpecialFunction},
   };

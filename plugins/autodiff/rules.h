@@ -16,6 +16,7 @@ using Rule = void (*)(const Step& step);
 using Rules = std::vector<std::pair<std::string_view, Rule>>;
 
 Rules CompositeRules();
+Rules ControlFlowRules();
 Rules ElementwiseRules();
 Rules LinearAlgebraRules();
 Rules MovementRules();

@@ -127,7 +127,10 @@ void Tape::Sweep(const std::vector<Node>& nodes, const Tensors& results, const T
   for (size_t i = 0; i < results.size(); ++i) {
     if (Wants(results[i])) Add(results[i], gradients[i]);
   }
+  constexpr int kMaxDepth = 128;
+  RefuseUnless(++depth_ <= kMaxDepth, "its decomposition does not end");
   for (const Node node : std::views::reverse(nodes)) Visit(node);
+  --depth_;
 }
 
 Tensors Step::Operands(size_t first) const {
@@ -142,9 +145,12 @@ void Step::Give(size_t operand, absl::FunctionRef<Tensor()> build) const {
 
 void Step::Through(absl::FunctionRef<Tensors()> build) const {
   const Node start = emitter().Integer(GT_I64, 0).node();
-  const Tensors results = build();
+  ThroughNodesBetween(start, Node(), build());
+}
+
+void Step::ThroughNodesBetween(Node start, Node end, const Tensors& results) const {
   std::vector<Node> nodes;
-  for (Node built = start.next(); built; built = built.next()) nodes.push_back(built);
+  for (Node built = start.next(); built != end; built = built.next()) nodes.push_back(built);
   Tensors gradients;
   for (size_t i = 0; i < results.size(); ++i) gradients.push_back(gradient(i));
   tape_.Sweep(nodes, results, gradients);

@@ -1,4 +1,8 @@
-// Walks nodes backwards, and sums the gradient of each value.
+// Reverse-mode differentiation: walks nodes backwards, and sums the gradient of each value.
+//
+// A value is *wanted* if it depends on a trainable weight. The Tape holds the gradient that has
+// reached each such value so far. For each node it calls the op's Rule, which sees the node as a
+// Step and gives each wanted operand its share. Gradients are ordinary IR, appended to the graph.
 #ifndef PLUGINS_AUTODIFF_TAPE_H_
 #define PLUGINS_AUTODIFF_TAPE_H_
 
@@ -31,6 +35,8 @@ struct Sum {
 class Tape {
  public:
   explicit Tape(sdk::Graph graph) : emitter_(graph) {}
+  // For a body within the graph of `outer`.
+  Tape(sdk::Graph body, const Tape& outer) : emitter_(body), depth_(outer.depth_) {}
 
   Emitter& emitter() { return emitter_; }
   Tensor Wrap(Value value) { return {value, &emitter_}; }
@@ -40,6 +46,8 @@ class Tape {
   // Sends gradients, which have been given to results of these nodes, to the trainable states.
   void Sweep(const std::vector<Node>& nodes, const Tensors& results, const Tensors& gradients);
 
+  // For an input of a body, whose operand is wanted.
+  void Want(Value value) { wanted_.insert(value); }
   // Whether the value depends on a trainable state.
   bool Wants(Value value) const { return wanted_.contains(value); }
   // Null if no gradient has reached the value.
@@ -54,6 +62,7 @@ class Tape {
   void Visit(Node node);
 
   Emitter emitter_;
+  int depth_ = 0;  // Of sweeps within sweeps.
   absl::flat_hash_set<Value> wanted_;
   absl::flat_hash_map<Value, Sum> sums_;
 };
@@ -77,6 +86,8 @@ class Step {
   void Give(size_t operand, absl::FunctionRef<Tensor()> build) const;
   // Differentiates other nodes that compute the same results from the operands.
   void Through(absl::FunctionRef<Tensors()> build) const;
+  // The same for nodes that are built already. A null `end` is the end of the graph.
+  void ThroughNodesBetween(Node start, Node end, const Tensors& results) const;
 
  private:
   Tape& tape_;

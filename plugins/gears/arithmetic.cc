@@ -11,15 +11,9 @@
 namespace geartrain::gears {
 namespace {
 
-double Identity(std::string_view kind) {
-  if (kind == "max") return -INFINITY;
-  if (kind == "min") return INFINITY;
-  return kind == "product" ? 1 : 0;
-}
-
 // The half types compute in float32 and round once.
 Value Widen(Padding& p, Value x) {
-  return x.dtype() == GT_F64 ? x : p.builder().Convert(x, GT_F32);
+  return sdk::IsHalf(x.dtype()) ? p.builder().Convert(x, GT_F32) : x;
 }
 
 Value Mean(Padding& p, Value x, const Ints& axes) {
@@ -33,7 +27,7 @@ Value Reduce(Padding& p, Node node) {
   const Value x = node.operand(0);
   const Ints axes = node.GetInts("axes");
   if (node.GetString("kind") != "mean") {
-    p.MaskOperand(node, 0, axes, Identity(node.GetString("kind")));
+    p.Neutralize(node, 0, axes);
     return {};
   }
   const bool counts_padding =
@@ -41,19 +35,9 @@ Value Reduce(Padding& p, Node node) {
   return counts_padding ? p.builder().Convert(Mean(p, Widen(p, x), axes), x.dtype()) : Value();
 }
 
-// Ties go to the earlier place, which is a real one.
-Value ArgReduce(Padding& p, Node node) {
-  p.MaskOperand(node, 0, node.GetInts("axis"), Identity(node.GetString("kind")));
-  return {};
-}
-
-Value Sort(Padding& p, Node node) {
-  p.MaskOperand(node, 0, node.GetInts("axis"), node.GetFlag("descending") ? -INFINITY : NAN);
-  return {};
-}
-
-Value Softmax(Padding& p, Node node) {
-  p.MaskOperand(node, 0, node.GetInts("axis"), -INFINITY);
+// Where padding ties with a real element, the real one wins, since it comes first.
+Value AlongAxis(Padding& p, Node node) {
+  p.Neutralize(node, 0, node.GetInts("axis"));
   return {};
 }
 
@@ -76,18 +60,18 @@ Value WindowReduce(Padding& p, Node node) {
   Ints axes = p.geared().AxesOf(node.operand(0));
   std::erase_if(axes,
                 [&](int64_t axis) { return high[axis] == 0 && !p.geared().In(window[axis]); });
-  p.MaskOperand(node, 0, axes, Identity(node.GetString("kind")));
+  p.Neutralize(node, 0, axes);
   return {};
 }
 
 // A real element wins a tie, since it comes first.
 Value WindowScatter(Padding& p, Node node) {
-  p.MaskOperand(node, 1, p.geared().AxesOf(node.operand(1)), 0);
+  p.Neutralize(node, 1, p.geared().AxesOf(node.operand(1)));
   return WindowReduce(p, node);
 }
 
 Value FilterGradient(Padding& p, Node node) {
-  for (const size_t i : {0, 1}) p.MaskOperand(node, i, p.geared().AxesOf(node.operand(i)), 0);
+  for (const size_t i : {0, 1}) p.Neutralize(node, i, p.geared().AxesOf(node.operand(i)));
   return {};
 }
 
@@ -98,15 +82,15 @@ Value Conv(Padding& p, Node node) {
   for (int64_t i = 0; i < std::ssize(high); ++i) {
     if (high[i].upper_bound() > 0) axes.push_back(i + (channels_last ? 1 : 2));
   }
-  p.MaskOperand(node, 0, axes, 0);
-  p.MaskOperand(node, 1, {1}, 0);
+  p.Neutralize(node, 0, axes);
+  p.Neutralize(node, 1, {1});
   return {};
 }
 
 // Both sides are masked, since 0 times NaN is NaN.
 Value Matmul(Padding& p, Node node) {
-  p.MaskOperand(node, 0, {node.operand(0).rank() - (node.GetFlag("transpose_a") ? 2 : 1)}, 0);
-  p.MaskOperand(node, 1, {node.operand(1).rank() - (node.GetFlag("transpose_b") ? 1 : 2)}, 0);
+  p.Neutralize(node, 0, {node.operand(0).rank() - (node.GetFlag("transpose_a") ? 2 : 1)});
+  p.Neutralize(node, 1, {node.operand(1).rank() - (node.GetFlag("transpose_b") ? 1 : 2)});
   return {};
 }
 
@@ -151,43 +135,35 @@ Value Attention(Padding& p, Node node) {
   return Builder::First(masked);
 }
 
-// The remaining ops raise errors on some values, and on none of these.
-
-Value MaskWithOnes(Padding& p, Node node) {
-  for (size_t i = 0; i < node.operand_count(); ++i)
-    p.MaskOperand(node, i, p.geared().AxesOf(node.operand(i)), 1);
-  return {};
-}
-
-Value Divide(Padding& p, Node node) {
-  if (!sdk::IsFloat(node.result().dtype()))
-    p.MaskOperand(node, 1, p.geared().AxesOf(node.operand(1)), 1);
+// For an op that fails on some values, such as an integer division.
+Value NeutralizeChecked(Padding& p, Node node) {
+  for (size_t i = 0; i < node.operand_count(); ++i) {
+    if (node.OperandHas(i, GT_OPERAND_CHECKED))
+      p.Neutralize(node, i, p.geared().AxesOf(node.operand(i)));
+  }
   return {};
 }
 
 }  // namespace
 
-Rule FindArithmeticRule(std::string_view op) {
+Rule FindArithmeticRule(Node node) {
+  if (node.Has(GT_TRAIT_ATTENTION)) return Attention;
+  if (node.Has(GT_TRAIT_NORM)) return Norm;
+  if (node.Has(GT_TRAIT_ELEMENTWISE))
+    return node.Has(GT_TRAIT_MAY_FAIL) ? NeutralizeChecked : nullptr;
   static constexpr std::pair<std::string_view, Rule> kRules[] = {
       {"reduce", Reduce},
-      {"arg_reduce", ArgReduce},
-      {"sort", Sort},
-      {"softmax", Softmax},
-      {"layer_norm", Norm},
-      {"rms_norm", Norm},
+      {"arg_reduce", AlongAxis},
+      {"sort", AlongAxis},
+      {"softmax", AlongAxis},
       {"window_reduce", WindowReduce},
       {"window_scatter", WindowScatter},
       {"conv", Conv},
       {"filter_gradient", FilterGradient},
       {"matmul", Matmul},
-      {"attention", Attention},
-      {"dropout_attention", Attention},
-      {"attention_gradient", Attention},
-      {"assert", MaskWithOnes},
-      {"special", MaskWithOnes},
-      {"div", Divide},
-      {"rem", Divide}};
-  const auto* found = std::ranges::find(kRules, op, &std::pair<std::string_view, Rule>::first);
+      {"assert", NeutralizeChecked}};
+  const auto* found =
+      std::ranges::find(kRules, node.op(), &std::pair<std::string_view, Rule>::first);
   return found != std::end(kRules) ? found->second : nullptr;
 }
 

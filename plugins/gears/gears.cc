@@ -1,4 +1,9 @@
 // Rewrites a graph so that it gives the true answer when the geared symbols are padded.
+//
+// A *gear* is one of the few sizes for which plans are compiled, and a call is padded up to one. A
+// symbol that has gears then stands for the padded size, and `live_size` gives the true one. Each
+// op's *rule* keeps the padding out of the real results. An *obstacle* is a node for which no rule
+// can, and its symbol gets no gears.
 #include <algorithm>
 #include <cstddef>
 #include <string>
@@ -6,8 +11,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_split.h"
-#include "geartrain/kit/attention.h"
+#include "geartrain/kit/bodies.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/gears/layouts.h"
@@ -31,30 +35,59 @@ std::vector<Dim> SymbolsNamed(sdk::Graph graph,
   return found;
 }
 
-std::string FirstObstacle(sdk::Graph graph, Dim symbol) {
-  const GearedSymbols geared({symbol});
-  for (const Node node : graph.nodes()) {
-    if (std::string obstacle = Obstacle(geared, node); !obstacle.empty()) return obstacle;
-  }
-  return "";
-}
-
 // Whether the node masks or gives away all its geared axes, even those that it keeps apart.
 bool NeedsPlainOperands(Node node, Rule rule) {
-  if (node.Is("div") || node.Is("rem")) return !sdk::IsFloat(node.result().dtype());
-  if (rule == nullptr) return !node.Has(GT_TRAIT_ELEMENTWISE);
-  return node.Has(GT_TRAIT_PINNED) || node.Is("special") || node.Is("gather") ||
-         node.Is("scatter") || IsAttention(node) || node.Is("update_slice");
+  if (node.Has(GT_TRAIT_MAY_FAIL | GT_TRAIT_PINNED | GT_TRAIT_ATTENTION)) return true;
+  return rule == nullptr ? !node.Has(GT_TRAIT_ELEMENTWISE) : node.Is("update_slice");
 }
 
+// The sizes whose true values the node's bodies ask for.
+Shape LiveSizesIn(Node node) {
+  Shape sizes;
+  for (const auto& [name, body] : node.bodies()) {
+    for (const Node inner : body.nodes()) {
+      if (inner.Is("live_size") && std::ranges::count(sizes, Dim(inner.GetInt("value"))) == 0)
+        sizes.emplace_back(inner.GetInt("value"));
+    }
+  }
+  return sizes;
+}
+
+// The host supplies true sizes only to the model's own graph, so bodies get them as operands.
+Node PassLiveSizesIn(Padding& padding, Node node) {
+  const Shape sizes = LiveSizesIn(node);
+  std::vector<Value> live;
+  for (const Dim size : sizes) live.push_back(padding.Live(size));
+  std::vector<Value> operands = node.operands();
+  operands.insert(operands.end(), live.begin(), live.end());
+  return CloneWithBodies(padding.builder(), node, operands, [&](Builder& inner, sdk::Graph body) {
+    const std::vector<Value> inputs = AddInputs(inner, InputsOf(body));
+    const std::vector<Value> live_inputs = AddInputs(inner, live);
+    AddOutputs(inner, InlineBody(inner, body, inputs));
+    for (const Node copy : inner.graph().nodes()) {
+      if (!copy.Is("live_size")) continue;
+      const auto place = std::ranges::find(sizes, Dim(copy.GetInt("value"))) - sizes.begin();
+      ReplaceNode(inner, copy, live_inputs[place].node());
+    }
+  });
+}
+
+// Makes one graph or body exact.
 class Rewriter {
  public:
-  Rewriter(sdk::Graph graph, std::vector<Dim> symbols)
-      : padding_(graph, GearedSymbols(std::move(symbols))) {}
+  Rewriter(sdk::Graph graph, GearedSymbols geared) : padding_(graph, std::move(geared)) {}
 
+  absl::Status Run() {
+    const sdk::Graph graph = padding_.builder().graph();
+    for (const Node node : graph.nodes()) GT_RETURN_IF_ERROR(Visit(node));
+    return ToAbsl(graph.EraseDeadNodes());
+  }
+
+ private:
   absl::Status Visit(Node node) {
     if (!padding_.geared().In(node)) return absl::OkStatus();
     padding_.MoveTo(node);
+    if (node.Has(GT_TRAIT_CONTROL_FLOW)) return EnterBodies(node);
     const Value replacement = node.Is("reshape") ? layouts_.Reshape(node) : Apply(node);
     Builder& builder = padding_.builder();
     return Annotate(
@@ -62,10 +95,25 @@ class Rewriter {
         node.Describe());
   }
 
- private:
+  // Values go in and come out with their real elements in the corner, as those of the model do.
+  absl::Status EnterBodies(Node node) {
+    layouts_.Reconcile(node, /*compact_all=*/true);
+    Builder& builder = padding_.builder();
+    const Node exact =
+        CloneWithBodies(builder, node, node.operands(), [&](Builder& inner, sdk::Graph body) {
+          CopyBody(inner, body);
+          inner.Fail(Rewriter(inner.graph(), padding_.geared()).Run());
+        });
+    if (exact) {
+      ReplaceNode(builder, node, PassLiveSizesIn(padding_, exact));
+      builder.Fail(exact.Erase());
+    }
+    return ToAbsl(builder.status());
+  }
+
   Value Apply(Node node) {
-    Rule rule = FindMovementRule(node.op());
-    if (rule == nullptr) rule = FindArithmeticRule(node.op());
+    Rule rule = FindMovementRule(node);
+    if (rule == nullptr) rule = FindArithmeticRule(node);
     const std::vector<Layouts::Layout> layouts =
         layouts_.Reconcile(node, NeedsPlainOperands(node, rule));
     const Value replacement = rule != nullptr ? rule(padding_, node) : Value();
@@ -91,14 +139,12 @@ class Gears : public sdk::Pass {
     GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
     std::vector<Dim> exact;
     for (const Dim symbol : SymbolsNamed(graph, context().Read<sdk::record::GearedSymbol>())) {
-      const std::string obstacle = FirstObstacle(graph, symbol);
+      const std::string obstacle = FirstObstacle(GearedSymbols({symbol}), graph);
       using Verdict = sdk::record::GearVerdict;
       context().Leave<Verdict>({obstacle.empty() ? Verdict() : Verdict{obstacle}}, symbol.text());
       if (obstacle.empty()) exact.push_back(symbol);
     }
-    Rewriter rewriter(graph, std::move(exact));
-    for (const Node node : graph.nodes()) GT_RETURN_IF_ERROR(rewriter.Visit(node));
-    return graph.EraseDeadNodes();
+    return Rewriter(graph, GearedSymbols(std::move(exact))).Run();
   }
 };
 

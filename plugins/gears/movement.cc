@@ -209,7 +209,7 @@ Value Untouched(Padding& /*padding*/, Node /*node*/) { return {}; }
 
 }  // namespace
 
-Rule FindMovementRule(std::string_view op) {
+Rule FindMovementRule(Node node) {
   static constexpr std::pair<std::string_view, Rule> kRules[] = {
       {"size", Size},
       {"slice", Slice},
@@ -228,7 +228,8 @@ Rule FindMovementRule(std::string_view op) {
       {"broadcast", Untouched},
       // Padding comes last, so no real element of a scan has seen it.
       {"scan", Untouched}};
-  const auto* found = std::ranges::find(kRules, op, &std::pair<std::string_view, Rule>::first);
+  const auto* found =
+      std::ranges::find(kRules, node.op(), &std::pair<std::string_view, Rule>::first);
   return found != std::end(kRules) ? found->second : nullptr;
 }
 

@@ -1,8 +1,10 @@
 // The nodes that no rule can make exact.
 #include <algorithm>
 #include <cstddef>
+#include <string>
+#include <vector>
 
-#include "geartrain/kit/attention.h"
+#include "geartrain/kit/bodies.h"
 #include "geartrain/kit/index_map.h"
 #include "plugins/gears/rules.h"
 
@@ -61,24 +63,48 @@ const char* UnknownObstacle(const GearedSymbols& geared, Node node) {
              : kMixes;
 }
 
+// Two expressions that are only taken to be equal may be padded differently.
+const char* BodyObstacle(const GearedSymbols& geared, Node node) {
+  const auto agree = [&](Value a, Value b) {
+    return a.shape() == b.shape() || !(geared.In(a.shape()) || geared.In(b.shape()));
+  };
+  for (const auto& [name, body] : node.bodies()) {
+    std::vector<Value> outputs = OutputsOf(body);
+    if (node.Is("loop")) outputs.erase(outputs.begin());
+    if (!std::ranges::equal(InputsOf(body), BodyArguments(node), agree) ||
+        !std::ranges::equal(outputs, node.results(), agree)) {
+      return "has another expression for that size than its body has";
+    }
+  }
+  return "";
+}
+
 const char* Problem(const GearedSymbols& geared, Node node) {
-  if (node.Is("conv") || node.Is("filter_gradient")) return ConvObstacle(geared, node);
-  if (node.Is("window_reduce") || node.Is("window_scatter")) return WindowObstacle(geared, node);
-  if (node.Is("gather") || node.Is("scatter")) return IndexingObstacle(node);
-  if (IsAttention(node)) {
+  if (node.Has(GT_TRAIT_CONTROL_FLOW)) return BodyObstacle(geared, node);
+  if (node.Has(GT_TRAIT_CONVOLUTION)) return ConvObstacle(geared, node);
+  if (node.Has(GT_TRAIT_WINDOW)) return WindowObstacle(geared, node);
+  if (node.Has(GT_TRAIT_INDEXED)) return IndexingObstacle(node);
+  if (node.Has(GT_TRAIT_ATTENTION)) {
     const Shape heads = {node.operand(0).dim(1), node.operand(1).dim(1)};
     return heads[0] != heads[1] && geared.In(heads) ? "cuts that size into groups" : "";
   }
-  const bool has_rule = node.Is("reshape") || FindMovementRule(node.op()) != nullptr ||
-                        FindArithmeticRule(node.op()) != nullptr;
+  const bool has_rule = node.Is("reshape") || FindMovementRule(node) != nullptr ||
+                        FindArithmeticRule(node) != nullptr;
   return has_rule ? "" : UnknownObstacle(geared, node);
 }
 
 }  // namespace
 
-std::string Obstacle(const GearedSymbols& geared, Node node) {
-  const char* problem = geared.In(node) ? Problem(geared, node) : "";
-  return *problem != '\0' ? node.Describe() + " " + problem : "";
+std::string FirstObstacle(const GearedSymbols& geared, sdk::Graph graph) {
+  for (const Node node : graph.nodes()) {
+    if (!geared.In(node)) continue;
+    if (const char* problem = Problem(geared, node); *problem != '\0')
+      return node.Describe() + " " + problem;
+    for (const auto& [name, body] : node.bodies()) {
+      if (std::string obstacle = FirstObstacle(geared, body); !obstacle.empty()) return obstacle;
+    }
+  }
+  return "";
 }
 
 }  // namespace geartrain::gears

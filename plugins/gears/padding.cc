@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 namespace geartrain::gears {
 namespace {
@@ -9,10 +10,8 @@ namespace {
 // An integer type has no infinity or NaN, and its extremes stand in for them.
 Value Extreme(Builder& builder, gt_dtype dtype, double number) {
   if (sdk::IsFloat(dtype) || std::isfinite(number)) return builder.Scalar(dtype, number);
-  const bool lowest = number < 0;
-  if (dtype == GT_BOOL || dtype == GT_U8) return builder.Scalar(dtype, lowest ? 0 : 255);
-  const int64_t highest = INT64_MAX >> (64 - 8 * gt_dtype_size(dtype));
-  return builder.Scalar(dtype, lowest ? -highest - 1 : highest);
+  return builder.Scalar(dtype, number < 0 ? sdk::LowestInteger(dtype)
+                                          : static_cast<int64_t>(sdk::HighestInteger(dtype)));
 }
 
 }  // namespace
@@ -94,6 +93,12 @@ Value Padding::Mask(Value x, const Ints& axes, double fill) {
 
 void Padding::MaskOperand(Node node, size_t index, const Ints& axes, double fill) {
   SetOperand(node, index, Mask(node.operand(index), axes, fill));
+}
+
+void Padding::Neutralize(Node node, size_t index, const Ints& axes) {
+  if (const std::optional<double> neutral = node.NeutralPadding(index))
+    return MaskOperand(node, index, axes, *neutral);
+  builder_.Fail({GT_INTERNAL, "an operand has no neutral padding"});
 }
 
 void Padding::SetOperand(Node node, size_t index, Value operand) {

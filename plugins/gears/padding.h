@@ -65,6 +65,8 @@ class Padding {
   Value Mask(Value x, const Ints& axes, double fill);
   // Gives the node an operand that is masked.
   void MaskOperand(Node node, size_t index, const Ints& axes, double fill);
+  // The same, with the padding that the op says is neutral.
+  void Neutralize(Node node, size_t index, const Ints& axes);
   void SetOperand(Node node, size_t index, Value operand);
 
  private:

@@ -3,7 +3,6 @@
 #define PLUGINS_GEARS_RULES_H_
 
 #include <string>
-#include <string_view>
 
 #include "plugins/gears/padding.h"
 
@@ -14,11 +13,11 @@ namespace geartrain::gears {
 using Rule = Value (*)(Padding& padding, Node node);
 
 // Each gives null for the ops of other families.
-Rule FindMovementRule(std::string_view op);
-Rule FindArithmeticRule(std::string_view op);
+Rule FindMovementRule(Node node);
+Rule FindArithmeticRule(Node node);
 
-// Why the node cannot be made exact; empty if it can.
-std::string Obstacle(const GearedSymbols& geared, Node node);
+// Why some node of the graph or of its bodies cannot be made exact; empty if all can.
+std::string FirstObstacle(const GearedSymbols& geared, sdk::Graph graph);
 
 }  // namespace geartrain::gears
 

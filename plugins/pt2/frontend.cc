@@ -1,4 +1,10 @@
 // The .pt2 front end: binds a program's inputs, translates its nodes, and emits its results.
+//
+// file/ reads the archive into a Program, whose graphs hold PyTorch's operators. The interpreter
+// walks them, and ops/ has a formula in IR ops for each. PyTorch's tensors can be changed in place
+// and share memory, so trace/ keeps an Alias for each, which knows its current pure value. A node
+// that cannot be translated is refused by name. Its results get stand-ins, so that one load reports
+// every such node.
 #include <map>
 #include <optional>
 #include <string>

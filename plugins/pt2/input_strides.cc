@@ -77,6 +77,11 @@ StrideDependence::Place StrideDependence::PlaceOf(const Alias* alias) {
   return places_[alias->root()] = {families_.size() - 1, 0};
 }
 
+void StrideDependence::PassedToBody(const Alias* outside, const Alias* inside) {
+  const Place place = PlaceOf(outside);
+  places_[inside] = place;
+}
+
 void StrideDependence::NoteRead(const Alias* alias) {
   const Place place = PlaceOf(alias);
   Family& family = families_[place.family];

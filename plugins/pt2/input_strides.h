@@ -21,6 +21,7 @@ class StrideDependence : public NodeWatcher {
   void AddInput(Alias* input);
   void Before(const FxNode& node, Scope& scope) override;
   void After(const FxNode& node, Scope& scope) override;
+  void PassedToBody(const Alias* outside, const Alias* inside) override;
   // Gives the inputs whose strides matter.
   std::vector<sdk::record::InputStrides> Finish(const Scope& scope,
                                                 const std::vector<Spec>& output_specs);

@@ -4,8 +4,10 @@
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "geartrain/kit/bodies.h"
 #include "plugins/pt2/outline.h"
 
 namespace geartrain::pt2 {
@@ -18,8 +20,10 @@ const FxGraph* GradientRegion(const FxNode& node) {
   return is_region ? node.inputs[1].value.graph.get() : nullptr;
 }
 
+}  // namespace
+
 // Which values require a gradient, and which of those get theirs through a Function.
-struct GradientFlow {
+struct LostBackward::GradientFlow {
   // Within a Function, every value counts, since its `backward` may give any gradient at all.
   void PassThrough(sdk::Node node, const FxNode* function) {
     for (const sdk::Value result : node.results()) {
@@ -44,6 +48,15 @@ struct GradientFlow {
     }
   }
 
+  // Into or out of a body.
+  void Carry(const std::vector<sdk::Value>& from, const std::vector<sdk::Value>& to) {
+    for (size_t i = 0; i < from.size(); ++i) {
+      if (!IsFloat(from[i].dtype())) continue;
+      if (required.contains(from[i])) required.insert(to[i]);
+      if (const FxNode* function = FunctionOf(from[i])) through[to[i]] = function;
+    }
+  }
+
   const FxNode* FunctionOf(sdk::Value value) const {
     const auto found = through.find(value);
     return found != through.end() ? found->second : nullptr;
@@ -52,8 +65,6 @@ struct GradientFlow {
   std::unordered_set<sdk::Value> required;
   std::unordered_map<sdk::Value, const FxNode*> through;
 };
-
-}  // namespace
 
 absl::Status CheckKeepsGradients(const Program& program) {
   if (!program.decomposed) return absl::OkStatus();
@@ -72,10 +83,12 @@ LostBackward::LostBackward(const Program& program, Tracer& tracer)
 }
 
 bool LostBackward::IsWatched(const FxNode& node) const {
-  return nodes_.contains(&node) && !HasBody(node) && tracer_.records_gradients();
+  return nodes_.contains(&node) && !HasBody(node) && tracer_.records_gradients() &&
+         tracer_.emitter().for_training();
 }
 
 void LostBackward::Before(const FxNode& node, Scope& scope) {
+  if (!tracer_.emitter().for_training()) return;  // Within a loop.
   // Dynamo puts a Function into a region without gradients, whose end puts this back.
   const auto found = nodes_.find(&node);
   if (found != nodes_.end() && found->second == FunctionSign::kMarked)
@@ -83,8 +96,8 @@ void LostBackward::Before(const FxNode& node, Scope& scope) {
   if (!IsWatched(node)) return;
   Tensors operands;
   for (Alias* alias : scope.OperandsOf(node)) operands.push_back(alias->Read());
-  const sdk::Node mark = tracer_.emitter().Op("size", {}, {{"value", 0}}).node();
-  stretches_.push_back({&node, operands, mark, mark});
+  latest_mark_ = tracer_.emitter().Op("size", {}, {{"value", 0}}).node();
+  stretches_[latest_mark_] = {&node, operands, latest_mark_};
 }
 
 void LostBackward::After(const FxNode& node, Scope& scope) {
@@ -97,35 +110,45 @@ void LostBackward::After(const FxNode& node, Scope& scope) {
     if (result != nullptr && IsFloat(result->Read().dtype()))
       scope.Bind(output, {tracer_.NewView(result, apart)});
   }
-  stretches_.back().end = tracer_.emitter().Op("size", {}, {{"value", 0}}).node();
+  stretches_.at(latest_mark_).end = tracer_.emitter().Op("size", {}, {{"value", 0}}).node();
+}
+
+void LostBackward::Follow(sdk::Graph graph, GradientFlow& flow) const {
+  const Stretch* within = nullptr;
+  for (const sdk::Node node : graph.nodes()) {
+    if (const auto found = stretches_.find(node); found != stretches_.end()) {
+      const Stretch& stretch = found->second;
+      // The mark also speaks for the arguments that `forward` does not read.
+      const bool marked = nodes_.at(stretch.node) == FunctionSign::kMarked;
+      const auto is_required = [&](Tensor x) { return flow.required.contains(x); };
+      if ((marked && !example_requires_gradient_) ||
+          std::ranges::any_of(stretch.operands, is_required)) {
+        within = &stretch;
+      }
+    }
+    if (within != nullptr) {
+      flow.PassThrough(node, within->node);
+      if (node == within->end) within = nullptr;
+    } else if (node.Is("case")) {
+      for (const auto& [name, body] : node.bodies()) {
+        flow.Carry(BodyArguments(node), InputsOf(body));
+        Follow(body, flow);
+        flow.Carry(OutputsOf(body), node.results());
+      }
+    } else {
+      flow.Pass(node);
+    }
+  }
 }
 
 void LostBackward::Finish() {
   if (nodes_.empty()) return;
   RefuseLeakedNoGrad(program_.graph);
   GradientFlow flow;
-  auto stretch = stretches_.begin();
-  const FxNode* function = nullptr;
-  for (const sdk::Node node : tracer_.emitter().graph().nodes()) {
-    if (stretch != stretches_.end() && node == stretch->begin) {
-      // The mark also speaks for the arguments that `forward` does not read.
-      const bool marked = nodes_.at(stretch->node) == FunctionSign::kMarked;
-      const auto is_required = [&](Tensor x) { return flow.required.contains(x); };
-      if ((marked && !example_requires_gradient_) ||
-          std::ranges::any_of(stretch->operands, is_required)) {
-        function = stretch->node;
-      }
-    }
-    if (node.Is("output")) {
-      if (const FxNode* culprit = flow.FunctionOf(node.operand(0))) RefuseFunction(*culprit);
-      return;
-    }
-    function != nullptr ? flow.PassThrough(node, function) : flow.Pass(node);
-    if (stretch != stretches_.end() && node == stretch->end) {
-      function = nullptr;
-      ++stretch;
-    }
-  }
+  Follow(tracer_.emitter().graph(), flow);
+  const std::vector<sdk::Value> outputs = OutputsOf(tracer_.emitter().graph());
+  if (outputs.empty()) return;
+  if (const FxNode* culprit = flow.FunctionOf(outputs[0])) RefuseFunction(*culprit);
 }
 
 // Autograd turns gradients off for a Function, unseen by export. So `with torch.no_grad()` in there

@@ -3,7 +3,7 @@
 #define PLUGINS_PT2_LOST_GRADIENTS_H_
 
 #include <cstddef>
-#include <vector>
+#include <unordered_map>
 
 #include "absl/status/status.h"
 #include "plugins/pt2/file/program.h"
@@ -31,11 +31,13 @@ class LostBackward : public NodeWatcher {
   struct Stretch {
     const FxNode* node;
     Tensors operands;
-    sdk::Node begin;
     sdk::Node end;
   };
 
+  struct GradientFlow;
+
   bool IsWatched(const FxNode& node) const;
+  void Follow(sdk::Graph graph, GradientFlow& flow) const;
   void RefuseLeakedNoGrad(const FxGraph& graph);
   void RefuseFunction(const FxNode& node);
 
@@ -43,7 +45,8 @@ class LostBackward : public NodeWatcher {
   Tracer& tracer_;
   const FunctionNodes nodes_;
   bool example_requires_gradient_ = false;
-  std::vector<Stretch> stretches_;
+  std::unordered_map<sdk::Node, Stretch> stretches_;  // By their first mark.
+  sdk::Node latest_mark_;
 };
 
 }  // namespace geartrain::pt2

@@ -1,20 +1,25 @@
 // Proves that each row of a batch gets the same answer whatever the other rows are, and however
 // many.
 //
+// The pass follows the batch axis from the inputs to the outputs, and notes a Fact about each
+// value. A value either *has rows*, each of which comes from one row of the inputs, or is *shared*
+// by all. The proof fails at the first node that combines rows, or that could tell how many there
+// are.
+//
 // It runs before any rewrite, while the graph still shows what the program does to a fixed batch.
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
+#include "geartrain/kit/bodies.h"
 #include "geartrain/kit/index_map.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
@@ -41,6 +46,7 @@ struct Fact {
 // What a node does that makes rows depend on each other; null if it does nothing of the kind.
 using Problem = const char*;
 constexpr Problem kMixes = "mixes the rows";
+constexpr Problem kDiffersByRow = "treats each row in a way of its own";
 constexpr Problem kUsesSize = "uses the batch size, or a row's number";
 
 class Proof {
@@ -55,9 +61,13 @@ class Proof {
 
   const std::vector<int64_t>& output_axes() const { return output_axes_; }
 
+  // The node that Visit found a problem with, which may lie in a body.
+  Node culprit() const { return culprit_; }
+
   Problem Visit(Node node) {
-    if (node.Is("input") || node.Is("require") || node.Is("constant") || node.Is("state"))
-      return nullptr;
+    culprit_ = node;
+    if (node.Is("input") || node.Is("require") || node.Has(GT_TRAIT_STORED)) return nullptr;
+    if (node.Is("case")) return Case(node);
     if (node.Is("output")) return Output(node.operand(0));
     if (node.Is("update")) return Update(node);
     if (node.Is("iota") && Unified(node.result().dim(0)) == batch_) {
@@ -72,7 +82,8 @@ class Proof {
         facts_[result].numbered = true;
       }
     }
-    return std::ranges::all_of(node.results(), [&](Value result) { return Explains(result); })
+    return std::ranges::all_of(node.results(),
+                               [&](Value result) { return ShapeIsExplained(result); })
                ? nullptr
                : kUsesSize;
   }
@@ -118,7 +129,7 @@ class Proof {
   }
 
   // Whether the batch size shows in the value's shape only as the number of its rows.
-  bool Explains(Value value) {
+  bool ShapeIsExplained(Value value) {
     const Fact& fact = facts_[value];
     Shape shape = ShapeOf(value);
     const std::optional<int64_t> axis = fact.rows ? fact.rows->axis : fact.counts;
@@ -149,6 +160,49 @@ class Proof {
     const std::optional<Place> value = facts_[node.operand(1)].rows;
     return target && value && target->axis == value->axis ? nullptr
                                                           : "changes something that all rows share";
+  }
+
+  // A scalar has no rows, so the condition is shared: the node that would make it of them has
+  // failed the proof. All rows therefore take the same branch, however the batch is split.
+  Problem Case(Node node) {
+    std::vector<std::vector<Value>> outputs;
+    for (const auto& [name, body] : node.bodies()) {
+      sdk::Builder builder(branches_.emplace_back(body));
+      CopyBody(builder, body);
+      builder.Fail(builder.graph().EraseDeadNodes());
+      if (!builder.status().ok()) return "has a branch that cannot be examined";
+      size_t operand = 1;
+      for (const Node inner : builder.graph().nodes()) {
+        if (inner.Is("input")) facts_[inner.result()] = Fact(facts_[node.operand(operand++)]);
+        if (const Problem problem = inner.Is("output") ? nullptr : Visit(inner)) return problem;
+      }
+      outputs.push_back(OutputsOf(builder.graph()));
+      culprit_ = node;
+    }
+    for (size_t i = 0; i < node.result_count(); ++i) {
+      Fact& fact = facts_[node.result(i)];
+      fact.numbered = facts_[node.operand(0)].numbered;
+      if (const Problem problem = Merge(outputs[0][i], outputs[1][i], fact)) return problem;
+      if ((fact.rows && fact.numbered) || !ShapeIsExplained(node.result(i))) return kUsesSize;
+    }
+    return nullptr;
+  }
+
+  // What holds of a value that may be either of two.
+  Problem Merge(Value first, Value second, Fact& merged) {
+    if (!facts_[first].rows) std::swap(first, second);
+    const Fact a = facts_[first];
+    const Fact b = facts_[second];
+    merged.numbered = merged.numbered || a.numbered || b.numbered;
+    merged.rows = a.rows;
+    if (!a.rows) {
+      if (a.counts == b.counts) merged.counts = a.counts;
+      merged.uniform = a.uniform & b.uniform;
+      return nullptr;
+    }
+    if (b.rows)
+      return a.rows->axis == b.rows->axis && a.rows->inner == b.rows->inner ? nullptr : kMixes;
+    return IsUniform(second, a.rows->axis) ? nullptr : kDiffersByRow;
   }
 
   Problem Reshape(Node node) {
@@ -199,7 +253,7 @@ class Proof {
       } else if (operands[i].counts && !batch_.fixed()) {
         return kUsesSize;
       } else if (axis >= 0 && !IsUniform(node.operand(i), axis)) {
-        return "treats each row in a way of its own";
+        return kDiffersByRow;
       }
     }
     for (size_t i = 0; i < node.result_count(); ++i) {
@@ -237,7 +291,7 @@ class Proof {
       facts_[node.result()].counts = labels.results[0].find(label);
       return nullptr;
     }
-    // Copies of one value are as good as rows.
+    // A shared value that is broadcast along the batch gives each row its own copy, so it has rows.
     const Shape shape = node.Is("broadcast") ? ShapeOf(node.result()) : Shape();
     const auto copies = std::ranges::find_if(
         shape, [&](Dim size) { return UsesBatch(size) && Mod(size, batch_) == 0; });
@@ -250,6 +304,8 @@ class Proof {
   Dim batch_;
   std::unordered_map<Value, Fact> facts_;
   std::vector<int64_t> output_axes_;
+  std::deque<sdk::Body> branches_;  // Copies without dead nodes, which `facts_` refers to.
+  Node culprit_;
 };
 
 class Rows : public sdk::Pass {
@@ -273,7 +329,8 @@ class Rows : public sdk::Pass {
     Proof proof(inputs, axes);
     for (const Node node : graph.nodes()) {
       if (const Problem problem = proof.Visit(node)) {
-        context().Leave<sdk::record::RowsObstacle>({{absl::StrCat(node.Describe(), " ", problem)}});
+        context().Leave<sdk::record::RowsObstacle>(
+            {{absl::StrCat(proof.culprit().Describe(), " ", problem)}});
         return {};
       }
     }

@@ -12,6 +12,7 @@ geartrain_plugin(
     ),
     deps = [
         "//sdk:attention",
+        "//sdk:bodies",
         "//sdk:elements",
         "//sdk:grid",
         "//sdk:status_macros",
@@ -29,8 +30,10 @@ cc_test(
     data = [
         ":simplify",
         "//backends/reference",
+        "//plugins/decompose/testing/ops",
         "//plugins/specialize",
     ],
+    env = {"GEARTRAIN_PLUGIN_PATH": "plugins/decompose/testing/ops"},
     deps = [
         "//tests/support:ir_testing",
         "@libs//:absl",

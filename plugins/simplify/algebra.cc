@@ -25,7 +25,7 @@ Value Power(Builder& builder, Value x, double exponent) {
   const auto invert = [&](Value y) { return builder.Op("div", {builder.Scalar(x.dtype(), 1), y}); };
   const bool is_float = sdk::IsFloat(x.dtype());
   // The half types must round once, so they take only the forms of one op.
-  const bool half = x.dtype() == GT_F16 || x.dtype() == GT_BF16;
+  const bool half = sdk::IsHalf(x.dtype());
   if (exponent == 2) return square();
   if (exponent == 3 && !half) return builder.Op("mul", {square(), x});
   if (exponent == 0.5) return builder.Op("sqrt", {x});
@@ -50,6 +50,7 @@ Value Binary(Builder& builder, Node node) {
 // Whether every value of one type is also a value of the other.
 bool Widens(gt_dtype from, gt_dtype to) {
   if (from == GT_BOOL) return true;
+  if (sdk::IsSigned(from) && sdk::IsUnsigned(to)) return false;
   return sdk::IsFloat(from) == sdk::IsFloat(to) && gt_dtype_size(from) < gt_dtype_size(to);
 }
 

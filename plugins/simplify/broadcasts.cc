@@ -15,11 +15,8 @@ Value SmallElementwise(Builder& builder, Node node) {
   std::vector<Value> operands = node.operands();
   for (Value& operand : operands) operand = Unbroadcast(operand);
   if (operands == node.operands()) return {};
-  // A zero divisor is no error if the result turns out empty.
-  const Value result = node.result();
-  if ((node.Is("div") || node.Is("rem")) && !sdk::IsFloat(result.dtype()) && !result.fixed()) {
-    return {};
-  }
+  // A zero divisor, say, is no error if the result turns out empty.
+  if (node.Has(GT_TRAIT_MAY_FAIL) && !node.result().fixed()) return {};
   return Builder::First(builder.Clone(node, operands));
 }
 

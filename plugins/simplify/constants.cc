@@ -14,7 +14,7 @@ constexpr int64_t kLargestScannedBytes = 16 << 20;
 
 // Back ends want the weights of these ops as constants, and may hold them only in packed form.
 bool TakesWeights(Node node) {
-  return node.Is("matmul") || node.Is("conv") || node.Is("layer_norm") || node.Is("rms_norm");
+  return node.Has(GT_TRAIT_PRODUCT | GT_TRAIT_NORM) && !node.Has(GT_TRAIT_ATTENTION);
 }
 
 Value UniformToBroadcast(Builder& builder, Node node) {

@@ -20,13 +20,13 @@ bool WidensWeight(Node node) {
   constexpr int64_t kLargestVector = 4096;
   if (!node.Is("convert") || !node.result().fixed()) return false;
   const Value x = node.operand(0);
-  return (x.dtype() == GT_F16 || x.dtype() == GT_BF16) && Bytes(node.result()) > Bytes(x) &&
+  return sdk::IsHalf(x.dtype()) && Bytes(node.result()) > Bytes(x) &&
          (WithoutOnes(x.shape()).size() > 1 || x.element_count() > kLargestVector);
 }
 
 bool IsWorthFolding(Node node) {
   if (WidensWeight(node)) return false;
-  if (node.Is("constant") || node.Is("broadcast") || node.Is("fusion")) return false;
+  if (node.Is("constant") || node.Is("broadcast") || node.Has(GT_TRAIT_BODIES)) return false;
   double held = 0;
   double expanded = 0;
   for (const Value operand : node.operands()) {

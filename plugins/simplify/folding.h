@@ -14,7 +14,7 @@ namespace geartrain::simplify {
 bool CanFold(sdk::Graph graph, sdk::Context context);
 
 // Builds a constant for each result. Gives none if the node is not constant, would take too much
-// memory, or fails: it then runs, and fails, with the model.
+// memory, has no kernel, or fails: it then runs, and fails, with the model.
 std::vector<sdk::Value> Fold(sdk::Builder& builder, sdk::Node node, sdk::Context context);
 
 }  // namespace geartrain::simplify

@@ -27,8 +27,10 @@ sdk::Value SimplifyProducts(sdk::Builder& builder, sdk::Node node);
 // Gives a node whose results replace all of this one's, or null.
 sdk::Node SimplifyAttention(sdk::Builder& builder, sdk::Node node);
 
-// Gives all the results of the new loop, or none.
-std::vector<sdk::Value> SinkConstantsIntoLoop(sdk::Builder& builder, sdk::Node loop);
+// For `loop` and `case`. Gives a value for each result, which is null for an unused one, or none at
+// all. Before autodiff, a `case` keeps both branches and every float operand that may be a weight.
+std::vector<sdk::Value> SimplifyControlFlow(sdk::Builder& builder, sdk::Node node,
+                                            bool before_autodiff);
 
 // Forms only what the back end takes, and so never undoes `decompose`.
 sdk::Value RecognizeComposite(sdk::Builder& builder, sdk::Node node, sdk::Context context);

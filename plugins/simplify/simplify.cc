@@ -1,4 +1,8 @@
 // Sweeps the graph with the rules, constant folding, and the removal of dead and repeated nodes.
+//
+// A *rule* (rules.h) replaces one node with something cheaper that gives the same values. To *fold*
+// is to compute a node on constants while compiling. The pass runs at load, so that all plans share
+// the folded weights, and again for each plan, once its sizes are known.
 #include <algorithm>
 #include <cstddef>
 #include <string>
@@ -56,9 +60,10 @@ class Sweep {
   }
 
   absl::Status Visit(Node node) {
-    if (node.Has(GT_TRAIT_PINNED)) return Keep(node, "");
+    const bool pinned = node.Has(GT_TRAIT_PINNED);
+    if (pinned && !node.Has(GT_TRAIT_CONTROL_FLOW)) return Keep(node, "");
     if (IsDead(node)) return Erase(node);
-    std::string key = ExpressionKey(node);
+    std::string key = pinned ? "" : ExpressionKey(node);
     Builder builder(graph_, node);
     const auto twin = expressions_.find(key);
     const std::vector<Value> values =
@@ -70,6 +75,7 @@ class Sweep {
     }
     if (values.empty()) return Keep(node, std::move(key));
     for (size_t i = 0; i < values.size(); ++i) {
+      if (!values[i]) continue;
       // Where two expressions were taken to be equal, users still see the one they were built on.
       const Value result = node.result(i);
       GT_RETURN_IF_ERROR(builder.Replace(result, builder.Reshape(values[i], result.shape())));
@@ -79,7 +85,8 @@ class Sweep {
 
   // The values that replace the node's results, or none.
   std::vector<Value> Rewrite(Builder& builder, Node node) const {
-    if (node.Is("loop")) return SinkConstantsIntoLoop(builder, node);
+    if (node.Has(GT_TRAIT_CONTROL_FLOW))
+      return SimplifyControlFlow(builder, node, BeforeAutodiff());
     if (KeepsBothSides(node)) return {};
     if (node.result_count() == 1) {
       for (const Rule rule : kRules) {
@@ -92,11 +99,14 @@ class Sweep {
     return fold_ ? Fold(builder, node, context_) : std::vector<Value>();
   }
 
+  bool BeforeAutodiff() const {
+    return context_.stage() == GT_STAGE_PREPARE && context_.config().Get<bool>("training");
+  }
+
   // A weight on the side that a constant condition drops has a gradient of zero. If it had none,
   // the optimizer would not decay it.
   bool KeepsBothSides(Node node) const {
-    return node.Is("select") && context_.stage() == GT_STAGE_PREPARE &&
-           sdk::IsFloat(node.result().dtype()) && context_.config().Get<bool>("training") &&
+    return node.Is("select") && sdk::IsFloat(node.result().dtype()) && BeforeAutodiff() &&
            !(IsConstant(node.operand(1)) && IsConstant(node.operand(2)));
   }
 

@@ -5,6 +5,7 @@ geartrain_plugin(
     name = "specialize",
     srcs = ["specialize.cc"],
     deps = [
+        "//sdk:bodies",
         "//sdk:status_macros",
         "@libs//:absl",
     ],

@@ -1,6 +1,11 @@
 // Rebuilds every node that has a symbolic size with the sizes of the plan being compiled.
+//
+// To *bind* a size is to put the call's numbers in place of its symbols. A rebuilt node goes
+// through its shape rule again, which is how sizes that do not suit the model are refused. One
+// branch of a `case` may be unsuited, and then fails only the calls that take it.
 #include <algorithm>
 #include <cstddef>
+#include <deque>
 #include <ranges>
 #include <string>
 #include <string_view>
@@ -10,6 +15,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "geartrain/kit/bodies.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/builder.h"
 #include "geartrain/sdk/plugin.h"
@@ -59,15 +65,31 @@ std::vector<sdk::Attr> BoundAttrs(Node node, Context context) {
   return bound;
 }
 
-class Specialize : public sdk::Pass {
- public:
-  static constexpr char kName[] = "specialize";
+bool HasSymbols(sdk::Graph graph) {
+  return std::ranges::any_of(graph.nodes(), [](Node node) {
+    return std::ranges::any_of(node.attrs(), [&](const gt_attr& attr) {
+      if (attr.kind == GT_ATTR_GRAPH) return HasSymbols(node.GetGraph(attr.name));
+      return attr.kind == GT_ATTR_INTS &&
+             !std::ranges::all_of(node.GetDims(attr.name), &Dim::fixed);
+    });
+  });
+}
 
-  sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
-    return Rewrite(graph, context());
+// Takes the place of a branch that the sizes do not suit, and fails the calls that take it.
+void BuildFailingBranch(sdk::Builder& builder, sdk::Graph branch, std::string_view message,
+                        Context context) {
+  for (const Value input : InputsOf(branch))
+    builder.Op("input", {}, {{"dtype", input.dtype()}, {"shape", Bind(context, input.shape())}});
+  builder.Op("assert", {builder.Scalar(GT_BOOL, 0)}, {{"message", message}});
+  for (const Value output : OutputsOf(branch)) {
+    const Value zero = builder.Scalar(output.dtype(), 0);
+    builder.Create("output", {builder.Broadcast(zero, Bind(context, output.shape()))});
   }
+}
 
- private:
+// Binds the sizes of one graph or body.
+class Binder {
+ public:
   absl::Status Rewrite(sdk::Graph graph, Context context) {
     // Requirements come first, since their messages say more than those of the shape rules.
     for (const Node node : graph.nodes()) {
@@ -78,15 +100,40 @@ class Specialize : public sdk::Pass {
     return absl::OkStatus();
   }
 
+ private:
   static absl::Status Discharge(Node require, Context context) {
     const Dim holds = context.Bind(require.GetInt("holds"));
     if (holds == 0 || !holds.valid()) return Refuse(require, require.GetString("message"));
     return holds.fixed() ? ToAbsl(require.Erase()) : absl::OkStatus();
   }
 
+  // The host has had the bodies bound already, except for a branch in which that failed.
+  absl::Status BindBodies(sdk::Graph graph, Node node, Context context,
+                          std::vector<sdk::Attr>& attrs) {
+    size_t usable = node.bodies().size();
+    for (const auto& [name, body] : node.bodies()) {
+      if (!HasSymbols(body)) continue;
+      sdk::Builder copy(bodies_.emplace_back(graph));
+      CopyBody(copy, body);
+      GT_RETURN_IF_ERROR(copy.status());
+      if (const absl::Status status = Binder().Rewrite(copy.graph(), context); !status.ok()) {
+        if (--usable == 0 || !absl::IsInvalidArgument(status)) return status;
+        sdk::Builder failing(bodies_.emplace_back(graph));
+        failing.set_source(node.source());
+        BuildFailingBranch(failing, body, status.message(), context);
+        if (!failing.status().ok()) return status;
+      }
+      attrs.emplace_back(name, sdk::Graph(bodies_.back()));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status Rebuild(sdk::Graph graph, Node node, Context context) {
-    const std::vector<sdk::Attr> attrs = BoundAttrs(node, context);
-    bool symbolic = !attrs.empty();
+    std::vector<sdk::Attr> attrs = BoundAttrs(node, context);
+    GT_RETURN_IF_ERROR(BindBodies(graph, node, context, attrs));
+    // The types of a node's results may follow from its bodies alone.
+    bool symbolic = !attrs.empty() || (node.Has(GT_TRAIT_BODIES) &&
+                                       !std::ranges::all_of(node.results(), &Value::fixed));
     std::vector<Value> operands = node.operands();
     for (Value& operand : operands) {
       if (const auto found = bound_.find(operand.raw()); found != bound_.end()) {
@@ -120,6 +167,16 @@ class Specialize : public sdk::Pass {
   // What each value of symbolic shape has become.
   absl::flat_hash_map<gt_value*, Value> bound_;
   std::vector<Node> superseded_;
+  std::deque<sdk::Body> bodies_;
+};
+
+class Specialize : public sdk::Pass {
+ public:
+  static constexpr char kName[] = "specialize";
+
+  sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
+    return Binder().Rewrite(graph, context());
+  }
 };
 
 GEARTRAIN_REGISTER_PASS(Specialize);

@@ -81,6 +81,46 @@ TEST(Specialize, RefusesAShapeThatContradictsTheSymbolicOne) {
               AllOf(HasSubstr("[3] instead of [1]"), HasSubstr("head")));
 }
 
+TEST(Specialize, RebuildsACaseWhoseSizesComeFromItsBodies) {
+  constexpr char kIr[] = R"(
+    symbol n in [1, 9]
+    %x = input : f32[n]
+    %take = input : bool[]
+    %y = case(%take) {
+      if_true = {%i = iota {size = n}  output(%i)},
+      if_false = {%s = size {value = n}  %r = broadcast(%s) {shape = [n]}  output(%r)}}
+    output(%y))";
+  const auto got = RunIr(kIr, {Zeros(3), {GT_BOOL, {}, {0}}}, {.passes = true});
+  ASSERT_TRUE(got.ok()) << got.status();
+  EXPECT_TRUE(Close(*got, {{GT_I64, {3}, {3, 3, 3}}}));
+}
+
+TEST(Specialize, HoldsTheSizesOnlyToTheBranchThatIsTaken) {
+  constexpr char kIr[] = R"(
+    symbol n in [1, 9]
+    %x = input {example = [4]} : f32[n]
+    %take = input : bool[]
+    %y = case(%take, %x) {
+      if_true = {
+        %a = input : f32[n]
+        %r = slice(%a) {starts = [3], shape = [1], steps = [1]} @{module = "fourth"}
+        output(%r)},
+      if_false = {
+        %a = input : f32[n]
+        require {holds = eq(mod(n, 2), 0), message = "n is even"}
+        %r = reduce(%a) {kind = "sum", axes = [0]}
+        output(%r)}}
+    output(%y))";
+  const auto run = [&](int64_t size, double take) {
+    return StatusOfRun(kIr, {Zeros(size), {GT_BOOL, {}, {take}}});
+  };
+  EXPECT_EQ(run(2, 0), absl::OkStatus());
+  EXPECT_THAT(run(2, 1).message(), HasSubstr("fourth"));
+  EXPECT_EQ(run(5, 1), absl::OkStatus());
+  EXPECT_THAT(run(5, 0).message(), HasSubstr("n is even"));
+  EXPECT_THAT(run(3, 1).message(), HasSubstr("do not suit"));
+}
+
 TEST(Specialize, LeavesFixedShapesAlone) {
   constexpr char kIr[] = "%x = input : f32[2]\n%unused = exp(%x)\n%y = neg(%x)\noutput(%y)";
   const auto text = RunPasses(kIr, "specialize");

@@ -332,3 +332,34 @@ def test_the_double_notices_a_missing_wait_around_collectives(waits):
     jobs, losses, _ = sharded_jobs([{"bucket_bytes": 2000}])
     done, results = try_on_ranks(2, train, jobs, DEVICE, env=double.environment(DROP_WAITS=waits))
     assert done.returncode != 0 or results[0][0]["results"] != pytest.approx(losses, rel=1e-4)
+
+
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(5, 5)
+
+    def logarithmic(self, x):
+        return self.layer(x.log()).square().sum()
+
+    def linear(self, x):
+        return (x * self.layer.bias + self.layer.weight[0]).sum()
+
+    def forward(self, x):
+        return torch.cond(x.min() > 0, self.logarithmic, self.linear, (x,))
+
+
+def test_cond_takes_its_branch_anew_in_each_call():
+    module = Branching()
+    path = export_to_file(module, (torch.ones(2, 5),))
+    model = load(path)
+    trainer = geartrain.Trainer(path, device=DEVICE, config={"poison_memory": True})
+    for sign, branch in [(1, module.logarithmic), (-1, module.linear)] * 2:
+        x = sign * torch.arange(1.0, 11).view(2, 5)
+        want = branch(x)
+        assert_same(model(x), want)
+        _, gradients = trainer.gradients(x)
+        weights = dict(module.named_parameters())
+        assert_same(
+            [gradients[name] for name in weights], torch.autograd.grad(want, [*weights.values()])
+        )

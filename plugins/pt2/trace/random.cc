@@ -2,7 +2,7 @@
 
 namespace geartrain::pt2 {
 
-// It goes first in the graph, since the operator that asks may lie in a branch.
+// It goes first in the graph, and belongs to no operator.
 Tensor RandomSource::NewState(const char* name, int64_t start) {
   sdk::Builder builder(emitter_.graph(), emitter_.graph().first_node());
   builder.set_source({});
@@ -17,19 +17,24 @@ Tensor RandomSource::NewState(const char* name, int64_t start) {
   return {state, &emitter_};
 }
 
+Tensor RandomSource::CallKey() {
+  if (call_key_) return call_key_;
+  if (root_ != this)
+    return call_key_ = emitter_.Op("input", {}, {{"dtype", GT_I64}, {"shape", Ints()}});
+  const Tensor seed = NewState("training/seed", seed_);
+  calls_ = NewState("training/calls", 0);
+  return call_key_ = emitter_.Op("random", {seed, calls_}, {{"dtype", GT_I64}});
+}
+
 Tensor RandomSource::Draw(const Shape& shape, gt_dtype dtype) {
   RefuseUnless(emitter_.for_training(),
                "random numbers are for training, and outside loops; to run the model, call "
                "model.eval() before exporting, or pass them in");
-  Tensors counters = {emitter_.Integer(GT_I64, draws_++)};
-  if (!calls_) {
-    seed_state_ = NewState("training/seed", seed_);
-    calls_ = NewState("training/calls", 0);
-  }
+  Tensors counters = {emitter_.Integer(GT_I64, root_->draws_++)};
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     counters.push_back(emitter_.Iota(shape[axis], axis, std::ssize(shape)));
   }
-  Tensor key = emitter_.Op("random", {seed_state_, calls_}, {{"dtype", GT_I64}});
+  Tensor key = CallKey();
   for (const Tensor& counter : counters) {
     key = emitter_.Op("random", {key, counter},
                       {{"dtype", &counter == &counters.back() ? dtype : GT_I64}});

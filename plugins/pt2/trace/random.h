@@ -12,11 +12,19 @@ namespace geartrain::pt2 {
 class RandomSource {
  public:
   RandomSource(Emitter& emitter, int64_t seed) : emitter_(emitter), seed_(seed) {}
+  // For a body, within the graph that `outer` serves.
+  RandomSource(Emitter& body, RandomSource& outer) : emitter_(body), root_(outer.root_) {}
+  RandomSource(const RandomSource&) = delete;
+  RandomSource& operator=(const RandomSource&) = delete;
 
   // New int64 keys for the `random` op.
   Tensor Keys(const Shape& shape);
   // New float32 numbers in [0, 1).
   Tensor Uniform(const Shape& shape);
+  // What the seed and the call contribute to every number. It is built when it is first needed, and
+  // in a body it is then a further input.
+  Tensor CallKey();
+  bool has_call_key() const { return static_cast<bool>(call_key_); }
   // Makes the next call draw other numbers.
   void EmitUpdate();
 
@@ -25,8 +33,10 @@ class RandomSource {
   Tensor NewState(const char* name, int64_t start);
 
   Emitter& emitter_;
-  int64_t seed_;
-  Tensor seed_state_;
+  RandomSource* root_ = this;
+  Tensor call_key_;
+  // Only the root uses the rest.
+  int64_t seed_ = 0;
   Tensor calls_;
   int64_t draws_ = 0;
 };

@@ -55,10 +55,21 @@ void Scope::Bind(const Argument& name, const Binding& binding) {
   if (IsName(name)) bindings_[name.text] = binding;
 }
 
+void Scope::BindResults(const FxNode& node, const Bindings& results) {
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i].kind != Argument::kNone) Bind(node.outputs[i], results.at(i));
+  }
+}
+
 bool Scope::Lacks(const Argument& argument) const {
   if (IsName(argument)) return Resolve(argument).empty();
   return std::any_of(argument.items.begin(), argument.items.end(),
                      [this](const Argument& item) { return Lacks(item); });
+}
+
+bool Scope::LacksInputOf(const FxNode& node) const {
+  return std::ranges::any_of(node.inputs,
+                             [this](const NamedArgument& input) { return Lacks(input.value); });
 }
 
 std::vector<Alias*> Scope::OperandsOf(const FxNode& node) const {
@@ -93,7 +104,7 @@ Alias* Tracer::NewView(Alias* base, View view) {
 
 bool Tracer::Attempt(const std::string& what, sdk::Source source,
                      const std::function<void()>& work) {
-  emitter_.set_source(source);
+  emitter().set_source(source);
   try {
     work();
     return true;
@@ -107,7 +118,7 @@ bool Tracer::Attempt(const std::string& what, sdk::Source source,
 }
 
 sdk::Source Tracer::NamedSource(const std::string& name) const {
-  return emitter_.graph().CreateSource({{"name", name}});
+  return emitter().graph().CreateSource({{"name", name}});
 }
 
 Binding Tracer::StandIn(const Scope& scope, const Argument& name) {
@@ -115,7 +126,7 @@ Binding Tracer::StandIn(const Scope& scope, const Argument& name) {
   try {
     const TensorMeta& meta = scope.MetaOf(name);
     const TensorType type = symbols_.TypeOf(meta);
-    return {NewRoot(emitter_.Integer(type.dtype, 1).Broadcast(type.shape), &meta)};
+    return {NewRoot(emitter().Integer(type.dtype, 1).Broadcast(type.shape), &meta)};
   } catch (const Refusal&) {
     return {};
   }

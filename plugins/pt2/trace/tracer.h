@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "geartrain/kit/tensor.h"
@@ -44,6 +45,8 @@ struct Binding {
   std::optional<Scalar> scalar;
 };
 
+using Bindings = std::vector<Binding>;
+
 // The names of one graph in the file.
 class Scope {
  public:
@@ -54,8 +57,10 @@ class Scope {
   // A literal number is a scalar, and any other literal is empty.
   Binding Resolve(const Argument& argument) const;
   void Bind(const Argument& name, const Binding& binding);
+  void BindResults(const FxNode& node, const Bindings& results);
   // Whether the argument names a refused value that has no stand-in.
   bool Lacks(const Argument& argument) const;
+  bool LacksInputOf(const FxNode& node) const;
   // The tensors among the node's arguments and their lists.
   std::vector<Alias*> OperandsOf(const FxNode& node) const;
 
@@ -68,28 +73,37 @@ bool HasBody(const FxNode& node);
 // Whether the node looks at nothing but its operands' sizes and dtypes.
 bool ReadsOnlyTypes(const FxNode& node);
 
-// Is shown each node outside loops, before and after its translation. After is left out for a node
-// that is refused, and may bind the results anew.
+// Is shown each node, before and after its translation. After is left out for a node that is
+// refused, and may bind the results anew.
 class NodeWatcher {
  public:
   virtual ~NodeWatcher() = default;
   virtual void Before(const FxNode& node, Scope& scope) = 0;
   virtual void After(const FxNode& node, Scope& scope) = 0;
+  // `inside` stands for `outside` in the body of a branch or loop.
+  virtual void PassedToBody(const Alias* /*outside*/, const Alias* /*inside*/) {}
 };
 
 class Tracer {
  public:
+  // The graph that new nodes go into: the model's own, or a body.
+  struct Destination {
+    Emitter* emitter;
+    RandomSource* random;
+  };
+
   Tracer(const Program& program, sdk::Graph graph, sdk::Context context)
       : context_(context),
         emitter_(graph, context.config().Get<bool>("training")),
         symbols_(program.ranges) {}
-  // For the body of one of `outer`'s nodes.
-  Tracer(const Tracer& outer, sdk::Graph body)
-      : context_(outer.context_), emitter_(body), symbols_(outer.symbols_) {}
+  Tracer(const Tracer&) = delete;
+  Tracer& operator=(const Tracer&) = delete;
 
-  Emitter& emitter() { return emitter_; }
+  Emitter& emitter() const { return *destination_.emitter; }
+  RandomSource& random() const { return *destination_.random; }
+  // Gives the destination that it replaces.
+  Destination Redirect(Destination destination) { return std::exchange(destination_, destination); }
   Symbols& symbols() { return symbols_; }
-  RandomSource& random() { return random_; }
   sdk::Config config() const { return context_.config(); }
   // False under torch.no_grad().
   bool& records_gradients() { return records_gradients_; }
@@ -109,6 +123,7 @@ class Tracer {
   Emitter emitter_;
   Symbols symbols_;
   RandomSource random_{emitter_, config().Get<int64_t>("seed")};
+  Destination destination_ = {&emitter_, &random_};
   bool records_gradients_ = true;
   std::vector<NodeWatcher*> watchers_;
   std::deque<Alias> aliases_;

@@ -3,6 +3,7 @@
 #define GEARTRAIN_KIT_BODIES_H_
 
 #include <cstddef>
+#include <deque>
 #include <unordered_map>
 #include <vector>
 
@@ -63,6 +64,48 @@ inline std::vector<sdk::Value> InlineBody(sdk::Builder& builder, sdk::Graph body
   }
   builder.set_source(source);
   return outputs;
+}
+
+inline std::vector<sdk::Value> AddInputs(sdk::Builder& builder,
+                                         const std::vector<sdk::Value>& like) {
+  std::vector<sdk::Value> inputs;
+  inputs.reserve(like.size());
+  for (const sdk::Value value : like) inputs.push_back(AddInput(builder, value));
+  return inputs;
+}
+
+inline void AddOutputs(sdk::Builder& builder, const std::vector<sdk::Value>& values) {
+  for (const sdk::Value value : values) builder.Create("output", {value});
+}
+
+// Makes the builder's empty graph a copy of `body`, with the inputs ahead of all other nodes.
+inline void CopyBody(sdk::Builder& builder, sdk::Graph body) {
+  AddOutputs(builder, InlineBody(builder, body, AddInputs(builder, InputsOf(body))));
+}
+
+// A node like this one, with other operands and new bodies. `fill(inner, body)` builds, with the
+// Builder `inner`, the graph that takes the place of `body`.
+template <typename Fill>
+sdk::Node CloneWithBodies(sdk::Builder& builder, sdk::Node node,
+                          const std::vector<sdk::Value>& operands, const Fill& fill) {
+  std::deque<sdk::Body> bodies;
+  std::vector<sdk::Attr> attrs;
+  for (const auto& [name, body] : node.bodies()) {
+    sdk::Builder inner(bodies.emplace_back(builder.graph()));
+    inner.set_source(node.source());
+    fill(inner, body);
+    builder.Fail(inner.status());
+    attrs.emplace_back(name, inner.graph());
+  }
+  return builder.Clone(node, operands, attrs);
+}
+
+// Erases `node`, whose users get the results of `replacement`. Removing dead nodes would not do,
+// since a node whose body holds an assertion is never dead.
+inline void ReplaceNode(sdk::Builder& builder, sdk::Node node, sdk::Node replacement) {
+  for (size_t i = 0; replacement && i < node.result_count(); ++i)
+    builder.Fail(builder.Replace(node.result(i), replacement.result(i)));
+  if (builder.status().ok()) builder.Fail(node.Erase());
 }
 
 }  // namespace geartrain
