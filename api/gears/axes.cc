@@ -52,7 +52,9 @@ class Chooser {
   Chooser(const Signature& signature, const SizeChecks& sizes)
       : signature_(signature), sizes_(sizes) {}
 
-  absl::StatusOr<GearAxes> Run(const std::vector<GearRule>& rules) && {
+  absl::StatusOr<GearAxes> Run(const std::vector<GearRule>& given) && {
+    axes_.rules = std::make_shared<const std::vector<GearRule>>(given);
+    const std::vector<GearRule>& rules = *axes_.rules;
     const auto sequence = std::ranges::find(rules, GearRuleType::kSequence, &GearRule::type);
     if (sequence != rules.end()) sequence_axis_ = sequence->dimensions[0];
     // Rules that say which axes they mean go first. Of the others, the batch has the first pick.

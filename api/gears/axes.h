@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,11 +44,13 @@ struct BatchAxis {
 struct GearAxes {
   const GearedSymbol* Find(Dim symbol) const;
 
+  // What the `rule` of each axis points into.
+  std::shared_ptr<const std::vector<GearRule>> rules;
   std::vector<GearedSymbol> symbols;
   std::optional<BatchAxis> batch;
 };
 
-// The rules must outlive the result. `sizes` has those of the model's graph.
+// `sizes` has those of the model's graph.
 absl::StatusOr<GearAxes> ChooseAxes(const std::vector<GearRule>& rules, const Signature& signature,
                                     const SizeChecks& sizes);
 
