@@ -80,7 +80,7 @@ sdk::Status RemoveGradientMarks(sdk::Graph graph) {
       inner.Fail(RemoveGradientMarks(inner.graph()));
     };
     ReplaceNode(builder, node, CloneWithBodies(builder, node, node.operands(), copy_without));
-    GT_RETURN_IF_ERROR(builder.status());
+    if (!builder.status().ok()) return builder.status();
   }
   return graph.EraseDeadNodes();
 }

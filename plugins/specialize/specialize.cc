@@ -115,7 +115,7 @@ class Binder {
       if (!HasSymbols(body)) continue;
       sdk::Builder copy(bodies_.emplace_back(graph));
       CopyBody(copy, body);
-      GT_RETURN_IF_ERROR(copy.status());
+      if (!copy.status().ok()) return ToAbsl(copy.status());
       if (const absl::Status status = Binder().Rewrite(copy.graph(), context); !status.ok()) {
         if (--usable == 0 || !absl::IsInvalidArgument(status)) return status;
         sdk::Builder failing(bodies_.emplace_back(graph));
