@@ -39,6 +39,35 @@ void CopyNode(sdk::Builder& builder, Node node, ValueMap& copies) {
   for (size_t i = 0; i < node.result_count(); ++i) copies[node.result(i)] = copy.result(i);
 }
 
+// The size of the axis that one of a gather's operands indexes.
+Dim IndexedSize(Node gather, size_t operand) {
+  return gather.operand(0).dim(gather.GetInt("axis") + static_cast<int64_t>(operand) - 1);
+}
+
+// The count of cross_entropy looks up class weights, so this is the op that it is worth making
+// safe.
+bool IsSafeWithClampedIndices(Node node) {
+  if (!node.Is("gather")) return false;
+  for (size_t i = 1; i < node.operand_count(); ++i) {
+    if (IndexedSize(node, i).lower_bound() == 0) return false;
+  }
+  return true;
+}
+
+// An index that is out of range still fails the call in the branch itself, if that is taken.
+void ClampIndices(sdk::Graph graph, Node gather) {
+  sdk::Builder builder(graph, gather);
+  const auto number = [&](Dim size) { return builder.Op("size", {}, {{"value", size}}); };
+  for (size_t i = 1; i < gather.operand_count(); ++i) {
+    const Dim size = IndexedSize(gather, i);
+    const Value lowest = number(gather.GetFlag("wrap") ? 0 - size : Dim(0));
+    const Value raised = builder.Op("max", {gather.operand(i), lowest});
+    const Value clamped = builder.Op("min", {raised, number(size - 1)});
+    RefuseFailure(builder.status());
+    RefuseFailure(gather.SetOperand(i, clamped));
+  }
+}
+
 // The values that cross the boundary of an inlined case, besides its condition and its results.
 struct Boundary {
   Boundary(const Nodes& branches, const Nodes& selects) {
@@ -122,7 +151,7 @@ void InlinedCases::FindConfinedValues(const Analysis& analysis) {
   const auto is_confined = [&](Value value) { return confined_.contains(value.node()); };
   for (const Node node : nodes) {
     if (computed[kNoBranch].contains(analysis[node.result()].number)) continue;
-    if (node.Has(GT_TRAIT_MAY_FAIL | GT_TRAIT_PRODUCT) ||
+    if ((node.Has(GT_TRAIT_MAY_FAIL) && !IsSafeWithClampedIndices(node)) ||
         std::ranges::any_of(node.operands(), is_confined)) {
       confined_.insert(node);
     }
@@ -146,8 +175,11 @@ Value InlinedCases::Hoist(Value value) {
       open.push_back(*next);
       continue;
     }
-    if (is_missing(open.back())) CopyNode(builder, open.back().node(), hoisted_);
+    const Node node = open.back().node();
     open.pop_back();
+    if (!is_missing(node.result())) continue;
+    CopyNode(builder, node, hoisted_);
+    if (IsSafeWithClampedIndices(node)) ClampIndices(graph_, hoisted_.at(node.result()).node());
   }
   return hoisted_.at(value);
 }

@@ -23,7 +23,7 @@ class InlinedCases {
   explicit InlinedCases(sdk::Graph graph);
 
   // Finds the values that are confined to their branch: computing them where it is not taken could
-  // fail, or would cost a product.
+  // fail.
   void FindConfinedValues(const Analysis& analysis);
   size_t BranchThatConfines(Value value) const;
 

@@ -89,18 +89,41 @@ constexpr char kLookedUp[] = R"(
   %index = convert(%mask) {dtype = i64}
   %counted = gather(%table, %index) {axis = 0})";
 
+// As the mask, but an element of 8 is an error.
+constexpr char kDivided[] = R"(
+  %eight = constant {data = [8]} : i64[]
+  %whole = convert(%mask) {dtype = i64}
+  %divisor = sub(%eight, %whole)
+  %one = div(%eight, %divisor)
+  %factor = convert(%one) {dtype = f32}
+  %counted = mul(%mask, %factor))";
+
+TEST(Means, APartHasItsCountWhicheverBranchItTakes) {
+  const std::string ir = CaseOf(MaskedMean(kLookedUp) + "output(%mean)", kZero);
+  const auto own_count = [&](const Tensors& inputs) {
+    std::string text = After(ir, TwoRanks());
+    const size_t call = text.find("all_reduce(") + std::string("all_reduce").size();
+    const std::string operand = text.substr(call, text.find(')', call) + 1 - call);
+    text.erase(text.rfind('\n', call));
+    return CallInTurn(absl::StrCat(text, " output", operand), {inputs})[0][0].values[0];
+  };
+  EXPECT_EQ(own_count({Flag(0), Values(), Mask()}), 2);
+  EXPECT_EQ(own_count({Flag(0), Values(), /*out of range*/ Values()}), 4);
+  EXPECT_ANY_THROW(own_count({Flag(1), Values(), Values()}));
+}
+
 TEST(Means, BranchesWithTheSameCountShareIt) {
-  const std::string ir = CaseOf(MaskedMean(kLookedUp) + "output(%mean)",
-                                MaskedMean(kLookedUp) + "%y = neg(%mean) output(%y)");
+  const std::string ir = CaseOf(MaskedMean(kDivided) + "output(%mean)",
+                                MaskedMean(kDivided) + "%y = neg(%mean) output(%y)");
   EXPECT_THAT(After(ir, TwoRanks()), HasSubstr("{ranks = 2} : f64[1]"));
   EXPECT_EQ(LossBeside(ir, 6, {Flag(1), Values(), Mask()}), kWeighed);
   EXPECT_EQ(LossBeside(ir, 6, {Flag(0), Values(), Mask()}), -kWeighed);
 }
 
 TEST(Means, ACountThatMayFailStaysInItsBranch) {
-  const std::string ir = CaseOf(MaskedMean(kLookedUp) + "output(%mean)", kZero);
+  const std::string ir = CaseOf(MaskedMean(kDivided) + "output(%mean)", kZero);
   EXPECT_EQ(LossBeside(ir, 6, {Flag(1), Values(), Mask()}), kWeighed);
-  EXPECT_EQ(LossBeside(ir, 6, {Flag(0), Values(), /*out of range*/ Values()}), 0);
+  EXPECT_EQ(LossBeside(ir, 6, {Flag(0), Values(), /*with an 8*/ Values()}), 0);
 }
 
 TEST(Means, KeepsARunningCountForAccumulation) {
