@@ -211,6 +211,18 @@ def test_an_operator_with_only_a_decomposition(plugins):
         geartrain.load(path, plugin_dirs=[folder], config={"disabled_passes": ["decompose"]})(x)
 
 
+@todays_plugins
+def test_an_operator_trains_through_its_decomposition(plugins):
+    class Loss(nn.Linear):
+        def forward(self, x, capped=softcap):
+            return capped(super().forward(x), 0.5).square().sum()
+
+    module, x = Loss(3, 2), rand(4, 3)
+    trainer = geartrain.Trainer(export_to_file(module, (x,)), plugin_dirs=[plugins / "custom_op"])
+    module(x, lambda y, cap: cap * torch.tanh(y / cap)).backward()
+    assert_same(trainer.gradients(x)[1]["weight"], module.weight.grad)
+
+
 def test_a_small_back_end_leaves_the_rest_to_the_cpu(plugins):
     module = nn.Sequential(nn.Conv2d(2, 3, 3), nn.Tanh(), nn.Flatten(), nn.Linear(12, 2), nn.ReLU())
     x = rand(1, 2, 4, 4)
