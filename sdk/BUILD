@@ -31,7 +31,42 @@ filegroup(
     srcs = glob(["include/**/*.h"]),
 )
 
-# The kit.
+cc_test(
+    name = "records_test",
+    size = "small",
+    srcs = ["records_test.cc"],
+    deps = [
+        ":sdk",
+        "@libs//:gtest_main",
+    ],
+)
+
+# The kit. It is installed as source, in three parts by the libraries that they need.
+
+ABSEIL_SOURCES = [
+    "kit/files.cc",
+    "kit/mapping_guard.cc",
+]
+
+EIGEN_SOURCES = ["kit/elements.cc"]
+
+filegroup(
+    name = "kit_sources",
+    srcs = glob(
+        ["kit/*.cc"],
+        exclude = ABSEIL_SOURCES + EIGEN_SOURCES + ["kit/*_test.cc"],
+    ),
+)
+
+filegroup(
+    name = "kit_sources_for_abseil",
+    srcs = ABSEIL_SOURCES + glob(["kit/accelerator/*.cc"]),
+)
+
+filegroup(
+    name = "kit_sources_for_eigen",
+    srcs = EIGEN_SOURCES,
+)
 
 cc_library(
     name = "status_macros",

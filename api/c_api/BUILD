@@ -44,6 +44,7 @@ cc_test(
         "abi_test.cc",
         "cancel_test.cc",
         "gears_test.cc",
+        "manifests_test.cc",
         "model_test.cc",
         "plugins_test.cc",
         "session_test.cc",

@@ -87,18 +87,23 @@ TEST(Abi, Host) {
                             AT(placement),
                             AT(buffer_absent),
                             AT(context_cut),
-                            AT(buffer_read)};
+                            AT(buffer_read),
+                            AT(node_operand_traits),
+                            AT(node_neutral_padding),
+                            AT(graph_clone),
+                            AT(node_decompose)};
   EXPECT_EQ(AT(abi_version), 8);
-  EXPECT_EQ(services, Words(16, 67));
+  EXPECT_EQ(services, Words(16, 71));
   EXPECT_EQ(sizeof(T), 16 + 8 * services.size());
 }
 
 TEST(Abi, Plugin) {
   using T = gt_plugin;
-  EXPECT_EQ((Offsets{AT(struct_size), AT(abi_version), AT(frontends), AT(frontend_count),
-                     AT(passes), AT(pass_count), AT(backends), AT(backend_count), AT(operators),
-                     AT(operator_count), AT(transports), AT(transport_count), sizeof(T)}),
-            Words(0, 13));
+  EXPECT_EQ(
+      (Offsets{AT(struct_size), AT(abi_version), AT(frontends), AT(frontend_count), AT(passes),
+               AT(pass_count), AT(backends), AT(backend_count), AT(operators), AT(operator_count),
+               AT(transports), AT(transport_count), AT(dtypes), sizeof(T)}),
+      Words(0, 14));
 }
 
 TEST(Abi, Frontend) {
@@ -137,10 +142,10 @@ TEST(Abi, Ceilings) {
 
 TEST(Abi, Operator) {
   using T = gt_operator;
-  EXPECT_EQ(
-      (Offsets{AT(struct_size), AT(name), AT(min_operands), AT(max_operands), AT(attrs),
-               AT(attr_count), AT(infer), AT(index_map), AT(prepare), AT(gradient), sizeof(T)}),
-      Words(0, 11));
+  EXPECT_EQ((Offsets{AT(struct_size), AT(name), AT(min_operands), AT(max_operands), AT(attrs),
+                     AT(attr_count), AT(infer), AT(index_map), AT(prepare), AT(gradient),
+                     AT(decompose), sizeof(T)}),
+            Words(0, 12));
 }
 
 TEST(Abi, Transport) {

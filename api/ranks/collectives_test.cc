@@ -47,14 +47,5 @@ TEST(Collectives, NeedGroupsThatFit) {
   EXPECT_THAT(NumberCollectives(*graph, 6).status().message(), HasSubstr("does not fit 6 ranks"));
 }
 
-TEST(Collectives, CountWhatARingSends) {
-  const auto sent = [](const std::string& node) {
-    return BytesSent(*Parse(node)->first_node()->next);
-  };
-  EXPECT_EQ(sent("%a = all_gather(%x) {ranks = 3}"), 48);
-  EXPECT_EQ(sent("%a = all_reduce(%x) {ranks = 3}"), 32);
-  EXPECT_EQ(sent("%a = reduce_scatter(%x) {ranks = 6}"), 20);
-}
-
 }  // namespace
 }  // namespace geartrain

@@ -30,7 +30,7 @@ void ToyInstallation::Add(const std::string& name, std::string_view fields,
   fs::remove_all(root_ / name);
   Write(name + "/manifest.textproto", absl::StrCat("format_version: 1 abi_version: 1 name: '", name,
                                                    "' library: '", library, "' ", fields));
-  fs::create_symlink(fs::absolute("core/testing") / library, root_ / name / library);
+  fs::create_symlink(fs::absolute("api/testing") / library, root_ / name / library);
 }
 
 void ToyInstallation::Write(const std::string& relative_path, std::string_view contents) {

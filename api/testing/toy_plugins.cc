@@ -221,6 +221,9 @@ class Trace : public Pass {
   Status Run(Graph graph, Config /*config*/) override {
     graph.SetMetadata("trace", std::string(graph.metadata("trace")) + kName);
     graph.SetMetadata("max_plans", context().config().Json("max_plans"));
+    // The metadata "ask" names a key, whose value becomes the metadata "answer".
+    const std::string key(graph.metadata("ask"));
+    if (!key.empty()) graph.SetMetadata("answer", context().config().Json(key.c_str()));
     context().LeaveNote("stages",
                         context().Note("stages") + std::to_string(context().stage()) + " ");
     return {};

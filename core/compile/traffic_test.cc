@@ -31,5 +31,16 @@ TEST(Traffic, CountsOnlyWhatIsRead) {
             7 + 14);
 }
 
+TEST(Traffic, CountsWhatARingSends) {
+  const auto sent = [](std::string_view node) {
+    const GraphRef graph =
+        ParseGraph(absl::StrCat("geartrain-ir 1 %x = input : f32[6] %a = ", node)).value();
+    return BytesSent(*graph->first_node()->next);
+  };
+  EXPECT_EQ(sent("all_gather(%x) {ranks = 3}"), 48);
+  EXPECT_EQ(sent("all_reduce(%x) {ranks = 3}"), 32);
+  EXPECT_EQ(sent("reduce_scatter(%x) {ranks = 6}"), 20);
+}
+
 }  // namespace
 }  // namespace geartrain

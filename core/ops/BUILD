@@ -19,7 +19,7 @@ cc_library(
 cc_test(
     name = "ops_test",
     size = "small",
-    srcs = ["ops_test.cc"],
+    srcs = glob(["*_test.cc"]),
     deps = [
         ":ops",
         "//core/text",

@@ -23,7 +23,7 @@ expect() {
 # Takes a plugin's name and its manifest's other fields.
 install_toy() {
   mkdir "$TEST_TMPDIR/$1"
-  ln -s "$PWD/core/testing/libtoy.so" "$TEST_TMPDIR/$1"
+  ln -s "$PWD/api/testing/libtoy.so" "$TEST_TMPDIR/$1"
   echo "format_version: 1 abi_version: 1 name: '$1' library: 'libtoy.so' $2" \
     >"$TEST_TMPDIR/$1/manifest.textproto"
 }

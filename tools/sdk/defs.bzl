@@ -9,16 +9,17 @@ def geartrain_plugin(name, srcs, manifest = "manifest.textproto", deps = [], cop
       name: the plugin's name, as in its manifest.
       srcs: its sources.
       manifest: the manifest in this package.
-      deps: libraries besides the SDK.
-      copts: compiler options, which follow -std=c++17 where there are C++ sources.
+      deps: libraries besides the SDK, such as "@geartrain//:kit".
+      copts: compiler options, which follow -std=c++17 for C++ sources, or -std=c++20 with the kit.
       **kwargs: passed on to cc_binary.
     """
     library = "%s/lib%s.so" % (name, name)
     has_cpp = any([not src.endswith((".c", ".h")) for src in srcs])
+    standard = "-std=c++20" if any([str(dep).endswith("kit") for dep in deps]) else "-std=c++17"
     native.cc_binary(
         name = library,
         srcs = srcs,
-        copts = (["-std=c++17"] if has_cpp else []) + ["-fvisibility=hidden"] + copts,
+        copts = ([standard] if has_cpp else []) + ["-fvisibility=hidden"] + copts,
         linkshared = True,
         linkopts = ["-Wl,-z,defs", "-Wl,--version-script=$(location %s)" % _EXPORTS],
         deps = deps + [Label("//:sdk"), _EXPORTS],

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.19)
+project(with_kit CXX)
+find_package(geartrain REQUIRED)
+find_package(absl REQUIRED)
+find_package(Eigen3 REQUIRED)
+geartrain_add_plugin(with_kit SOURCES with_kit.cc)
+target_link_libraries(with_kit PRIVATE geartrain::accelerator_kit geartrain::elements_kit)
