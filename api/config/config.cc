@@ -56,7 +56,7 @@ absl::StatusOr<std::unique_ptr<Config>> Config::Parse(const Catalog& catalog, st
   GT_RETURN_IF_ERROR(ReadConfigText(overrides, *changes));
   config->message_->MergeFrom(*changes);
   GT_RETURN_IF_ERROR(config->Complete(training));
-  GT_RETURN_IF_ERROR(Annotate(config->CheckOptions(catalog), "plugin_options"));
+  GT_RETURN_IF_ERROR(config->CheckOptions(catalog));
   return config;
 }
 
@@ -99,8 +99,10 @@ absl::Status Config::CheckOptions(const Catalog& catalog) const {
   std::vector<std::string> plugin_names;
   for (const Plugin& plugin : plugins) plugin_names.push_back(plugin.manifest.name);
   for (const auto& [plugin_name, given] : GivenOptions(*message_)) {
-    GT_REQUIRE(std::ranges::count(plugin_names, plugin_name) > 0, "there is no plugin named '",
-               plugin_name, "'", SuggestNearest(plugin_name, plugin_names));
+    GT_REQUIRE(std::ranges::count(plugin_names, plugin_name) > 0,
+               "plugin_options: there is no plugin named '", plugin_name, "'",
+               SuggestNearest(plugin_name, plugin_names));
+    const std::string path = "plugin_options." + plugin_name;
     std::vector<std::string> names;
     for (const Plugin& plugin : plugins) {
       if (plugin.manifest.name != plugin_name) continue;
@@ -109,9 +111,10 @@ absl::Status Config::CheckOptions(const Catalog& catalog) const {
     }
     for (const auto& [name, value] : given->fields()) {
       const KeyDef* option = schema_->FindOption(plugin_name, name);
-      GT_REQUIRE(option != nullptr, plugin_name, ": unknown option '", name, "'",
+      GT_REQUIRE(option != nullptr, path, ": unknown option '", name, "'",
                  SuggestNearest(name, names));
-      GT_RETURN_IF_ERROR(Annotate(ReadOption(*option, value).status(), plugin_name));
+      GT_RETURN_IF_ERROR(
+          Annotate(ReadOption(*option, value).status(), absl::StrCat(path, ".", name)));
     }
   }
   return absl::OkStatus();

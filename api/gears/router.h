@@ -1,4 +1,8 @@
-// Decides, from a call's shapes alone, which plans serve it.
+// Gears let a few plans serve many input shapes. A gear is a size that an axis is padded up to, and
+// a batch above the top gear is split into pieces. Passes make the padding harmless, and the graph
+// that they leave is the geared one (prepared_model.h). The router decides, from a call's shapes
+// alone, which pieces run on which plans: its route. The gearbox keeps routes and plans, and the
+// padder copies the data.
 #ifndef API_GEARS_ROUTER_H_
 #define API_GEARS_ROUTER_H_
 

@@ -1,4 +1,7 @@
-// The process's link to the other ranks of its job, and the settings that govern it.
+// A job is several processes, its ranks, and the world is this one's link to the others, through a
+// transport plugin. A group is ranks that run a collective together (group.h). A team is those that
+// share a model, and they meet so that all fail or succeed alike (team.h). A cut says which piece
+// of a weight each holds (cut.h).
 #ifndef API_RANKS_WORLD_H_
 #define API_RANKS_WORLD_H_
 

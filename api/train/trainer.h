@@ -1,4 +1,7 @@
-// Runs a model whose call is a training step, and looks after its state.
+// A trainer runs a model whose call is a whole training step: passes have added the gradients and
+// the optimizer to its graph, and its weights are state. The trainer reads and sets that state, and
+// saves it as a checkpoint (checkpoint.h). A checkpoint's folder holds snapshots, each of which is
+// complete or absent (snapshots.h).
 #ifndef API_TRAIN_TRAINER_H_
 #define API_TRAIN_TRAINER_H_
 

@@ -1,4 +1,7 @@
-// Gives offsets in one arena to buffers whose lifetimes are all known.
+// The memory planner. A call keeps its intermediate values in one block, the arena. Each is live
+// from the step that writes it to the last that reads it, and two that are never live together may
+// share bytes. This file chooses the offsets, arena.h applies them to a plan, and overlap_check.h
+// checks the result by other means.
 #ifndef CORE_MEMORY_PLANNER_H_
 #define CORE_MEMORY_PLANNER_H_
 

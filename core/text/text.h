@@ -1,4 +1,5 @@
-// The text form of the IR; see docs/ir.md.
+// The text form of the IR, which is for people and for tests. What the printer writes, the parser
+// reads back as the same graph, through the same checks as any new node. docs/ir.md has the syntax.
 #ifndef CORE_TEXT_TEXT_H_
 #define CORE_TEXT_TEXT_H_
 
