@@ -90,6 +90,14 @@ def test_operators_without_a_cpu_kernel_in_eager_give_what_numpy_does(name):
     assert_exact(geartrain.load(path)(x, y), operators(numpy, x, y))
 
 
+def test_python_integers_that_only_uint64_holds():
+    def operators(x, real):
+        top = 2**64 - 1
+        return x == top, x * 0x9E3779B97F4A7C15, x ^ 2**63, torch.full_like(x, top), real * top
+
+    assert_as_eager(operators, tensor("uint64"), torch.tensor([1.0, -0.5]))
+
+
 def test_a_promotion_that_eager_refuses_is_refused_by_name():
     def scale(flags, x):
         return flags * x

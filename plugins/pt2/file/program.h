@@ -36,6 +36,7 @@ struct Argument {
     kTensor,        // text: its name
     kSymbolic,      // text: the name of a SymInt, SymBool or SymFloat
     kInt,           // integer
+    kUnsigned,      // integer: the bits of a number from 2^63 to 2^64 - 1
     kBool,          // integer
     kFloat,         // real
     kString,        // text

@@ -143,6 +143,9 @@ Argument ReadArgument(std::string_view kind, Json value) {
   if (kind == "as_tensor") return {.kind = Argument::kTensor, .text = Text(Field(value, "name"))};
   if (kind == "as_name") return {.kind = Argument::kSymbolic, .text = Text(value)};
   if (kind == "as_int" && value.is_int64()) return {Argument::kInt, int64_t(value)};
+  if (kind == "as_int" && value.is_uint64()) {
+    return {Argument::kUnsigned, static_cast<int64_t>(uint64_t(value))};
+  }
   if (kind == "as_bool" || (kind == "as_int" && value.is_bool())) {
     return {Argument::kBool, bool(value) ? 1 : 0};
   }

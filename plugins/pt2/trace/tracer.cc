@@ -20,18 +20,21 @@ Scalar Scalar::OfSize(gt_dtype kind, Dim size) {
 
 Dim Scalar::ToDim() const {
   RefuseUnless(kind != GT_F64, "a float stands where an integer belongs");
+  RefuseUnless(kind != GT_U64, "an integer is too large for int64");
   // Lower numbers would be taken for expressions. They only make sense as the ends of slices.
   return size.value_or(std::max(integer, GT_DIM_SYMBOLIC + 1));
 }
 
 double Scalar::ToDouble() const {
   RefuseUnless(fixed(), "a number that must be fixed here depends on a dynamic size");
+  if (kind == GT_U64) return static_cast<double>(static_cast<uint64_t>(integer));
   return kind == GT_F64 ? real : static_cast<double>(integer);
 }
 
 Tensor Scalar::ToTensor(Emitter& emitter, gt_dtype dtype) const {
   if (computed) return computed.To(dtype);
   if (size) return emitter.Size(dtype, *size);
+  if (kind == GT_U64) return emitter.Integer(GT_U64, integer).To(dtype);
   return kind == GT_F64 ? emitter.Real(dtype, real) : emitter.Integer(dtype, integer);
 }
 
@@ -43,6 +46,7 @@ const TensorMeta& Scope::MetaOf(const Argument& tensor) const {
 
 Binding Scope::Resolve(const Argument& argument) const {
   if (argument.kind == Argument::kInt) return {.scalar = Scalar{GT_I64, argument.integer}};
+  if (argument.kind == Argument::kUnsigned) return {.scalar = Scalar{GT_U64, argument.integer}};
   if (argument.kind == Argument::kBool) return {.scalar = Scalar{GT_BOOL, argument.integer}};
   if (argument.kind == Argument::kFloat) return {.scalar = Scalar{GT_F64, 0, argument.real}};
   if (!IsName(argument)) return {};

@@ -30,7 +30,7 @@ struct Scalar {
   double ToDouble() const;
   Tensor ToTensor(Emitter& emitter, gt_dtype dtype) const;
 
-  gt_dtype kind = GT_I64;  // GT_BOOL, GT_I64 or GT_F64.
+  gt_dtype kind = GT_I64;  // GT_BOOL, GT_I64, GT_F64, or GT_U64 for an int from 2^63 on.
   int64_t integer = 0;
   double real = 0;
   std::optional<Dim> size;  // A symbolic bool or int.
