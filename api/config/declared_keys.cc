@@ -82,6 +82,16 @@ absl::Status CompleteKey(const KeyDef& key, const std::vector<KeyDef>& siblings,
   return Annotate(CompleteObject(key, siblings, message, object), key.name);
 }
 
+absl::Status NeedsError(const std::vector<std::string_view>& keys, const std::string& needed) {
+  const bool several = keys.size() > 1;
+  const bool takes_an = std::string_view("aeiou").find(needed[0]) != std::string_view::npos;
+  const std::string reason =
+      needed == "training"
+          ? absl::StrCat(several ? "are" : "is", " for training")
+          : absl::StrCat(several ? "need" : "needs", takes_an ? " an " : " a ", needed);
+  return absl::InvalidArgumentError(absl::StrCat(absl::StrJoin(keys, ", "), " ", reason));
+}
+
 absl::StatusOr<SettingElement> ReadElement(KeyType type, const Value& value) {
   const double number = value.number_value();
   if (type == KeyType::kBool && value.has_bool_value()) return value.bool_value();
@@ -103,11 +113,7 @@ absl::Status CompleteKeys(const std::vector<KeyDef>& keys, const Settings& setti
     for (const KeyDef& other : keys) {
       if (other.needs == key.needs) alike.push_back(other.name);
     }
-    if (key.needs == "training") return absl::InvalidArgumentError(key.name + " is for training");
-    const bool is_vowel = std::string_view("aeiou").find(key.needs[0]) != std::string_view::npos;
-    return absl::InvalidArgumentError(absl::StrCat(absl::StrJoin(alike, ", "),
-                                                   alike.size() > 1 ? " need " : " needs ",
-                                                   is_vowel ? "an " : "a ", key.needs));
+    return NeedsError(alike, key.needs);
   }
   for (const KeyDef& key : keys) GT_RETURN_IF_ERROR(CompleteKey(key, keys, message));
   return absl::OkStatus();
