@@ -69,9 +69,8 @@ TEST(TensorParallel, SplitsNothingInABranchAndSaysSoWhenAsked) {
       absl::StrCat("%p = input : bool[] %x = input : f32[3, 2] %y = case(%p, %x) {if_true = {",
                    TwoLayers(), "}, if_false = {%x = input : f32[3, 2] output(%x)}} output(%y)");
   EXPECT_TRUE(LeavesAlone(ir, SecondOfTwo()));
-  EXPECT_THAT(
-      ErrorOf(R"(metadata state_dict = "up\tup" )" + ir, SecondOfTwo(R"(tp_columns: "up")")),
-      HasSubstr("'up' cannot be split"));
+  EXPECT_TRUE(LeavesAlone(ir, SecondOfTwo(R"(tp_whole: "up")")));
+  EXPECT_THAT(ErrorOf(ir, SecondOfTwo(R"(tp_columns: "up")")), HasSubstr("'up' cannot be split"));
 }
 
 TEST(TensorParallel, LeavesWhatIsToStayWhole) {

@@ -17,9 +17,14 @@ WeightGlobs::WeightGlobs(sdk::Graph graph, sdk::Context context)
     : config_(context.config()), names_(context.Read<sdk::record::WeightKey>()) {
   WeightNames added;
   for (const auto& [state, weight] : context.Read<sdk::record::AddedState>()) added.insert(state);
-  for (const sdk::Node node : graph.nodes()) {
-    const std::string name(node.Has(GT_TRAIT_STORED) ? node.GetString("name") : "");
-    if (!name.empty() && !added.contains(name)) names_.push_back({name, name});
+  // A constant that only a branch or a loop uses stands in its body.
+  std::vector<sdk::Graph> graphs = {graph};
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    for (const sdk::Node node : graphs[i].nodes()) {
+      const std::string name(node.Has(GT_TRAIT_STORED) ? node.GetString("name") : "");
+      if (!name.empty() && !added.contains(name)) names_.push_back({name, name});
+      for (const auto& [attribute, body] : node.bodies()) graphs.push_back(body);
+    }
   }
 }
 
