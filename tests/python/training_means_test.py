@@ -51,6 +51,12 @@ def guarded(z, y):
     return each(z, y).sum() / torch.where(count > 0, count, 1)
 
 
+def assigned(loss, others):
+    losses = others.clone()
+    losses[1] = loss
+    return losses
+
+
 MEANS = {
     "labels": lambda m, z, y: entropy(z, y),
     "class weights": lambda m, z, y: entropy(z, y, weight=m.classes, label_smoothing=0.1),
@@ -67,6 +73,10 @@ MEANS = {
     "mean of a mask": lambda m, z, y: each(z, y).mean() / mask(y).mean(),
     "without NaN": lambda m, z, y: entropy(z, y).nan_to_num(),
     "learned scale": lambda m, z, y: entropy(z, y) * (-m.scale).exp() + m.scale,
+    "through a product": lambda m, z, y: (
+        torch.stack([entropy(z, y), z.square().mean()]) @ m.classes[:2]
+    ),
+    "assigned to a place": lambda m, z, y: assigned(entropy(z, y), m.classes).sum(),
     "two alike": lambda m, z, y: (entropy(z, y) + entropy(z * 2, y)) / 2,
     "two counts": lambda m, z, y: (
         m.scale * torch.stack([entropy(z, y), z.square().mean()]).sum() + penalty(m)
