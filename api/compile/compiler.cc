@@ -40,7 +40,8 @@ absl::StatusOr<std::pair<Catalog, std::unique_ptr<Config>>> ReadSetup(const Opti
   GT_ASSIGN_OR_RETURN(Catalog catalog, Catalog::Discover(options.plugin_dirs));
   absl::StatusOr<std::unique_ptr<Config>> config =
       Config::Parse(catalog, options.config, options.config_overrides, options.training);
-  GT_RETURN_IF_ERROR(Annotate(config.status(), "configuration"));
+  GT_RETURN_IF_ERROR(
+      Annotate(config.ok() ? (*config)->CheckOptions(catalog) : config.status(), "configuration"));
   return std::pair(std::move(catalog), *std::move(config));
 }
 

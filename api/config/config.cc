@@ -56,7 +56,6 @@ absl::StatusOr<std::unique_ptr<Config>> Config::Parse(const Catalog& catalog, st
   GT_RETURN_IF_ERROR(ReadConfigText(overrides, *changes));
   config->message_->MergeFrom(*changes);
   GT_RETURN_IF_ERROR(config->Complete(training));
-  GT_RETURN_IF_ERROR(config->CheckOptions(catalog));
   return config;
 }
 
@@ -197,7 +196,7 @@ std::optional<Setting> Config::FindOption(std::string_view plugin, std::string_v
   const auto given = GivenOptions(*message_);
   const auto options = given.find(plugin);
   if (options == given.end() || !options->second->fields().contains(name)) return option->defaults;
-  return *ReadOption(*option, options->second->fields().at(name));
+  return ReadOption(*option, options->second->fields().at(name)).value_or(Setting());
 }
 
 }  // namespace geartrain

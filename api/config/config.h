@@ -38,6 +38,9 @@ class Config : public Settings {
                                                        std::optional<bool> training = std::nullopt);
   ~Config() override;
 
+  // Checks `plugin_options`, which must be done before a plugin reads them.
+  absl::Status CheckOptions(const Catalog& catalog) const;
+
   // For the library's own keys. T is one of SettingElement's types.
   template <typename T>
   std::vector<T> List(std::string_view key) const {
@@ -79,7 +82,6 @@ class Config : public Settings {
 
   absl::Status Complete(std::optional<bool> training);
   absl::Status CheckLibraryKeys() const;
-  absl::Status CheckOptions(const Catalog& catalog) const;
 
   const std::unique_ptr<Schema> schema_;
   const std::unique_ptr<google::protobuf::Message> message_;
