@@ -67,6 +67,7 @@ TEST_F(Manifests, AWrongValueIsNamed) {
            {"turbo: true", "turbo needs an engine"},
            {"engine {}", "engine: type must be given, as one of petrol, steam"},
            {"engine { type: 'stem' }", "did you mean 'steam'"},
+           {"engine { type: 'STEAM' }", "did you mean 'steam'"},
            {"engine { type: 'petrol' coal: false }", "engine: petrol takes no coal"},
            {"engine { type: 'steam' power: nan }", "power must be finite and above 0"},
            {"engine { type: 'steam' gears {} }", "engine: gears[0]: ratio must be given"},

@@ -72,8 +72,10 @@ bool IsIdentifier(std::string_view text) {
 
 std::string SuggestNearest(std::string_view name, const std::vector<std::string>& candidates) {
   if (candidates.empty()) return "";
-  const auto nearest = std::ranges::min_element(
-      candidates, {}, [&](const std::string& candidate) { return EditDistance(name, candidate); });
+  const std::string lowered = absl::AsciiStrToLower(name);
+  const auto nearest = std::ranges::min_element(candidates, {}, [&](const std::string& candidate) {
+    return EditDistance(lowered, absl::AsciiStrToLower(candidate));
+  });
   return absl::StrCat("; did you mean '", *nearest, "'?");
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -61,7 +62,8 @@ class Gathers {
   absl::flat_hash_map<sdk::Value, size_t> origins_;
   std::vector<Bucket> buckets_;
   std::multimap<size_t, size_t> early_;  // The buckets that a place needs ahead of their use.
-  absl::flat_hash_map<sdk::Value, Tensor> rebuilt_;
+  // It is cleared and used again, which ASan misreads in the prebuilt Abseil's tables.
+  std::unordered_map<sdk::Value, Tensor> rebuilt_;
 };
 
 }  // namespace geartrain::data_parallel
