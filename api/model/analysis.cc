@@ -4,7 +4,6 @@
 #include <memory>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "api/compile/plan_set.h"
 #include "api/gears/router.h"
 #include "core/base/logging.h"

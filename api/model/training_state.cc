@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "api/records/records.h"
 #include "core/base/cancel.h"
 #include "core/base/status.h"
@@ -62,31 +63,67 @@ std::set<std::string_view> WeightNames(const StateDict& dict) {
   return names;
 }
 
-absl::Status FindCuts(const Graph& graph, const Environment& environment, TrainingState& training) {
-  GT_ASSIGN_OR_RETURN(const auto cuts, ReadCuts(graph, environment.rank_count));
-  GT_ASSIGN_OR_RETURN(const auto added, ReadRecords<record::AddedState>(graph));
-  std::map<std::string_view, std::string_view> followed;
-  for (const auto& [state, weight] : added) followed[state] = weight;
-  std::set<Shape> piece_shapes;
-  for (StateSpec& spec : training.specs) {
-    const auto found = cuts.find(followed.contains(spec.name) ? followed[spec.name] : spec.name);
-    if (found == cuts.end()) continue;
-    GT_ASSIGN_OR_RETURN(const Type piece, CutLike(found->second, environment.rank, spec));
-    GT_REQUIRE(piece == spec.type, "a pass changed the piece of '", spec.name, "'");
-    piece_shapes.insert(piece.shape);
+// The states whose new values this one goes into, by way of values that all have its shape.
+std::set<std::string_view> StatesFedBy(const Node& state) {
+  std::set<std::string_view> names;
+  absl::flat_hash_set<const Value*> reached;
+  for (std::vector<const Value*> waiting = {state.results[0]}; !waiting.empty();) {
+    const Value* value = waiting.back();
+    waiting.pop_back();
+    for (const Use use : value->uses) {
+      if (use.node->role() == OpRole::kUpdate)
+        names.insert(use.node->operands[0]->node->String("name"));
+      for (const Value* result : use.node->results) {
+        if (result->type.shape == value->type.shape && reached.insert(result).second)
+          waiting.push_back(result);
+      }
+    }
   }
-  // A checkpoint would keep only one rank's piece of such a state.
+  return names;
+}
+
+// By the name of each state, the weight that it is cut like; its own name if that is none.
+absl::StatusOr<std::map<std::string, std::string>> FindFollowedWeights(
+    const Graph& graph, const TrainingState& training,
+    const std::map<std::string, Cuts, std::less<>>& cuts) {
+  GT_ASSIGN_OR_RETURN(const auto added, ReadRecords<record::AddedState>(graph));
+  std::map<std::string, std::string> followed;
+  for (const auto& [state, weight] : added) followed[state] = weight.empty() ? state : weight;
+  std::set<Shape> piece_shapes;
+  for (const StateSpec& spec : training.specs) {
+    if (cuts.contains(spec.name)) piece_shapes.insert(spec.type.shape);
+  }
   const std::set<std::string_view> weights = WeightNames(training.state_dict);
   size_t index = 0;
   for (const Node& node : graph) {
     if (node.role() != OpRole::kState) continue;
     const StateSpec& spec = training.specs[index++];
+    const bool has_record = !followed.emplace(spec.name, spec.name).second;
     const bool is_imported = weights.contains(spec.name) ||
                              SourceValue(node.source, "category") == std::string_view("weights");
-    GT_REQUIRE(is_imported || followed.contains(spec.name) || !spec.cuts.empty() ||
-                   !piece_shapes.contains(spec.type.shape),
-               "the state '", spec.name, "' has the shape of a rank's piece of a weight, and the ",
-               "pass that added it left no record AddedState that says whether it is one");
+    if (has_record || is_imported || cuts.contains(spec.name) ||
+        !piece_shapes.contains(spec.type.shape))
+      continue;
+    // To guess wrong would leave only one rank's piece in a checkpoint.
+    std::set<std::string_view> fed = StatesFedBy(node);
+    std::erase_if(fed, [&](std::string_view name) { return !weights.contains(name); });
+    GT_REQUIRE(fed.size() == 1, "the state '", spec.name,
+               "' may be a rank's piece, and the graph does not show of which weight; the pass "
+               "that adds it must leave a record AddedState");
+    followed[spec.name] = *fed.begin();
+  }
+  return followed;
+}
+
+absl::Status FindCuts(const Graph& graph, const Environment& environment, TrainingState& training) {
+  GT_ASSIGN_OR_RETURN(const auto cuts, ReadCuts(graph, environment.rank_count));
+  if (cuts.empty()) return absl::OkStatus();
+  GT_ASSIGN_OR_RETURN(const auto followed, FindFollowedWeights(graph, training, cuts));
+  for (StateSpec& spec : training.specs) {
+    const auto found = cuts.find(followed.at(spec.name));
+    if (found == cuts.end()) continue;
+    GT_ASSIGN_OR_RETURN(const Type piece, CutLike(found->second, environment.rank, spec));
+    GT_REQUIRE(piece == spec.type, "a pass changed the piece of '", spec.name, "'");
   }
   return absl::OkStatus();
 }

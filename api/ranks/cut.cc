@@ -5,8 +5,6 @@
 #include <ranges>
 #include <utility>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_join.h"
 #include "api/records/records.h"
 #include "core/base/status.h"
 #include "core/ops/ops.h"

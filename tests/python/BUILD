@@ -101,7 +101,10 @@ pytest(
 pytest(
     name = "ranks_test",
     srcs = glob(["ranks_*test.py"]),
-    env = {"MPI_PREFIX": MPI_PREFIX},
+    env = {
+        "COMPILER_PREFIX": PREFIX + "/bin/" + TARGET + "-",
+        "MPI_PREFIX": MPI_PREFIX,
+    },
 )
 
 # Needs Chromium on the path, so it runs only when it is named.

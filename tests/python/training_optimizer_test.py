@@ -54,6 +54,18 @@ def test_the_arithmetic_is_that_of_torch_optim(settings):
         follow(module, trainer, torch_optimizer(settings, module.parameters()), max_norm=0.5)
 
 
+def test_a_glob_that_matches_a_module_takes_its_weights():
+    trainers = [
+        trainer_of(mlp(), rows(), {"optimizer": {**ADAMW, "groups": [{"params": [glob], "lr": 0}]}})
+        for glob in ("net.0", "net.0.*")
+    ]
+    before, batch = trainers[0].state_dict(), rows()
+    for trainer in trainers:
+        trainer.step(*batch)
+        kept = {key for key, value in trainer.state_dict().items() if (value == before[key]).all()}
+        assert kept == {"net.0.weight", "net.0.bias"}
+
+
 def test_groups_take_their_own_settings_and_rates():
     module = mlp()
     groups = [

@@ -202,3 +202,10 @@ def test_the_padding_of_gears_never_wins(name):
     ascending = numpy.sort(x)
     want = (ascending, ascending[:, ::-1], x.min(1), x.max(1))
     assert_exact(geartrain.load(path, config=config)(x), want)
+
+
+@each_dtype
+def test_a_negative_number_wraps_on_its_way_through(name):
+    x = torch.tensor([-128, -1, 0, 127], dtype=torch.int8)
+    through = getattr(torch, name)
+    assert_as_eager(lambda x: (x.to(through).to(torch.float64), x.to(through).to(torch.int64)), x)
