@@ -91,9 +91,10 @@ TEST(Abi, Host) {
                             AT(node_operand_traits),
                             AT(node_neutral_padding),
                             AT(graph_clone),
-                            AT(node_decompose)};
+                            AT(node_decompose),
+                            AT(context_run)};
   EXPECT_EQ(AT(abi_version), 8);
-  EXPECT_EQ(services, Words(16, 71));
+  EXPECT_EQ(services, Words(16, 72));
   EXPECT_EQ(sizeof(T), 16 + 8 * services.size());
 }
 
@@ -136,8 +137,9 @@ TEST(Abi, Accelerator) {
 
 TEST(Abi, Ceilings) {
   using T = gt_ceilings;
-  EXPECT_EQ((Offsets{AT(struct_size), AT(flops_per_second), AT(bytes_per_second), sizeof(T)}),
-            Words(0, 4));
+  EXPECT_EQ((Offsets{AT(struct_size), AT(flops_per_second), AT(bytes_per_second),
+                     AT(bfloat16_flops_per_second), AT(int8_flops_per_second), sizeof(T)}),
+            Words(0, 6));
 }
 
 TEST(Abi, Operator) {

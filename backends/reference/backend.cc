@@ -47,6 +47,7 @@ Maker FindMaker(std::string_view op) {
       {"matmul", Matmul},
       {"quantized_matmul", QuantizedMatmul},
       {"conv", Conv},
+      {"quantized_conv", Conv},
       {"filter_gradient", Conv},
       {"attention", Attention},
       {"dropout_attention", Attention},

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -9,6 +10,7 @@
 #include "backends/reference/kernel.h"
 #include "backends/reference/lanes.h"
 #include "backends/reference/loop.h"
+#include "geartrain/kit/quantized.h"
 
 namespace geartrain::reference {
 namespace {
@@ -33,6 +35,7 @@ class Convolution {
  public:
   Convolution(sdk::Node node, Kernel& kernel)
       : dtype_(node.result().dtype()),
+        x_dtype_(node.operand(0).dtype()),
         channels_last_(node.GetFlag("channels_last")),
         is_gradient_(node.Is("filter_gradient")),
         groups_(node.GetInt("groups")) {
@@ -61,14 +64,19 @@ class Convolution {
     gemm_slot_ = ReserveGemmScratch(kernel);
     filter_size_ = is_gradient_ ? Product(filter) : 0;
     sums_slot_ = kernel.Reserve({2, filter_size_});
+    if (node.Is("quantized_conv")) {
+      scale_dtype_ = node.operand(2).dtype();
+      weights_slot_ = kernel.Reserve({Product(filter)});
+    }
     kernel.flops = GemmSizes{outputs_, batch_ * positions_, group_inputs_ * taps_}.flops();
   }
 
   absl::Status operator()(const Call& call) const {
     Lane* sums = call.Scratch<Lane>(sums_slot_);
     std::fill_n(sums, filter_size_, 0);
+    if (scale_dtype_) UnpackFilter(call);
     for (int64_t image = 0; image < batch_; ++image) {
-      Load(dtype_, call.operands[0], {image * image_size_, image_size_},
+      Load(x_dtype_, call.operands[0], {image * image_size_, image_size_},
            call.Scratch<Lane>(image_slot_));
       for (int64_t first = 0; first < positions_; first += kGemmTile) {
         const int64_t count = std::min(kGemmTile, positions_ - first);
@@ -88,6 +96,17 @@ class Convolution {
   }
 
  private:
+  void UnpackFilter(const Call& call) const {
+    const auto* code = static_cast<const uint8_t*>(call.operands[1]);
+    auto* weight = call.Scratch<double>(weights_slot_);
+    for (int64_t output = 0; output < outputs_; ++output) {
+      double scale = 0;
+      Load(*scale_dtype_, call.operands[2], {output, 1}, &scale);
+      for (int64_t i = 0; i < group_inputs_ * taps_; ++i)
+        *weight++ = (*code++ - MiddleCode(8)) * scale;
+    }
+  }
+
   // Where a tap at a position falls within one channel of the image.
   int64_t InputOffset(int64_t position, int64_t tap) const {
     int64_t offset = 0;
@@ -137,12 +156,15 @@ class Convolution {
                    filter_size_ + first_output * depth, depth, 1},
                   call, gemm_slot_);
     }
-    Gemm({group_outputs, count, depth}, {dtype_, call.operands[1], first_output * depth, depth, 1},
+    const void* filter = scale_dtype_ ? call.Scratch<double>(weights_slot_) : call.operands[1];
+    Gemm({group_outputs, count, depth},
+         {scale_dtype_ ? GT_F64 : dtype_, filter, first_output * depth, depth, 1},
          {kLaneDtype<Lane>, call.Scratch<Lane>(patches_slot_), 0, depth, 1},
          {dtype_, call.results[0], offset, output_stride, position_stride}, call, gemm_slot_);
   }
 
   gt_dtype dtype_;
+  gt_dtype x_dtype_;
   bool channels_last_;
   bool is_gradient_;
   int64_t groups_;
@@ -160,6 +182,9 @@ class Convolution {
   size_t gemm_slot_;
   int64_t filter_size_;
   size_t sums_slot_;  // The gradient so far, and then that of one chunk.
+  // Set for a quantized filter.
+  std::optional<gt_dtype> scale_dtype_;
+  size_t weights_slot_ = 0;
 };
 
 }  // namespace

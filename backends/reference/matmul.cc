@@ -47,6 +47,7 @@ Kernel Matmul(sdk::Node node) {
 // Each row of weights is unpacked in turn.
 Kernel QuantizedMatmul(sdk::Node node) {
   const gt_dtype dtype = node.result().dtype();
+  const gt_dtype x_dtype = node.operand(0).dtype();
   const gt_dtype scale_dtype = node.operand(2).dtype();
   const int64_t bits = node.GetInt("bits");
   const int64_t columns = node.result().dim(-1).raw();
@@ -64,7 +65,7 @@ Kernel QuantizedMatmul(sdk::Node node) {
     auto* weights = call.Scratch<double>(weight_slot);
     auto* scales = call.Scratch<double>(scale_slot);
     const auto* codes = static_cast<const uint8_t*>(call.operands[1]);
-    Load(dtype, call.operands[0], {0, rows * depth}, x);
+    Load(x_dtype, call.operands[0], {0, rows * depth}, x);
     for (int64_t column = 0; column < columns; ++column) {
       Load(scale_dtype, call.operands[2], {column * groups, groups}, scales);
       for (int64_t k = 0; k < depth; ++k) {

@@ -35,6 +35,13 @@ void RelateMatmul(const Node& node, IndexMap& map) {
   map.results[0] = labels + row + column;
 }
 
+absl::StatusOr<gt_dtype> QuantizedResultDtype(const Node& node) {
+  const gt_dtype dtype = node.operand_type(0).dtype;
+  GT_REQUIRE(IsFloat(dtype) || dtype == GT_I8, "the first operand must be a float or i8");
+  GT_REQUIRE(node.Int("x_bits") == 8 || node.Int("x_bits") == 16, "x_bits must be 8 or 16");
+  return dtype == GT_I8 ? GT_F32 : dtype;
+}
+
 absl::StatusOr<Types> InferQuantizedMatmul(const Node& node) {
   const Type& x = node.operand_type(0);
   const Type& codes = node.operand_type(1);
@@ -54,7 +61,8 @@ absl::StatusOr<Types> InferQuantizedMatmul(const Node& node) {
              depth, " differ");
   Shape shape = x.shape;
   shape.back() = codes.shape[0];
-  return Types{{x.dtype, shape}};
+  GT_ASSIGN_OR_RETURN(const gt_dtype dtype, QuantizedResultDtype(node));
+  return Types{{dtype, shape}};
 }
 
 void RelateQuantizedMatmul(const Node& node, IndexMap& map) {
@@ -71,7 +79,6 @@ int ChannelAxis(const Node& node) {
 
 absl::Status CheckConv(const Node& node, const Type& filter) {
   const Type& x = node.operand_type(0);
-  GT_RETURN_IF_ERROR(CheckSameDtype(node));
   GT_REQUIRE(x.rank() >= 3 && filter.rank() == x.rank(),
              "the operands need one rank of at least 3");
   for (const char* name : {"strides", "dilations", "input_dilations"}) {
@@ -107,11 +114,24 @@ absl::StatusOr<Type> Convolved(const Node& node, const Type& filter) {
 }
 
 absl::StatusOr<Types> InferConv(const Node& node) {
+  GT_RETURN_IF_ERROR(CheckSameDtype(node));
   GT_ASSIGN_OR_RETURN(const Type result, Convolved(node, node.operand_type(1)));
   return Types{result};
 }
 
+absl::StatusOr<Types> InferQuantizedConv(const Node& node) {
+  const Type& codes = node.operand_type(1);
+  const Type& scales = node.operand_type(2);
+  GT_REQUIRE(codes.dtype == GT_U8 && codes.fixed(), "the codes must be u8, of fixed shape");
+  GT_ASSIGN_OR_RETURN(Type result, Convolved(node, codes));
+  GT_REQUIRE(IsFloat(scales.dtype) && scales.shape == Shape{codes.shape[0]},
+             "the scales must be a float for each output channel");
+  GT_ASSIGN_OR_RETURN(result.dtype, QuantizedResultDtype(node));
+  return Types{result};
+}
+
 absl::StatusOr<Types> InferFilterGradient(const Node& node) {
+  GT_RETURN_IF_ERROR(CheckSameDtype(node));
   const Type filter = {node.operand_type(0).dtype, node.Ints("shape")};
   GT_RETURN_IF_ERROR(CheckType(filter));
   GT_ASSIGN_OR_RETURN(const Type result, Convolved(node, filter));
@@ -131,6 +151,7 @@ void RelateConv(const Node& node, IndexMap& map) {
   if (node.Int("groups") != 1) return;
   map.operands[0][ChannelAxis(node)] = map.operands[1][1] = 'b';
   map.results[0][ChannelAxis(node)] = map.operands[1][0] = 'c';
+  if (node.operands.size() > 2) map.operands[2][0] = 'c';
 }
 
 OperandTraits Factor(const Node& /*node*/, size_t /*index*/) { return {GT_OPERAND_LINEAR, 0}; }
@@ -153,6 +174,9 @@ std::vector<OpDef> ProductOps() {
       Flag("channels_last")};
   std::vector<AttrDef> with_shape = conv;
   with_shape.push_back(Dims("shape"));
+  const AttrDef x_bits = {"x_bits", AttrType::kInt, /*optional=*/true, /*default_int=*/16};
+  std::vector<AttrDef> with_x_bits = conv;
+  with_x_bits.push_back(x_bits);
   return {
       {.name = "matmul",
        .min_operands = 2,
@@ -166,8 +190,8 @@ std::vector<OpDef> ProductOps() {
       {.name = "quantized_matmul",
        .min_operands = 3,
        .max_operands = 3,
-       .attrs = {{"bits", AttrType::kInt}},
-       .dtypes = DtypeClass::kFloat,
+       .attrs = {{"bits", AttrType::kInt}, x_bits},
+       .dtypes = DtypeClass::kNumber,
        .traits = kProduct | GT_TRAIT_COMPOSITE,
        .infer = InferQuantizedMatmul,
        .relate = RelateQuantizedMatmul,
@@ -181,6 +205,15 @@ std::vector<OpDef> ProductOps() {
        .infer = InferConv,
        .relate = RelateConv,
        .operand = Factor},
+      {.name = "quantized_conv",
+       .min_operands = 3,
+       .max_operands = 3,
+       .attrs = with_x_bits,
+       .dtypes = DtypeClass::kNumber,
+       .traits = kProduct | GT_TRAIT_CONVOLUTION | GT_TRAIT_COMPOSITE,
+       .infer = InferQuantizedConv,
+       .relate = RelateConv,
+       .operand = QuantizedFactor},
       {.name = "filter_gradient",
        .min_operands = 2,
        .max_operands = 2,

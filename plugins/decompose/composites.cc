@@ -73,6 +73,15 @@ class Formulas {
     return builder_.Op("matmul", {Operand(0), weight}, {{"transpose_b", 1}});
   }
 
+  Value QuantizedConv() {
+    const Value codes = node_.operand(1);
+    sdk::Shape per_channel(codes.rank(), 1);
+    per_channel[0] = codes.dim(0);
+    const Value filter =
+        Op("mul", Op("sub", Operand(1), MiddleCode(8)), builder_.Reshape(Operand(2), per_channel));
+    return ConvolveLike(builder_, node_, "conv", {Operand(0), filter});
+  }
+
   Value Attention() {
     const Value weights = Stacked(Dropped(AttentionWeights()));
     return builder_.Reshape(Op("matmul", weights, Operand(2)), node_.result().shape());
@@ -175,6 +184,7 @@ std::vector<Value> BuildDecomposition(sdk::Builder& builder, sdk::Node node) {
       {"layer_norm", &Formulas::LayerNorm},
       {"rms_norm", &Formulas::RmsNorm},
       {"quantized_matmul", &Formulas::QuantizedMatmul},
+      {"quantized_conv", &Formulas::QuantizedConv},
       {"attention", &Formulas::Attention},
       {"dropout_attention", &Formulas::Attention},
   };

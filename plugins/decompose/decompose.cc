@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <ranges>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "geartrain/kit/bodies.h"
+#include "geartrain/kit/quantized.h"
 #include "geartrain/sdk/builder.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/decompose/composites.h"
@@ -26,11 +28,13 @@ bool IsHalf(Value x) { return sdk::IsHalf(x.dtype()); }
 // The half types compute in float32 and round once, so a back end's float32 kernel serves them.
 std::vector<Value> InFloat32(sdk::Builder& builder, Node node, sdk::Context context) {
   std::vector<Value> operands = node.operands();
+  // Scales have a type of their own.
+  const std::span widened(operands.data(), IsQuantizedProduct(node) ? 1 : operands.size());
   if (node.Has(GT_TRAIT_DTYPE_BOUND) || node.result_count() == 0 ||
-      std::ranges::none_of(operands, IsHalf) || context.Supports(node))
+      std::ranges::none_of(widened, IsHalf) || context.Supports(node))
     return {};
   std::vector<Node> built;
-  for (Value& operand : operands) {
+  for (Value& operand : widened) {
     if (IsHalf(operand)) built.push_back((operand = builder.Convert(operand, GT_F32)).node());
   }
   const Node wide = built.emplace_back(builder.Clone(node, operands));

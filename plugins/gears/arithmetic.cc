@@ -83,7 +83,7 @@ Value Conv(Padding& p, Node node) {
     if (high[i].upper_bound() > 0) axes.push_back(i + (channels_last ? 1 : 2));
   }
   p.Neutralize(node, 0, axes);
-  p.Neutralize(node, 1, {1});
+  if (node.Is("conv")) p.Neutralize(node, 1, {1});
   return {};
 }
 
@@ -164,6 +164,7 @@ Rule FindArithmeticRule(Node node) {
       {"conv", Conv},
       {"filter_gradient", FilterGradient},
       {"matmul", Matmul},
+      {"quantized_conv", Conv},
       {"quantized_matmul", QuantizedMatmul},
       {"assert", NeutralizeChecked}};
   const auto* found =

@@ -12,7 +12,7 @@ namespace geartrain::gears {
 namespace {
 
 const char* ConvObstacle(const GearedSymbols& geared, Node node) {
-  const Shape filter = (node.Is("conv") ? node.operand(1) : node.result()).shape();
+  const Shape filter = (node.Is("filter_gradient") ? node.result() : node.operand(1)).shape();
   if (geared.In(Shape(filter.begin() + 2, filter.end()))) return "has a window of that size";
   if (geared.In(node.GetDims("low")))
     return "pads its start by an amount that depends on that size";

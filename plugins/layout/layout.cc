@@ -78,12 +78,14 @@ class Rewriter {
       return Transposed(first, node_.GetInts("permutation"));
     }
     if (rank < 3) return {};
-    if (node_.Is("conv") && !node_.GetFlag("channels_last")) {
-      return InChannelsLast({Converted(first), node_.operand(1)}, {{"channels_last", true}});
-    }
     if (node_.Is("filter_gradient") && !node_.GetFlag("channels_last")) {
       return sdk::Builder::First(builder_.Clone(
           node_, {Converted(first), Converted(node_.operand(1))}, {{"channels_last", true}}));
+    }
+    if (node_.Has(GT_TRAIT_CONVOLUTION) && !node_.GetFlag("channels_last")) {
+      std::vector<Value> operands = node_.operands();
+      operands[0] = Converted(first);
+      return InChannelsLast(operands, {{"channels_last", true}});
     }
     if (node_.Has(GT_TRAIT_ELEMENTWISE) || node_.Is("concat")) return RewriteAllOperands();
     if (node_.Is("update_slice") && added_.contains(node_.operand(1))) {
@@ -140,7 +142,7 @@ class Rewriter {
     const Value restored = Transposed(result, ToChannelsFirst(result.rank()));
     const auto is_added = [&](Value x) { return added_.contains(x); };
     if (ComesFromChannelsLast(restored) &&
-        (node_.Is("conv") || std::ranges::any_of(node_.operands(), is_added))) {
+        (node_.Has(GT_TRAIT_CONVOLUTION) || std::ranges::any_of(node_.operands(), is_added))) {
       added_.insert(restored);
     }
     return restored;

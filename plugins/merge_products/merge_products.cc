@@ -67,6 +67,7 @@ struct Layer {
   sdk::Ints Form() const {
     sdk::Ints form = {product.GetInt(product.Is("matmul") ? "transpose_a" : "bits"),
                       static_cast<int64_t>(axis()), bias ? bias.dtype() : 0, result.dtype()};
+    if (product.Is("quantized_matmul")) form.push_back(product.GetInt("x_bits"));
     for (const Value weight : weights)
       form.insert(form.end(), {weight.dtype(), weight.sizes()[1 - axis()]});
     return form;

@@ -173,7 +173,7 @@ CASES = [
 
 # Those that give no float or take none, those that only a backward pass has, and the two that are
 # refused.
-WITHOUT_RULE = """quantized_matmul
+WITHOUT_RULE = """quantized_matmul quantized_conv
     eq ne lt le not and or xor shift_left shift_right random arg_reduce iota size
     assert filter_gradient window_scatter attention_gradient loop fusion"""
 

@@ -136,7 +136,7 @@ std::unique_ptr<Step> PlanQuantizedMatmul(const Region& region, const Device& de
   constexpr int64_t kMostFewRows = 12;
   const sdk::Node node = region.anchor();
   const std::optional<std::vector<Access>> operands = region.AnchorOperands();
-  if (!operands || node.result().dtype() != GT_F32) return nullptr;
+  if (!operands || node.operand(0).dtype() != GT_F32) return nullptr;
   const Access& a = (*operands)[0];
   const Access& codes = (*operands)[1];
   const Access& scales = (*operands)[2];

@@ -12,7 +12,8 @@ absl::StatusOr<QuantizedWeight> QuantizedWeight::Of(const Region& region) {
   const std::optional<Access> codes = region.Operand(node, 1);
   const std::optional<Access> scales = region.Operand(node, 2);
   const int64_t depth = node.operand(0).dim(-1).raw();
-  if (!codes || !scales || !IsWhole(*codes) || depth / scales->view.sizes[1] % kWidth != 0)
+  if (node.operand(0).dtype() == GT_I8 || !codes || !scales || !IsWhole(*codes) ||
+      depth / scales->view.sizes[1] % kWidth != 0)
     return Declined();
   return QuantizedWeight{
       *codes, *scales, node.result().dtype(), node.GetInt("bits"), codes->view.sizes[0], depth};

@@ -345,6 +345,12 @@ typedef struct gt_host {
   gt_graph* (*graph_clone)(const gt_graph* body);
   /* For passes. Calls the `decompose` of the plugin that defines the node's op. */
   gt_status* (*node_decompose)(gt_node* node, gt_value** results);
+  /* For passes at load. Compiles a copy of a graph for the target device, and makes `calls` calls,
+   * each from the first values of its states. `types` has the fixed type of each input. `inputs`
+   * has a buffer for each input of each call, and the caller receives a reference to one in
+   * `outputs` for each output of each call. */
+  gt_status* (*context_run)(gt_context* context, const gt_graph* graph, const gt_type* types,
+                            size_t calls, gt_buffer* const* inputs, gt_buffer** outputs);
 } gt_host;
 
 /* Reads a file into an empty graph. */
@@ -397,6 +403,9 @@ typedef struct gt_ceilings {
   size_t struct_size;
   double flops_per_second; /* In float32. */
   double bytes_per_second; /* Read from its memory. */
+  /* Of products in these types, which count two operations for each term. */
+  double bfloat16_flops_per_second;
+  double int8_flops_per_second;
 } gt_ceilings;
 
 typedef int32_t gt_collective;
