@@ -8,6 +8,7 @@
 // steps/ has the planners and steps, fused/ evaluates elementwise ops a tile at a time, kernels/
 // has the vector code for each instruction set, and host/ has the thread pool.
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -18,6 +19,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "backends/cpu/ceilings.h"
 #include "backends/cpu/device.h"
 #include "backends/cpu/host/host_info.h"
@@ -30,23 +32,20 @@
 namespace geartrain::cpu {
 namespace {
 
-struct NamedIsa {
-  std::string_view name;
-  Isa isa;
-};
-
-// The best that the processor has, up to the one named in GEARTRAIN_CPU_ISA.
-absl::StatusOr<NamedIsa> ChooseIsa() {
-  constexpr NamedIsa kBestFirst[] = {
-      {"avx512", Isa::kAvx512}, {"avx2", Isa::kAvx2}, {"baseline", Isa::kBaseline}};
-  const char* limit = std::getenv("GEARTRAIN_CPU_ISA");
-  bool allowed = limit == nullptr || *limit == '\0';
-  for (const NamedIsa& candidate : kBestFirst) {
-    allowed = allowed || candidate.name == limit;
-    if (allowed && IsAvailable(candidate.isa)) return candidate;
+// The best that the processor has, up to the one named in GEARTRAIN_CPU_ISA. One that is slow here
+// is used only where it is named.
+absl::StatusOr<Isa> ChooseIsa() {
+  const char* variable = std::getenv("GEARTRAIN_CPU_ISA");
+  const std::string_view limit = variable != nullptr ? variable : "";
+  bool allowed = limit.empty();
+  for (size_t level = kIsaNames.size(); level-- > 0;) {
+    const auto isa = static_cast<Isa>(level);
+    const bool named = NameOf(isa) == limit;
+    allowed = allowed || named;
+    if (allowed && IsAvailable(isa) && (named || !IsSlow(isa))) return isa;
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat("GEARTRAIN_CPU_ISA is '", limit, "', but must be avx512, avx2 or baseline"));
+  return absl::InvalidArgumentError(absl::StrCat(
+      "GEARTRAIN_CPU_ISA is '", limit, "', but must be one of ", absl::StrJoin(kIsaNames, ", ")));
 }
 
 std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
@@ -93,9 +92,9 @@ class CpuBackend : public sdk::Backend {
 
   static int32_t DeviceCount() { return 1; }
   static std::string Describe(int32_t /*index*/) {
-    const absl::StatusOr<NamedIsa> isa = ChooseIsa();
+    const absl::StatusOr<Isa> isa = ChooseIsa();
     return absl::StrCat(ProcessorName(), "; usable cores: ", UsableCores(),
-                        "; kernels: ", isa.ok() ? isa->name : isa.status().message());
+                        "; kernels: ", isa.ok() ? NameOf(*isa) : isa.status().message());
   }
 
   sdk::Status Open(int32_t /*index*/, int32_t threads) override {
@@ -103,11 +102,12 @@ class CpuBackend : public sdk::Backend {
       return {GT_INVALID_ARGUMENT,
               absl::StrCat("threads is ", threads, ", above the limit of ", kMaxThreads)};
     }
-    GT_ASSIGN_OR_RETURN(const NamedIsa isa, ChooseIsa());
+    GT_ASSIGN_OR_RETURN(const Isa isa, ChooseIsa());
     const int share = std::clamp(UsableCores() / sdk::Placement().core_sharers, 1, kMaxThreads);
-    device_ = std::make_unique<Device>(isa.isa, threads > 0 ? threads : share);
+    device_ = std::make_unique<Device>(isa, threads > 0 ? threads : share);
     TraceWorkers(sdk::Host().trace_begin, sdk::Host().trace_end);
-    GEARTRAIN_LOG(INFO, absl::StrCat("cpu: ", isa.name, " kernels, threads: ", device_->threads));
+    GEARTRAIN_LOG(INFO,
+                  absl::StrCat("cpu: ", NameOf(isa), " kernels, threads: ", device_->threads));
     return {};
   }
 

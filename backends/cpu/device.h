@@ -19,7 +19,8 @@ inline int64_t AlignedBytes(int64_t floats) { return RoundUp(floats * int64_t{si
 
 struct Device {
   Device(Isa isa, int threads)
-      : gemm(GemmKernelsFor(isa)),
+      : isa(isa),
+        gemm(GemmKernelsFor(isa)),
         quantized(QuantizedKernelsFor(isa)),
         elementwise(ElementwiseKernelsFor(isa)),
         rows(RowKernelsFor(isa)),
@@ -34,6 +35,7 @@ struct Device {
     return ThreadsForShares(static_cast<double>(count) / 8192);
   }
 
+  Isa isa;
   GemmKernels gemm;
   QuantizedKernels quantized;
   ElementwiseKernels elementwise;

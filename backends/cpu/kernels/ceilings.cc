@@ -15,16 +15,26 @@ namespace {
 
 constexpr int kSums = kRegisters - 4;
 
+template <V (*MultiplyAndAdd)(V sum, V factor)>
 float Compute(int64_t rounds) {
   V sums[kSums];
   GT_UNROLL for (int i = 0; i < kSums; ++i) sums[i] = Splat(static_cast<float>(i));
   const V factor = Splat(1 / static_cast<float>(rounds + 2));
   for (int64_t round = 0; round < rounds; ++round) {
-    GT_UNROLL for (V& sum : sums) sum = hn::MulAdd(sum, factor, factor);
+    GT_UNROLL for (V& sum : sums) sum = MultiplyAndAdd(sum, factor);
   }
   GT_UNROLL for (int i = 1; i < kSums; ++i) sums[0] = hn::Add(sums[0], sums[i]);
   return hn::GetLane(sums[0]);
 }
+
+HWY_INLINE V InFloat32(V sum, V factor) { return hn::MulAdd(sum, factor, factor); }
+
+#if HWY_TARGET == HWY_AVX3
+HWY_INLINE V InBfloat16(V sum, V /*factor*/) {
+  const V ones = hn::BitCast(kFloats, hn::Set(hn::Repartition<uint16_t, Floats>(), 0x3F80));
+  return AddPairProducts(ones, ones, sum);
+}
+#endif
 
 // Several streams keep more requests in flight than one does.
 float Read(const float* x, int64_t count) {
@@ -40,7 +50,14 @@ float Read(const float* x, int64_t count) {
 
 }  // namespace
 
-CeilingKernels MakeCeilingKernels() { return {2 * kLanes * kSums, &Compute, &Read}; }
+CeilingKernels MakeCeilingKernels() {
+  CeilingKernels kernels = {2 * kLanes * kSums, &Compute<InFloat32>, &Read};
+#if HWY_TARGET == HWY_AVX3
+  kernels.bfloat16_flops_per_round = 2 * kernels.flops_per_round;
+  kernels.compute_bfloat16 = &Compute<InBfloat16>;
+#endif
+  return kernels;
+}
 
 }  // namespace geartrain::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -49,7 +66,8 @@ HWY_AFTER_NAMESPACE();
 namespace geartrain::cpu {
 CeilingKernels CeilingKernelsFor(Isa isa) {
   using Table = CeilingKernels;
-  return GT_CALL_FOR_ISA(isa, Table, MakeCeilingKernels);
+  const Table all = GT_CALL_FOR_ISA(isa, Table, MakeCeilingKernels);
+  return isa == Isa::kAvx512Bf16 ? all : Table{all.flops_per_round, all.compute, all.read};
 }
 }  // namespace geartrain::cpu
 #endif

@@ -10,10 +10,27 @@
 
 namespace geartrain::cpu {
 
-// The baseline is SSE2 on x86-64 and NEON on AArch64.
-enum class Isa : uint8_t { kBaseline, kAvx2, kAvx512 };
+// The baseline is SSE2 on x86-64 and NEON on AArch64. A processor may lack a level below one that
+// it has, as Zen 4 lacks kAvxVnni.
+enum class Isa : uint8_t {
+  kBaseline,
+  kNeonDot,
+  kAvx2,
+  kAvxVnni,
+  kAvx512,
+  kAvx512Vnni,
+  kAvx512Bf16
+};
+
+// In the order of Isa.
+inline constexpr std::array<std::string_view, 7> kIsaNames = {
+    "baseline", "neon_dot", "avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16"};
+
+inline std::string_view NameOf(Isa isa) { return kIsaNames[static_cast<uint8_t>(isa)]; }
 
 bool IsAvailable(Isa isa);
+// Whether this processor has the level, but does better with the one below.
+bool IsSlow(Isa isa);
 
 // Limits that a kernel applies to its results while they are in registers. NaN passes through.
 struct Clamp {
@@ -206,6 +223,9 @@ struct CeilingKernels {
   float (*compute)(int64_t rounds);
   // `count` is a multiple of 4,096.
   float (*read)(const float* x, int64_t count);
+  // 0 and null where the level has no bfloat16 arithmetic.
+  int64_t bfloat16_flops_per_round = 0;
+  float (*compute_bfloat16)(int64_t rounds) = nullptr;
 };
 
 GemmKernels GemmKernelsFor(Isa isa);

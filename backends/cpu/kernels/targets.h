@@ -12,8 +12,8 @@ namespace geartrain::cpu {
 
 template <typename Table>
 Table CallVariant(Isa isa, Table (*avx512)(), Table (*avx2)(), Table (*baseline)()) {
-  if (isa == Isa::kAvx512 && avx512 != nullptr) return avx512();
-  if (isa == Isa::kAvx2 && avx2 != nullptr) return avx2();
+  if (isa >= Isa::kAvx512 && avx512 != nullptr) return avx512();
+  if (isa >= Isa::kAvx2 && avx2 != nullptr) return avx2();
   return baseline();
 }
 

@@ -71,6 +71,16 @@ HWY_INLINE V Clamped(V x, float low, float high) {
   return AtMost(AtLeast(x, Splat(low)), Splat(high));
 }
 
+#if HWY_TARGET == HWY_AVX3
+// Each lane of `a` and `b` holds two bfloat16 numbers, and both products are added to the sum's.
+// Denormal factors and sums count as zero. It needs Isa::kAvx512Bf16, which the compiler must not
+// assume of the code around it.
+HWY_INLINE V AddPairProducts(V a, V b, V sum) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+}
+#endif
+
 // NaN in either operand wins.
 HWY_INLINE V Maximum(V a, V b) { return hn::IfThenElse(hn::IsNaN(b), b, AtLeast(a, b)); }
 HWY_INLINE V Minimum(V a, V b) { return hn::IfThenElse(hn::IsNaN(b), b, AtMost(a, b)); }

@@ -1,5 +1,6 @@
 #include "backends/cpu/tests/cpu_testing.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <string_view>
 
@@ -14,9 +15,8 @@ std::string List(const Ints& values) { return absl::StrCat("[", absl::StrJoin(va
 
 void CpuTest::SetUp() {
   const std::string_view name = GetParam();
-  const cpu::Isa isa = name == "avx512" ? cpu::Isa::kAvx512
-                       : name == "avx2" ? cpu::Isa::kAvx2
-                                        : cpu::Isa::kBaseline;
+  const auto isa =
+      static_cast<cpu::Isa>(std::ranges::find(cpu::kIsaNames, name) - cpu::kIsaNames.begin());
   if (!cpu::IsAvailable(isa)) GTEST_SKIP() << "this processor lacks " << name;
   setenv("GEARTRAIN_CPU_ISA", GetParam(), /*overwrite=*/1);
 }
