@@ -12,7 +12,10 @@ geartrain_plugin(
     ),
     copts = ["-O1"],
     deps = [
+        "//sdk:attention",
+        "//sdk:quantized",
         "//sdk:status_macros",
+        "@libs//:absl",
     ],
 )
 

@@ -1,0 +1,19 @@
+// Rounds what goes into the products of a model that is loaded to run.
+#ifndef PLUGINS_PRECISION_ROUNDING_H_
+#define PLUGINS_PRECISION_ROUNDING_H_
+
+#include "absl/status/status.h"
+#include "geartrain/sdk/graph.h"
+
+namespace geartrain::precision {
+
+// The factors of matrix products and convolutions become bfloat16, and are widened again for a
+// product in float32. A back end that multiplies bfloat16 reads through those widenings.
+absl::Status RoundFactors(sdk::Graph graph);
+
+// Attention becomes bfloat16 as a whole, since its weights are factors too. Sizes must be fixed.
+absl::Status RoundAttention(sdk::Graph graph);
+
+}  // namespace geartrain::precision
+
+#endif  // PLUGINS_PRECISION_ROUNDING_H_
