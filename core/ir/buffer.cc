@@ -1,6 +1,5 @@
 #include "core/ir/buffer.h"
 
-#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -33,6 +32,13 @@ absl::Status EndReading(const Block& block, size_t offset, size_t bytes) {
   return mapping->guard->tripped() ? geartrain::LostPagesError() : absl::OkStatus();
 }
 
+struct ZeroReader {
+  absl::Status operator()(size_t /*offset*/, size_t bytes, std::byte* to) const {
+    std::memset(to, 0, bytes);
+    return absl::OkStatus();
+  }
+};
+
 }  // namespace
 
 BufferRef gt_buffer::Own(Block block) {
@@ -56,10 +62,7 @@ BufferRef gt_buffer::Lazy(size_t size, Reader reader) {
 }
 
 BufferRef gt_buffer::Absent(size_t size) {
-  BufferRef buffer = Lazy(size, [](size_t, size_t bytes, std::byte* to) {
-    std::memset(to, 0, bytes);
-    return absl::OkStatus();
-  });
+  BufferRef buffer = Lazy(size, ZeroReader());
   buffer->absent_ = true;
   return buffer;
 }
@@ -111,8 +114,17 @@ absl::Status gt_buffer::ReadInto(size_t offset, size_t bytes, std::byte* to) {
 }
 
 absl::StatusOr<bool> gt_buffer::IsAllZero() {
-  GT_ASSIGN_OR_RETURN(const std::byte* bytes, Read());
-  return std::all_of(bytes, bytes + size_, [](std::byte x) { return x == std::byte{0}; });
+  const std::scoped_lock lock(mutex_);
+  if (size_ == 0 || reader_.target<ZeroReader>() != nullptr) return true;
+  GT_ASSIGN_OR_RETURN(original_, FindOriginal());
+  const std::byte* bytes = original_.data();
+  if (bytes[0] != std::byte{0} || std::memcmp(bytes, bytes + 1, size_ - 1) != 0) return false;
+  // An empty cache can be as large as the weights, and needs no memory.
+  GT_RETURN_IF_ERROR(EndReading(original_, 0, size_));
+  original_ = {};
+  reader_ = ZeroReader();
+  borrowed_ = false;
+  return true;
 }
 
 absl::StatusOr<Block> gt_buffer::Upload(WeightAllocator& allocator) {
@@ -170,7 +182,9 @@ void gt_buffer::DropIfPacked() {
 absl::Status gt_buffer::Settle(WeightAllocator& allocator) {
   DropIfPacked();
   const std::scoped_lock lock(mutex_);
-  return reversible_ ? absl::OkStatus() : OwnOriginal(allocator);
+  const bool zero = reader_.target<ZeroReader>() != nullptr;
+  if (zero) original_ = {};
+  return zero || reversible_ ? absl::OkStatus() : OwnOriginal(allocator);
 }
 
 std::vector<Block> gt_buffer::HeldBlocks() const {
