@@ -238,17 +238,49 @@ class Cases {
   }
 
   void QuantizedProducts() {
-    for (const Shape& sizes :
-         {Shape{1, 96, 19, 3}, {3, 128, 5, 1}, {7, 64, 9, 2}, {29, 352, 37, 11}, {2, 6, 3, 3}}) {
-      const int64_t m = sizes[0], k = sizes[1], n = sizes[2], groups = sizes[3];
-      for (const int64_t bits : {4, 8}) {
-        const Operand codes = {{GT_U8, {n, k * bits / 8}}, kBytes, /*constant=*/true};
-        for (const gt_dtype scales : {GT_BF16, GT_F32}) {
+    const auto constant = [](gt_dtype dtype, Shape shape, Values values) {
+      return Operand{{dtype, std::move(shape)}, values, /*constant=*/true};
+    };
+    struct Kind {
+      int64_t x_bits;
+      Values x;
+      Values codes;
+      gt_dtype scales;
+    };
+    // An int8 input is never rounded, and so may have its extremes.
+    const Kind kinds[] = {{16, IsFloat(dtype_) ? kAny : kEdgeCases, kBytes, GT_F32},
+                          {8, kSigns, kMiddleBytes, GT_BF16},
+                          {8, kSigns, kEdgeCases, GT_F16}};
+    for (const auto& [x_bits, x, codes, scales] : kinds) {
+      if (!IsFloat(dtype_) && dtype_ != GT_I8) return;
+      for (const Shape& sizes : {Shape{1, 96, 19, 3},
+                                 {3, 128, 5, 1},
+                                 {7, 256, 70, 2},
+                                 {29, 352, 37, 11},
+                                 {5, 42, 9, 1},
+                                 {2, 6, 3, 3}}) {
+        const int64_t m = sizes[0], k = sizes[1], n = sizes[2], groups = sizes[3];
+        for (const int64_t bits : {4, 8}) {
           Add("quantized_matmul",
-              {Of({m, k}), codes, {{scales, {n, groups}}, kAny, /*constant=*/true}},
-              absl::StrCat("bits = ", bits));
+              {Of({m, k}, x), constant(GT_U8, {n, k * bits / 8}, codes),
+               constant(scales, {n, groups}, kAny)},
+              absl::StrCat("bits = ", bits, ", x_bits = ", x_bits));
         }
       }
+      const auto convolve = [&](Shape image, const Shape& filter, std::string_view attrs) {
+        Add("quantized_conv",
+            {Of(std::move(image), x), constant(GT_U8, filter, codes),
+             constant(scales, {filter[0]}, kAny)},
+            absl::StrCat(attrs, ", x_bits = ", x_bits));
+      };
+      convolve({2, 37, 6, 7}, {19, 37, 3, 2},
+               "strides = [2, 1], dilations = [1, 2], input_dilations = [1, 1], low = [1, -1], "
+               "high = [2, 1]");
+      convolve({1, 64, 9}, {33, 64, 1},
+               "strides = [2], dilations = [1], input_dilations = [1], low = [0], high = [2]");
+      convolve({1, 6, 5}, {4, 3, 2},
+               "strides = [1], dilations = [1], input_dilations = [2], low = [1], high = [0], "
+               "groups = 2");
     }
   }
 

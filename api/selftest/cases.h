@@ -17,6 +17,9 @@ enum class Values : uint8_t {
   kIndices,   // From 0 to 2.
   kWrapping,  // From -3 to 2.
   kBytes,     // From 0 to 255.
+  // From 68 to 187: codes that every processor takes with 8-bit activations.
+  kMiddleBytes,
+  kSigns,     // -1, 0 or 1, which rounding by groups leaves as they are.
   kDefinite,  // Square matrices with a dominant positive diagonal.
 };
 

@@ -55,6 +55,10 @@ double Draw(const Operand& operand, int64_t index, std::mt19937& random) {
       return draw % 3;
     case Values::kBytes:
       return draw % 256;
+    case Values::kMiddleBytes:
+      return 68 + draw % 120;
+    case Values::kSigns:
+      return static_cast<double>(draw % 3) - (sdk::IsUnsigned(dtype) ? 0 : 1);
     case Values::kWrapping:
       return static_cast<double>(draw % 6) - 3;
     case Values::kDefinite: {

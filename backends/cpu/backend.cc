@@ -51,6 +51,7 @@ absl::StatusOr<Isa> ChooseIsa() {
 std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
   // The first planner for the anchor's op that takes the region wins.
   static constexpr std::pair<std::string_view, Planner*> kPlanners[] = {
+      {"attention", PlanFewQueries},
       {"attention", PlanAttention},
       {"attention_gradient", PlanAttentionGradient},
       {"concat", PlanConcat},
@@ -63,7 +64,8 @@ std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
       {"layer_norm", PlanRowwise},
       {"matmul", PlanMatmul},
       {"pad", PlanPad},
-      {"quantized_matmul", PlanQuantizedMatmul},
+      {"quantized_conv", PlanQuantized},
+      {"quantized_matmul", PlanQuantized},
       {"reduce", PlanSum},
       {"reduce", PlanReduce},
       {"rms_norm", PlanRowwise},

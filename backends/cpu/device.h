@@ -7,6 +7,8 @@
 #include <cstdint>
 
 #include "backends/cpu/host/host_info.h"
+#include "backends/cpu/kernels/few_queries.h"
+#include "backends/cpu/kernels/integer.h"
 #include "backends/cpu/kernels/kernels.h"
 
 namespace geartrain::cpu {
@@ -21,9 +23,10 @@ struct Device {
   Device(Isa isa, int threads)
       : isa(isa),
         gemm(GemmKernelsFor(isa)),
-        quantized(QuantizedKernelsFor(isa)),
+        integer(IntegerKernelsFor(isa)),
         elementwise(ElementwiseKernelsFor(isa)),
         rows(RowKernelsFor(isa)),
+        attend(KeyRangeKernelFor(isa)),
         depthwise(DepthwiseKernelsFor(isa)),
         winograd(WinogradKernelsFor(isa)),
         ceilings(CeilingKernelsFor(isa)),
@@ -37,9 +40,10 @@ struct Device {
 
   Isa isa;
   GemmKernels gemm;
-  QuantizedKernels quantized;
+  IntegerKernels integer;
   ElementwiseKernels elementwise;
   RowKernels rows;
+  KeyRangeKernel attend;
   DepthwiseKernels depthwise;
   std::array<WinogradKernels, 2> winograd;
   CeilingKernels ceilings;

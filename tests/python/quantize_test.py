@@ -143,7 +143,7 @@ def test_a_model_in_a_half_type(dtype):
     for got, want in zip(geartrain.load(path, config=INT8)(x), module(x), strict=True):
         assert got.dtype == dtype and distance(got, want) < 0.02
     steps = report("memory", path, "--config", config_file(INT8))["plans"][0]["steps"]
-    assert sum(step["op"] == "quantized_vector_product" for step in steps) == 2
+    assert sum(step["op"] == "quantized_matmul" for step in steps) == 2
 
 
 def test_training_is_refused():

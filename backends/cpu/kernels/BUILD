@@ -3,17 +3,24 @@ cc_library(
     srcs = [
         "ceilings.cc",
         "depthwise.cc",
+        "dots-inl.h",
         "elementwise.cc",
+        "few_queries.cc",
         "gemm.cc",
+        "integer_gemm.cc",
         "math-inl.h",
-        "quantized.cc",
+        "rounding.cc",
         "rows.cc",
         "targets.cc",
         "targets.h",
         "vector-inl.h",
         "winograd.cc",
     ],
-    hdrs = ["kernels.h"],
+    hdrs = [
+        "few_queries.h",
+        "integer.h",
+        "kernels.h",
+    ],
     copts = [
         "-fno-math-errno",
         # Otherwise GCC spills a row of B inside the AVX-512 product loop.
@@ -27,6 +34,7 @@ cc_test(
     name = "kernels_test",
     size = "small",
     srcs = [
+        "integer_test.cc",
         "kernels_test.cc",
         "loops_test.cc",
     ],

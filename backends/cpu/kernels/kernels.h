@@ -98,30 +98,6 @@ struct GemmKernels {
   void (*widen)(Storage storage, const void* from, int64_t count, float* to);
 };
 
-// A right-hand matrix of which each column is a row of codes; see geartrain/kit/quantized.h.
-struct QuantizedMatrix {
-  // The depth and the group size are multiples of this.
-  static constexpr int64_t kChunk = 32;
-
-  const uint8_t* codes = nullptr;
-  const void* scales = nullptr;
-  Storage scale_storage = Storage::kBrainFloat;  // Or kFloat.
-  int64_t bits = 8;
-  int64_t depth = 0;
-  int64_t group_size = kChunk;
-};
-
-struct QuantizedKernels {
-  // Copies `count` elements of left-hand rows into the order in which weights are unpacked.
-  void (*arrange)(const float* a, int64_t count, int64_t bits, float* arranged);
-  // Multiplies a few arranged rows by some columns, whose weights are unpacked in registers.
-  // `c` is the first row's element for `first_col`.
-  void (*multiply)(const float* arranged, int64_t rows, const QuantizedMatrix& b, int64_t first_col,
-                   int64_t cols, float* c, int64_t c_stride);
-  // Writes `count` weights of one column. Both that and `first` are whole chunks.
-  void (*unpack)(const QuantizedMatrix& b, int64_t col, int64_t first, int64_t count, float* out);
-};
-
 // Computes one elementwise op over a tile. `out` may be the same tile as an argument.
 using TileKernel = void (*)(const Tile* args, const Tile& out, int64_t rows, int64_t cols);
 
@@ -229,7 +205,6 @@ struct CeilingKernels {
 };
 
 GemmKernels GemmKernelsFor(Isa isa);
-QuantizedKernels QuantizedKernelsFor(Isa isa);
 ElementwiseKernels ElementwiseKernelsFor(Isa isa);
 RowKernels RowKernelsFor(Isa isa);
 DepthwiseKernels DepthwiseKernelsFor(Isa isa);

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <cstring>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -10,6 +9,7 @@
 
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/attention_blocks.h"
+#include "backends/cpu/steps/attention_views.h"
 
 namespace geartrain::cpu {
 namespace {
@@ -76,13 +76,7 @@ class AttentionStep : public AttentionBlocks {
     for (int64_t row = block.rows - 1; row >= 0 && count < keys_; --row) {
       const auto* keep = static_cast<const uint8_t*>(
           RowsOf(*mask_, operands, block.batch, block.head, block.first_query + row).data);
-      static constexpr std::array<uint8_t, 16> kHidden = {};
-      int64_t end = keys_;
-      while (end - count >= std::ssize(kHidden) &&
-             std::memcmp(keep + end - kHidden.size(), kHidden.data(), kHidden.size()) == 0)
-        end -= std::ssize(kHidden);
-      while (end > count && keep[end - 1] == 0) --end;
-      count = end;
+      count = ShownKeys(keep, count, keys_);
     }
     return count;
   }
@@ -131,23 +125,11 @@ class AttentionStep : public AttentionBlocks {
   int threads_;
 };
 
-// Where the anchor's result goes: the output itself, or the output before a final transpose.
-std::optional<StridedView> OutputView(const Region& region) {
-  const sdk::Node last = region.result().node();
-  const StridedView packed = StridedView::Packed(last.result().sizes());
-  if (last == region.anchor()) return packed;
-  if (!last.Is("transpose") || last.operand(0).node() != region.anchor()) return std::nullopt;
-  const sdk::Ints permutation = last.GetInts("permutation");
-  sdk::Ints inverse(permutation.size());
-  for (int64_t axis = 0; axis < std::ssize(permutation); ++axis) inverse[permutation[axis]] = axis;
-  return packed.Transposed(inverse);
-}
-
 }  // namespace
 
 std::unique_ptr<Step> PlanAttention(const Region& region, const Device& device) {
   const std::optional<std::vector<Access>> operands = AttentionBlocks::ReadOperands(region);
-  std::optional<StridedView> out = OutputView(region);
+  std::optional<StridedView> out = AttentionOutput(region);
   if (!operands || !out || !HasConsecutiveRows(*out)) return nullptr;
   return std::make_unique<AttentionStep>(region.anchor(), *operands, *std::move(out), device);
 }

@@ -10,6 +10,7 @@
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/panels.h"
 #include "backends/cpu/steps/places.h"
+#include "backends/cpu/steps/quantized_weights.h"
 #include "backends/cpu/steps/steps.h"
 
 namespace geartrain::cpu {
@@ -29,6 +30,21 @@ bool IsAlsoMultiplied(sdk::Node gather, const Access& table) {
   });
 }
 
+// The same for a quantized one.
+std::optional<CodePanels> TiedCodes(sdk::Node gather, const Device& device) {
+  const sdk::Value table = gather.operand(0);
+  if (table.dtype() != GT_U8 || !table.node().Is("constant")) return std::nullopt;
+  for (const sdk::Node user : table.users()) {
+    const std::optional<Region> region = Region::Of(user);
+    if (!region || !region->anchor().Is("quantized_matmul")) continue;
+    const std::optional<CodePanels> codes = CodePanels::Of(*region, device);
+    if (codes && user.operand(codes->operand()) == table &&
+        codes->layout().cols() == table.dim(0).raw() && table.rank() == 2)
+      return codes;
+  }
+  return std::nullopt;
+}
+
 class GatherStep : public Step {
  public:
   GatherStep(sdk::Node node, const std::vector<Access>& operands, const Device& device)
@@ -36,7 +52,9 @@ class GatherStep : public Step {
         places_(node, std::span(operands).subspan(1), node.result().sizes()),
         element_bytes_(static_cast<int64_t>(gt_dtype_size(table_.dtype))),
         threads_(device.ThreadsForElements(node.result().element_count())) {
-    if (node.GetInt("axis") != 0 || operands.size() != 2 || !IsAlsoMultiplied(node, table_)) return;
+    if (node.GetInt("axis") != 0 || operands.size() != 2) return;
+    codes_ = TiedCodes(node, device);
+    if (!IsAlsoMultiplied(node, table_)) return;
     Access columns = table_;
     columns.view = table_.view.Transposed({1, 0});
     panels_.emplace(columns, std::vector<int64_t>{0}, device);
@@ -44,6 +62,7 @@ class GatherStep : public Step {
 
   absl::Status Prepare(sdk::Context context) override {
     places_.Prepare();
+    if (codes_) return codes_->Prepare(context, table_.operand);
     return panels_ ? panels_->Prepare(context) : absl::OkStatus();
   }
 
@@ -51,6 +70,10 @@ class GatherStep : public Step {
                   void* workspace) const override {
     auto* places = static_cast<int64_t*>(workspace);
     if (sdk::Status status = places_.Find(operands, places); !status.ok()) return status;
+    if (codes_) {
+      GatherCodes(places, static_cast<uint8_t*>(results[0]));
+      return {};
+    }
     if (panels_) {
       const auto gather = element_bytes_ == 4 ? &GatherStep::GatherColumns<float>
                                               : &GatherStep::GatherColumns<uint16_t>;
@@ -104,11 +127,19 @@ class GatherStep : public Step {
     });
   }
 
+  void GatherCodes(const int64_t* places, uint8_t* out) const {
+    ParallelRanges(threads_, places_.count(), [&](int64_t first, int64_t last, int /*thread*/) {
+      for (int64_t row = first; row < last; ++row)
+        codes_->ReadColumn(places[row] / places_.row(), out + row * places_.row());
+    });
+  }
+
   Access table_;
   Places places_;
   int64_t element_bytes_;
   int threads_;
   std::optional<Panels> panels_;
+  std::optional<CodePanels> codes_;
 };
 
 }  // namespace

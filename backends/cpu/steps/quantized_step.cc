@@ -1,168 +1,196 @@
-// Products with quantized weights, which are read where they lie: a tied table is stored once, and
-// loading packs nothing. A few rows unpack them in registers, and more rows a panel at a time.
+// Products and convolutions with quantized weights, which round their input and multiply integers.
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <cstddef>
 #include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "backends/cpu/fused/epilogue.h"
 #include "backends/cpu/host/thread_pool.h"
-#include "backends/cpu/steps/gemm.h"
+#include "backends/cpu/steps/offset_table.h"
+#include "backends/cpu/steps/quantized_weights.h"
+#include "backends/cpu/steps/rounded_image.h"
 #include "backends/cpu/steps/steps.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cpu {
 namespace {
 
-struct QuantizedWeight {
-  QuantizedMatrix At(const void* const* operands) const {
-    QuantizedMatrix matrix = format;
-    matrix.codes = static_cast<const uint8_t*>(operands[codes]);
-    matrix.scales = operands[scales];
-    return matrix;
-  }
-
-  QuantizedMatrix format;
-  size_t codes, scales;  // Their places among the operands.
-  int64_t cols;
-};
-
-class FewRowsStep : public Step {
+class QuantizedStep : public Step {
  public:
-  FewRowsStep(Access a, const QuantizedWeight& weight, Epilogue epilogue, const Device& device)
-      : a_(std::move(a)),
-        weight_(weight),
+  QuantizedStep(sdk::Node node, RoundedImage image, const CodePanels& codes,
+                const ScalePanels& scales, Epilogue epilogue, const Device& device)
+      : image_(std::move(image)),
+        codes_(codes),
+        scales_(scales),
         epilogue_(std::move(epilogue)),
-        kernels_(device.quantized),
-        rows_(a_.view.element_count() / weight.format.depth),
-        // Unpacking costs as much as several rows.
-        threads_(device.ThreadsForFlops(flops() * (1 + 4.0 / static_cast<double>(rows_)))) {}
+        kernels_(device.integer),
+        name_(node.Is("quantized_conv") ? "quantized_conv" : "quantized_matmul"),
+        rows_(image_.windows().element_count()),
+        flops_(2.0 * static_cast<double>(rows_) *
+               static_cast<double>(node.operand(1).element_count() * 8 / codes.bits())) {
+    // An int8 input has to stay exact.
+    const bool narrow = node.operand(0).dtype() == GT_I8 ? kernels_.narrow_dot == Dot::kBytes
+                                                         : node.GetInt("x_bits") == 8;
+    format_ = FormatFor(narrow ? kernels_.narrow_dot.value_or(Dot::kWords) : Dot::kWords);
+    // The weights may yet ask for words, and a plan's memory does not depend on their values.
+    image_bytes_ = RoundUp(
+        image_.pixel_count() * PixelBytes(MayNeedWords() ? FormatFor(Dot::kWords) : format_), 64);
+    // With few rows the time goes into reading the weights.
+    const auto rows = static_cast<double>(rows_);
+    threads_ = device.ThreadsForFlops(flops_ / rows * std::max(rows / 2, 4.0));
+    ChooseBlocking(device);
+  }
+
+  absl::Status Prepare(sdk::Context context) override {
+    GT_RETURN_IF_ERROR(codes_.Prepare(context, codes_.operand()));
+    weight_norm_ = codes_.norm();
+    if (MayNeedWords() && std::isinf(weight_norm_)) format_ = FormatFor(Dot::kWords);
+    const auto in_bytes = [&](StridedView pixels) {
+      for (int64_t& stride : pixels.strides) stride *= PixelBytes(format_);
+      return pixels;
+    };
+    row_offsets_ = OffsetTable(in_bytes(image_.windows()));
+    run_offsets_ = in_bytes(image_.taps()).Positions();
+    return scales_.Prepare(context);
+  }
 
   sdk::Status Run(const void* const* operands, void* const* results,
                   void* workspace) const override {
-    // Later rows find a task's weights in L1.
-    constexpr int64_t kTaskCols = 16;
-    auto* arranged = static_cast<float*>(workspace);
-    auto* out = static_cast<float*>(results[0]);
-    const QuantizedMatrix b = weight_.At(operands);
-    kernels_.arrange(a_.Floats(operands), a_.view.element_count(), b.bits, arranged);
-    std::byte* scratch = static_cast<std::byte*>(workspace) + AlignedBytes(a_.view.element_count());
-    ParallelRanges(threads_, CeilDiv(weight_.cols, kTaskCols),
-                   [&](int64_t first, int64_t last, int thread) {
-                     const int64_t begin = first * kTaskCols;
-                     const int64_t end = std::min(last * kTaskCols, weight_.cols);
-                     for (int64_t col = begin; col < end; col += kTaskCols)
-                       kernels_.multiply(arranged, rows_, b, col, std::min(kTaskCols, end - col),
-                                         out + col, weight_.cols);
-                     for (int64_t row = 0; row < rows_; ++row)
-                       AddAndClamp(operands, row, begin, end, out);
-                     epilogue_.Finish(operands, out, 0, rows_, begin, end - begin,
-                                      scratch + thread * epilogue_.scratch_bytes());
-                   });
+    auto* image = static_cast<std::byte*>(workspace);
+    image_.Write(operands, {format_, weight_norm_}, PixelBytes(format_), image);
+    ParallelFor(threads_, row_blocks_ * panel_groups_, [&](int64_t task, int thread) {
+      RunTask(task, image, operands, static_cast<float*>(results[0]),
+              image + image_bytes_ + thread * epilogue_.scratch_bytes());
+    });
     return {};
   }
-  const char* kernel() const override { return "quantized_vector_product"; }
+  const char* kernel() const override { return name_; }
   size_t workspace_bytes() const override {
-    return AlignedBytes(a_.view.element_count()) + threads_ * epilogue_.scratch_bytes();
+    return image_bytes_ + threads_ * epilogue_.scratch_bytes();
   }
-  double flops() const final {
-    return 2.0 * static_cast<double>(a_.view.element_count()) * static_cast<double>(weight_.cols);
-  }
+  double flops() const override { return flops_; }
 
  private:
-  void AddAndClamp(const void* const* operands, int64_t row, int64_t begin, int64_t end,
-                   float* out) const {
-    float* sums = out + row * weight_.cols;
-    for (const float* terms : {epilogue_.Bias(operands, 0), epilogue_.Addend(operands, row, 0)}) {
-      for (int64_t col = begin; terms != nullptr && col < end; ++col) sums[col] += terms[col];
-    }
-    const Clamp& clamp = epilogue_.clamp();
-    for (int64_t col = begin; clamp.enabled && col < end; ++col)
-      sums[col] = std::min(std::max(sums[col], clamp.low), clamp.high);
+  bool MayNeedWords() const { return format_.dot == Dot::kHalfChunks && codes_.bits() == 8; }
+
+  // The largest groups that fit those of the weights, since each costs a few instructions.
+  IntegerFormat FormatFor(Dot dot) const {
+    int64_t chunks = dot == Dot::kHalfChunks ? 1 : kMostGroupChunks;
+    while (codes_.run_chunks() / scales_.groups() % chunks != 0) --chunks;
+    return {dot, codes_.bits(), chunks};
+  }
+  int64_t PixelBytes(const IntegerFormat& format) const {
+    return codes_.run_chunks() / format.group_chunks * format.group_bytes();
   }
 
-  Access a_;
-  QuantizedWeight weight_;
+  // A task is a block of rows, which stays in L2, times a group of panels.
+  void ChooseBlocking(const Device& device) {
+    const PanelLayout& layout = codes_.layout();
+    const int64_t tiles = CeilDiv(rows_, kernels_.tile_rows);
+    const int64_t tile_bytes = kernels_.tile_rows * codes_.taps() * PixelBytes(format_);
+    // Where all of B stays in L2 too, short blocks let the input and the result stream through.
+    const bool b_stays = layout.size() * 4 <= device.l2_bytes / 3;
+    row_blocks_ =
+        CeilDiv(tiles, std::clamp<int64_t>(device.l2_bytes / 3 / tile_bytes, 4, b_stays ? 12 : 32));
+    if (threads_ == 1) return;
+    // Enough for threads to help each other, and few enough for the epilogue to get wide blocks.
+    const int64_t tasks = int64_t{threads_} * (tiles > 2 ? 12 : 4);
+    if (row_blocks_ > 1 || layout.panels() < threads_)
+      row_blocks_ = std::min(RoundUp(row_blocks_, threads_), tiles);
+    panel_groups_ = std::min(layout.panels(), RoundUp(CeilDiv(tasks, row_blocks_),
+                                                      row_blocks_ % threads_ == 0 ? 1 : threads_));
+  }
+
+  void RunTask(int64_t task, const std::byte* image, const void* const* operands, float* out,
+               std::byte* scratch) const {
+    const PanelLayout& layout = codes_.layout();
+    const int64_t group = task % panel_groups_;
+    const int64_t last_panel = layout.panels() * (group + 1) / panel_groups_;
+    const int64_t tiles = CeilDiv(rows_, kernels_.tile_rows);
+    const auto first_row_of = [&](int64_t row_block) {
+      return std::min(rows_, tiles * row_block / row_blocks_ * kernels_.tile_rows);
+    };
+    const int64_t first_row = first_row_of(task / panel_groups_);
+
+    IntegerBlock block = {.format = format_,
+                          .rows = first_row_of(task / panel_groups_ + 1) - first_row,
+                          .a = image,
+                          .row_offsets = row_offsets_.data() + first_row,
+                          .run_offsets = run_offsets_.data(),
+                          .runs = codes_.taps(),
+                          .run_groups = codes_.run_chunks() / format_.group_chunks,
+                          .scale_storage = scales_.storage(),
+                          .c_stride = layout.cols(),
+                          .addend_stride = epilogue_.addend_stride(),
+                          .clamp = epilogue_.clamp()};
+    if (scales_.groups() > 1) block.groups_per_scale = block.run_groups / scales_.groups();
+    int64_t panel = layout.panels() * group / panel_groups_;
+    int64_t col = layout.first_col(panel);
+    int64_t finished = col;
+    for (; panel < last_panel; ++panel) {
+      block.cols = layout.cols(panel);
+      block.codes = codes_.Panel(panel);
+      block.scales = scales_.Panel(panel);
+      block.c = out + first_row * block.c_stride + col;
+      block.bias = epilogue_.Bias(operands, col);
+      block.addend = epilogue_.Addend(operands, first_row, col);
+      const int64_t next = (panel + 1) % layout.panels();
+      block.upcoming = codes_.Panel(next);
+      block.upcoming_bytes = layout.width(next) * layout.depth() * 4;
+      kernels_.multiply(block);
+      col += block.cols;
+
+      // The epilogue is quickest on long rows, while they are in L2.
+      constexpr int64_t kFinishedTogether = 1 << 13;
+      if (panel + 1 < last_panel && (col - finished) * block.rows < kFinishedTogether) continue;
+      epilogue_.Finish(operands, out, first_row, block.rows, finished, col - finished, scratch);
+      finished = col;
+    }
+  }
+
+  RoundedImage image_;
+  CodePanels codes_;
+  ScalePanels scales_;
   Epilogue epilogue_;
-  QuantizedKernels kernels_;
+  IntegerKernels kernels_;
+  const char* name_;
   int64_t rows_;
+  double flops_;
+  IntegerFormat format_;
+  float weight_norm_ = 0;
+  int64_t image_bytes_;
   int threads_;
+  int64_t row_blocks_ = 1;
+  int64_t panel_groups_ = 1;
+  OffsetTable row_offsets_;
+  std::vector<int64_t> run_offsets_;
 };
-
-class ManyRowsStep : public Step {
- public:
-  ManyRowsStep(Access a, Gemm gemm) : a_(std::move(a)), gemm_(std::move(gemm)) {}
-
-  absl::Status Prepare(sdk::Context context) override { return gemm_.Prepare(context); }
-  sdk::Status Run(const void* const* operands, void* const* results,
-                  void* workspace) const override {
-    gemm_.Run(a_.Floats(operands), operands, static_cast<float*>(results[0]),
-              static_cast<std::byte*>(workspace));
-    return {};
-  }
-  const char* kernel() const override { return "quantized_matmul"; }
-  size_t workspace_bytes() const override { return gemm_.workspace_bytes(); }
-  double flops() const override { return gemm_.flops(); }
-
- private:
-  Access a_;
-  Gemm gemm_;
-};
-
-Panels::Filler PanelsOf(const QuantizedWeight& weight, const Device& device) {
-  return [weight, gemm = device.gemm, unpack = device.quantized.unpack](
-             const void* const* operands, int64_t first_col, int64_t cols, int64_t first_row,
-             int64_t depth, float* packed) {
-    constexpr int64_t kChunk = QuantizedMatrix::kChunk;
-    std::array<float, 4096> columns;
-    const int64_t length = std::ssize(columns) / gemm.panel_width / kChunk * kChunk;
-    const QuantizedMatrix b = weight.At(operands);
-    const int64_t end = first_row + depth;
-    for (int64_t start = first_row / kChunk * kChunk; start < end; start += length) {
-      const int64_t count = std::min(length, RoundUp(end - start, kChunk));
-      for (int64_t col = 0; col < cols; ++col)
-        unpack(b, first_col + col, start, count, &columns[col * length]);
-      const int64_t row = std::max(start, first_row);
-      gemm.pack_panel({&columns[row - start], 1, length}, std::min(start + length, end) - row, cols,
-                      packed + (row - first_row) * RoundUp(cols, gemm.lanes));
-    }
-  };
-}
 
 }  // namespace
 
-std::unique_ptr<Step> PlanQuantizedMatmul(const Region& region, const Device& device) {
-  constexpr int64_t kMostFewRows = 12;
+std::unique_ptr<Step> PlanQuantized(const Region& region, const Device& device) {
   const sdk::Node node = region.anchor();
-  const std::optional<std::vector<Access>> operands = region.AnchorOperands();
-  if (!operands || node.operand(0).dtype() != GT_F32) return nullptr;
-  const Access& a = (*operands)[0];
-  const Access& codes = (*operands)[1];
-  const Access& scales = (*operands)[2];
-  const int64_t depth = a.view.sizes.back();
-  const QuantizedWeight weight = {
-      {.scale_storage = scales.dtype == GT_F32 ? Storage::kFloat : Storage::kBrainFloat,
-       .bits = node.GetInt("bits"),
-       .depth = depth,
-       .group_size = depth / scales.view.sizes[1]},
-      codes.operand,
-      scales.operand,
-      codes.view.sizes[0]};
-  const auto is_whole = [](const Access& x) { return x.view.IsContiguous() && x.view.offset == 0; };
-  std::optional<Epilogue> epilogue = Epilogue::Plan(region, weight.cols, true, device);
-  if (!epilogue || !a.view.IsContiguous() || !is_whole(codes) || !is_whole(scales) ||
-      (scales.dtype != GT_F32 && scales.dtype != GT_BF16) ||
-      weight.format.group_size % QuantizedMatrix::kChunk != 0)
+  const std::optional<Access> x = region.Operand(node, 0);
+  const std::optional<CodePanels> codes = CodePanels::Of(region, device);
+  if (!x || !codes || node.result().dtype() != GT_F32) return nullptr;
+  const std::optional<ScalePanels> scales = ScalePanels::Of(region, codes->layout());
+  if (!scales || (scales->groups() > 1 && x->view.sizes.back() / scales->groups() % kChunk != 0))
     return nullptr;
 
-  const int64_t rows = a.view.element_count() / depth;
-  if (rows <= kMostFewRows)
-    return std::make_unique<FewRowsStep>(a, weight, *std::move(epilogue), device);
-  GemmGeometry geometry{{{rows}, {depth}}, {}, depth, {{}}, weight.cols};
-  Panels panels(depth, weight.cols, PanelsOf(weight, device), device);
-  return std::make_unique<ManyRowsStep>(
-      a, Gemm(std::move(geometry), std::move(panels), *std::move(epilogue), device));
+  std::vector<ConvAxis> axes;
+  if (node.Is("quantized_conv")) {
+    const std::optional<ConvShape> shape = ConvShape::Of(region);
+    if (!shape || shape->groups != 1) return nullptr;
+    axes = shape->axes;
+  }
+  std::optional<RoundedImage> image = RoundedImage::Plan(*x, axes, device);
+  std::optional<Epilogue> epilogue = Epilogue::Plan(region, codes->layout().cols(), true, device);
+  if (!image || !epilogue) return nullptr;
+  return std::make_unique<QuantizedStep>(node, *std::move(image), *codes, *scales,
+                                         *std::move(epilogue), device);
 }
 
 }  // namespace geartrain::cpu

@@ -199,7 +199,7 @@ TEST_P(CpuTest, AttentionOfEveryShapeAndMask) {
                                                       List(mask_shape), "\n"),
                              "%y = attention(%q, %k, %v", mask == 0 ? "" : ", %m",
                              ") {scale = 0.7, causal = ", Between(0, 1), "}\noutput(%y)"),
-                "attention");
+                ".*attention");
   }
 }
 

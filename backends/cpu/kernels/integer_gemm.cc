@@ -1,0 +1,298 @@
+// The register tile of every product and convolution with quantized weights.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "backends/cpu/kernels/integer.h"
+#include "backends/cpu/kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/integer_gemm.cc"
+#include "hwy/foreach_target.h"
+
+#include "backends/cpu/kernels/dots-inl.h"
+#include "backends/cpu/kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace geartrain::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kLineBytes = 64;
+constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
+struct Prefetcher {
+  uintptr_t next;
+  int64_t step;
+  int64_t stream_bytes;
+
+  template <int kStreams>
+  HWY_INLINE void Advance() {
+    GT_UNROLL for (int i = 0; i < kStreams; ++i) {
+      __builtin_prefetch(reinterpret_cast<const void*>(next + i * stream_bytes), 0, 2);
+    }
+    next += step;
+  }
+};
+
+// Beside the sums, a tile needs a row of B, an element of A, a product and a mask.
+constexpr int kIntegerRows = kRegisters == 32 ? 6 : 5;
+constexpr int kIntegerVectors = kRegisters / 8;
+
+template <typename T>
+HWY_INLINE T Read(const std::byte* from) {
+  T value;
+  std::memcpy(&value, from, sizeof(T));
+  return value;
+}
+
+HWY_INLINE V LoadScales(const IntegerBlock& block, int64_t position) {
+  if (block.scale_storage == Storage::kBrainFloat) {
+    return hn::PromoteTo(kFloats,
+                         hn::LoadU(hn::Rebind<hwy::bfloat16_t, Floats>(),
+                                   static_cast<const hwy::bfloat16_t*>(block.scales) + position));
+  }
+  return Load(static_cast<const float*>(block.scales) + position);
+}
+
+// Gives a tile's totals their columns' scales, where those are the same all the way down, and the
+// rest of the epilogue.
+template <int kVectors>
+HWY_NOINLINE void FinishTile(const IntegerBlock& block, int64_t first_row, int64_t rows,
+                             const float* totals) {
+  V scales[kVectors];
+  V biases[kVectors];
+  const int64_t last_count = block.cols - (kVectors - 1) * kLanes;
+  const auto count = [&](int v) HWY_ATTR { return v == kVectors - 1 ? last_count : kLanes; };
+  GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+    scales[v] = block.groups_per_scale == 0 ? LoadScales(block, v * kLanes) : Splat(1);
+    biases[v] = block.bias ? Load(block.bias + v * kLanes, count(v)) : Zeros();
+  }
+  const Clamp clamp = block.clamp;
+  const int64_t c_stride = block.c_stride;
+  const int64_t addend_stride = block.addend_stride;
+  float* const c = block.c;
+  const float* const addend = block.addend;
+  for (int64_t row = first_row; row < first_row + rows; ++row, totals += kVectors * kLanes) {
+    GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      V sum = hn::MulAdd(Load(totals + v * kLanes), scales[v], biases[v]);
+      if (addend) sum = hn::Add(sum, Load(addend + row * addend_stride + v * kLanes, count(v)));
+      if (clamp.enabled) sum = Clamped(sum, clamp.low, clamp.high);
+      Store(sum, c + row * c_stride + v * kLanes, count(v));
+    }
+  }
+}
+
+// Field `index` of each byte or word of the codes.
+template <typename Unit, int kBits>
+HWY_INLINE Ints FieldOf(Ints codes, int index) {
+  constexpr int kPartBits = Unit::kDot == Dot::kWords ? 16 : 8;
+  if constexpr (kBits == kPartBits) {
+    return HWY_ARCH_X86 ? codes : hn::Xor(codes, hn::Set(kInts, static_cast<int32_t>(0x80808080)));
+  }
+  const auto shifted =
+      hn::BitCast(kInts, hn::ShiftRightSame(hn::BitCast(kUnsignedWords, codes), index * kBits));
+  if ((index + 1) * kBits == 16) return shifted;
+  return hn::And(shifted,
+                 hn::Set(kInts, ((1 << kBits) - 1) * (kPartBits == 16 ? 0x10001 : 0x1010101)));
+}
+
+template <typename Unit, int kBits, int kRows, int kVectors>
+void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
+                         Prefetcher* shared_prefetcher) {
+  constexpr int64_t kWidth = kVectors * kLanes;
+  // A chunk has `kBits` rows of B, and each of those this many fields.
+  constexpr int kFields = (Unit::kDot == Dot::kWords ? 16 : 8) / kBits;
+  // Rows of B in one turn of the loop. Unrolling a large tile would gain nothing.
+  constexpr int kTurn = Unit::kDot == Dot::kHalfChunks || kRows * kVectors <= 4 ? kBits : 1;
+  constexpr int kStreams = std::max<int>(kWidth / kLineFloats, 1);
+  const int64_t group_bytes = Unit::kDot == Dot::kHalfChunks ? IntegerFormat::kHeaderBytes + kChunk
+                                                             : block.format.group_bytes();
+
+  // The registers have no room for these, and they are touched only once for each group.
+  alignas(64) float totals[kRows][kWidth];
+  GT_UNROLL for (int r = 0; r < kRows; ++r) {
+    GT_UNROLL for (int v = 0; v < kVectors; ++v) Store(Zeros(), &totals[r][v * kLanes]);
+    GT_UNROLL for (int64_t col = 0; col < kWidth; col += kLineFloats) {
+      __builtin_prefetch(block.c + (first_row + r) * block.c_stride + col, 1, 3);
+      if (block.addend)
+        __builtin_prefetch(block.addend + (first_row + r) * block.addend_stride + col, 0, 3);
+    }
+  }
+
+  Prefetcher prefetcher = *shared_prefetcher;
+  const auto* b = reinterpret_cast<const int32_t*>(block.codes);
+  const int64_t groups_per_scale = block.groups_per_scale;
+  const int64_t run_bytes = block.run_groups * group_bytes;
+  int64_t scale_position = 0;
+  int64_t groups_left = groups_per_scale;
+  for (int64_t run = 0; run < block.runs; ++run) {
+    const std::byte* a[kRows];
+    GT_UNROLL for (int r = 0; r < kRows; ++r) {
+      a[r] = block.a + block.row_offsets[first_row + r] + block.run_offsets[run];
+    }
+    for (int64_t group = 0; group != run_bytes; group += group_bytes) {
+      Ints sums[kRows][kVectors];
+      GT_UNROLL for (int r = 0; r < kRows; ++r) {
+        GT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
+            hn::Set(kInts, Read<int32_t>(a[r] + group));
+      }
+      int64_t k = group + IntegerFormat::kHeaderBytes;
+      do {
+        GT_UNROLL for (int row = 0; row < kTurn; ++row, b += kWidth) {
+          prefetcher.Advance<kStreams>();
+          GT_UNROLL for (int field = 0; field < kFields; ++field, k += 4) {
+            Ints weights[kVectors];
+            GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+              weights[v] = FieldOf<Unit, kBits>(hn::LoadU(kInts, b + v * kLanes), field);
+            }
+            GT_UNROLL for (int r = 0; r < kRows; ++r) {
+              const Ints elements = hn::Set(kInts, Read<int32_t>(a[r] + k));
+              GT_UNROLL for (int v = 0; v < kVectors; ++v)
+                  Unit::Add(weights[v], elements, sums[r][v]);
+            }
+          }
+        }
+      } while (k != group + group_bytes);
+
+      const auto add_to_totals = [&](const auto& scale_for) HWY_ATTR {
+        GT_UNROLL for (int r = 0; r < kRows; ++r) {
+          const V of_row = Splat(Read<float>(a[r] + group + 4));
+          GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+            float* total = &totals[r][v * kLanes];
+            Store(hn::MulAdd(hn::ConvertTo(kFloats, Unit::Whole(sums[r][v])), scale_for(of_row, v),
+                             Load(total)),
+                  total);
+          }
+        }
+      };
+      if (groups_per_scale == 0) {
+        add_to_totals([](V of_row, int /*v*/) HWY_ATTR { return of_row; });
+        continue;
+      }
+      V scales[kVectors];
+      GT_UNROLL for (int v = 0; v < kVectors; ++v) scales[v] =
+          LoadScales(block, scale_position + v * kLanes);
+      add_to_totals([&](V of_row, int v) HWY_ATTR { return hn::Mul(of_row, scales[v]); });
+      if (--groups_left > 0) continue;
+      groups_left = groups_per_scale;
+      scale_position += kWidth;
+    }
+  }
+  shared_prefetcher->next = prefetcher.next;
+  FinishTile<kVectors>(block, first_row, kRows, totals[0]);
+}
+
+using IntegerTile = void (*)(const IntegerBlock&, int64_t, Prefetcher*);
+
+// Indexed by (vectors - 1) * kIntegerRows + rows - 1.
+template <typename Unit, int kBits, int... kIndex>
+constexpr std::array<IntegerTile, sizeof...(kIndex)> IntegerTiles(
+    std::integer_sequence<int, kIndex...> /*indices*/) {
+  return {
+      &MultiplyIntegerTile<Unit, kBits, kIndex % kIntegerRows + 1, kIndex / kIntegerRows + 1>...};
+}
+
+template <typename Unit>
+void MultiplyWith(const IntegerBlock& block) {
+  constexpr auto kShapes = std::make_integer_sequence<int, kIntegerRows * kIntegerVectors>();
+  static constexpr std::array kTables = {IntegerTiles<Unit, 4>(kShapes),
+                                         IntegerTiles<Unit, 8>(kShapes)};
+  const int64_t bits = block.format.weight_bits;
+  const int64_t vectors = (block.cols + kLanes - 1) / kLanes;
+  const IntegerTile* by_rows = kTables[bits / 8].data() + (vectors - 1) * kIntegerRows;
+  const int64_t tiles = (block.rows + kIntegerRows - 1) / kIntegerRows;
+  const int64_t steps = tiles * block.runs * block.run_groups * block.format.group_chunks * bits;
+  const int64_t stream_bytes =
+      block.upcoming_bytes / std::max<int64_t>(vectors * kLanes / kLineFloats, 1);
+  Prefetcher prefetcher = {
+      reinterpret_cast<uintptr_t>(block.upcoming ? block.upcoming : block.codes),
+      std::min(kLineBytes, (stream_bytes + steps - 1) / steps), stream_bytes};
+  const int64_t height = block.rows / tiles;
+  const int64_t taller = block.rows % tiles;
+  for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
+    const int64_t rows = height + (tile < taller ? 1 : 0);
+    by_rows[rows - 1](block, row, &prefetcher);
+    row += rows;
+  }
+}
+
+template <typename Wide, typename Narrow>
+void MultiplyIntegers(const IntegerBlock& block) {
+  block.format.dot == Dot::kWords ? MultiplyWith<Wide>(block) : MultiplyWith<Narrow>(block);
+}
+
+float LargestHalfNorm(const uint32_t* codes, int64_t chunks, int64_t cols) {
+  const int64_t width = (cols + kLanes - 1) / kLanes * kLanes;
+  auto largest = hn::Zero(kUnsignedWords);
+  for (int64_t row = 0; row < 8 * chunks; row += 8) {
+    for (int64_t col = 0; col < width; col += kLanes) {
+      auto sum = hn::Zero(kUnsignedWords);
+      GT_UNROLL for (int64_t i = row; i < row + 8; ++i) {
+        const Ints four =
+            hn::LoadU(kInts, reinterpret_cast<const int32_t*>(codes) + i * width + col);
+        GT_UNROLL for (int field = 0; field < 2; ++field) {
+          const auto steps =
+              hn::Sub(hn::BitCast(kUnsignedWords, FieldOf<PlainWords, 8>(four, field)),
+                      hn::Set(kUnsignedWords, 128));
+          sum = hn::SaturatedAdd(sum, hn::Mul(steps, steps));
+        }
+      }
+      largest =
+          hn::Max(largest, hn::IfThenElseZero(hn::FirstN(kUnsignedWords, 2 * (cols - col)), sum));
+    }
+  }
+  const uint16_t square = hn::ReduceMax(kUnsignedWords, largest);
+  return square == UINT16_MAX ? kInfinity : std::sqrt(static_cast<float>(square));
+}
+
+constexpr int kCeilingSums = kRegisters - 4;
+
+template <typename Unit>
+float ComputeIntegers(int64_t rounds) {
+  Ints sums[kCeilingSums];
+  GT_UNROLL for (int i = 0; i < kCeilingSums; ++i) sums[i] = hn::Set(kInts, i);
+  Ints factor = hn::Set(kInts, static_cast<int32_t>(rounds));
+  for (int64_t round = 0; round < rounds; ++round) {
+    GT_UNROLL for (Ints& sum : sums) {
+      Conceal(factor);
+      Unit::Add(factor, factor, sum);
+    }
+  }
+  GT_UNROLL for (int i = 1; i < kCeilingSums; ++i) sums[0] = hn::Add(sums[0], sums[i]);
+  return static_cast<float>(hn::GetLane(sums[0]));
+}
+
+template <typename Wide, typename Narrow>
+IntegerKernels KernelsWith() {
+  constexpr bool kHasNarrow = Narrow::kDot != Dot::kWords;
+  return {.narrow_dot = kHasNarrow ? std::optional(Narrow::kDot) : std::nullopt,
+          .tile_rows = kIntegerRows,
+          .multiply = &MultiplyIntegers<Wide, Narrow>,
+          .largest_half_norm = &LargestHalfNorm,
+          .flops_per_round = (kHasNarrow ? 8 : 4) * kLanes * kCeilingSums,
+          .compute = &ComputeIntegers<Narrow>};
+}
+
+}  // namespace
+
+IntegerKernels MakeIntegerKernels() { return KernelsWith<PlainWords, PlainBytes>(); }
+IntegerKernels MakeDotKernels() { return KernelsWith<DotWords, DotBytes>(); }
+
+}  // namespace geartrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace geartrain::cpu {
+IntegerKernels IntegerKernelsFor(Isa isa) {
+  using Table = IntegerKernels;
+  const bool has_dot = isa != Isa::kBaseline && isa != Isa::kAvx2 && isa != Isa::kAvx512;
+  Table kernels = has_dot ? GT_CALL_FOR_ISA(isa, Table, MakeDotKernels)
+                          : GT_CALL_FOR_ISA(isa, Table, MakeIntegerKernels);
+  kernels.round = RoundingKernelFor(isa);
+  return kernels;
+}
+}  // namespace geartrain::cpu
+#endif
