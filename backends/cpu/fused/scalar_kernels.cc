@@ -105,13 +105,19 @@ TileKernel HalfKernel(gt_dtype from, gt_dtype to) {
 }
 
 template <typename T>
+int64_t WholePart(T x) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (!(std::abs(x) < 0x1p63f)) return INT64_MIN;
+  }
+  return static_cast<int64_t>(x);
+}
+
+template <typename T>
 TileKernel ConvertKernel(gt_dtype to) {
   if (to == GT_BOOL) return Map<T>([](T x) -> uint8_t { return x != 0; });
   if (to == GT_F32) return Map<T>([](T x) { return static_cast<float>(x); });
-  if constexpr (std::is_integral_v<T>) {
-    if (to == GT_I64) return Map<T>([](T x) { return static_cast<int64_t>(x); });
-    if (to == GT_I32) return Map<T>([](T x) { return static_cast<int32_t>(x); });
-  }
+  if (to == GT_I64) return Map<T>([](T x) { return WholePart(x); });
+  if (to == GT_I32) return Map<T>([](T x) { return static_cast<int32_t>(WholePart(x)); });
   return nullptr;
 }
 
@@ -119,9 +125,15 @@ TileKernel FloatKernel(std::string_view op) {
   if (op == "expm1") return Map<float>([](float x) { return std::expm1(x); });
   if (op == "sin") return Map<float>([](float x) { return std::sin(x); });
   if (op == "cos") return Map<float>([](float x) { return std::cos(x); });
-  if (op == "floor") return Map<float>([](float x) { return std::floor(x); });
   if (op == "pow") return Map<float, float>([](float a, float b) { return std::pow(a, b); });
   return nullptr;
+}
+
+template <typename T>
+TileKernel ByteKernel(std::string_view op, gt_dtype result_dtype) {
+  if (op != "convert") return nullptr;
+  return result_dtype == GT_I8 || result_dtype == GT_U8 ? &Copy<uint8_t>
+                                                        : ConvertKernel<T>(result_dtype);
 }
 
 template <typename T>
@@ -184,7 +196,9 @@ TileKernel FindScalarKernel(std::string_view op, gt_dtype operand_dtype, gt_dtyp
     case GT_BOOL:
       return TypedKernel<uint8_t>(op, result_dtype);
     case GT_U8:
-      return op == "convert" ? ConvertKernel<uint8_t>(result_dtype) : nullptr;
+      return ByteKernel<uint8_t>(op, result_dtype);
+    case GT_I8:
+      return ByteKernel<int8_t>(op, result_dtype);
     case GT_I32:
       return TypedKernel<int32_t>(op, result_dtype);
     case GT_I64:

@@ -1,4 +1,5 @@
-// Elementwise ops over tiles of float32.
+// Elementwise ops over tiles of float32, and the conversions to and from 8-bit codes.
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <string_view>
@@ -88,6 +89,53 @@ void Select(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
   }
 }
 
+template <typename Byte>
+void FromBytes(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
+  const hn::Rebind<Byte, Floats> bytes;
+  for (int64_t row = 0; row < rows; ++row) {
+    const Byte* x = static_cast<const Byte*>(args[0].data) + row * args[0].row_stride;
+    float* y = static_cast<float*>(out.data) + row * out.row_stride;
+    ForEachVector(cols, [&](int64_t i, int64_t count) HWY_ATTR {
+      const auto codes = count == kLanes ? hn::LoadU(bytes, x + i) : hn::LoadN(bytes, x + i, count);
+      Store(hn::ConvertTo(kFloats, hn::PromoteTo(Words(), codes)), y + i, count);
+    });
+  }
+}
+
+// Keeps the low byte of the whole part, which is 0 for NaN and for what int32 cannot hold.
+void ToBytes(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* x = static_cast<const float*>(args[0].data) + row * args[0].row_stride;
+    uint8_t* y = static_cast<uint8_t*>(out.data) + row * out.row_stride;
+    ForEachVector(cols, [&](int64_t i, int64_t count) HWY_ATTR {
+      const V numbers = Load(x + i, count);
+      const V held = hn::IfThenElseZero(hn::Lt(hn::Abs(numbers), Splat(0x1p31f)), numbers);
+      const auto whole =
+          hn::BitCast(hn::RebindToUnsigned<Floats>(), hn::ConvertInRangeTo(Words(), held));
+      const auto codes = hn::TruncateTo(Bytes(), whole);
+      count == kLanes ? hn::StoreU(codes, Bytes(), y + i)
+                      : hn::StoreN(codes, Bytes(), y + i, count);
+    });
+  }
+}
+
+// Flipping the highest bit takes unsigned codes to signed ones.
+void XorBytes(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
+  const hn::ScalableTag<uint8_t> bytes;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(bytes));
+  for (int64_t row = 0; row < rows; ++row) {
+    uint8_t* y = static_cast<uint8_t*>(out.data) + row * out.row_stride;
+    for (int64_t i = 0; i < cols; i += lanes) {
+      const int64_t count = std::min(lanes, cols - i);
+      const auto load = [&](const Tile& tile) HWY_ATTR {
+        const uint8_t* x = static_cast<const uint8_t*>(tile.data) + row * tile.row_stride;
+        return tile.col_stride == 0 ? hn::Set(bytes, *x) : hn::LoadN(bytes, x + i, count);
+      };
+      hn::StoreN(hn::Xor(load(args[0]), load(args[1])), bytes, y + i, count);
+    }
+  }
+}
+
 HWY_INLINE M Equal(V a, V b) { return hn::Eq(a, b); }
 HWY_INLINE M Unequal(V a, V b) { return hn::Not(hn::Eq(a, b)); }
 HWY_INLINE M Less(V a, V b) { return hn::Lt(a, b); }
@@ -100,6 +148,9 @@ HWY_INLINE V Neg(V x) { return hn::Neg(x); }
 HWY_INLINE V Abs(V x) { return hn::Abs(x); }
 HWY_INLINE V Sqrt(V x) { return hn::Sqrt(x); }
 HWY_INLINE V Rsqrt(V x) { return hn::Div(Splat(1.0f), hn::Sqrt(x)); }
+// SSE2 has no instruction for these, and Highway's stand-ins lose the sign of a zero.
+HWY_INLINE V Round(V x) { return hn::CopySign(hn::Round(x), x); }
+HWY_INLINE V Floor(V x) { return hn::CopySign(hn::Floor(x), x); }
 // Highway's is defined only for positive finite numbers.
 HWY_INLINE V Log(V x) {
   const V finite = hn::IfThenElse(hn::Lt(x, Splat(kInfinity)), hn::Log(kFloats, x), x);
@@ -137,6 +188,8 @@ TileKernel Find(std::string_view op) {
       {"abs", &Unary<Abs>},
       {"sqrt", &Unary<Sqrt>},
       {"rsqrt", &Unary<Rsqrt>},
+      {"round", &Unary<Round>},
+      {"floor", &Unary<Floor>},
       {"exp", &Unary<Exp>},
       {"log", &Unary<Log>},
       {"log1p", &Unary<Log1p>},
@@ -148,6 +201,10 @@ TileKernel Find(std::string_view op) {
       {"gelu_tanh", &Unary<GeluTanh>},
       {"hardsigmoid", &Unary<HardSigmoid>},
       {"hardswish", &Unary<HardSwish>},
+      {"from_i8", &FromBytes<int8_t>},
+      {"from_u8", &FromBytes<uint8_t>},
+      {"to_bytes", &ToBytes},
+      {"xor_bytes", &XorBytes},
   };
   for (const auto& [name, kernel] : kKernels) {
     if (name == op) return kernel;
