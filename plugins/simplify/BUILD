@@ -15,6 +15,7 @@ geartrain_plugin(
         "//sdk:bodies",
         "//sdk:elements",
         "//sdk:grid",
+        "//sdk:quantized",
         "//sdk:status_macros",
         "@libs//:absl",
     ],
@@ -35,7 +36,9 @@ cc_test(
     ],
     env = {"GEARTRAIN_PLUGIN_PATH": "plugins/decompose/testing/ops"},
     deps = [
+        "//tests/support:ir_model",
         "//tests/support:ir_testing",
+        "//tests/support:pass_testing",
         "@libs//:absl",
         "@libs//:gtest_main",
     ],

@@ -5,13 +5,14 @@
 #include <ranges>
 #include <vector>
 
+#include "plugins/simplify/codes.h"
 #include "plugins/simplify/match.h"
 
 namespace geartrain::simplify {
 namespace {
 
 // A fold may take this much memory, or else a few times what its constants take. The factor lets
-// int8 weights become float32.
+// a mask become float32.
 constexpr double kFreeBytes = 4 << 20;
 constexpr double kGrowthFactor = 4;
 
@@ -35,12 +36,11 @@ bool WidensWeight(Node node) {
           (x.element_count() > 1 && IsBias(node.result())));
 }
 
-// What a plan still has to convert from bytes are quantized weights, which keep their size.
+// Quantized weights keep their size. Even a small one waits at load for its product to take it.
 bool Dequantizes(Node node, sdk::Context context) {
   constexpr int64_t kLargestTable = 4096;
-  return context.stage() == GT_STAGE_SIMPLIFY && node.Is("convert") &&
-         node.operand(0).dtype() == GT_U8 && sdk::IsFloat(node.result().dtype()) &&
-         node.result().fixed() && node.result().element_count() > kLargestTable;
+  return node.Is("convert") && IsConstant(node.operand(0)) && WidensCodes(node) &&
+         (context.stage() == GT_STAGE_PREPARE || node.result().element_count() > kLargestTable);
 }
 
 bool IsWorthFolding(Node node, sdk::Context context) {

@@ -23,6 +23,7 @@ sdk::Value SinkBroadcasts(sdk::Builder& builder, sdk::Node node);
 sdk::Value SimplifyAlgebra(sdk::Builder& builder, sdk::Node node);
 sdk::Value SimplifyGather(sdk::Builder& builder, sdk::Node node);
 sdk::Value SimplifyProducts(sdk::Builder& builder, sdk::Node node);
+sdk::Value SinkTransposeOfCodes(sdk::Builder& builder, sdk::Node node);
 
 // Only for one plan's graph, since the passes that split and differentiate follow a concatenation
 // more easily.

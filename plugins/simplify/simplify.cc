@@ -19,6 +19,7 @@
 #include "plugins/simplify/expression_key.h"
 #include "plugins/simplify/folding.h"
 #include "plugins/simplify/match.h"
+#include "plugins/simplify/quantized.h"
 #include "plugins/simplify/rules.h"
 
 namespace geartrain::simplify {
@@ -29,8 +30,9 @@ constexpr int kMaxSweeps = 8;
 constexpr size_t kMaxRewritesPerNode = 64;
 
 // The first comes first, so that the others need not think of empty results.
-constexpr Rule kRules[] = {SimplifyConstants, SimplifyMovement, SinkBroadcasts,
-                           SimplifyAlgebra,   SimplifyGather,   SimplifyProducts};
+constexpr Rule kRules[] = {SimplifyConstants,   SimplifyMovement, SinkBroadcasts,
+                           SimplifyAlgebra,     SimplifyGather,   SimplifyProducts,
+                           SinkTransposeOfCodes};
 
 bool IsDead(Node node) {
   return !node.Has(GT_TRAIT_PINNED) &&
@@ -41,7 +43,10 @@ bool IsDead(Node node) {
 class Sweep {
  public:
   Sweep(sdk::Graph graph, sdk::Context context, bool fold)
-      : graph_(graph), context_(context), fold_(fold) {}
+      : graph_(graph),
+        context_(context),
+        fold_(fold),
+        finds_quantized_(fold && context.stage() == GT_STAGE_PREPARE && !BeforeAutodiff()) {}
 
   absl::Status Run() {
     const size_t budget = kMaxRewritesPerNode * graph_.nodes().size();
@@ -84,7 +89,7 @@ class Sweep {
   }
 
   // The values that replace the node's results, or none.
-  std::vector<Value> Rewrite(Builder& builder, Node node) const {
+  std::vector<Value> Rewrite(Builder& builder, Node node) {
     if (node.Has(GT_TRAIT_CONTROL_FLOW))
       return SimplifyControlFlow(builder, node, BeforeAutodiff());
     if (KeepsBothSides(node)) return {};
@@ -94,6 +99,9 @@ class Sweep {
       }
       if (context_.stage() == GT_STAGE_SIMPLIFY) {
         if (const Value value = SimplifyRotation(builder, node)) return {value};
+      }
+      if (finds_quantized_) {
+        if (const Value value = UseQuantizedWeights(builder, node, made_)) return {value};
       }
       if (const Value value = RecognizeComposite(builder, node, context_)) return {value};
       if (const Value value = fold_ ? FoldIntoWeights(builder, node) : Value()) return {value};
@@ -148,6 +156,8 @@ class Sweep {
   sdk::Graph graph_;
   sdk::Context context_;
   bool fold_;
+  bool finds_quantized_;
+  MadeBuffers made_;
   size_t rewrites_ = 0;
   // The nodes that were kept, in order. Those erased since are missing from keys_.
   std::vector<Node> trail_;

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "geartrain/kit/grid.h"
+#include "geartrain/kit/quantized.h"
 #include "plugins/simplify/match.h"
 #include "plugins/simplify/rules.h"
 
@@ -27,7 +28,8 @@ struct Layer {
 bool IsFinitePerChannel(Value x, Node product) {
   const Value result = product.result();
   if (!IsConstant(x) || x.element_count() == 0 || x.rank() > result.rank()) return false;
-  const bool channels_first = product.Is("conv") && !product.GetFlag("channels_last");
+  const bool channels_first =
+      product.Has(GT_TRAIT_CONVOLUTION) && !product.GetFlag("channels_last");
   const int64_t channel_axis = channels_first ? 1 - result.rank() : -1;
   for (int64_t axis = -x.rank(); axis < 0; ++axis) {
     if (x.dim(axis) != 1 && (axis != channel_axis || x.dim(axis) != result.dim(axis))) return false;
@@ -47,7 +49,8 @@ std::optional<Layer> MatchLayer(Value x) {
     x = layer.add.operand(0);
   }
   layer.product = x.node();
-  const bool matches = (layer.product.Is("conv") || layer.product.Is("matmul")) &&
+  const bool matches = (layer.product.Is("conv") || layer.product.Is("matmul") ||
+                        IsQuantizedProduct(layer.product)) &&
                        x.use_count() == 1 && IsConstant(layer.product.operand(1)) &&
                        (!layer.add || IsFinitePerChannel(layer.add.operand(1), layer.product));
   return matches ? std::optional(layer) : std::nullopt;
@@ -116,6 +119,7 @@ Value FoldScale(Builder& builder, const Layer& layer, Node mul) {
   const Value scale = mul.operand(1);
   const Node product = layer.product;
   const Value weight = product.operand(1);
+  if (IsQuantizedProduct(product)) return {};
   if (weight.use_count() > 1 && Bytes(weight) > kLargestCopiedBytes) return {};
   Shape along_outputs(weight.rank(), 1);
   const int64_t output_axis =
