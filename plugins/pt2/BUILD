@@ -26,6 +26,7 @@ cc_library(
         "file/identify.cc",
         "file/program_reader.cc",
         "file/sample_inputs.cc",
+        "file/subclass_reader.cc",
     ],
     hdrs = [
         "file/archive.h",
@@ -33,6 +34,7 @@ cc_library(
         "file/identify.h",
         "file/program_reader.h",
         "file/sample_inputs.h",
+        "file/subclass_reader.h",
     ],
     copts = QUICK,
     linkopts = ["-pthread"],

@@ -96,7 +96,7 @@ class Importer {
     absl::StatusOr<Alias*> alias = nullptr;
     const bool bound = tracer_.Attempt(what, tracer_.NamedSource(name.text), [&] {
       if (!IsWeight(spec) && !IsUserInput(spec)) Refuse("a " + spec.kind + " is not supported");
-      alias = IsWeight(spec) ? weights_.Load(spec) : NewInput(name);
+      alias = IsWeight(spec) ? weights_.Load(spec, scope_.MetaOf(name)) : NewInput(name);
     });
     GT_RETURN_IF_ERROR(Annotate(alias.status(), what));
     const Binding binding = bound ? Binding{*alias} : tracer_.StandIn(scope_, name);
@@ -134,6 +134,7 @@ class Importer {
       if (scope_.Lacks(name)) return;
       const Binding result = scope_.Resolve(name);
       RefuseUnless(!result.empty(), "only tensors and numbers are supported as results");
+      tracer_.subclasses().RequirePlain(result.alias);
       const Tensor value = result.alias != nullptr
                                ? result.alias->Read()
                                : result.scalar->ToTensor(tracer_.emitter(), result.scalar->kind);
@@ -152,7 +153,10 @@ class Importer {
 
   void EmitInputUpdates() {
     tracer_.Attempt("a change to an input or buffer", {}, [&] {
-      for (const auto& [value, target] : mutations_) target->Write(value);
+      for (const auto& [value, target] : mutations_) {
+        tracer_.subclasses().RequirePlain(target);
+        target->Write(value);
+      }
       for (const auto& [input, alias] : inputs_) {
         if (alias->written()) tracer_.emitter().Create("update", {input, alias->Read()});
       }

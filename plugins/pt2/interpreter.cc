@@ -118,6 +118,9 @@ bool Translate(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autoca
     InlineRegion(tracer, scope, node, 4, EnterAutocast(node, autocast));
     return true;
   }
+  if (!node.target.starts_with("export.access_subclass_inner_tensor.") && !ReadsOnlyTypes(node)) {
+    for (const Alias* operand : scope.OperandsOf(node)) tracer.subclasses().RequirePlain(operand);
+  }
   if (node.target == "higher_order.cond") return TranslateCond(tracer, scope, node, autocast);
   if (node.target == "higher_order.while_loop")
     return TranslateWhile(tracer, scope, node, autocast);

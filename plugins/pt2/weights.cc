@@ -117,25 +117,55 @@ Alias* Weights::NoteKey(const Spec& spec, Weight& weight) {
   return weight.alias;
 }
 
-absl::StatusOr<Alias*> Weights::Load(const Spec& spec) {
-  const std::string& name = spec.target;
-  const auto found = program_.payloads.find(name);
+absl::StatusOr<Alias*> Weights::Load(const Spec& spec, const TensorMeta& recorded) {
+  const auto found = program_.payloads.find(spec.target);
   if (found == program_.payloads.end()) return absl::DataLossError("the archive lacks it");
   const Payload& payload = found->second;
-  RefuseUnless(!payload.pickled,
-               "it is pickled, as tensor subclasses are, and pickle is never run here");
-  const TensorMeta& meta = payload.meta;
+  if (payload.pickled) return LoadSubclass(spec, payload.entry, recorded);
+  if (const auto [slot, first_use] = storages_.try_emplace(payload.entry); first_use) {
+    const std::optional<StoredEntry> stored = archive_.FindStored(payload.entry);
+    GT_ASSIGN_OR_RETURN(slot->second.bytes, stored ? stored->bytes : archive_.Read(payload.entry));
+  }
+  return LoadTensor(spec, payload.entry, payload.meta);
+}
+
+absl::StatusOr<Alias*> Weights::LoadSubclass(const Spec& spec, const std::string& entry,
+                                             const TensorMeta& recorded) {
+  const auto [slot, first_use] = pickles_.try_emplace(entry);
+  if (first_use) {
+    GT_ASSIGN_OR_RETURN(slot->second, ReadInnerTensors(archive_, entry));
+  }
+  RefuseUnless(!slot->second.empty(),
+               "it is pickled and wraps no plain tensors, and pickle is never run here");
+  // A checkpoint could not hold it under its own name.
+  RefuseUnless(!tracer_.emitter().for_training(),
+               "a model with a tensor subclass cannot be trained; export the module after "
+               "torchao's unwrap_tensor_subclass()");
+  for (const InnerTensor& inner : slot->second) {
+    const Spec part = {.kind = "buffer",
+                       .target = absl::StrCat(spec.target, ".", inner.path),
+                       .persistent = spec.persistent};
+    const std::string storage = absl::StrCat(entry, "/", inner.storage);
+    storages_.try_emplace(storage, Storage{inner.bytes});
+    GT_ASSIGN_OR_RETURN(Alias* const tensor, LoadTensor(part, storage, inner.meta));
+    tracer_.subclasses().AddInner(part.target, tensor);
+  }
+  const TensorType type = tracer_.symbols().TypeOf(recorded);
+  Alias* stand_in =
+      tracer_.NewRoot(tracer_.emitter().Integer(type.dtype, 0).Broadcast(type.shape), &recorded);
+  tracer_.subclasses().AddSubclass(stand_in, spec.target);
+  return stand_in;
+}
+
+absl::StatusOr<Alias*> Weights::LoadTensor(const Spec& spec, const std::string& entry,
+                                           const TensorMeta& meta) {
+  const std::string& name = spec.target;
   const bool trainable = spec.kind == "parameter" && meta.requires_grad;
   const TensorType type = tracer_.symbols().TypeOf(meta);
   const Layout layout = {static_cast<int64_t>(gt_dtype_size(type.dtype)), meta.offset.example,
                          Examples(meta.sizes), Examples(meta.strides)};
 
-  const auto [slot, first_use] = storages_.try_emplace(payload.entry);
-  Storage& storage = slot->second;
-  if (first_use) {
-    const std::optional<StoredEntry> stored = archive_.FindStored(payload.entry);
-    GT_ASSIGN_OR_RETURN(storage.bytes, stored ? stored->bytes : archive_.Read(payload.entry));
-  }
+  Storage& storage = storages_.at(entry);
   // As on the meta device, where all weights share one entry, and nothing shows which are tied.
   const bool absent = !layout.empty() && storage.bytes.view.empty();
   const std::tuple view(meta.scalar_type, layout.offset, layout.sizes, layout.strides);
@@ -164,7 +194,7 @@ absl::StatusOr<Alias*> Weights::Load(const Spec& spec) {
                                                 {"name", name},
                                                 {"trainable", trainable}});
   storage.views[view] = weights_.size();
-  weights_.push_back({name, payload.entry, extent, constant, tracer_.NewRoot(constant, &meta)});
+  weights_.push_back({name, entry, extent, constant, tracer_.NewRoot(constant, &meta)});
   weights_.back().alias->set_external();
   return NoteKey(spec, weights_.back());
 }

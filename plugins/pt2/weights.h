@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "plugins/pt2/file/archive.h"
 #include "plugins/pt2/file/checksums.h"
+#include "plugins/pt2/file/subclass_reader.h"
 #include "plugins/pt2/trace/tracer.h"
 
 namespace geartrain::pt2 {
@@ -21,8 +22,8 @@ class Weights {
       : archive_(archive), program_(program), tracer_(tracer), checksums_(archive, program) {}
 
   // Tied weights give the same Alias. A damaged file is an error; a weight that is whole but not
-  // supported is a Refusal.
-  absl::StatusOr<Alias*> Load(const Spec& spec);
+  // supported is a Refusal. A tensor subclass gives a stand-in of the type `recorded`.
+  absl::StatusOr<Alias*> Load(const Spec& spec, const TensorMeta& recorded);
   // Records the keys of the module's state_dict, for a model whose weights will be given others.
   void EmitStateDict();
   // Waits for the check of the weights' CRCs, and adds the updates of those that were written. No
@@ -44,6 +45,11 @@ class Weights {
     std::map<std::tuple<int64_t, int64_t, Ints, Ints>, size_t> views;
   };
 
+  absl::StatusOr<Alias*> LoadSubclass(const Spec& spec, const std::string& entry,
+                                      const TensorMeta& recorded);
+  // `entry` is a key of `storages_`.
+  absl::StatusOr<Alias*> LoadTensor(const Spec& spec, const std::string& entry,
+                                    const TensorMeta& meta);
   void RefuseOverlap(const Weight& written) const;
   static Alias* NoteKey(const Spec& spec, Weight& weight);
   Tensor NewState(const Weight& weight);
@@ -53,6 +59,7 @@ class Weights {
   Tracer& tracer_;
   PayloadChecksums checksums_;
   std::map<std::string, Storage> storages_;
+  std::map<std::string, std::vector<InnerTensor>> pickles_;  // By entry.
   std::vector<Weight> weights_;
 };
 

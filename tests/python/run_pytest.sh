@@ -5,5 +5,6 @@ set -euo pipefail
 export PYTHONPATH=$PWD/python_package:$PWD/examples:$PWD/tests/python:$PWD/tests/doubles PYTHONDONTWRITEBYTECODE=1
 # Bazel gives each test one core.
 export OMP_NUM_THREADS=1
+[[ -z ${TORCHAO_PREFIX:-} ]] || PYTHONPATH+=:$TORCHAO_PREFIX
 [[ -z ${MPI_PREFIX:-} ]] || PATH=$MPI_PREFIX/bin:$PATH
 exec ../pytorch/python -m pytest --quiet --junitxml="$XML_OUTPUT_FILE" "$@"

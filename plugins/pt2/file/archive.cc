@@ -120,6 +120,7 @@ struct Archive::Reader {
   const char* error() { return mz_zip_get_error_string(mz_zip_get_last_error(&zip)); }
 
   Bytes file;
+  std::shared_ptr<const void> mapping;  // The GuardedMapping of the outermost archive.
   mz_zip_archive zip = {};
 };
 
@@ -127,6 +128,7 @@ absl::StatusOr<Archive> Archive::Open(Bytes file) {
   Archive archive;
   archive.reader_ = std::make_shared<Reader>();
   Reader& reader = *archive.reader_;
+  reader.mapping = file.owner;
   reader.file = std::move(file);
   if (!mz_zip_reader_init_mem(&reader.zip, reader.file.view.data(), reader.file.view.size(),
                               MZ_ZIP_FLAG_DO_NOT_SORT_CENTRAL_DIRECTORY)) {
@@ -157,6 +159,12 @@ absl::StatusOr<Archive> Archive::Open(Bytes file) {
   return archive;
 }
 
+absl::StatusOr<Archive> Archive::OpenWithin(Bytes entry) const {
+  GT_ASSIGN_OR_RETURN(Archive inner, Open(std::move(entry)));
+  inner.reader_->mapping = reader_->mapping;
+  return inner;
+}
+
 bool Archive::HasPrefix(std::string_view prefix) const {
   const auto entry = entries_.lower_bound(prefix);
   return entry != entries_.end() && entry->first.starts_with(prefix);
@@ -164,7 +172,7 @@ bool Archive::HasPrefix(std::string_view prefix) const {
 
 absl::Status Archive::CheckReadable() const {
   if (sdk::Host().trace_begin() < 0) return absl::CancelledError("the load was cancelled");
-  const sdk::Buffer& guard = static_cast<const GuardedMapping*>(reader_->file.owner.get())->guard;
+  const sdk::Buffer& guard = static_cast<const GuardedMapping*>(reader_->mapping.get())->guard;
   char first = 0;
   return ToAbsl(sdk::Status::Adopt(sdk::Host().buffer_read(guard.raw(), 0, 1, &first)));
 }
@@ -178,7 +186,8 @@ std::optional<StoredEntry> Archive::FindStored(std::string_view name) const {
   }
   const absl::StatusOr<std::string_view> raw = Locate(reader_->file.view, entry);
   if (!raw.ok()) return std::nullopt;
-  return StoredEntry{found->first, {*raw, reader_->file.owner, /*mapped=*/true}, entry.m_crc32};
+  return StoredEntry{
+      found->first, {*raw, reader_->file.owner, reader_->file.mapped}, entry.m_crc32};
 }
 
 absl::Status Archive::Inflate(std::string_view name, std::string_view deflated, std::span<char> to,

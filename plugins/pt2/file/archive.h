@@ -45,6 +45,8 @@ class Archive {
  public:
   // Takes what MapFile gave.
   static absl::StatusOr<Archive> Open(Bytes file);
+  // Takes one of this archive's entries, which is a zip file itself.
+  absl::StatusOr<Archive> OpenWithin(Bytes entry) const;
 
   // Names leave out the top folder, which PyTorch names after the file.
   bool Has(std::string_view name) const { return entries_.contains(name); }

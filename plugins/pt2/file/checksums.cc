@@ -31,7 +31,7 @@ PayloadChecksums::PayloadChecksums(const Archive& archive, const Program& progra
   std::set<std::string_view> seen;
   size_t bytes = 0;
   for (const auto& [name, payload] : program.payloads) {
-    if (payload.pickled || !seen.insert(payload.entry).second) continue;
+    if (!seen.insert(payload.entry).second) continue;
     if (std::optional<StoredEntry> entry = archive.FindStored(payload.entry)) {
       bytes += entry->bytes.view.size();
       entries_.push_back(*std::move(entry));

@@ -167,8 +167,7 @@ class PickleScanner {
       case '\x93':  // STACK_GLOBAL
         return Push({pickle_.objects[PopMany(2)[1]].text});
       case 'Q':  // BINPERSID
-        Pop();
-        return Push({});
+        return Push({.arguments = Pop()});
       case 'R':       // REDUCE
       case '\x81':    // NEWOBJ
       case '\x92': {  // NEWOBJ_EX

@@ -20,7 +20,7 @@ struct Pickled {
   std::vector<uint32_t> items;    // Of a tuple or list.
   std::vector<uint32_t> entries;  // Of a dict: keys and values in turn.
   uint32_t maker = kNothing;      // The class or function that would make it.
-  uint32_t arguments = kNothing;
+  uint32_t arguments = kNothing;  // Or the persistent id of a storage.
   uint32_t state = kNothing;
 };
 

@@ -95,6 +95,7 @@ std::vector<Family> Families() {
       {"Normalization", NormalizationOps()},
       {"Pooling", PoolingOps()},
       {"Products", ProductOps()},
+      {"Quantization", QuantizationOps()},
       {"Recurrent layers", RecurrentOps()},
       {"Reductions and scans", ReductionOps()},
       {"Signs and exponents", RepresentationOps()},
@@ -121,9 +122,11 @@ Operator FindOperator(std::string_view target) {
       in_place = true;
     }
   }
-  const auto row = kTable->find(name);
   const bool custom =
       name == target && std::ranges::count(name, '.') == 2 && !name.starts_with("torch.");
+  auto row = kTable->find(name);
+  // The row of another library's operator may leave out the overload too.
+  if (row == kTable->end() && custom) row = kTable->find(name.substr(0, name.rfind('.')));
   static const Translation* const kByPlugin = new Translation(PluginOperator);
   if (row == kTable->end() && custom) return {"", kByPlugin, false};
   RefuseUnless(row != kTable->end(), "this operator is not supported");

@@ -68,6 +68,7 @@ Rows NormalizationOps();
 Rows OrderOps();
 Rows PoolingOps();
 Rows ProductOps();
+Rows QuantizationOps();
 Rows RandomOps();
 Rows RecurrentOps();
 Rows ReductionOps();

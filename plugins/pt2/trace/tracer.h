@@ -16,6 +16,7 @@
 #include "plugins/pt2/file/program.h"
 #include "plugins/pt2/trace/alias.h"
 #include "plugins/pt2/trace/random.h"
+#include "plugins/pt2/trace/subclasses.h"
 #include "plugins/pt2/trace/types.h"
 
 namespace geartrain::pt2 {
@@ -104,6 +105,7 @@ class Tracer {
   // Gives the destination that it replaces.
   Destination Redirect(Destination destination) { return std::exchange(destination_, destination); }
   Symbols& symbols() { return symbols_; }
+  Subclasses& subclasses() { return subclasses_; }
   sdk::Config config() const { return context_.config(); }
   // False under torch.no_grad().
   bool& records_gradients() { return records_gradients_; }
@@ -122,6 +124,7 @@ class Tracer {
   sdk::Context context_;
   Emitter emitter_;
   Symbols symbols_;
+  Subclasses subclasses_;
   RandomSource random_{emitter_, config().Get<int64_t>("seed")};
   Destination destination_ = {&emitter_, &random_};
   bool records_gradients_ = true;
