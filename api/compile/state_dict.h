@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "api/formats/safetensors.h"
 #include "core/ir/graph.h"
+#include "sdk/formats/safetensors.h"
 
 namespace geartrain {
 

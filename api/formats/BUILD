@@ -4,19 +4,14 @@ load("//tools/build_defs:cc.bzl", "cc_library")
 
 cc_library(
     name = "formats",
-    srcs = ["safetensors.cc"],
     hdrs = glob(["*.h"]),
-    # Only headers are parsed here, and the JSON library takes long to optimize.
-    copts = ["-O1"],
     visibility = [
         "//api:__subpackages__",
         "//tests:__subpackages__",
         "//tools:__subpackages__",
     ],
     deps = [
-        "//sdk:status_macros",
-        "//sdk:types",
+        "//sdk/formats:safetensors",
         "@libs//:absl",
-        "@libs//:json",
     ],
 )

@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "api/formats/safetensors.h"
 #include "api/train/folder_lock.h"
 #include "api/train/striped_file.h"
 #include "geartrain/kit/files.h"
+#include "sdk/formats/safetensors.h"
 
 namespace geartrain {
 

@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "api/formats/safetensors.h"
 #include "api/ranks/team.h"
 #include "core/base/memory.h"
+#include "sdk/formats/safetensors.h"
 
 namespace geartrain {
 

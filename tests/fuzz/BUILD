@@ -17,8 +17,8 @@ cc_library(
     deps = [
         "//api/formats",
         "//plugins/pt2:pickle_scan",
+        "//sdk/formats:tensor_file",
         "//tests/support:ir_model",
-        "//tools/cli:tensor_files",
         "@libs//:absl",
         "@libs//:miniz",
     ],

@@ -7,12 +7,12 @@
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "api/formats/safetensors.h"
 #include "miniz/miniz.h"
 #include "plugins/pt2/file/pickle_scan.h"
+#include "sdk/formats/numpy_format.h"
+#include "sdk/formats/safetensors.h"
 #include "tests/support/ir_model.h"
 #include "tools/cli/files.h"
-#include "tools/cli/numpy_format.h"
 
 namespace geartrain::testing {
 namespace {
@@ -74,7 +74,8 @@ absl::Status Ir(std::string_view text) {
 }
 
 absl::Status Numpy(std::string_view bytes) {
-  return bytes.starts_with("PK") ? cli::ParseNpz(bytes).status() : cli::ParseNpy(bytes).status();
+  return bytes.starts_with("PK") ? formats::ParseNpz(bytes).status()
+                                 : formats::ParseNpy(bytes).status();
 }
 
 absl::Status Pickle(std::string_view bytes) { return pt2::ScanPickle(bytes).status(); }

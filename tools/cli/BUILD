@@ -4,27 +4,24 @@ cc_library(
     name = "tensor_files",
     srcs = [
         "files.cc",
-        "numpy_format.cc",
         "tensor.cc",
         "tensor_files.cc",
     ],
     hdrs = [
         "files.h",
-        "numpy_format.h",
         "tensor.h",
         "tensor_files.h",
     ],
     # Nothing here is hot, and the JSON and option parsers take long to optimize.
     copts = ["-O1"],
-    visibility = ["//tests/fuzz:__pkg__"],
     deps = [
         "//api/formats",
         "//sdk:elements",
         "//sdk:files",
         "//sdk:status_macros",
         "//sdk:types",
+        "//sdk/formats:tensor_file",
         "@libs//:absl",
-        "@libs//:miniz",
     ],
 )
 

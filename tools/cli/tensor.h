@@ -1,50 +1,18 @@
-// A named tensor in host memory.
+// The tensors that the commands read and write, and their single elements.
 #ifndef TOOLS_CLI_TENSOR_H_
 #define TOOLS_CLI_TENSOR_H_
 
 #include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
 
-#include "absl/status/statusor.h"
-#include "api/formats/safetensors.h"
-#include "geartrain/kit/files.h"
-#include "geartrain/types.h"
+#include "sdk/formats/tensor.h"
 
 namespace geartrain::cli {
 
-using Shape = std::vector<int64_t>;
-
-struct Tensor {
-  std::string name;
-  gt_dtype dtype = GT_F32;
-  Shape shape;
-  // Only tensors from NumPy files in Fortran order are. A model is never given one, since it
-  // may refuse strides other than its example's.
-  bool column_major = false;
-  std::shared_ptr<char> data;
-  // The file that the data lies in, if it does.
-  std::shared_ptr<MappedFile> file;
-
-  size_t ElementCount() const;
-  std::string_view Bytes() const { return {data.get(), ElementCount() * gt_dtype_size(dtype)}; }
-};
-using Tensors = std::vector<Tensor>;
-
-// The contents are uninitialized.
-absl::StatusOr<Tensor> AllocateTensor(std::string name, gt_dtype dtype, Shape shape);
-
-// Refuses bytes that do not fill the shape exactly. With an owner, the tensor shares its bytes
-// where it can, and then is read-only and may not be aligned.
-absl::StatusOr<Tensor> ToTensor(const StoredTensor& stored,
-                                const std::shared_ptr<MappedFile>& owner = {});
-size_t RowMajorPlace(std::span<const int64_t> shape, size_t column_major_place);
-// A tensor in row-major order stays as it is.
-absl::StatusOr<Tensor> ToRowMajor(const Tensor& tensor);
+using formats::AllocateTensor;
+using formats::RowMajorPlace;
+using formats::Shape;
+using formats::Tensor;
+using formats::Tensors;
 
 // Elements by their place in memory.
 const char* ElementAt(const Tensor& tensor, size_t index);

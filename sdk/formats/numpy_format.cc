@@ -1,4 +1,4 @@
-#include "tools/cli/numpy_format.h"
+#include "sdk/formats/numpy_format.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -16,7 +16,7 @@
 #include "geartrain/sdk/dtype.h"
 #include "miniz/miniz.h"
 
-namespace geartrain::cli {
+namespace geartrain::formats {
 namespace {
 
 constexpr size_t kHeaderAlignment = 64;
@@ -202,4 +202,4 @@ absl::StatusOr<std::string> EncodeNpz(const Tensors& tensors) {
   return archive;
 }
 
-}  // namespace geartrain::cli
+}  // namespace geartrain::formats

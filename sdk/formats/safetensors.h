@@ -1,6 +1,6 @@
 // The safetensors format: a length, a JSON header, then the tensors' bytes.
-#ifndef API_FORMATS_SAFETENSORS_H_
-#define API_FORMATS_SAFETENSORS_H_
+#ifndef SDK_FORMATS_SAFETENSORS_H_
+#define SDK_FORMATS_SAFETENSORS_H_
 
 #include <cstdint>
 #include <string>
@@ -32,4 +32,4 @@ std::string SafetensorsHeader(const std::vector<StoredTensor>& tensors);
 
 }  // namespace geartrain
 
-#endif  // API_FORMATS_SAFETENSORS_H_
+#endif  // SDK_FORMATS_SAFETENSORS_H_

@@ -1,15 +1,15 @@
 // NumPy's formats: .npy holds one array, and .npz is a zip archive of those.
-#ifndef TOOLS_CLI_NUMPY_FORMAT_H_
-#define TOOLS_CLI_NUMPY_FORMAT_H_
+#ifndef SDK_FORMATS_NUMPY_FORMAT_H_
+#define SDK_FORMATS_NUMPY_FORMAT_H_
 
 #include <memory>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "tools/cli/tensor.h"
+#include "sdk/formats/tensor.h"
 
-namespace geartrain::cli {
+namespace geartrain::formats {
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
@@ -22,6 +22,6 @@ absl::StatusOr<Tensors> ParseNpz(std::string_view file);
 absl::StatusOr<std::string> NpyHeader(const Tensor& tensor);
 absl::StatusOr<std::string> EncodeNpz(const Tensors& tensors);
 
-}  // namespace geartrain::cli
+}  // namespace geartrain::formats
 
-#endif  // TOOLS_CLI_NUMPY_FORMAT_H_
+#endif  // SDK_FORMATS_NUMPY_FORMAT_H_

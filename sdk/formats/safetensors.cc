@@ -1,4 +1,4 @@
-#include "api/formats/safetensors.h"
+#include "sdk/formats/safetensors.h"
 
 #include <algorithm>
 #include <cstdint>
