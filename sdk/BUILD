@@ -127,6 +127,18 @@ cc_library(
 )
 
 cc_library(
+    name = "switches",
+    hdrs = ["include/geartrain/kit/switches.h"],
+    deps = [":sdk"],
+)
+
+cc_library(
+    name = "culprits",
+    hdrs = ["include/geartrain/kit/culprits.h"],
+    deps = [":status_macros"],
+)
+
+cc_library(
     name = "grid",
     hdrs = ["include/geartrain/kit/grid.h"],
     deps = [":types"],

@@ -21,5 +21,6 @@ cc_library(
         "//core/runtime",
         "//sdk",
         "//sdk:files",
+        "//sdk:switches",
     ],
 )

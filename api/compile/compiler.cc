@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/compile/state_dict.h"
+#include "api/compile/trial.h"
 #include "api/config/rank_config.h"
 #include "api/ranks/collectives.h"
 #include "api/ranks/cut.h"
@@ -10,6 +11,7 @@
 #include "api/records/records.h"
 #include "core/base/cancel.h"
 #include "core/base/status.h"
+#include "geartrain/kit/switches.h"
 
 namespace geartrain {
 namespace {
@@ -151,6 +153,8 @@ absl::Status Compiler::Prepare(Graph& graph) {
     GT_RETURN_IF_ERROR(TurnWeightsIntoState(graph));
   }
   EraseRecords<record::Cut, record::GradientsAveraged, record::AddedState>(graph);
+  graph.metadata().erase(kSwitchesKey);
+  TrialRunner runner(*this);
   GT_RETURN_IF_ERROR(RunPasses(pipeline_.once, graph, *target_, {}, observer_));
   // Each rank would quietly train a model of its own.
   if (team_size() > config().tp_size() && !HasRecords<record::GradientsAveraged>(graph)) {

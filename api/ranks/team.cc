@@ -6,10 +6,13 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "api/ranks/working_team.h"
 #include "core/base/status.h"
 
 namespace geartrain {
 namespace {
+
+thread_local Team* working_team = nullptr;
 
 struct Report {
   int64_t model;
@@ -32,7 +35,9 @@ std::string Shortened(std::string_view line) {
 absl::Status Team::Do(absl::FunctionRef<absl::Status()> work) {
   const std::scoped_lock lock(world_.turn());
   all_know_ = false;
+  Team* const outer = std::exchange(working_team, this);
   absl::Status status = AdoptStatus(Guarded(work));
+  working_team = outer;
   return status.ok() || all_know_ ? status : Meet("a failure", status);
 }
 
@@ -92,6 +97,8 @@ absl::Status Team::Compare(std::string_view what, const std::vector<std::string>
       absl::StrCat("the ranks differ in their ", what, ":\n  rank 0: ", Shortened(left[place]),
                    "\n  rank ", rank, ": ", Shortened(right[place]))));
 }
+
+Team* WorkingTeam() { return working_team; }
 
 absl::Status DoTogether(Team* team, absl::FunctionRef<absl::Status()> work) {
   return team != nullptr ? team->Do(work) : work();

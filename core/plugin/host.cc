@@ -18,6 +18,7 @@
 #include "core/base/status.h"
 #include "core/base/trace.h"
 #include "core/ops/ops.h"
+#include "core/plugin/graph_runner.h"
 
 namespace geartrain {
 namespace {
@@ -402,6 +403,36 @@ gt_status* GradientByPlugin(gt_node* node, const gt_source* source, gt_value* co
   });
 }
 
+gt_status* RunForPass(gt_context* context, const gt_graph* graph, const gt_type* types,
+                      size_t calls, gt_buffer* const* inputs, gt_buffer** outputs) {
+  return Serve([&]() -> absl::Status {
+    GraphRunner* runner = GraphRunner::Current();
+    if (runner == nullptr || context->stage() == 0 || context->stage() >= GT_STAGE_GEARS)
+      return absl::FailedPreconditionError("only a pass that runs at load can run a graph");
+    GT_REQUIRE(graph != nullptr, "cannot run a null graph");
+    Types given;
+    for (const Node& node : *graph) {
+      GT_REQUIRE(node.role() != OpRole::kOutput || outputs != nullptr, "the outputs are null");
+      if (node.role() != OpRole::kInput) continue;
+      GT_REQUIRE(types != nullptr && inputs != nullptr, "the inputs or their types are null");
+      const gt_type& type = types[given.size()];
+      GT_REQUIRE(type.rank == 0 || (type.rank > 0 && type.shape != nullptr), "a type has no shape");
+      given.push_back({type.dtype, Shape(type.shape, type.shape + type.rank)});
+      GT_RETURN_IF_ERROR(CheckType(given.back()));
+      GT_REQUIRE(given.back().fixed(), "the types of the inputs must be fixed");
+    }
+    const absl::Span<Buffer* const> buffers(inputs, calls * given.size());
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      const Type& type = given[i % given.size()];
+      GT_REQUIRE(buffers[i] != nullptr && buffers[i]->size() == type.bytes(), "buffer ", i,
+                 " does not hold a ", type.text());
+    }
+    GT_ASSIGN_OR_RETURN(std::vector<BufferRef> results, runner->Run(*graph, given, calls, buffers));
+    for (size_t i = 0; i < results.size(); ++i) outputs[i] = results[i].Detach();
+    return absl::OkStatus();
+  });
+}
+
 void AddContextServices(gt_host& host) {
   host.context_outline = [](gt_context* context, gt_outline_kind kind, const gt_source* source,
                             const char* const* operands, size_t count) {
@@ -474,6 +505,7 @@ const gt_host& HostTable() {
     AddContextServices(host);
     host.node_gradient = GradientByPlugin;
     host.node_decompose = DecomposeByPlugin;
+    host.context_run = RunForPass;
     host.placement = ExportPlacement;
     host.trace_begin = [] { return PollForPlugin() ? -1 : BeginTraceSpan(); };
     host.trace_end = [](int64_t begin) { Quietly([&] { EndTraceSpan(begin); }); };
