@@ -3,17 +3,23 @@ load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
 
 geartrain_plugin(
     name = "quantize",
-    srcs = [
-        "quantize.cc",
-        "rounding.cc",
-        "rounding.h",
-    ],
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = ["*_test.cc"],
+    ),
     deps = [
+        "//sdk:culprits",
         "//sdk:elements",
+        "//sdk:notation",
         "//sdk:quantized",
         "//sdk:ranks",
         "//sdk:region",
         "//sdk:status_macros",
+        "//sdk:switches",
+        "//sdk/formats:tensor_file",
         "@libs//:absl",
         "@libs//:eigen",
     ],
@@ -26,6 +32,7 @@ cc_test(
     data = [
         ":quantize",
         "//backends/reference",
+        "//plugins/simplify",
     ],
     deps = [
         "//tests/support:pass_testing",

@@ -1,64 +1,46 @@
-// Stores the matrices that products multiply by, and that embeddings look rows up in, as codes of 8
-// or 4 bits with a scale for each group. Everything else is computed as before.
+// Stores the weights that products and convolutions multiply by, and that embeddings look rows up
+// in, as codes of 8 or 4 bits with scales. This file chooses the layers (layer.h) and their
+// formats. With samples, calibration.h improves on that. Then the weights are rounded (rounding.h)
+// and their readers replaced (rewrite.h).
 #include <algorithm>
 #include <cstdint>
 #include <numeric>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "geartrain/kit/globs.h"
 #include "geartrain/kit/quantized.h"
-#include "geartrain/kit/region.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
+#include "plugins/quantize/calibration.h"
+#include "plugins/quantize/handover.h"
+#include "plugins/quantize/layer.h"
+#include "plugins/quantize/rewrite.h"
 #include "plugins/quantize/rounding.h"
 
 namespace geartrain::quantize {
 namespace {
 
 using sdk::Node;
-using sdk::Value;
 
-// A smaller matrix saves too little to be worth its error.
+// A smaller weight saves too little to be worth its error.
 constexpr int64_t kFewestElements = 1 << 12;
-// The kernels unpack this many weights at a time.
-constexpr int64_t kGroupMultiple = 32;
+// Kernels pad the channels of each tap to a chunk, which fewer than these would mostly waste.
+constexpr int64_t kFewestChannels = kQuantizedChunk / 2;
 
 // Left by the first of its two stages that quantizes.
 constexpr char kDoneNote[] = "quantize.done";
 
-// The products and lookups that read a constant matrix.
-struct Readers {
-  // Empty if anything else reads it, or if they disagree on what its rows are.
-  static std::optional<Readers> Of(Value weight) {
-    Readers readers;
-    return readers.Add(weight) && !readers.nodes.empty() ? std::optional(readers) : std::nullopt;
-  }
-
-  bool Add(Value matrix) {
-    return std::ranges::all_of(matrix.users(), [&](Node user) {
-      if (Widens(user)) return Add(user.result());
-      const bool multiplies =
-          user.Is("matmul") && user.operand(0) != matrix && !user.GetFlag("transpose_a");
-      if (!multiplies &&
-          !(user.Is("gather") && user.GetInt("axis") == 0 && user.operand_count() == 2))
-        return false;
-      const bool columns = multiplies && !user.GetFlag("transpose_b");
-      if (!nodes.empty() && columns != by_columns) return false;
-      by_columns = columns;
-      has_lookups = has_lookups || !multiplies;
-      nodes.push_back(user);
-      return true;
-    });
-  }
-
-  std::vector<Node> nodes;
-  bool by_columns = false;
-  bool has_lookups = false;
-};
+// A key without a default is an empty list until it is given.
+template <typename T>
+std::optional<T> IfGiven(sdk::Config config, const char* key) {
+  const auto list = config.Get<std::vector<T>>(key);
+  return list.empty() ? std::nullopt : std::optional(list[0]);
+}
 
 // The weights that the globs under one key name. One that was folded with another, as with batch
 // norm's, has lost its name, and goes by the module of the product that reads it.
@@ -70,18 +52,20 @@ class Choice {
     globs_ = context.config().Get<std::vector<std::string>>(key);
     for (const std::string& glob : globs_) {
       const sdk::Status status = weights.Choose(key, {glob}, &names_);
-      const auto matches = [&](Node node) { return node.Is("matmul") && IsInModule(node, glob); };
+      const auto matches = [&](Node node) {
+        return node.Has(GT_TRAIT_PRODUCT) && IsInModule(node, glob);
+      };
       if (!status.ok() && std::ranges::none_of(nodes, matches)) return ToAbsl(status);
     }
     return absl::OkStatus();
   }
 
   bool empty() const { return globs_.empty(); }
-  bool Has(Node weight, const Readers& readers) const {
-    const std::string_view name = weight.GetString("name");
+  bool Has(const Layer& layer) const {
+    const std::string_view name = layer.weight().GetString("name");
     if (!name.empty()) return names_.contains(name);
     return std::ranges::any_of(
-        globs_, [&](const std::string& glob) { return IsInModule(readers.nodes[0], glob); });
+        globs_, [&](const std::string& glob) { return IsInModule(layer.readers[0], glob); });
   }
 
  private:
@@ -93,37 +77,6 @@ class Choice {
   WeightNames names_;
 };
 
-absl::Status UseRounded(sdk::Graph graph, Node weight, const Readers& readers,
-                        const Rounded& rounded, Format format) {
-  const int64_t rows = weight.result().dim(readers.by_columns ? 1 : 0).raw();
-  const int64_t depth = weight.result().element_count() / rows;
-  sdk::Builder stored(graph, weight);
-  const Value codes = stored.Constant(GT_U8, {rows, depth * format.bits / 8}, rounded.codes);
-  const Value scales = stored.Constant(GT_BF16, {rows, depth / format.group_size}, rounded.scales);
-  if (!stored.status().ok()) return ToAbsl(stored.status());
-  for (const Node reader : readers.nodes) {
-    sdk::Builder builder(graph, reader);
-    Value result;
-    if (reader.Is("gather")) {
-      const auto look_up = [&](Value table) {
-        return sdk::Builder::First(builder.Clone(reader, {table, reader.operand(1)}));
-      };
-      const Value row_codes = look_up(codes);
-      const Value row_scales = look_up(scales);
-      if (!builder.status().ok()) return ToAbsl(builder.status());
-      result = Dequantize(builder, row_codes, row_scales, format.bits, GT_F32);
-    } else {
-      // A product in a half type stays one, for tensor cores.
-      Value x = reader.operand(0);
-      if (Widens(x.node()) && Widens(reader.operand(1).node())) x = x.node().operand(0);
-      result = builder.Op("quantized_matmul", {x, codes, scales}, {{"bits", format.bits}});
-    }
-    GT_RETURN_IF_ERROR(
-        builder.Replace(reader.result(), builder.Convert(result, reader.result().dtype())));
-  }
-  return absl::OkStatus();
-}
-
 class Quantize : public sdk::Pass {
  public:
   static constexpr char kName[] = "quantize";
@@ -131,52 +84,106 @@ class Quantize : public sdk::Pass {
   sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
     if (config.Get<bool>("training"))
       return {GT_INVALID_ARGUMENT, "quantize is for inference, and cannot be used in training"};
-    const bool awaits_split = context().stage() == GT_STAGE_PREPARE && config.tp_size() > 1;
-    if (awaits_split || !context().Note(kDoneNote).empty()) return {};
-    context().LeaveNote(kDoneNote, "1");
-    const Format asked = {config.Get<std::string>("quantize.weights") == "int4" ? 4 : 8,
-                          config.Get<int64_t>("quantize.group_size")};
-    if (asked.group_size % kGroupMultiple != 0) {
-      return {GT_INVALID_ARGUMENT, absl::StrCat("quantize.group_size is ", asked.group_size,
-                                                ", but must be a multiple of ", kGroupMultiple)};
-    }
-    GT_RETURN_IF_ERROR(chosen_.Read(graph, context(), "quantize.modules"));
-    GT_RETURN_IF_ERROR(skipped_.Read(graph, context(), "quantize.skip"));
+    if (!context().Note(kDoneNote).empty()) return {};
+    const bool is_early = context().stage() == GT_STAGE_PREPARE;
+    const bool is_split = config.tp_size() > 1;
+    GT_RETURN_IF_ERROR(ReadKeys(graph, config));
+    GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
+    GT_ASSIGN_OR_RETURN(std::vector<Layer> layers, FindLayers(graph));
 
+    if (const auto path = IfGiven<std::string>(config, "quantize.calibration")) {
+      if (is_split && !is_early) {
+        TakeOver(context(), layers);
+      } else {
+        GT_RETURN_IF_ERROR(Annotate(Calibrate(graph, *path, layers), "quantize.calibration"));
+        if (is_split) HandOver(context(), layers);
+      }
+    }
+    if (is_split && is_early) return {};
+
+    context().LeaveNote(kDoneNote, "1");
     int64_t count = 0;
-    for (const Node node : graph.nodes()) {
-      GT_ASSIGN_OR_RETURN(const bool done, Visit(graph, node, asked));
-      count += done ? 1 : 0;
+    for (const Layer& layer : layers) {
+      if (layer.format.bits == Format::kNotRounded) continue;
+      GT_ASSIGN_OR_RETURN(const std::optional<Rounded> rounded, Round(layer));
+      if (!rounded) continue;
+      GT_RETURN_IF_ERROR(UseRounded(graph, context(), layer, *rounded));
+      ++count;
     }
     context().LogOnRank0(count > 0 ? GT_LOG_INFO : GT_LOG_WARNING,
-                         absl::StrCat(count, " matrices were quantized"));
+                         absl::StrCat(count, " weights were quantized"));
     return graph.EraseDeadNodes();
   }
 
  private:
-  absl::StatusOr<bool> Visit(sdk::Graph graph, Node node, Format format) const {
-    if (!node.Is("constant")) return false;
-    const Value weight = node.result();
-    if (!sdk::IsFloat(weight.dtype()) || weight.rank() != 2 ||
-        weight.element_count() < kFewestElements)
-      return false;
-    const std::optional<Readers> readers = Readers::Of(weight);
-    if (!readers || skipped_.Has(node, *readers) ||
-        (!chosen_.empty() && !chosen_.Has(node, *readers)))
-      return false;
-    // A token's whole meaning is one row of an embedding, and a tied head gives the logits.
-    if (readers->has_lookups) format.bits = 8;
-    // A row that the groups do not fit gets smaller ones.
-    const int64_t depth = weight.dim(readers->by_columns ? 0 : 1).raw();
-    format.group_size = std::gcd(format.group_size, depth);
-    if (format.group_size % kGroupMultiple != 0) return false;
-    GT_ASSIGN_OR_RETURN(const std::optional<Rounded> rounded,
-                        Round(weight, readers->by_columns, format));
-    if (!rounded) return false;
-    GT_RETURN_IF_ERROR(UseRounded(graph, node, *readers, *rounded, format));
-    return true;
+  absl::Status ReadKeys(sdk::Graph graph, sdk::Config config) {
+    bits_ = config.Get<std::string>("quantize.weights") == "int4" ? 4 : 8;
+    has_activations_ = IfGiven<std::string>(config, "quantize.activations").has_value();
+    group_size_ = IfGiven<int64_t>(config, "quantize.group_size").value_or(0);
+    if (group_size_ % kQuantizedChunk != 0) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "quantize.group_size is ", group_size_, ", but must be a multiple of ", kQuantizedChunk));
+    }
+    GT_RETURN_IF_ERROR(chosen_.Read(graph, context(), "quantize.modules"));
+    return skipped_.Read(graph, context(), "quantize.skip");
   }
 
+  std::optional<Format> FormatOf(const Layer& layer) const {
+    if (layer.is_filter)
+      return layer.channels >= kFewestChannels ? std::optional(Format()) : std::nullopt;
+    // A token's whole meaning is one row of an embedding, and a tied head gives the logits.
+    Format format = layer.has_lookups ? Format{.bits = 8, .x_bits = 16} : Format{.bits = bits_};
+    if (layer.channels % kQuantizedChunk != 0) {
+      format.bits = 8;
+      return has_activations_ ? std::optional(format) : std::nullopt;
+    }
+    // A row that the groups do not fit gets smaller ones.
+    if (group_size_ != 0) {
+      format.group_size = std::gcd(group_size_, layer.channels);
+    } else if (!has_activations_ || bits_ == 4 || layer.has_lookups) {
+      format.group_size = kQuantizedChunk;
+    }
+    return format;
+  }
+
+  // In the order of their first readers.
+  absl::StatusOr<std::vector<Layer>> FindLayers(sdk::Graph graph) const {
+    std::unordered_map<Node, Layer> by_reader;
+    for (const Node node : graph.nodes()) {
+      std::optional<Layer> layer = Layer::Of(node);
+      if (!layer || layer->rows * layer->depth() < kFewestElements || skipped_.Has(*layer) ||
+          (!chosen_.empty() && !chosen_.Has(*layer)))
+        continue;
+      if (layer->is_filter && layer->channels < kFewestChannels &&
+          layer->depth() >= kQuantizedChunk && has_activations_ && bits_ == 8) {
+        GT_ASSIGN_OR_RETURN(const Node matrix, MultiplyPatches(graph, *layer));
+        layer = Layer::Of(matrix);
+      }
+      const std::optional<Format> format = layer ? FormatOf(*layer) : std::nullopt;
+      if (!format) continue;
+      layer->format = *format;
+      by_reader.emplace(layer->readers[0], *layer);
+    }
+    GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
+    std::vector<Layer> layers;
+    for (const Node node : graph.nodes()) {
+      if (const auto found = by_reader.find(node); found != by_reader.end())
+        layers.push_back(found->second);
+    }
+    return layers;
+  }
+
+  absl::Status Calibrate(sdk::Graph graph, const std::string& path,
+                         std::vector<Layer>& layers) const {
+    GT_ASSIGN_OR_RETURN(const Samples samples, Samples::Read(path, graph));
+    GT_RETURN_IF_ERROR(Annotate(Observe(graph, context(), samples, layers), path));
+    GT_RETURN_IF_ERROR(Smooth(graph, context(), layers));
+    return WidenSensitive(graph, context(), samples, /*may_regroup=*/group_size_ == 0, layers);
+  }
+
+  int64_t bits_ = 8;
+  bool has_activations_ = false;
+  int64_t group_size_ = 0;  // Where none is given.
   Choice chosen_;
   Choice skipped_;
 };

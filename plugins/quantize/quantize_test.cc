@@ -11,6 +11,7 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 
 constexpr char kInt4[] = R"(quantize { weights: "int4" })";
+constexpr char kAllInt8[] = R"(quantize { weights: "int8" activations: "int8" })";
 constexpr char kProduct[] =
     "%x = input : f32[2, 64] %y = matmul(%x, %w) {transpose_b = 1} output(%y)\n";
 constexpr char kLookup[] = "%i = input : i64[3] %r = gather(%w, %i) {axis = 0} output(%r)\n";
@@ -60,6 +61,42 @@ TEST(Quantize, LeavesWhatItCannotOrNeedNotRound) {
   }
   constexpr char kSkipped[] = R"(quantize { weights: "int4" skip: "lay*" })";
   EXPECT_THAT(After(Weight() + kProduct, {"quantize", kSkipped}), Not(HasSubstr("u8[")));
+}
+
+TEST(Quantize, RoundsTheInputsOfAllButATiedHead) {
+  EXPECT_THAT(After(Weight() + kProduct, {"quantize", kInt4}), HasSubstr("x_bits = 8"));
+  EXPECT_THAT(After(Weight() + kProduct + kLookup, {"quantize", kInt4}),
+              Not(HasSubstr("x_bits = 8")));
+}
+
+TEST(Quantize, GivesARowOfAnyDepthOneScaleForInt8Activations) {
+  const std::string odd =
+      Weight(96, 50) + "%x = input : f32[2, 50] %y = matmul(%x, %w) {transpose_b = 1} output(%y)";
+  EXPECT_THAT(After(Weight() + kProduct, {"quantize", kAllInt8}), HasSubstr("bf16[96, 1]"));
+  EXPECT_THAT(After(odd, {"quantize", kAllInt8}), HasSubstr("bf16[96, 1]"));
+  EXPECT_THAT(After(odd, {"quantize", kInt4}), Not(HasSubstr("u8[")));
+  constexpr char kGrouped[] = R"(quantize { weights: "int8" activations: "int8" group_size: 32 })";
+  EXPECT_THAT(After(Weight() + kProduct, {"quantize", kGrouped}), HasSubstr("bf16[96, 2]"));
+}
+
+std::string Convolution(int channels, int stride, int groups = 1) {
+  return absl::StrCat(Weight(96, channels * 16), "%x = input : f32[1, ", channels * groups,
+                      ", 8, 8] %f = reshape(%w) {shape = [96, ", channels, ", 4, 4]} ",
+                      "%y = conv(%x, %f) {strides = [", stride, ", ", stride,
+                      "], groups = ", groups,
+                      ", dilations = [1, 1], input_dilations = [1, 1], low = [0, 0], ",
+                      "high = [0, 0]} output(%y)");
+}
+
+TEST(Quantize, TakesTheConvolutionsThatKernelsAreGoodAt) {
+  const auto ops = [](const std::string& ir, const char* config) {
+    return OpsOf(After(ir, {"simplify,quantize", config}));
+  };
+  EXPECT_EQ(ops(Convolution(16, 1), kInt4), "quantized_conv");
+  EXPECT_EQ(ops(Convolution(16, 1, 2), kAllInt8), "conv");
+  EXPECT_EQ(ops(Convolution(3, 1), kAllInt8), "conv");
+  EXPECT_EQ(ops(Convolution(3, 4), kAllInt8),
+            "reshape transpose reshape quantized_matmul transpose");
 }
 
 TEST(Quantize, NamesTheKeyAtFault) {

@@ -1,0 +1,138 @@
+#include "plugins/quantize/rewrite.h"
+
+#include <vector>
+
+#include "geartrain/kit/quantized.h"
+#include "geartrain/kit/region.h"
+#include "geartrain/kit/status_macros.h"
+#include "geartrain/kit/switches.h"
+
+namespace geartrain::quantize {
+namespace {
+
+using sdk::Node;
+using sdk::Value;
+
+// Makes one bias of a correction and the layer's own bias, so that it costs nothing.
+absl::Status JoinBiases(sdk::Graph graph, sdk::Context context, Value corrected) {
+  if (corrected.use_count() != 1) return absl::OkStatus();
+  const Node add = corrected.users()[0];
+  const Value correction = corrected.node().operand(1);
+  if (!add.Is("add") || !add.operand(1).node().Is("constant") || corrected.dtype() != GT_F32 ||
+      add.operand(1).element_count() != correction.element_count() ||
+      add.operand(1).dim(-correction.rank()) != correction.dim(0))
+    return absl::OkStatus();
+  sdk::Builder builder(graph, add);
+  const Value sum = builder.Op("add", {add.operand(1), correction});
+  if (!builder.status().ok()) return ToAbsl(builder.status());
+  std::vector<sdk::Buffer> data;
+  GT_RETURN_IF_ERROR(context.Evaluate(sum.node(), &data));
+  const Value bias = builder.Constant(GT_F32, sum.shape(), data[0]);
+  return ToAbsl(
+      builder.Replace(add.result(), builder.Op("add", {corrected.node().operand(0), bias})));
+}
+
+bool WindowsTile(Node conv) {
+  if (conv.GetFlag("channels_last")) return false;
+  for (int64_t axis = 2; axis < conv.result().rank(); ++axis) {
+    const auto along = [&](const char* name) { return conv.GetInts(name)[axis - 2]; };
+    const sdk::Dim window = conv.operand(1).dim(axis);
+    const sdk::Dim size = conv.operand(0).dim(axis);
+    if (!size.fixed() || Mod(size, window) != 0 || along("strides") != window ||
+        along("dilations") != 1 || along("low") != 0 || along("high") != 0)
+      return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+StoredLayer::StoredLayer(sdk::Builder& builder, const Layer& layer, const Rounded& rounded)
+    : bits_(layer.format.bits) {
+  const sdk::Dim rows = layer.rows;
+  codes_ = builder.Constant(GT_U8,
+                            layer.is_filter ? layer.weight().result().shape()
+                                            : sdk::Shape{rows, layer.depth() * bits_ / 8},
+                            rounded.codes);
+  scales_ = builder.Constant(GT_BF16,
+                             layer.is_filter ? sdk::Shape{rows} : sdk::Shape{rows, layer.groups()},
+                             rounded.scales);
+  if (rounded.shortfall.empty()) return;
+  shortfall_ = builder.Constant(GT_F32, ShapeAlong(ChannelAxis(layer.readers[0]), layer.rows),
+                                rounded.shortfall);
+}
+
+Value StoredLayer::Apply(sdk::Builder& builder, Node reader, Value input, int64_t x_bits) const {
+  Value result;
+  if (reader.Is("gather")) {
+    const Value row_codes = sdk::Builder::First(builder.Clone(reader, {codes_, input}));
+    const Value row_scales = sdk::Builder::First(builder.Clone(reader, {scales_, input}));
+    if (!builder.status().ok()) return {};
+    result = Dequantize(builder, row_codes, row_scales, bits_, GT_F32);
+  } else if (reader.Is("conv")) {
+    result = ConvolveLike(builder, reader, "quantized_conv", {input, codes_, scales_},
+                          {{"x_bits", x_bits}});
+  } else {
+    result = builder.Op("quantized_matmul", {input, codes_, scales_},
+                        {{"bits", bits_}, {"x_bits", x_bits}});
+  }
+  return builder.Convert(result, reader.result().dtype());
+}
+
+Value StoredLayer::Correct(sdk::Builder& builder, Node reader, Value result) const {
+  if (!shortfall_ || reader.Is("gather")) return result;
+  const Value laid =
+      builder.Reshape(shortfall_, ShapeAlong(ChannelAxis(reader), shortfall_.element_count()));
+  return builder.Op("add", {result, builder.Convert(laid, result.dtype())});
+}
+
+absl::Status UseRounded(sdk::Graph graph, sdk::Context context, const Layer& layer,
+                        const Rounded& rounded) {
+  sdk::Builder at_weight(graph, layer.weight());
+  const StoredLayer stored(at_weight, layer, rounded);
+  if (!at_weight.status().ok()) return ToAbsl(at_weight.status());
+  for (const Node reader : layer.readers) {
+    sdk::Builder builder(graph, reader);
+    Value input = reader.operand(reader.Is("gather") ? 1 : 0);
+    // A product in a half type stays one, for tensor cores.
+    if (Widens(input.node()) && Widens(reader.operand(1).node())) input = input.node().operand(0);
+    const Value result = stored.Apply(builder, reader, input, layer.format.x_bits);
+    const Value corrected = stored.Correct(builder, reader, result);
+    GT_RETURN_IF_ERROR(ReplaceWithRounded(builder, reader, corrected));
+    if (corrected != result && corrected.node().operand(1).node().Is("constant"))
+      GT_RETURN_IF_ERROR(JoinBiases(graph, context, corrected));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Node> MultiplyPatches(sdk::Graph graph, const Layer& filter) {
+  const Node conv = filter.readers[0];
+  if (filter.readers.size() > 1 || !WindowsTile(conv)) return Node();
+  const Value image = conv.operand(0);
+  const int64_t spatial = image.rank() - 2;
+  sdk::Shape tiled = {image.dim(0), image.dim(1)};
+  sdk::Shape patches = {image.dim(0)};
+  sdk::Ints outer = {0};
+  sdk::Ints inner = {1};
+  sdk::Ints channels_first = {0, spatial + 1};
+  for (int64_t i = 0; i < spatial; ++i) {
+    tiled.insert(tiled.end(), {conv.result().dim(2 + i), conv.operand(1).dim(2 + i)});
+    patches.push_back(conv.result().dim(2 + i));
+    outer.push_back(2 + 2 * i);
+    inner.push_back(3 + 2 * i);
+    channels_first.push_back(1 + i);
+  }
+  patches.emplace_back(filter.depth());
+  outer.insert(outer.end(), inner.begin(), inner.end());
+
+  sdk::Builder builder(graph, conv);
+  const Node matrix =
+      builder.Clone(filter.weight(), {}, {{"shape", sdk::Shape{filter.rows, filter.depth()}}});
+  const Value x = builder.Reshape(builder.Transpose(builder.Reshape(image, tiled), outer), patches);
+  const Value product = builder.Op(
+      "matmul", {x, builder.Convert(sdk::Builder::First(matrix), x.dtype())}, {{"transpose_b", 1}});
+  GT_RETURN_IF_ERROR(builder.Replace(conv.result(), builder.Transpose(product, channels_first)));
+  return matrix;
+}
+
+}  // namespace geartrain::quantize
