@@ -17,6 +17,8 @@ cc_library(
         "//core/compile",
         "//core/ir",
         "//core/runtime",
+        "//sdk:culprits",
         "//sdk:elements",
+        "//sdk:switches",
     ],
 )

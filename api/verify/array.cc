@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -11,6 +12,9 @@
 
 namespace geartrain {
 namespace {
+
+// A number this large that comes through unchanged is a mask's, and would hide every error.
+constexpr double kLeastMask = 1e4;
 
 size_t Count(const Array& array) { return array.type.bytes() / gt_dtype_size(array.type.dtype); }
 
@@ -87,6 +91,29 @@ std::optional<std::string> Difference(const Array& got, const Array& want, doubl
   if (!index) return std::nullopt;
   return absl::StrCat("element ", *index, " of ", want.type.text(), " is ",
                       ElementText(got, *index), " instead of ", ElementText(want, *index));
+}
+
+double Distance(const Array& got, const Array& want) {
+  const gt_dtype dtype = want.type.dtype;
+  double off = 0;
+  double whole = 0;
+  for (size_t i = 0, count = Count(want); i < count; ++i) {
+    if (!IsFloat(dtype)) {
+      off += std::memcmp(Element(got, i), Element(want, i), gt_dtype_size(dtype)) != 0 ? 1 : 0;
+      ++whole;
+      continue;
+    }
+    const double x = Number(got, i);
+    const double y = Number(want, i);
+    if (!std::isfinite(x) || !std::isfinite(y)) {
+      if (x != y && !(std::isnan(x) && std::isnan(y))) return INFINITY;
+    } else if (std::abs(y) < kLeastMask || x != y) {
+      off += (x - y) * (x - y);
+      whole += y * y;
+    }
+  }
+  if (off == 0) return 0;
+  return IsFloat(dtype) ? std::sqrt(off / whole) : off / whole;
 }
 
 }  // namespace geartrain

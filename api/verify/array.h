@@ -30,6 +30,11 @@ using Arrays = std::vector<Array>;
 // tolerance * (|want| + the median of the |want| that are not 0); all else must be equal.
 std::optional<std::string> Difference(const Array& got, const Array& want, double tolerance);
 
+// How far an array is from another of its type, as a whole. For floats, it is the norm of their
+// difference over that of `want`, and infinite unless they agree on what is not finite. For the
+// rest, it is the share of the elements that differ.
+double Distance(const Array& got, const Array& want);
+
 }  // namespace geartrain
 
 #endif  // API_VERIFY_ARRAY_H_

@@ -2,16 +2,22 @@
 // Its *effects* are the outputs and the new values of inputs and state. Where the compiled model's
 // differ by more than the tolerance, that is a *divergence*, and blame.cc looks for the pass or
 // the kernel that caused it.
+//
+// A model that is quantized, or computes in bfloat16, is meant to differ. It is right if every
+// other pass and every kernel is, and its effects stay near those of its own rounded graph.
 #include "api/verify/verify.h"
 
 #include <algorithm>
 #include <cmath>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "api/compile/signature.h"
+#include "api/compile/trial.h"
 #include "api/model/model.h"
+#include "api/verify/accuracy.h"
 #include "api/verify/blame.h"
 #include "api/verify/interpreter.h"
 #include "core/base/status.h"
@@ -43,6 +49,22 @@ double DefaultTolerance(const Graph& graph) {
   }
   return tolerance;
 }
+
+// How far a step's results may be off as a whole, for the kernel's rounding of its inputs. It is 0
+// if the step allows none.
+double AllowedRounding(const Node& node) {
+  double allowed = 0;
+  if (node.role() == OpRole::kFusion) {
+    for (const Node& inner : node.body()) allowed = std::max(allowed, AllowedRounding(inner));
+  } else if (std::string_view(node.def->name).starts_with("quantized_") &&
+             IsFloat(node.operand_type(0).dtype)) {
+    allowed = node.Int("x_bits") == 8 ? 1e-1 : 1e-3;
+  }
+  return allowed;
+}
+
+// The same for the effects, in which the steps' roundings add up.
+constexpr double kAllowedRoundingOfEffects = 0.25;
 
 absl::StatusOr<Arrays> CopyInputs(const Signature& signature, absl::Span<const gt_tensor> inputs) {
   Arrays copies;
@@ -99,16 +121,19 @@ bool HoldsOpWithoutKernel(const Graph& graph) {
 class Verifier {
  public:
   Verifier(Compiler& compiler, Pipeline pipeline, Bindings bindings, Arrays inputs)
-      : target_(compiler.target()),
+      : catalog_(compiler.catalog()),
+        target_(compiler.target()),
         pipeline_(std::move(pipeline)),
         bindings_(std::move(bindings)),
         inputs_(std::move(inputs)) {}
 
   double tolerance() const { return tolerance_; }
+  bool rounds() const { return rounds_; }
   const std::vector<Effect>& expected() const { return expected_; }
 
   absl::Status RunReference(const Graph& imported, double tolerance) {
     GT_ASSIGN_OR_RETURN(last_right_, FixedCopy(imported));
+    given_tolerance_ = tolerance;
     tolerance_ = tolerance > 0 ? tolerance : DefaultTolerance(*last_right_);
     Outcome outcome = Interpret(*last_right_, target_, inputs_);
     if (!outcome.status.ok()) return Annotate(outcome.status, outcome.stopped_at->Describe());
@@ -132,6 +157,15 @@ class Verifier {
     return std::nullopt;
   }
 
+  // Integers are left out, since rounding may break a tie.
+  bool AreNear(const std::vector<Effect>& effects) const {
+    return std::ranges::equal(effects, expected_, [](const Effect& got, const Effect& want) {
+      return got.array.type == want.array.type &&
+             (!IsFloat(want.array.type.dtype) ||
+              Distance(got.array, want.array) <= kAllowedRoundingOfEffects);
+    });
+  }
+
   // Compiles the imported graph again, one pass at a time, and then tries its kernels.
   absl::Status Explain(Graph& graph, Divergence& divergence) {
     for (const auto* stage : {&pipeline_.once, &pipeline_.specialize, &pipeline_.per_plan}) {
@@ -139,9 +173,14 @@ class Verifier {
         const uint64_t revision = graph.revision();
         GT_RETURN_IF_ERROR(
             RunPasses({pass}, graph, target_, stage == &pipeline_.once ? Bindings() : bindings_));
-        if (graph.revision() == revision || IsStillRight(graph, divergence)) continue;
-        divergence.pass = pass.name;
-        return absl::OkStatus();
+        if (graph.revision() == revision) continue;
+        if (RoundsOnPurpose(catalog_, pass)) {
+          rounds_ = true;
+          GT_RETURN_IF_ERROR(RunReference(graph, given_tolerance_));
+        } else if (!IsStillRight(graph, divergence)) {
+          divergence.pass = pass.name;
+          return absl::OkStatus();
+        }
       }
     }
     const Outcome outcome =
@@ -157,7 +196,8 @@ class Verifier {
   absl::StatusOr<GraphRef> FixedCopy(const Graph& graph) const {
     GraphRef copy = graph.Clone();
     if (!SymbolsOf(*copy).empty()) {
-      GT_RETURN_IF_ERROR(RunPasses(pipeline_.specialize, *copy, target_, bindings_));
+      const Pipeline exact = WithoutRounding(catalog_, pipeline_);
+      GT_RETURN_IF_ERROR(RunPasses(exact.specialize, *copy, target_, bindings_));
     }
     GT_RETURN_IF_ERROR(CheckFixed(*copy));
     // Nor can a plugin's op that has only a decomposition.
@@ -188,15 +228,19 @@ class Verifier {
 
   // The kernel gets the reference's operands, so that it answers for its own errors only.
   absl::Status CheckKernel(const Node& node, const Arrays& operands, const Arrays& results,
-                           Divergence& divergence) const {
+                           Divergence& divergence) {
     if (node.graph->is_body() || node.Has(GT_TRAIT_CONTROL_FLOW) || !NeedsKernel(node))
       return absl::OkStatus();
     GT_ASSIGN_OR_RETURN(const Device* device, target_.Place(node));
     const KernelRun run = RunKernel(node, target_, *device, operands);
     std::optional<std::string> fault;
     if (!run.results.ok()) fault = run.results.status().message();
+    const double allowed = AllowedRounding(node);
     for (size_t i = 0; i < results.size() && !fault; ++i) {
       fault = Difference((*run.results)[i], results[i], tolerance_);
+      if (!fault || allowed == 0 || Distance((*run.results)[i], results[i]) > allowed) continue;
+      fault.reset();
+      rounds_ = true;
     }
     if (!fault) return absl::OkStatus();
     divergence.backend = device->backend();
@@ -206,11 +250,14 @@ class Verifier {
     return absl::AbortedError(*fault);
   }
 
+  const Catalog& catalog_;
   Target& target_;
   const Pipeline pipeline_;
   const Bindings bindings_;
   const Arrays inputs_;
   double tolerance_ = 0;
+  double given_tolerance_ = 0;
+  bool rounds_ = false;
   std::vector<Effect> expected_;
   GraphRef last_right_;  // With fixed shapes.
 };
@@ -227,11 +274,20 @@ absl::StatusOr<Verdict> VerifyProgram(const std::string& path, Compiler& compile
   Verdict verdict = {.tolerance = verifier.tolerance(), .sources = graph.sources()};
 
   GT_ASSIGN_OR_RETURN(std::unique_ptr<Model> model, Model::Load(path, compiler.options()));
-  const auto mismatch = verifier.Compare(CallModel(*model, inputs, verifier.expected()));
+  const absl::StatusOr<std::vector<Effect>> effects =
+      CallModel(*model, inputs, verifier.expected());
+  const auto mismatch = verifier.Compare(effects);
   if (!mismatch) return verdict;
   model.reset();
   verdict.divergence = {.symptom = mismatch->text};
+  TrialRunner runner(compiler);
   GT_RETURN_IF_ERROR(verifier.Explain(graph, *verdict.divergence));
+  verdict.tolerance = verifier.tolerance();
+  verdict.rounds = verifier.rounds();
+  const bool has_culprit =
+      !verdict.divergence->pass.empty() || !verdict.divergence->backend.empty();
+  if (verdict.rounds && !has_culprit && effects.ok() && verifier.AreNear(*effects))
+    verdict.divergence.reset();
   return verdict;
 }
 

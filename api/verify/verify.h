@@ -28,6 +28,8 @@ struct Divergence {
 
 struct Verdict {
   double tolerance = 0;
+  // Whether the model rounds on purpose, so that its steps were compared one by one.
+  bool rounds = false;
   std::optional<Divergence> divergence;
   std::shared_ptr<SourceTable> sources;
 };
