@@ -121,6 +121,8 @@ std::string ProfileReport(const Profile& profile) {
 
 std::string CeilingsReport(const gt_ceilings& ceilings) {
   return Dump({{"flops_per_second", ceilings.flops_per_second},
+               {"bfloat16_flops_per_second", ceilings.bfloat16_flops_per_second},
+               {"int8_flops_per_second", ceilings.int8_flops_per_second},
                {"bytes_per_second", ceilings.bytes_per_second}});
 }
 

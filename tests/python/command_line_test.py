@@ -253,12 +253,32 @@ def test_bench():
     assert (latency["runs"], got["threads"], got["inputs"][0]["shape"][0]) == (7, 1, 3)
     assert 0 < latency["min"] <= latency["p50"] <= latency["p90"] <= latency["max"]
     lost = [kernel["lost_seconds"] for kernel in got["kernels"]]
-    assert lost == sorted(lost, reverse=True) and min(got["ceilings"].values()) > 0
+    assert lost == sorted(lost, reverse=True)
+    assert got["ceilings"].pop("bfloat16_flops_per_second") >= 0
+    assert len(got["ceilings"]) == 3 and min(got["ceilings"].values()) > 0
     assert sum(kernel["steps"] for kernel in got["kernels"]) == len(got["steps"])
     assert sum(kernel["flops"] for kernel in got["kernels"]) >= 3 * 2 * 9 * (8 * 400 + 128 * 100)
     printed = run_command("bench", DIGITS, "--seconds", 0.01, "--top", 2).stdout
     for word in ("p99", "GFLOP/s", "By kernel", "Farthest from the ceiling: 2 of"):
         assert word in printed
+
+
+@pytest.mark.parametrize(
+    "config, ceiling",
+    [
+        ({}, "flops_per_second"),
+        ({"compute_dtype": "bfloat16"}, "bfloat16_flops_per_second"),
+        ({"quantize": {"weights": "int8"}}, "int8_flops_per_second"),
+    ],
+)
+def test_bench_judges_a_step_by_the_ceiling_of_its_type(config, ceiling, tmp_path):
+    path = export_to_file(torch.nn.Linear(512, 512), (torch.ones(512, 512),))
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    got = report("bench", path, "--runs", 3, "--config", tmp_path / "config.json")
+    step, ceilings = max(got["steps"], key=lambda step: step["flops"]), got["ceilings"]
+    computing = step["flops"] / (ceilings[ceiling] or ceilings["flops_per_second"])
+    least = max(computing, step["bytes"] / ceilings["bytes_per_second"])
+    assert step["lost_seconds"] == pytest.approx(max(0, step["seconds"] - least))
 
 
 def test_the_fallback_back_end_is_pointed_out():

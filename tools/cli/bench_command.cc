@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "geartrain/kit/status_macros.h"
@@ -60,12 +61,31 @@ double Total(const Json& items, const char* key) {
   return total;
 }
 
+// The types that may have ceilings of their own. A kernel's name says which it multiplies in.
+struct NarrowType {
+  const char* name;
+  const char* in_kernel_names;
+  const char* ceiling;
+};
+constexpr NarrowType kNarrowTypes[] = {{"bfloat16", "bfloat16", "bfloat16_flops_per_second"},
+                                       {"int8", "quantized", "int8_flops_per_second"}};
+
+const char* ArithmeticCeiling(const Json& ceilings, const Json& step) {
+  for (const NarrowType& type : kNarrowTypes) {
+    if (absl::StrContains(Field(step, "kernel"), type.in_kernel_names) &&
+        ceilings.at(type.ceiling) > 0) {
+      return type.ceiling;
+    }
+  }
+  return "flops_per_second";
+}
+
 // A step at its ceiling takes the longer of the times to compute and to move its bytes.
 void AddLostTime(const Json& ceilings, Json& steps) {
   for (Json& step : steps) {
     double least = 0;
     for (const auto& [work, rate] :
-         {std::pair("flops", "flops_per_second"), {"bytes", "bytes_per_second"}}) {
+         {std::pair("flops", ArithmeticCeiling(ceilings, step)), {"bytes", "bytes_per_second"}}) {
       if (ceilings.at(rate) > 0)
         least = std::max(least, step.at(work).get<double>() / ceilings.at(rate).get<double>());
     }
@@ -148,6 +168,15 @@ void PrintCosts(const Json& report, size_t top) {
                          Share(Total(fallback, "seconds"), seconds), " of the time."));
 }
 
+std::string CeilingsText(const Json& ceilings) {
+  std::string text = GigaPerSecond(ceilings.at("flops_per_second"), 1) + " GFLOP/s in float32";
+  for (const NarrowType& type : kNarrowTypes) {
+    if (const double rate = ceilings.at(type.ceiling); rate > 0)
+      absl::StrAppend(&text, ", ", GigaPerSecond(rate, 1), " in ", type.name);
+  }
+  return absl::StrCat(text, " and ", GigaPerSecond(ceilings.at("bytes_per_second"), 1), " GB/s");
+}
+
 void PrintBench(const Flags& flags, const Json& report) {
   PrintLine(absl::StrCat(flags.model, " on ", Field(report, "device"),
                          flags.threads > 0 ? absl::StrCat(", threads: ", flags.threads) : ""));
@@ -169,9 +198,7 @@ void PrintBench(const Flags& flags, const Json& report) {
                             GigaPerSecond(flops, latency.at("p50"))));
   if (const Json& ceilings = report.at("ceilings"); ceilings.at("flops_per_second") > 0) {
     const double seconds = Total(report.at("steps"), "seconds");
-    PrintLine(absl::StrCat("ceiling  ", GigaPerSecond(ceilings.at("flops_per_second"), 1),
-                           " GFLOP/s and ", GigaPerSecond(ceilings.at("bytes_per_second"), 1),
-                           " GB/s, of which the steps reach ",
+    PrintLine(absl::StrCat("ceiling  ", CeilingsText(ceilings), ", of which the steps reach ",
                            Share(seconds - Total(report.at("steps"), "lost_seconds"), seconds)));
   }
   PrintCosts(report, flags.top);
@@ -192,8 +219,9 @@ absl::Status Bench(const Flags& flags) {
   GT_ASSIGN_OR_RETURN(const Json profile, model.Profile(views, static_cast<int>(repeats)));
   report["steps"] = profile.at("steps");
   // Without them, all of a step's time counts as lost.
-  report["ceilings"] = model.Report(gt_model_ceilings)
-                           .value_or(Json{{"flops_per_second", 0}, {"bytes_per_second", 0}});
+  Json unknown = {{"flops_per_second", 0}, {"bytes_per_second", 0}};
+  for (const NarrowType& type : kNarrowTypes) unknown[type.ceiling] = 0;
+  report["ceilings"] = model.Report(gt_model_ceilings).value_or(unknown);
   AddLostTime(report["ceilings"], report["steps"]);
   report["kernels"] = TotalsByKernel(report["steps"]);
   if (!flags.trace_file.empty()) {
