@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "api/compile/source_files.h"
+#include "api/pack/packed_settings.h"
 #include "core/base/cancel.h"
 #include "core/base/reserve.h"
 #include "core/base/sized_table.h"
@@ -33,6 +34,26 @@ absl::StatusOr<Options> ReadOptions(const gt_options* given) {
     options.plugin_dirs.emplace_back(table.plugin_dirs[i]);
   }
   return options;
+}
+
+absl::StatusOr<std::unique_ptr<Model>> LoadModel(const char* path, const gt_options* given,
+                                                 bool training) {
+  GT_ASSIGN_OR_RETURN(Options options, ReadOptions(given));
+  options.training = training;
+  absl::StatusOr<std::unique_ptr<Model>> model;
+  GT_RETURN_IF_ERROR(WithOptionsFor(path, options, [&](const Options& joined) {
+    return (model = Model::Load(path, joined)).status();
+  }));
+  return model;
+}
+
+absl::Status WorkOnFile(const char* path, const gt_options* given,
+                        absl::FunctionRef<absl::Status(const Options&)> work) {
+  GT_ASSIGN_OR_RETURN(const Options options, ReadOptions(given));
+  GT_RETURN_IF_ERROR(MemoryReserve::Check());
+  return WithOptionsFor(path, options, [&](const Options& joined) {
+    return Cancellable([&] { return WhileFilesStay(path, joined, [&] { return work(joined); }); });
+  });
 }
 
 absl::Status CheckRunnable(const gt_model* model) {
@@ -68,11 +89,9 @@ gt_status* ReportOnFile(const char* path, const gt_options* given, char** out,
                         absl::FunctionRef<Text(const Options&)> report) {
   return GiveText(out, [&]() -> Text {
     GT_REQUIRE(path != nullptr, "the path is null");
-    GT_ASSIGN_OR_RETURN(const Options options, ReadOptions(given));
-    GT_RETURN_IF_ERROR(MemoryReserve::Check());
     Text text;
-    const auto work = [&] { return (text = report(options)).status(); };
-    GT_RETURN_IF_ERROR(Cancellable([&] { return WhileFilesStay(path, options, work); }));
+    GT_RETURN_IF_ERROR(WorkOnFile(
+        path, given, [&](const Options& options) { return (text = report(options)).status(); }));
     return text;
   });
 }

@@ -29,6 +29,14 @@ using Text = absl::StatusOr<std::string>;
 
 absl::StatusOr<Options> ReadOptions(const gt_options* given);
 
+// Gives the model that a model's or a trainer's handle holds.
+absl::StatusOr<std::unique_ptr<Model>> LoadModel(const char* path, const gt_options* given,
+                                                 bool training);
+
+// Does cancellable work on a model's file, with the options that hold for it.
+absl::Status WorkOnFile(const char* path, const gt_options* given,
+                        absl::FunctionRef<absl::Status(const Options&)> work);
+
 // Refuses a null model, and a trainer's.
 absl::Status CheckRunnable(const gt_model* model);
 

@@ -71,9 +71,8 @@ GT_EXPORT gt_status* gt_model_load(const char* path, const gt_options* options, 
   return Guarded([&]() -> absl::Status {
     GT_REQUIRE(path != nullptr && model != nullptr,
                "the path or the pointer that receives the model is null");
-    GT_ASSIGN_OR_RETURN(Options read, ReadOptions(options));
-    read.training = false;
-    GT_ASSIGN_OR_RETURN(std::unique_ptr<Model> loaded, Model::Load(path, read));
+    GT_ASSIGN_OR_RETURN(std::unique_ptr<Model> loaded,
+                        LoadModel(path, options, /*training=*/false));
     *model = new gt_model{std::move(loaded)};
     return absl::OkStatus();
   });

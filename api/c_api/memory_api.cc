@@ -11,7 +11,6 @@
 #include "api/compile/source_files.h"
 #include "api/memory/mindspore.h"
 #include "api/model/analysis.h"
-#include "core/base/cancel.h"
 #include "core/base/reserve.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -133,13 +132,12 @@ GT_EXPORT gt_status* gt_memory_plan(const char* path, const gt_options* options,
   return Guarded([&]() -> absl::Status {
     GT_REQUIRE(path != nullptr && profile != nullptr,
                "the path or the pointer that receives the profile is null");
-    GT_ASSIGN_OR_RETURN(const Options read, ReadOptions(options));
     GT_ASSIGN_OR_RETURN(const auto chosen, ReadShapes(shapes));
     const MemoryReserve reserve;
-    GT_RETURN_IF_ERROR(MemoryReserve::Check());
     absl::StatusOr<MemoryProfile> planned;
-    const auto plan = [&] { return (planned = PlanMemory(path, read, chosen)).status(); };
-    GT_RETURN_IF_ERROR(Cancellable([&] { return WhileFilesStay(path, read, plan); }));
+    GT_RETURN_IF_ERROR(WorkOnFile(path, options, [&](const Options& read) {
+      return (planned = PlanMemory(path, read, chosen)).status();
+    }));
     *profile = new gt_memory_profile{*std::move(planned)};
     return absl::OkStatus();
   });

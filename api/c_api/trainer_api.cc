@@ -25,9 +25,8 @@ GT_EXPORT gt_status* gt_trainer_create(const char* path, const gt_options* optio
   return Guarded([&]() -> absl::Status {
     GT_REQUIRE(path != nullptr && trainer != nullptr,
                "the path or the pointer that receives the trainer is null");
-    GT_ASSIGN_OR_RETURN(Options read, ReadOptions(options));
-    read.training = true;
-    GT_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model, Model::Load(path, read));
+    GT_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model,
+                        LoadModel(path, options, /*training=*/true));
     absl::StatusOr<Trainer> created = Trainer::Create(model);
     GT_RETURN_IF_ERROR(Annotate(created.status(), path));
     *trainer = new gt_trainer{{model}, *std::move(created)};

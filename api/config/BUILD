@@ -6,6 +6,7 @@ load("//tools/build_defs:proto.bzl", "cc_proto")
 PUBLIC_HEADERS = [
     "config.h",
     "gear_rule.h",
+    "given_keys.h",
     "rank_config.h",
 ]
 

@@ -4,12 +4,33 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "api/records/records.h"
 #include "core/base/status.h"
 #include "core/ops/ops.h"
 
 namespace geartrain {
 namespace {
+
+// Passes may erase what a program does to the rows of a fixed batch, as with the mean of a batch of
+// one. So a stored graph keeps the question that was asked before they ran, if any, and the answer.
+constexpr char kStoredQuestion[] = "stored.rows.input_axes";
+constexpr char kStoredObstacle[] = "stored.rows.obstacle";
+
+std::string QuestionText(const BatchAxis& batch) { return absl::StrJoin(batch.input_axes, ","); }
+
+std::string StoredObstacle(const Graph& graph, const BatchAxis& batch) {
+  if (!batch.symbols.empty() || !graph.metadata().contains(kStoredQuestion)) return "";
+  if (graph.MetadataValue(kStoredQuestion) == QuestionText(batch))
+    return graph.MetadataValue(kStoredObstacle);
+  return "a fixed batch in a packed file can be split only if it was packed with this "
+         "shape_handling";
+}
+
+void EraseGearRecords(Graph& graph) {
+  EraseRecords<record::InputBatchAxis, record::OutputBatchAxis, record::RowsObstacle,
+               record::GearedSymbol, record::GearVerdict>(graph);
+}
 
 absl::StatusOr<GearAxes> AskAboutRows(const std::vector<GearRule>& rules, bool training,
                                       Graph& graph) {
@@ -18,6 +39,8 @@ absl::StatusOr<GearAxes> AskAboutRows(const std::vector<GearRule>& rules, bool t
   sizes.AddSizes(graph);
   GT_ASSIGN_OR_RETURN(GearAxes axes, ChooseAxes(rules, signature, sizes));
   if (axes.batch && training) axes.batch->obstacle = "the loss of a training step joins the rows";
+  if (axes.batch && axes.batch->obstacle.empty())
+    axes.batch->obstacle = StoredObstacle(graph, *axes.batch);
   if (axes.batch && axes.batch->obstacle.empty()) {
     std::vector<record::InputBatchAxis> question;
     for (const int axis : axes.batch->input_axes) question.push_back({axis});
@@ -118,8 +141,7 @@ absl::Status MakeExact(Compiler& compiler, const PreparedModel& model, Gearing& 
 
 absl::StatusOr<PreparedModel> PrepareModel(Compiler& compiler, GraphRef graph) {
   PreparedModel model = {.graph = std::move(graph)};
-  EraseRecords<record::InputBatchAxis, record::OutputBatchAxis, record::RowsObstacle,
-               record::GearedSymbol, record::GearVerdict>(*model.graph);
+  EraseGearRecords(*model.graph);
   GT_ASSIGN_OR_RETURN(const std::vector<GearRule> rules, compiler.config().GearRules());
   if (!rules.empty()) {
     GT_ASSIGN_OR_RETURN(model.gearing.emplace().axes,
@@ -133,6 +155,22 @@ absl::StatusOr<PreparedModel> PrepareModel(Compiler& compiler, GraphRef graph) {
   }
   GT_RETURN_IF_ERROR(MakeExact(compiler, model, *model.gearing));
   return model;
+}
+
+absl::Status PrepareForStorage(Compiler& compiler, Graph& graph) {
+  EraseGearRecords(graph);
+  GT_ASSIGN_OR_RETURN(const std::vector<GearRule> rules, compiler.config().GearRules());
+  GearAxes axes;
+  if (!rules.empty()) {
+    GT_ASSIGN_OR_RETURN(axes, AskAboutRows(rules, /*training=*/false, graph));
+  }
+  GT_RETURN_IF_ERROR(compiler.Prepare(graph));
+  GT_ASSIGN_OR_RETURN(const Signature signature, Signature::Of(graph));
+  if (axes.batch) GT_RETURN_IF_ERROR(ReadRowsVerdict(graph, signature, *axes.batch));
+  EraseGearRecords(graph);
+  graph.metadata()[kStoredQuestion] = axes.batch ? QuestionText(*axes.batch) : "";
+  if (axes.batch) graph.metadata()[kStoredObstacle] = axes.batch->obstacle;
+  return absl::OkStatus();
 }
 
 }  // namespace geartrain

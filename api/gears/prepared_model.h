@@ -32,6 +32,10 @@ struct PreparedModel {
 // The compiler's device is open. The compiler must outlive the result.
 absl::StatusOr<PreparedModel> PrepareModel(Compiler& compiler, GraphRef graph);
 
+// Runs the same stages on a graph that is to be stored, and leaves in it what a later PrepareModel
+// could no longer find out.
+absl::Status PrepareForStorage(Compiler& compiler, Graph& graph);
+
 }  // namespace geartrain
 
 #endif  // API_GEARS_PREPARED_MODEL_H_

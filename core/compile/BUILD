@@ -16,6 +16,7 @@ cc_library(
         "//core/manifest",
         "//core/memory",
         "//core/ops",
+        "//core/packed",
         "//core/plugin",
         "//core/runtime",
         "//core/text",

@@ -9,6 +9,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/ops/ops.h"
+#include "core/packed/packed_file.h"
 #include "core/plugin/host.h"
 #include "core/plugin/library.h"
 #include "core/plugin/plugin_ops.h"
@@ -45,11 +46,9 @@ class ImportContext : public Context {
   absl::flat_hash_map<std::string, size_t> places_;
 };
 
-absl::StatusOr<Program> ParseFile(const std::string& path, const GraphSettings& settings) {
+absl::StatusOr<GraphRef> ParseFile(const std::string& path, const GraphSettings& settings) {
   GT_ASSIGN_OR_RETURN(const std::string text, ReadRegularFile(path, SIZE_MAX));
-  GT_ASSIGN_OR_RETURN(GraphRef graph, ParseGraph(text, settings));
-  Outline outline = Outline::Of(*graph);
-  return Program{std::move(graph), {}, std::move(outline)};
+  return ParseGraph(text, settings);
 }
 
 absl::StatusOr<Program> RunFrontend(const std::string& path, const Catalog& catalog,
@@ -72,16 +71,24 @@ absl::StatusOr<Program> RunFrontend(const std::string& path, const Catalog& cata
   return program;
 }
 
+absl::StatusOr<Program> ReadProgram(const std::string& path, const Catalog& catalog,
+                                    const Environment& environment, const GraphSettings& settings) {
+  GT_ASSIGN_OR_RETURN(const std::string start, ReadRegularFile(path, kSniffBytes));
+  const bool packed = LooksPacked(start);
+  if (!packed && !LooksLikeIrText(start)) return RunFrontend(path, catalog, environment, settings);
+  GT_ASSIGN_OR_RETURN(GraphRef graph,
+                      packed ? ReadPackedGraph(path, settings) : ParseFile(path, settings));
+  Outline outline = Outline::Of(*graph);
+  return Program{std::move(graph), {}, std::move(outline)};
+}
+
 }  // namespace
 
 absl::StatusOr<Program> Import(const std::string& path, const Catalog& catalog,
                                const Environment& environment, size_t max_nodes) {
   const Stopwatch stopwatch;
   const GraphSettings settings = {max_nodes, PluginOpsOf(catalog)};
-  GT_ASSIGN_OR_RETURN(const std::string start, ReadRegularFile(path, kSniffBytes));
-  GT_ASSIGN_OR_RETURN(Program program, LooksLikeIrText(start)
-                                           ? ParseFile(path, settings)
-                                           : RunFrontend(path, catalog, environment, settings));
+  GT_ASSIGN_OR_RETURN(Program program, ReadProgram(path, catalog, environment, settings));
   GT_RETURN_IF_ERROR(Annotate(Verify(*program.graph), "the graph is invalid"));
   GT_LOG(INFO, "read ", path, " in ", stopwatch.milliseconds(), " ms: ", program.graph->size(),
          " nodes");

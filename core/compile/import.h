@@ -27,7 +27,8 @@ struct Program {
   Outline outline;
 };
 
-// IR text is parsed here, and every other file goes to a front end. Errors do not name the path.
+// IR text and packed files are read here, and every other file goes to a front end. Errors do not
+// name the path.
 absl::StatusOr<Program> Import(const std::string& path, const Catalog& catalog,
                                const Environment& environment, size_t max_nodes);
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -22,9 +23,18 @@ struct Statement {
   std::vector<std::pair<const char*, Attribute>> attributes;
   // Kept as text, because the dtype comes later.
   std::optional<std::vector<std::string_view>> elements;
+  BufferRef buffer;  // In their place.
   Types types;
   const Source* source = nullptr;
 };
+
+absl::Status CheckBools(Buffer& buffer) {
+  GT_ASSIGN_OR_RETURN(const std::byte* bytes, buffer.Read());
+  GT_REQUIRE(
+      std::all_of(bytes, bytes + buffer.size(), [](std::byte x) { return x <= std::byte{1}; }),
+      "the data holds a bool that is neither 0 nor 1");
+  return absl::OkStatus();
+}
 
 // Gives an op without operands its dtype, shape and data.
 absl::Status ApplyDeclaredType(Statement& statement) {
@@ -35,6 +45,10 @@ absl::Status ApplyDeclaredType(Statement& statement) {
   const Type& type = statement.types[0];
   statement.attributes.emplace_back("dtype", Shape{type.dtype});
   statement.attributes.emplace_back("shape", type.shape);
+  if (statement.buffer) {
+    statement.attributes.emplace_back("data", statement.buffer);
+    return type.dtype == GT_BOOL ? CheckBools(*statement.buffer) : absl::OkStatus();
+  }
   if (!statement.elements) return absl::OkStatus();
 
   const size_t stride = gt_dtype_size(type.dtype);
@@ -52,8 +66,9 @@ absl::Status ApplyDeclaredType(Statement& statement) {
 // Parses one graph or body.
 class GraphParser {
  public:
-  GraphParser(Scanner& scanner, TypeParser& types, Graph& graph)
-      : scanner_(scanner), types_(types), graph_(graph) {}
+  GraphParser(Scanner& scanner, TypeParser& types, absl::Span<const BufferRef> buffers,
+              Graph& graph)
+      : scanner_(scanner), types_(types), buffers_(buffers), graph_(graph) {}
 
   absl::Status Parse() {
     while (graph_.is_body() ? !scanner_.Accept("}") : !scanner_.AtEnd()) {
@@ -154,11 +169,23 @@ class GraphParser {
     GT_RETURN_IF_ERROR(scanner_.Expect("="));
     const AttrDef& def = statement.def->attrs[*index];
     if (def.type == AttrType::kBuffer) {
-      if (statement.elements) return scanner_.ErrorAt(start, "'data' is given twice");
+      if (statement.elements || statement.buffer)
+        return scanner_.ErrorAt(start, "'data' is given twice");
+      if (scanner_.Accept("#")) return ParseBufferNumber(statement.buffer);
       return ParseElements(statement.elements.emplace());
     }
     GT_ASSIGN_OR_RETURN(Attribute value, ParseValue(def.type));
     statement.attributes.emplace_back(def.name, std::move(value));
+    return absl::OkStatus();
+  }
+
+  absl::Status ParseBufferNumber(BufferRef& buffer) {
+    const size_t start = scanner_.position();
+    GT_ASSIGN_OR_RETURN(const std::string_view text, scanner_.Word("a buffer's number"));
+    size_t place = 0;
+    if (!absl::SimpleAtoi(text, &place) || place >= buffers_.size())
+      return scanner_.ErrorAt(start, absl::StrCat("the file has no buffer #", text));
+    buffer = buffers_[place];
     return absl::OkStatus();
   }
 
@@ -208,7 +235,7 @@ class GraphParser {
     }
     GT_RETURN_IF_ERROR(scanner_.Expect("{"));
     GraphRef body = graph_.CreateBody();
-    GT_RETURN_IF_ERROR(GraphParser(scanner_, types_, *body).Parse());
+    GT_RETURN_IF_ERROR(GraphParser(scanner_, types_, buffers_, *body).Parse());
     return Attribute(std::move(body));
   }
 
@@ -237,6 +264,7 @@ class GraphParser {
 
   Scanner& scanner_;
   TypeParser& types_;
+  absl::Span<const BufferRef> buffers_;
   Graph& graph_;
   absl::flat_hash_map<std::string_view, Value*> values_;
 };
@@ -245,7 +273,8 @@ class GraphParser {
 
 bool LooksLikeIrText(std::string_view start) { return Scanner(start).Peek(kIrMagic); }
 
-absl::StatusOr<GraphRef> ParseGraph(std::string_view text, GraphSettings settings) {
+absl::StatusOr<GraphRef> ParseGraph(std::string_view text, GraphSettings settings,
+                                    absl::Span<const BufferRef> buffers) {
   Scanner scanner(text);
   GT_RETURN_IF_ERROR(scanner.Expect(kIrMagic));
   if (!scanner.Accept(absl::StrCat(kIrVersion))) {
@@ -254,7 +283,7 @@ absl::StatusOr<GraphRef> ParseGraph(std::string_view text, GraphSettings setting
   }
   TypeParser types(scanner);
   GraphRef graph = Graph::Create(std::move(settings));
-  GT_RETURN_IF_ERROR(GraphParser(scanner, types, *graph).Parse());
+  GT_RETURN_IF_ERROR(GraphParser(scanner, types, buffers, *graph).Parse());
   return graph;
 }
 

@@ -1,4 +1,5 @@
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
@@ -28,10 +29,22 @@ bool IsPartOfType(const Node& node, std::string_view name) {
          (name == "dtype" || name == "shape");
 }
 
+// Gives the text of a constant's or state's data.
+using DataPrinter = absl::FunctionRef<absl::StatusOr<std::string>(gt_dtype, Buffer&)>;
+
+absl::StatusOr<std::string> ElementsText(gt_dtype dtype, Buffer& buffer) {
+  GT_ASSIGN_OR_RETURN(const std::byte* data, buffer.Read());
+  std::string text = "[";
+  for (size_t offset = 0; offset < buffer.size(); offset += gt_dtype_size(dtype)) {
+    absl::StrAppend(&text, offset == 0 ? "" : ", ", ElementText(dtype, data + offset));
+  }
+  return text + "]";
+}
+
 class Printer {
  public:
-  Printer(size_t max_elements, std::string indent)
-      : max_elements_(max_elements), indent_(std::move(indent)) {}
+  Printer(DataPrinter data_text, std::string indent)
+      : data_text_(data_text), indent_(std::move(indent)) {}
 
   absl::StatusOr<std::string> Print(const Graph& graph) {
     std::string text;
@@ -90,11 +103,11 @@ class Printer {
       case AttrType::kString:
         return Quoted(std::get<std::string>(attribute));
       case AttrType::kBuffer:
-        return DataText(node.result_type().dtype, node.data());
+        return data_text_(node.result_type().dtype, node.data());
       case AttrType::kGraph: {
         GT_ASSIGN_OR_RETURN(
             const std::string body,
-            Printer(max_elements_, indent_ + "  ").Print(*std::get<GraphRef>(attribute)));
+            Printer(data_text_, indent_ + "  ").Print(*std::get<GraphRef>(attribute)));
         return absl::StrCat("{\n", body, indent_, "}");
       }
       default:
@@ -102,33 +115,39 @@ class Printer {
     }
   }
 
-  absl::StatusOr<std::string> DataText(gt_dtype dtype, Buffer& buffer) const {
-    const size_t stride = gt_dtype_size(dtype);
-    if (buffer.size() / stride > max_elements_) return "elided";
-    GT_ASSIGN_OR_RETURN(const std::byte* data, buffer.Read());
-    std::string text = "[";
-    for (size_t offset = 0; offset < buffer.size(); offset += stride) {
-      absl::StrAppend(&text, offset == 0 ? "" : ", ", ElementText(dtype, data + offset));
-    }
-    return text + "]";
-  }
-
-  size_t max_elements_;
+  DataPrinter data_text_;
   std::string indent_;
   absl::flat_hash_map<const Value*, size_t> numbers_;
 };
 
-}  // namespace
-
-absl::StatusOr<std::string> PrintGraph(const Graph& graph, size_t max_elements) {
+absl::StatusOr<std::string> PrintWith(const Graph& graph, DataPrinter data_text) {
   std::string header = absl::StrCat(kIrMagic, " ", kIrVersion, "\n");
   for (const Dim symbol : SymbolsOf(graph)) {
     const Interval range = symbol.bounds();
     absl::StrAppend(&header, "symbol ", symbol, " in [", range.min, ", ",
                     range.max == INT64_MAX ? "inf" : absl::StrCat(range.max), "]\n");
   }
-  GT_ASSIGN_OR_RETURN(const std::string nodes, Printer(max_elements, "").Print(graph));
+  GT_ASSIGN_OR_RETURN(const std::string nodes, Printer(data_text, "").Print(graph));
   return header + nodes;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> PrintGraph(const Graph& graph, size_t max_elements) {
+  return PrintWith(graph, [&](gt_dtype dtype, Buffer& buffer) -> absl::StatusOr<std::string> {
+    if (buffer.size() / gt_dtype_size(dtype) > max_elements) return "elided";
+    return ElementsText(dtype, buffer);
+  });
+}
+
+absl::StatusOr<std::string> PrintGraphApart(const Graph& graph, std::vector<BufferRef>& buffers) {
+  absl::flat_hash_map<const Buffer*, size_t> places;
+  return PrintWith(graph, [&](gt_dtype /*dtype*/, Buffer& buffer) -> absl::StatusOr<std::string> {
+    if (buffer.size() == 0) return "[]";
+    const auto [place, is_new] = places.try_emplace(&buffer, buffers.size());
+    if (is_new) buffers.push_back(BufferRef::Share(&buffer));
+    return absl::StrCat("#", place->second);
+  });
 }
 
 }  // namespace geartrain

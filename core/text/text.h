@@ -7,8 +7,10 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "core/ir/graph.h"
 
 namespace geartrain {
@@ -19,14 +21,19 @@ inline constexpr int kIrVersion = 1;
 // A constant with more than `max_elements` is printed as `data = elided`, which does not parse.
 absl::StatusOr<std::string> PrintGraph(const Graph& graph, size_t max_elements = SIZE_MAX);
 
+// Leaves the data apart: `data = #2` stands for the buffer that this puts at that place in the
+// list.
+absl::StatusOr<std::string> PrintGraphApart(const Graph& graph, std::vector<BufferRef>& buffers);
+
 // The graph in Graphviz's DOT language, with a cluster for each module.
 std::string DrawGraph(const Graph& graph);
 
 // Whether a file that starts like this claims to be IR text.
 bool LooksLikeIrText(std::string_view start);
 
-// An error's message starts with "line:column: ".
-absl::StatusOr<GraphRef> ParseGraph(std::string_view text, GraphSettings settings = {});
+// An error's message starts with "line:column: ". `buffers` are those that were left apart.
+absl::StatusOr<GraphRef> ParseGraph(std::string_view text, GraphSettings settings = {},
+                                    absl::Span<const BufferRef> buffers = {});
 
 }  // namespace geartrain
 

@@ -6,8 +6,11 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
+#include <system_error>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "geartrain/kit/status_macros.h"
 
 namespace geartrain {
@@ -66,6 +69,56 @@ MappedFile::MappedFile(std::string path, OpenFile file, std::shared_ptr<void> ma
 absl::Status MappedFile::CheckUnchanged() const {
   GT_RETURN_IF_ERROR(file_.CheckUnchanged());
   return guard_.tripped() ? LostPagesError() : absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Replacement>> Replacement::Start(const std::string& path) {
+  struct stat old{};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode))
+    return absl::InvalidArgumentError("cannot write: not a regular file");
+  // A rename would succeed even on a read-only file.
+  if (exists && access(path.c_str(), W_OK) != 0) return WriteError();
+  GT_ASSIGN_OR_RETURN(std::filesystem::path target, FollowLinks(path));
+  std::unique_ptr<Replacement> file(new Replacement(std::move(target)));
+  const mode_t mode = exists ? old.st_mode & 0777 : 0666;
+  for (int attempt = 0; file->descriptor_ < 0; ++attempt) {
+    std::filesystem::path name =
+        file->target_.parent_path() / absl::StrCat(".geartrain-", getpid(), "-", attempt);
+    file->descriptor_ = open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (file->descriptor_ >= 0) {
+      file->temporary_ = std::move(name);
+    } else if (errno != EEXIST) {
+      return WriteError();
+    }
+  }
+  // The umask may have narrowed it. Some file systems have no modes, which is no reason to fail.
+  if (exists) fchmod(file->descriptor_, mode);
+  return file;
+}
+
+Replacement::~Replacement() {
+  if (descriptor_ >= 0) close(descriptor_);
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+absl::Status Replacement::Commit() {
+  if (fsync(descriptor_) != 0 || close(std::exchange(descriptor_, -1)) != 0 ||
+      std::rename(temporary_.c_str(), target_.c_str()) != 0) {
+    return WriteError();
+  }
+  temporary_.clear();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::filesystem::path> FollowLinks(std::filesystem::path path) {
+  constexpr int kMaxLinks = 40;
+  for (int hops = 0; hops < kMaxLinks; ++hops) {
+    std::error_code not_a_link;
+    const std::filesystem::path target = std::filesystem::read_symlink(path, not_a_link);
+    if (not_a_link) return path;
+    path = path.parent_path() / target;
+  }
+  return absl::ErrnoToStatus(ELOOP, "cannot write");
 }
 
 bool IsSameFile(const struct stat& a, const struct stat& b) {

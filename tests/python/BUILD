@@ -43,6 +43,7 @@ pytest(
         "//docs:pages",
         "//examples/plugins:sources",
         "//examples/server:source",
+        "//tests/packed",
         "//tests/releases",
     ],
     env = {

@@ -40,6 +40,7 @@ cc_binary(
         "memory_command.cc",
         "overwrites.cc",
         "overwrites.h",
+        "pack_command.cc",
         "plugin_commands.cc",
         "progress_bar.cc",
         "progress_bar.h",

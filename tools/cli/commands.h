@@ -72,6 +72,7 @@ struct Flags {
 absl::Status Run(const Flags& flags);
 absl::Status Bench(const Flags& flags);
 absl::Status Train(const Flags& flags);
+absl::Status Pack(const Flags& flags);
 absl::Status Check(const Flags& flags);
 absl::Status Inspect(const Flags& flags);
 absl::Status Optimize(const Flags& flags);

@@ -55,7 +55,9 @@ void ParseShapes(const std::vector<std::string>& texts, Flags& flags) {
 }
 
 void AddModel(CLI::App& command, Flags& flags) {
-  command.add_option("model", flags.model, "A file from torch.export.save, or IR text")
+  command
+      .add_option("model", flags.model,
+                  "A file from torch.export.save or `geartrain pack`, or IR text")
       ->type_name("FILE")
       ->required();
 }
@@ -281,6 +283,14 @@ void AddOptOptions(CLI::App& command, Flags& flags) {
   command.footer("Example: geartrain opt model.pt2 --passes simplify --dot model.dot");
 }
 
+void AddPackOptions(CLI::App& command, Flags& flags) {
+  AddModel(command, flags);
+  AddOutput(command, "--output", flags.output_file, "The packed file, which loads on any device")
+      ->required();
+  AddWeights(command, flags);
+  command.footer("Example: geartrain pack model.pt2 --config int4.json --output model.gt");
+}
+
 void AddMemoryOptions(CLI::App& command, Flags& flags) {
   command
       .add_option("model", flags.model, "A model, or a MindSpore profile whose name ends in .pb")
@@ -325,6 +335,8 @@ struct Subcommand {
 constexpr Subcommand kSubcommands[] = {
     {"run", "Run a model once", AddRunOptions, Run},
     {"train", "Train a model whose first result is its loss", AddTrainOptions, Train},
+    {"pack", "Save a model with its weights as the configuration leaves them", AddPackOptions,
+     Pack},
     {"check", "List everything in a model that cannot run", AddCheckOptions, Check},
     {"inspect", "Show a model's inputs, outputs and operators, or its IR", AddInspectOptions,
      Inspect},

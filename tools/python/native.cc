@@ -117,24 +117,46 @@ nb::object RunCall(gt_status* (*run)(Handle*, const gt_tensor*, size_t, gt_tenso
   return converted;
 }
 
+// The arguments must outlive it.
+class Options {
+ public:
+  Options(const nb::bytes& device, int threads, const nb::bytes& config,
+          const nb::tuple& plugin_dirs)
+      : folders_(Strings(plugin_dirs)),
+        table_{.struct_size = sizeof(gt_options),
+               .device = device.c_str(),
+               .threads = threads,
+               .config = config.size() > 0 ? config.c_str() : nullptr,
+               .plugin_dirs = folders_.data(),
+               .plugin_dir_count = folders_.size()} {}
+
+  gt_options* get() { return &table_; }
+
+ private:
+  std::vector<const char*> folders_;
+  gt_options table_;
+};
+
 // Calls gt_model_load or gt_trainer_create.
 template <typename Handle>
 Handle* Load(gt_status* (*load)(const char*, const gt_options*, Handle**), const nb::bytes& path,
              const nb::bytes& device, int threads, const nb::bytes& config,
              const nb::tuple& plugin_dirs, const nb::callable& progress) {
-  const std::vector<const char*> folders = Strings(plugin_dirs);
-  const gt_options options = {.struct_size = sizeof(gt_options),
-                              .device = device.c_str(),
-                              .threads = threads,
-                              .config = config.size() > 0 ? config.c_str() : nullptr,
-                              .plugin_dirs = folders.data(),
-                              .plugin_dir_count = folders.size(),
-                              .progress = CallProgress,
-                              .progress_user = progress.ptr()};
+  Options options(device, threads, config, plugin_dirs);
+  options.get()->progress = CallProgress;
+  options.get()->progress_user = progress.ptr();
   const char* file = path.c_str();
   Handle* handle = nullptr;
-  CallApi([&] { return load(file, &options, &handle); });
+  CallApi([&] { return load(file, options.get(), &handle); });
   return handle;
+}
+
+nb::object Pack(const nb::bytes& path, const nb::bytes& output, const nb::bytes& device,
+                int threads, const nb::bytes& config, const nb::tuple& plugin_dirs) {
+  Options options(device, threads, config, plugin_dirs);
+  const char* from = path.c_str();
+  const char* to = output.c_str();
+  return FetchText([&](char** json) { return gt_pack(from, options.get(), to, json); });
 }
 
 class Model {
@@ -378,6 +400,7 @@ NB_MODULE(_native, module) {
       .def("__dlpack_device__", &DeviceArray::device)
       .def("__dlpack__", &DeviceArray::Export, nb::kw_only(), nb::arg("stream").none() = nb::none(),
            nb::arg("options"));
+  module.def("pack", geartrain::python::Pack);
   module.def("find_device", geartrain::python::FindDevice);
   module.def("empty_cache", gt_device_empty_cache, nb::call_guard<nb::gil_scoped_release>());
   module.def("suggest_gears", geartrain::python::SuggestGears);

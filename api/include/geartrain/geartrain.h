@@ -47,8 +47,8 @@ GT_EXPORT void gt_tensor_free(gt_tensor* result);
 
 typedef struct gt_model gt_model;
 
-/* Loads a .pt2 file or IR text, and compiles it for the sizes it was exported with. The file is not
- * used after this returns. */
+/* Loads a .pt2 file, a packed file or IR text, and compiles it for the sizes it was exported with.
+ * The file is not used after this returns. */
 GT_EXPORT gt_status* gt_model_load(const char* path, const gt_options* options, gt_model** model);
 /* No call on the model may be in flight. Results and sessions outlive their model. */
 GT_EXPORT void gt_model_free(gt_model* model);
@@ -121,8 +121,13 @@ GT_EXPORT gt_status* gt_inspect_gears(const char* path, const gt_options* option
 GT_EXPORT gt_status* gt_selftest(const gt_options* options, const char* ops, char** json);
 GT_EXPORT gt_status* gt_plugins(const gt_options* options, char** json);
 GT_EXPORT gt_status* gt_devices(const gt_options* options, char** json);
-/* The files that a load with these options may read besides the model: weights and plugins. */
+/* The files that a load with these options may read besides the model, such as weights. */
 GT_EXPORT gt_status* gt_input_files(const gt_options* options, char** json);
+
+/* Writes the model as the configuration leaves it to `output`, whole or not at all. That file loads
+ * on any device; see docs/packing.md. The report tells what became of each key. */
+GT_EXPORT gt_status* gt_pack(const char* path, const gt_options* options, const char* output,
+                             char** json);
 
 /* The name of the device that these options choose, as in "cuda:1". Unlike a load, "auto" here also
  * takes a back end that has not been tested on hardware. */

@@ -9,7 +9,7 @@ from geartrain._caller import TensorSpec
 from geartrain._devices import current_device, device_count, empty_cache
 from geartrain._error import Error
 from geartrain._gears import Gears, Group, Groups, ResultAxes, suggest_gears
-from geartrain._load import load
+from geartrain._load import load, pack
 from geartrain._model import Model, Session
 from geartrain._native import DeviceArray
 from geartrain._partitions import Partition, SourceNode
@@ -37,6 +37,7 @@ __all__ = [
     "get_mpi_config",
     "load",
     "log",
+    "pack",
     "placement",
     "set_mpi_config",
     "suggest_gears",

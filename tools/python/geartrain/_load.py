@@ -1,6 +1,7 @@
-"""Checks the arguments of `load` and hands them to the extension."""
+"""Checks the arguments of `load` and `pack`, and hands them to the extension."""
 
 import contextlib
+import json
 import operator
 import os
 import sys
@@ -31,8 +32,8 @@ def load(
     """Loads and compiles a model.
 
     Args:
-        path_or_exported_program: a .pt2 file, IR text, or the result of torch.export.export.
-            The file is not used after this returns.
+        path_or_exported_program: a .pt2 file, a packed file, IR text, or the result of
+            torch.export.export. The file is not used after this returns.
         device: "auto", or a name from `geartrain devices`.
         threads: by default, the cores that this process may use.
         config: a dict, JSON or Protobuf text.
@@ -50,6 +51,32 @@ def load(
     )
 
 
+def pack(
+    path_or_exported_program: "str | os.PathLike[str] | ExportedProgram",
+    output: str | os.PathLike[str],
+    device: str = "auto",
+    threads: int | None = None,
+    config: Mapping[str, Any] | str | None = None,
+    plugin_dirs: Iterable[str | os.PathLike[str]] = (),
+) -> dict[str, Any]:
+    """Writes a model to `output`, with its weights as the configuration leaves them.
+
+    The file is written whole or not at all, and `load` takes it on any device. The other arguments
+    are those of `load`.
+
+    Returns:
+        The file's `format_version` and `bytes`, the `applied_keys` and `applied_passes` whose work
+        is in it, and the `stored_keys` that hold at each load.
+
+    Raises:
+        Error: on any failure.
+    """
+    target = encode(output, "the output")
+    options = _encode_options(device, threads, config, plugin_dirs)
+    with _as_file(path_or_exported_program) as path:
+        return dict(json.loads(_native.pack(encode(path, "the path"), target, *options)))
+
+
 def open_native(
     kind: type[_Native],
     source: object,
@@ -59,19 +86,27 @@ def open_native(
     plugin_dirs: Iterable[str | os.PathLike[str]],
     progress: Callable[[int, int], object] | None,
 ) -> _Native:
-    if isinstance(plugin_dirs, _PATH_TYPES) or not isinstance(plugin_dirs, Iterable):
-        raise Error(f"plugin_dirs must be a list of folders, not {plugin_dirs!r}")
     if progress is not None and not callable(progress):
         raise Error(f"progress must be a function or None, not {progress!r}")
-    options = (
+    options = _encode_options(device, threads, config, plugin_dirs)
+    with _as_file(source) as path:
+        return kind(encode(path, "the path"), *options, progress or _draw_progress)
+
+
+def _encode_options(
+    device: str,
+    threads: int | None,
+    config: Mapping[str, Any] | str | None,
+    plugin_dirs: Iterable[str | os.PathLike[str]],
+) -> tuple[bytes, int, bytes, tuple[bytes, ...]]:
+    if isinstance(plugin_dirs, _PATH_TYPES) or not isinstance(plugin_dirs, Iterable):
+        raise Error(f"plugin_dirs must be a list of folders, not {plugin_dirs!r}")
+    return (
         encode(str(device), "device"),
         _thread_count(threads),
         encode_config(config),
         tuple(encode(folder, "a plugin folder") for folder in plugin_dirs),
-        progress or _draw_progress,
     )
-    with _as_file(source) as path:
-        return kind(encode(path, "the path"), *options)
 
 
 def _draw_progress(done: int, total: int) -> None:

@@ -4,9 +4,11 @@
 
 #include <sys/stat.h>
 
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -55,6 +57,30 @@ class MappedFile {
   std::string_view bytes_;
   MappingGuard guard_;
 };
+
+// A new regular file that takes the place of `path`, or of what that links to, whole or not at all.
+// Without a Commit it leaves nothing behind.
+class Replacement {
+ public:
+  // It gets the mode of the file that it replaces, which must be writable.
+  static absl::StatusOr<std::unique_ptr<Replacement>> Start(const std::string& path);
+  Replacement(const Replacement&) = delete;
+  Replacement& operator=(const Replacement&) = delete;
+  ~Replacement();
+
+  int descriptor() const { return descriptor_; }
+  absl::Status Commit();
+
+ private:
+  explicit Replacement(std::filesystem::path target) : target_(std::move(target)) {}
+
+  std::filesystem::path target_;
+  std::filesystem::path temporary_;  // Empty while there is nothing to remove.
+  int descriptor_ = -1;
+};
+
+// Unlike realpath, this also follows a link to a file that does not exist yet.
+absl::StatusOr<std::filesystem::path> FollowLinks(std::filesystem::path path);
 
 bool IsSameFile(const struct stat& a, const struct stat& b);
 
