@@ -56,13 +56,19 @@ def plugins(request, tmp_path_factory):
     return root
 
 
+todays_plugins = pytest.mark.parametrize("plugins", [EXAMPLES], indirect=True, ids=["examples"])
+first_releases_plugins = pytest.mark.parametrize(
+    "plugins", RELEASES[:1], indirect=True, ids=["0.1"]
+)
+
+
 def test_all_are_listed_with_their_options(plugins):
     listed = {
         plugin["name"]: plugin for plugin in report("plugins", "--plugin-dir", plugins)["plugins"]
     }
     assert [listed[folder.name]["error"] for folder in plugins.iterdir()] == [None] * 5
     assert listed["count_ops"]["options"][0]["default"] == 10
-    assert "int8_linear.modules" in run_command("plugins", "--plugin-dir", plugins).stdout
+    assert "count_ops.top" in run_command("plugins", "--plugin-dir", plugins).stdout
 
 
 def test_count_ops_reads_its_options_and_the_configuration(plugins):
@@ -85,7 +91,7 @@ def test_count_ops_reads_its_options_and_the_configuration(plugins):
         ({"count_ops": {"top": 1.5}}, "'top' must be of the type int"),
         ({"count_ops": {"top": [1, 2]}}, "takes one value"),
         ({"count_op": {}}, "no plugin named 'count_op'; did you mean 'count_ops'"),
-        ({"int8_linear": {"modules": [{}]}}, "plugin_options.int8_linear.modules"),
+        ({"count_ops": {"top": [{}]}}, "plugin_options.count_ops.top"),
     ],
 )
 def test_a_wrong_option_is_named(plugins, options, message):
@@ -103,15 +109,62 @@ class Twice(nn.Module):
         return self.head(self.body(self.body(x)))
 
 
-@pytest.mark.parametrize(("strict", "decomposed"), [(False, False), (True, False), (False, True)])
-def test_int8_linear_rewrites_the_chosen_layers(plugins, strict, decomposed, tmp_path):
+each_export = pytest.mark.parametrize(
+    ("strict", "decomposed"), [(False, False), (True, False), (False, True)]
+)
+
+
+def export_twice(path, strict=False, decomposed=False):
     module = Twice()
     program = torch.export.export(
         module, (rand(3, 2, 128),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), strict=strict
     )
-    torch.export.save(
-        program.run_decompositions() if decomposed else program, tmp_path / "model.pt2"
-    )
+    torch.export.save(program.run_decompositions() if decomposed else program, path)
+    return module
+
+
+@todays_plugins
+@each_export
+def test_bypass_takes_out_the_chosen_layers(plugins, strict, decomposed, tmp_path):
+    module = export_twice(tmp_path / "model.pt2", strict, decomposed)
+
+    def load(**options):
+        config = {"plugin_options": {"bypass": options} if options else {}}
+        return geartrain.load(
+            tmp_path / "model.pt2", plugin_dirs=[plugins / "bypass"], config=config
+        )
+
+    x = rand(5, 2, 128)
+    assert_same(load()(x), module(x))
+    assert_same(load(modules="body.*")(x), module.head(x.tanh().tanh()))
+    module.body[1] = nn.Identity()
+    assert_same(load(source="torch.nn.modules.activation.Tanh")(x), module(x))
+    with pytest.raises(geartrain.Error, match="module head.* one result of the same shape"):
+        load(modules="head")
+    with pytest.raises(geartrain.Error, match="modules matches no layer"):
+        load(modules="tail")
+
+
+@todays_plugins
+def test_a_pass_that_was_packed_is_not_needed_or_run_again(plugins, tmp_path):
+    module, packed = export_twice(tmp_path / "model.pt2"), tmp_path / "model.gt"
+    folder = shutil.copytree(plugins / "bypass", tmp_path / "bypass")
+    manifest = folder / "manifest.textproto"
+    manifest.write_text(manifest.read_text().replace("opt_in: true", ""))
+    config = {"plugin_options": {"bypass": {"modules": "body.*"}}}
+    done = geartrain.pack(tmp_path / "model.pt2", packed, config=config, plugin_dirs=[folder])
+    assert (done["applied_passes"], done["stored_keys"]) == (["bypass"], {})
+    x = rand(5, 2, 128)
+    for folders in ([], [folder]):
+        assert_same(geartrain.load(packed, plugin_dirs=folders)(x), module.head(x.tanh().tanh()))
+    with pytest.raises(geartrain.Error, match="'bypass' ran when the file was packed"):
+        geartrain.load(packed, config=config, plugin_dirs=[folder])
+
+
+@first_releases_plugins
+@each_export
+def test_int8_linear_rewrites_the_chosen_layers(plugins, strict, decomposed, tmp_path):
+    module = export_twice(tmp_path / "model.pt2", strict, decomposed)
     folders = [plugins / "int8_linear"]
     whole = geartrain.load(tmp_path / "model.pt2", plugin_dirs=folders).memory()["weights_bytes"]
     config = {
@@ -188,8 +241,6 @@ def softcap(x: torch.Tensor, cap: float = 30.0) -> torch.Tensor:
 
 
 softcap.register_fake(lambda x, cap=30.0: torch.empty_like(x))
-# The releases' examples lack this operator.
-todays_plugins = pytest.mark.parametrize("plugins", [EXAMPLES], indirect=True, ids=["examples"])
 
 
 @todays_plugins
