@@ -53,6 +53,7 @@ std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
   static constexpr std::pair<std::string_view, Planner*> kPlanners[] = {
       {"attention", PlanFewQueries},
       {"attention", PlanAttention},
+      {"attention", PlanBfloat16Attention},
       {"attention_gradient", PlanAttentionGradient},
       {"concat", PlanConcat},
       {"conv", PlanDepthwiseConv},
@@ -75,9 +76,10 @@ std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
       {"window_reduce", PlanWindows},
       {"window_scatter", PlanWindows},
   };
-  const std::optional<Region> region = Region::Of(node);
+  std::optional<Region> region = Region::Of(node);
   if (!region) return nullptr;
   if (!region->anchor()) return PlanElementwise(*region, device);
+  if (region->anchor().Is("matmul") || region->anchor().Is("conv")) region->ReadThroughWidenings();
   const bool gives_all = region->results() == region->anchor().results();
   if (!gives_all && (node.result_count() > 1 || region->anchor().result_count() > 1))
     return nullptr;
@@ -107,6 +109,7 @@ class CpuBackend : public sdk::Backend {
     GT_ASSIGN_OR_RETURN(const Isa isa, ChooseIsa());
     const int share = std::clamp(UsableCores() / sdk::Placement().core_sharers, 1, kMaxThreads);
     device_ = std::make_unique<Device>(isa, threads > 0 ? threads : share);
+    device_->gemm.multiply_pairs = PairKernelFor(isa);
     TraceWorkers(sdk::Host().trace_begin, sdk::Host().trace_end);
     GEARTRAIN_LOG(INFO,
                   absl::StrCat("cpu: ", NameOf(isa), " kernels, threads: ", device_->threads));

@@ -25,6 +25,7 @@ struct Device {
         gemm(GemmKernelsFor(isa)),
         integer(IntegerKernelsFor(isa)),
         elementwise(ElementwiseKernelsFor(isa)),
+        conversions(ConversionKernelsFor(isa)),
         rows(RowKernelsFor(isa)),
         attend(KeyRangeKernelFor(isa)),
         depthwise(DepthwiseKernelsFor(isa)),
@@ -42,6 +43,7 @@ struct Device {
   GemmKernels gemm;
   IntegerKernels integer;
   ElementwiseKernels elementwise;
+  ConversionKernels conversions;
   RowKernels rows;
   KeyRangeKernel attend;
   DepthwiseKernels depthwise;

@@ -60,7 +60,8 @@ std::vector<sdk::Node> WideningsOfFactors(sdk::Node node) {
 }
 
 bool ReadsNarrowWeight(sdk::Node node) {
-  const sdk::Node producer = node.Is("matmul") ? node.operand(1).node() : sdk::Node();
+  const sdk::Node producer =
+      node.Is("matmul") || node.Is("conv") ? node.operand(1).node() : sdk::Node();
   return Widens(producer) && producer.operand(0).node().Is("constant");
 }
 

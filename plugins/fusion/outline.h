@@ -37,7 +37,8 @@ absl::StatusOr<Candidate> Outline(sdk::Graph graph, const Group& group);
 // conversions. Otherwise none.
 std::vector<sdk::Node> WideningsOfFactors(sdk::Node node);
 
-// Whether it is a matmul with a widened weight. That conversion is absorbed as a view would be.
+// Whether it is a matmul or conv with a widened weight. That conversion is absorbed as a view would
+// be.
 bool ReadsNarrowWeight(sdk::Node node);
 
 }  // namespace geartrain::fusion

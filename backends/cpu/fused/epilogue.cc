@@ -35,16 +35,58 @@ void DropLeadingOperation(Expression* expression) {
   }
 }
 
+// Puts back the widenings that the region was read through.
+void WidenLeaves(Expression* expression) {
+  std::vector<Operation> operations;
+  std::vector<size_t> moved_to;
+  for (Operation& operation : expression->operations) {
+    for (Term& arg : operation.args) {
+      if (arg.kind == Term::kOperation) arg.index = moved_to[arg.index];
+      if (arg.kind != Term::kLeaf || operation.operand_dtype != GT_F32) continue;
+      const gt_dtype stored = expression->leaves[arg.index].dtype;
+      if (!sdk::IsHalf(stored)) continue;
+      operations.push_back({"convert", {arg}, stored, GT_F32});
+      arg = {Term::kOperation, operations.size() - 1};
+    }
+    moved_to.push_back(operations.size());
+    operations.push_back(std::move(operation));
+  }
+  expression->operations = std::move(operations);
+}
+
+// The anchor becomes the last leaf, so that it need not lie in the result.
+void AppendAnchorAsLeaf(Expression* expression, const sdk::Ints& matrix) {
+  for (Operation& operation : expression->operations) {
+    std::ranges::replace(operation.args, Term{Term::kAnchor},
+                         Term{Term::kLeaf, expression->leaves.size()});
+  }
+  expression->leaves.push_back({.view = StridedView::Packed(matrix)});
+}
+
 }  // namespace
 
-void Epilogue::TakeLeadingOps(Expression* expression, bool kernel_takes_addend) {
+std::vector<float> WidenedConstant(const Region& region, const Access& constant,
+                                   const Device& device) {
+  const sdk::Buffer data = region.outer().operand(constant.operand).node().GetBuffer("data");
+  std::vector<float> wide(constant.operand_elements);
+  device.gemm.widen(StorageOf(constant.dtype), data.data(), std::ssize(wide), wide.data());
+  return wide;
+}
+
+void Epilogue::TakeLeadingOps(const Region& region, Expression* expression,
+                              bool kernel_takes_addend, const Device& device) {
   const Access* leaf = LeadingLeaf(*expression, "add");
   if (leaf && leaf->view.strides == sdk::Ints{0, 1}) {
-    bias_ = *leaf;
-    DropLeadingOperation(expression);
+    if (leaf->dtype == GT_F32) {
+      bias_ = *leaf;
+      DropLeadingOperation(expression);
+    } else if (leaf->packable && leaf->operand_elements == cols_) {
+      widened_bias_ = WidenedConstant(region, *leaf, device);
+      DropLeadingOperation(expression);
+    }
   }
   leaf = LeadingLeaf(*expression, "add");
-  if (leaf && leaf->view.strides[1] == 1 && kernel_takes_addend) {
+  if (leaf && leaf->dtype == GT_F32 && leaf->view.strides[1] == 1 && kernel_takes_addend) {
     addend_ = *leaf;
     DropLeadingOperation(expression);
   }
@@ -59,8 +101,15 @@ void Epilogue::TakeLeadingOps(Expression* expression, bool kernel_takes_addend) 
 
 std::optional<Epilogue> Epilogue::Plan(const Region& region, int64_t cols, bool kernel_takes_addend,
                                        const Device& device) {
+  if (region.result().dtype() != GT_F32) return std::nullopt;
+  return PlanNarrowing(region, cols, kernel_takes_addend, device);
+}
+
+std::optional<Epilogue> Epilogue::PlanNarrowing(const Region& region, int64_t cols,
+                                                bool kernel_takes_addend, const Device& device) {
   std::optional<Expression> expression = Expression::Of(region);
-  if (!expression || region.result().dtype() != GT_F32) return std::nullopt;
+  const bool narrows = sdk::IsHalf(region.result().dtype());
+  if (!expression || (!narrows && region.result().dtype() != GT_F32)) return std::nullopt;
   const sdk::Ints matrix = {region.result().element_count() / cols, cols};
   for (Access& leaf : expression->leaves) {
     std::optional<StridedView> view = leaf.view.Reshaped(matrix);
@@ -69,16 +118,20 @@ std::optional<Epilogue> Epilogue::Plan(const Region& region, int64_t cols, bool 
   }
   Epilogue epilogue;
   epilogue.cols_ = cols;
-  epilogue.TakeLeadingOps(&*expression, kernel_takes_addend);
+  epilogue.narrows_ = narrows;
+  epilogue.TakeLeadingOps(region, &*expression, kernel_takes_addend, device);
   if (expression->operations.empty()) return epilogue;
+  WidenLeaves(&*expression);
+  if (narrows) AppendAnchorAsLeaf(&*expression, matrix);
   epilogue.rest_ = TileProgram::Compile(*expression, device);
   if (!epilogue.rest_) return std::nullopt;
   epilogue.leaves_ = std::move(expression->leaves);
+  if (narrows) epilogue.leaves_.pop_back();
   return epilogue;
 }
 
-void Epilogue::Finish(const void* const* operands, float* out, int64_t row, int64_t rows,
-                      int64_t col, int64_t cols, std::byte* scratch) const {
+void Epilogue::Finish(const void* const* operands, const Tile& sums, void* out, int64_t row,
+                      int64_t rows, int64_t col, int64_t cols, std::byte* scratch) const {
   if (!rest_) return;
   const int64_t tile_cols = std::min(cols, TileProgram::kMaxElements);
   const int64_t tile_rows = TileProgram::kMaxElements / tile_cols;
@@ -90,7 +143,12 @@ void Epilogue::Finish(const void* const* operands, float* out, int64_t row, int6
         return TileAt(leaf, operands[leaf.operand],
                       view.offset + top * view.strides[0] + left * view.strides[1]);
       });
-      const Tile result = {out + top * cols_ + left, cols_, 1};
+      Tile result = {static_cast<float*>(sums.data) + (top - row) * sums.row_stride + left - col,
+                     sums.row_stride, 1};
+      if (narrows_) {
+        tiles[leaves_.size()] =
+            std::exchange(result, {static_cast<uint16_t*>(out) + top * cols_ + left, cols_, 1});
+      }
       rest_->Run(tiles.data(), &result, std::min(tile_rows, row + rows - top),
                  std::min(tile_cols, col + cols - left), scratch);
     }

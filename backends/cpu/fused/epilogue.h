@@ -13,16 +13,30 @@
 
 namespace geartrain::cpu {
 
+inline Storage StorageOf(gt_dtype dtype) {
+  return dtype == GT_F32   ? Storage::kFloat
+         : dtype == GT_F16 ? Storage::kHalf
+                           : Storage::kBrainFloat;
+}
+
+// The elements of an operand that is a constant of a half type.
+std::vector<float> WidenedConstant(const Region& region, const Access& constant,
+                                   const Device& device);
+
 // A leading bias, addend and clamp are left to the kernel, which has the values in registers. The
 // rest runs on each finished block while it is in the cache.
 class Epilogue {
  public:
-  // `cols` is the size of the anchor's last axis.
+  // `cols` is the size of the anchor's last axis. The result must be float32.
   static std::optional<Epilogue> Plan(const Region& region, int64_t cols, bool kernel_takes_addend,
                                       const Device& device);
+  // The result may also have a half type, for a step that can keep its sums elsewhere.
+  static std::optional<Epilogue> PlanNarrowing(const Region& region, int64_t cols,
+                                               bool kernel_takes_addend, const Device& device);
 
   // Null where there is none.
   const float* Bias(const void* const* operands, int64_t col) const {
+    if (!widened_bias_.empty()) return widened_bias_.data() + col;
     return bias_ ? bias_->Floats(operands) + col : nullptr;
   }
   const float* Addend(const void* const* operands, int64_t row, int64_t col) const {
@@ -32,17 +46,28 @@ class Epilogue {
   const Clamp& clamp() const { return clamp_; }
 
   bool has_rest() const { return rest_.has_value(); }
+  // Whether the result has a half type, and so no room for the sums.
+  bool narrows() const { return narrows_; }
   // For each thread.
   int64_t scratch_bytes() const { return rest_ ? rest_->scratch_bytes() : 0; }
   // Applies the rest, in place, to the block of `out` whose corner is at `row` and `col`.
   void Finish(const void* const* operands, float* out, int64_t row, int64_t rows, int64_t col,
-              int64_t cols, std::byte* scratch) const;
+              int64_t cols, std::byte* scratch) const {
+    Finish(operands, {out + row * cols_ + col, cols_, 1}, out, row, rows, col, cols, scratch);
+  }
+  // The same from `sums`, which are that block itself unless the result is narrow.
+  void Finish(const void* const* operands, const Tile& sums, void* out, int64_t row, int64_t rows,
+              int64_t col, int64_t cols, std::byte* scratch) const;
 
  private:
-  void TakeLeadingOps(Expression* expression, bool kernel_takes_addend);
+  void TakeLeadingOps(const Region& region, Expression* expression, bool kernel_takes_addend,
+                      const Device& device);
 
   int64_t cols_ = 0;
+  bool narrows_ = false;
   std::optional<Access> bias_;
+  // In its place, for a constant of a half type.
+  std::vector<float> widened_bias_;
   std::optional<Access> addend_;
   Clamp clamp_;
   std::vector<Access> leaves_;

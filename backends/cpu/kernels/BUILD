@@ -2,11 +2,13 @@ cc_library(
     name = "kernels",
     srcs = [
         "ceilings.cc",
+        "conversions.cc",
         "depthwise.cc",
         "dots-inl.h",
         "elementwise.cc",
         "few_queries.cc",
         "gemm.cc",
+        "gemm_tile-inl.h",
         "integer_gemm.cc",
         "math-inl.h",
         "rounding.cc",
@@ -30,6 +32,45 @@ cc_library(
     deps = ["@libs//:highway"],
 )
 
+[
+    cc_library(
+        name = name,
+        testonly = emulated,
+        srcs = [
+            "gemm_tile-inl.h",
+            "pairs.cc",
+            "targets.h",
+            "vector-inl.h",
+        ],
+        copts = [
+            "-fira-region=all",
+            # As for gemm.cc, whose tiles these are.
+            "-fno-sanitize=undefined,thread",
+        ],
+        local_defines = ["GEARTRAIN_EMULATE_PAIRS"] if emulated else [],
+        visibility = ["//backends/cpu:__subpackages__"],
+        deps = [
+            ":kernels",
+            "@libs//:highway",
+        ],
+    )
+    for name, emulated in [
+        ("pairs", False),
+        ("emulated_pairs", True),
+    ]
+]
+
+cc_test(
+    name = "emulated_pairs_test",
+    size = "small",
+    srcs = ["pairs_test.cc"],
+    deps = [
+        ":emulated_pairs",
+        ":kernels",
+        "@libs//:gtest_main",
+    ],
+)
+
 cc_test(
     name = "kernels_test",
     size = "small",
@@ -37,9 +78,11 @@ cc_test(
         "integer_test.cc",
         "kernels_test.cc",
         "loops_test.cc",
+        "pairs_test.cc",
     ],
     deps = [
         ":kernels",
+        ":pairs",
         "@libs//:gtest_main",
     ],
 )

@@ -1,11 +1,9 @@
-// The register tile of every matrix product and dense convolution.
+// Products in float32, and the packing of their right-hand matrices.
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <type_traits>
-#include <utility>
 
 #include "backends/cpu/kernels/targets.h"
 
@@ -13,171 +11,37 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/gemm.cc"
 #include "hwy/foreach_target.h"
 
-#include "backends/cpu/kernels/vector-inl.h"
+#include "backends/cpu/kernels/gemm_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace geartrain::cpu::HWY_NAMESPACE {
 namespace {
 
-// 24 accumulators of 32 registers, or 12 of 16, leave room for a row of B and one element of A.
-constexpr int kTileRows = 6;
-constexpr int kTileVectors = kRegisters / 8;
-constexpr int64_t kLineBytes = 64;
-constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
+// B as it is, or widened in registers.
+template <typename Stored>
+struct SingleTerms {
+  using Left = float;
+  using Right = Stored;
+  static constexpr int64_t kCount = 1;
 
-// Spreads the requests for upcoming memory evenly over a block's arithmetic. Streams in different
-// pages keep more of them in flight than one does.
-struct Prefetcher {
-  uintptr_t next;
-  int64_t step;
-  int64_t stream_bytes;
-
-  template <int kStreams>
-  HWY_INLINE void Advance() {
-    GT_UNROLL for (int i = 0; i < kStreams; ++i) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): may run past the end of its array.
-      __builtin_prefetch(reinterpret_cast<const void*>(next + i * stream_bytes), 0, 2);
+  static HWY_INLINE V LoadLeft(const float* from) { return Splat(*from); }
+  static HWY_INLINE V LoadRight(const Stored* from) {
+    if constexpr (std::is_same_v<Stored, float>) {
+      return Load(from);
+    } else {
+      return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<Stored, Floats>(), from));
     }
-    next += step;
   }
+  static HWY_INLINE V AddProducts(V a, V b, V sum) { return hn::MulAdd(a, b, sum); }
 };
 
-template <typename Stored>
-HWY_INLINE V LoadWidened(const Stored* from) {
-  if constexpr (std::is_same_v<Stored, float>) {
-    return Load(from);
-  } else {
-    return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<Stored, Floats>(), from));
-  }
-}
-
-template <typename Stored, int kRows, int kVectors, int kStreams, bool kStrided>
-void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_prefetcher) {
-  const int64_t last_count = block.cols - (kVectors - 1) * kLanes;
-  const auto count = [&](int vector)
-                         HWY_ATTR { return vector == kVectors - 1 ? last_count : kLanes; };
-  const int64_t c_stride = block.c_stride;
-  float* const c = block.c + first_row * c_stride;
-  const int64_t addend_stride = block.addend_stride;
-  const float* const addend = block.addend ? block.addend + first_row * addend_stride : nullptr;
-
-  V sums[kRows][kVectors];
-  GT_UNROLL for (int r = 0; r < kRows; ++r) {
-    GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = Zeros();
-      __builtin_prefetch(c + r * c_stride + v * kLanes, 1, 3);
-    }
-  }
-  if (addend) {
-    GT_UNROLL for (int r = 0; r < kRows; ++r) {
-      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        __builtin_prefetch(addend + r * addend_stride + v * kLanes, 0, 2);
-      }
-    }
-  }
-
-  Prefetcher prefetcher = *shared_prefetcher;
-  const auto* b = static_cast<const Stored*>(block.b);
-  const int64_t step = kStrided ? block.a_step : 1;
-  const int64_t run_end = block.run_length * step;
-  for (int64_t run = 0; run < block.runs; ++run) {
-    const float* a[kRows];
-    GT_UNROLL for (int r = 0; r < kRows; ++r) {
-      a[r] = block.a + block.row_offsets[first_row + r] + block.run_offsets[run];
-    }
-    for (int64_t k = 0; k != run_end; k += step, b += kVectors * kLanes) {
-      // The tiles that follow read the next line, and the hardware does not see that coming.
-      if constexpr (kStrided) __builtin_prefetch(a[kRows - 1] + k + kLineFloats, 0, 2);
-      V b_row[kVectors];
-      GT_UNROLL for (int v = 0; v < kVectors; ++v) b_row[v] = LoadWidened(b + v * kLanes);
-      prefetcher.Advance<kStreams>();
-      GT_UNROLL for (int r = 0; r < kRows; ++r) {
-        const V element = Splat(a[r][k]);
-        GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-          sums[r][v] = hn::MulAdd(element, b_row[v], sums[r][v]);
-        }
-      }
-    }
-  }
-  shared_prefetcher->next = prefetcher.next;
-
-  // Sums that started from C or the bias would round every term to the size of that.
-  if (block.accumulate) {
-    GT_UNROLL for (int r = 0; r < kRows; ++r) {
-      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = hn::Add(sums[r][v], Load(c + r * c_stride + v * kLanes, count(v)));
-      }
-    }
-  }
-  if (block.bias) {
-    GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const V bias = Load(block.bias + v * kLanes, count(v));
-      GT_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = hn::Add(sums[r][v], bias);
-    }
-  }
-
-  if (addend) {
-    GT_UNROLL for (int r = 0; r < kRows; ++r) {
-      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = hn::Add(sums[r][v], Load(addend + r * addend_stride + v * kLanes, count(v)));
-      }
-    }
-  }
-  if (const Clamp clamp = block.clamp; clamp.enabled) {
-    GT_UNROLL for (int r = 0; r < kRows; ++r) {
-      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = Clamped(sums[r][v], clamp.low, clamp.high);
-      }
-    }
-  }
-  GT_UNROLL for (int r = 0; r < kRows; ++r) {
-    GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-      Store(sums[r][v], c + r * c_stride + v * kLanes, count(v));
-    }
-  }
-}
-
-using TileFunction = void (*)(const GemmBlock&, int64_t, Prefetcher*);
-
-// Indexed by (vectors - 1) * kTileRows + rows - 1.
-template <typename Stored, int kStreams, bool kStrided, int... kIndex>
-constexpr std::array<TileFunction, sizeof...(kIndex)> TileTable(
-    std::integer_sequence<int, kIndex...> /*indices*/) {
-  return {
-      &MultiplyTile<Stored, kIndex % kTileRows + 1, kIndex / kTileRows + 1, kStreams, kStrided>...};
-}
-
-template <typename Stored, int kStreams, bool kStrided = false>
-void MultiplyTiles(const GemmBlock& block, int64_t tiles) {
-  static constexpr auto kTable = TileTable<Stored, kStreams, kStrided>(
-      std::make_integer_sequence<int, kTileRows * kTileVectors>());
-  const TileFunction* by_rows = kTable.data() + (block.cols - 1) / kLanes * kTileRows;
-  const int64_t steps = tiles * block.runs * block.run_length;
-  const int64_t stream_bytes = block.upcoming_bytes / kStreams;
-  Prefetcher prefetcher = {reinterpret_cast<uintptr_t>(block.upcoming ? block.upcoming : block.b),
-                           std::min(kLineBytes, (stream_bytes + steps - 1) / steps), stream_bytes};
-  // Tiles of nearly equal height, since a last tile of one or two rows would wait on its loads.
-  const int64_t height = block.rows / tiles;
-  const int64_t taller = block.rows % tiles;
-  for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
-    const int64_t rows = height + (tile < taller ? 1 : 0);
-    by_rows[rows - 1](block, row, &prefetcher);
-    row += rows;
-  }
-}
-
 void MultiplyChain(const GemmBlock& block) {
-  // A tile reads this many cache lines of B per step. With few rows, that many must be requested.
-  constexpr int kMany = std::max<int>(kTileVectors * kLanes / kLineFloats, 1);
-  const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
-  if (block.storage == Storage::kHalf) return MultiplyTiles<hwy::float16_t, kMany>(block, tiles);
+  if (block.storage == Storage::kHalf)
+    return MultiplyTiles<SingleTerms<hwy::float16_t>, kLinesPerStep>(block);
   if (block.storage == Storage::kBrainFloat)
-    return MultiplyTiles<hwy::bfloat16_t, kMany>(block, tiles);
-  if (block.a_step != 1) return MultiplyTiles<float, 1, true>(block, tiles);
-  if (block.upcoming_bytes <= tiles * block.runs * block.run_length * kLineBytes)
-    return MultiplyTiles<float, 1>(block, tiles);
-  if (tiles > 1) return MultiplyTiles<float, (kMany + 1) / 2>(block, tiles);
-  MultiplyTiles<float, kMany>(block, tiles);
+    return MultiplyTiles<SingleTerms<hwy::bfloat16_t>, kLinesPerStep>(block);
+  if (block.a_step != 1) return MultiplyTiles<SingleTerms<float>, 1, true>(block);
+  MultiplyStreaming<SingleTerms<float>>(block);
 }
 
 // The rounding error of a sum grows with the terms that are added one after another. So a deep
@@ -199,7 +63,7 @@ void Multiply(const GemmBlock& block) {
   GemmBlock chain = block;
   for (int64_t run = 0, done = 0; run < block.runs; run += runs) {
     for (int64_t start = 0; start < block.run_length; start += length) {
-      chain.a = block.a + start * block.a_step;
+      chain.a = static_cast<const float*>(block.a) + start * block.a_step;
       chain.run_offsets = block.run_offsets + run;
       chain.runs = std::min(runs, block.runs - run);
       chain.run_length = std::min(length, block.run_length - start);
@@ -217,12 +81,20 @@ void Multiply(const GemmBlock& block) {
   }
 }
 
+template <typename Stored>
+void WidenAll(const Stored* from, int64_t size, float* to) {
+  const hn::Rebind<Stored, Floats> halves;
+  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    const auto narrow =
+        count == kLanes ? hn::LoadU(halves, from + i) : hn::LoadN(halves, from + i, count);
+    Store(hn::PromoteTo(kFloats, narrow), to + i, count);
+  });
+}
+
 void Widen(Storage storage, const void* from, int64_t count, float* to) {
-  for (int64_t i = 0; i < count; i += kLanes) {
-    Store(storage == Storage::kHalf ? LoadWidened(static_cast<const hwy::float16_t*>(from) + i)
-                                    : LoadWidened(static_cast<const hwy::bfloat16_t*>(from) + i),
-          to + i);
-  }
+  if (storage == Storage::kHalf)
+    return WidenAll(static_cast<const hwy::float16_t*>(from), count, to);
+  WidenAll(static_cast<const hwy::bfloat16_t*>(from), count, to);
 }
 
 HWY_INLINE void Transpose(V (&square)[kLanes]) {
@@ -280,10 +152,59 @@ void PackPanel(const Tile& matrix, int64_t depth, int64_t cols, float* panel) {
   }
 }
 
+void PackPairs(const Tile& matrix, int64_t depth, int64_t cols, void* panel) {
+  const hn::RebindToUnsigned<Floats> words;
+  const hn::Rebind<uint16_t, Floats> halves;
+  const hn::Repartition<uint16_t, Floats> pairs;
+  const auto* from = static_cast<const uint16_t*>(matrix.data);
+  auto* to = static_cast<uint32_t*>(panel);
+  const int64_t row_stride = matrix.row_stride;
+  const int64_t col_stride = matrix.col_stride;
+  const int64_t width = (cols + kLanes - 1) / kLanes * kLanes;
+  if (col_stride == 1) {
+    for (int64_t k = 0; k < depth; k += 2, to += width) {
+      ForEachVector(cols, [&](int64_t col, int64_t count) HWY_ATTR {
+        const auto row = [&](int64_t index) HWY_ATTR {
+          const uint16_t* first = from + index * row_stride + col;
+          return hn::PromoteTo(
+              words, count == kLanes ? hn::LoadU(halves, first) : hn::LoadN(halves, first, count));
+        };
+        const auto second = k + 1 < depth ? hn::ShiftLeft<16>(row(k + 1)) : hn::Zero(words);
+        hn::StoreU(hn::Or(row(k), second), words, to + col);
+      });
+    }
+    return;
+  }
+  // Where a column's numbers lie together, they are in pairs already.
+  constexpr int64_t kSquareDepth = 2 * kLanes;
+  const int64_t transposed_depth = row_stride == 1 ? depth / kSquareDepth * kSquareDepth : 0;
+  for (int64_t col = 0; col < cols; col += kLanes) {
+    for (int64_t k = 0; k < transposed_depth; k += kSquareDepth) {
+      V square[kLanes];
+      GT_UNROLL for (int64_t i = 0; i < kLanes; ++i) {
+        square[i] = col + i < cols
+                        ? hn::BitCast(kFloats, hn::LoadU(pairs, from + (col + i) * col_stride + k))
+                        : Zeros();
+      }
+      Transpose(square);
+      GT_UNROLL for (int64_t i = 0; i < kLanes; ++i) {
+        hn::StoreU(hn::BitCast(words, square[i]), words, to + (k / 2 + i) * width + col);
+      }
+    }
+  }
+  const auto element = [&](int64_t k, int64_t col) HWY_ATTR -> uint32_t {
+    return k < depth && col < cols ? from[k * row_stride + col * col_stride] : 0;
+  };
+  for (int64_t k = transposed_depth; k < depth; k += 2) {
+    for (int64_t col = 0; col < width; ++col)
+      to[k / 2 * width + col] = element(k, col) | element(k + 1, col) << 16;
+  }
+}
+
 }  // namespace
 
 GemmKernels MakeGemmKernels() {
-  return {kLanes, kTileRows, kTileVectors * kLanes, &Multiply, &PackPanel, &Widen};
+  return {kLanes, kTileRows, kTileVectors * kLanes, &Multiply, &PackPanel, &PackPairs, &Widen};
 }
 
 }  // namespace geartrain::cpu::HWY_NAMESPACE

@@ -39,8 +39,9 @@ struct Clamp {
   bool enabled = false;
 };
 
-// How the right-hand matrix of a product is stored.
-enum class Storage : uint8_t { kFloat, kHalf, kBrainFloat };
+// How the right-hand matrix of a product is stored. An element of kPairs holds a column's bfloat16
+// numbers from two rows, the first in its low half.
+enum class Storage : uint8_t { kFloat, kHalf, kBrainFloat, kPairs };
 
 // C = clamp(A B + start + bias + addend), added in that order, for some rows of A and one panel of
 // B. A row of A is `runs` stretches of `run_length` elements, which lets a convolution read its
@@ -50,7 +51,8 @@ struct GemmBlock {
   // At most GemmKernels::panel_width.
   int64_t cols = 0;
 
-  const float* a = nullptr;
+  // bfloat16 where B is in pairs, and otherwise float32.
+  const void* a = nullptr;
   const int64_t* row_offsets = nullptr;
   const int64_t* run_offsets = nullptr;
   int64_t runs = 1;
@@ -60,9 +62,10 @@ struct GemmBlock {
   // From one element of a run to the next. Other than 1, it suits rows that lie side by side.
   int64_t a_step = 1;
 
-  // [runs * run_length][cols rounded up to whole vectors], aligned to a vector.
+  // [runs * run_length][cols rounded up to whole vectors], aligned to a vector. In pairs, each run
+  // starts a row, and the unused half of a run's last row may hold anything.
   const void* b = nullptr;
-  // A narrow one is widened in registers, and needs an a_step of 1.
+  // kHalf and kBrainFloat are widened in registers. All but kFloat need an a_step of 1.
   Storage storage = Storage::kFloat;
 
   float* c = nullptr;
@@ -87,15 +90,22 @@ struct Tile {
   int64_t col_stride;
 };
 
+using GemmKernel = void (*)(const GemmBlock& block);
+
 struct GemmKernels {
+  GemmKernel For(Storage b) const { return b == Storage::kPairs ? multiply_pairs : multiply; }
+
   int64_t lanes;
   int64_t tile_rows;
   int64_t panel_width;
-  void (*multiply)(const GemmBlock& block);
+  GemmKernel multiply;
   // Copies a [depth, cols] matrix into the layout of GemmBlock::b, padding with zeros.
   void (*pack_panel)(const Tile& matrix, int64_t depth, int64_t cols, float* panel);
-  // `count` is a number of whole vectors' elements.
+  // The same from bfloat16 into pairs.
+  void (*pack_pairs)(const Tile& matrix, int64_t depth, int64_t cols, void* panel);
   void (*widen)(Storage storage, const void* from, int64_t count, float* to);
+  // From PairKernelFor. Null where bfloat16 is multiplied in float32.
+  GemmKernel multiply_pairs = nullptr;
 };
 
 // Computes one elementwise op over a tile. `out` may be the same tile as an argument.
@@ -105,6 +115,13 @@ struct ElementwiseKernels {
   // Null where the op has no vector kernel. Column strides must be 1, except that one argument of a
   // binary op may have 0, and any argument of a select.
   TileKernel (*find)(std::string_view op);
+};
+
+// Between bfloat16 and float32, with any strides. `out` must lie apart from the argument.
+struct ConversionKernels {
+  TileKernel widen;
+  // To nearest, with ties to even.
+  TileKernel narrow;
 };
 
 enum class Reduction : uint8_t { kSum, kMax, kMin };
@@ -205,6 +222,9 @@ struct CeilingKernels {
 };
 
 GemmKernels GemmKernelsFor(Isa isa);
+// It has a library of its own, so that tests can link one that runs on any processor.
+GemmKernel PairKernelFor(Isa isa);
+ConversionKernels ConversionKernelsFor(Isa isa);
 ElementwiseKernels ElementwiseKernelsFor(Isa isa);
 RowKernels RowKernelsFor(Isa isa);
 DepthwiseKernels DepthwiseKernelsFor(Isa isa);

@@ -1,15 +1,17 @@
 #include "backends/cpu/steps/attention_blocks.h"
 
 #include "backends/cpu/fused/tile_program.h"
+#include "backends/cpu/steps/attention_views.h"
 #include "geartrain/kit/attention.h"
 #include "geartrain/kit/random.h"
 
 namespace geartrain::cpu {
 
-std::optional<std::vector<Access>> AttentionBlocks::ReadOperands(const Region& region) {
+std::optional<std::vector<Access>> AttentionBlocks::ReadOperands(const Region& region,
+                                                                 gt_dtype dtype) {
   const sdk::Node node = region.anchor();
   std::optional<std::vector<Access>> operands = region.AnchorOperands();
-  if (!operands || node.result().dtype() != GT_F32 || !HasConsecutiveRows((*operands)[0].view))
+  if (!operands || node.result().dtype() != dtype || !HasConsecutiveRows((*operands)[0].view))
     return std::nullopt;
   sdk::Ints scores = node.operand(0).sizes();
   scores[3] = (*operands)[1].view.sizes[2];
@@ -54,6 +56,16 @@ AttentionBlocks::RowOffsets AttentionBlocks::OffsetsOf(int64_t stride) const {
   return offsets;
 }
 
+int64_t AttentionBlocks::UnmaskedKeys(const Block& block, const void* const* operands) const {
+  int64_t count = 1;
+  for (int64_t row = block.rows - 1; row >= 0 && count < keys_; --row) {
+    const auto* keep = static_cast<const uint8_t*>(
+        RowsOf(*mask_, operands, block.batch, block.head, block.first_query + row).data);
+    count = ShownKeys(keep, count, keys_);
+  }
+  return count;
+}
+
 Tile AttentionBlocks::RowsOf(const Access& x, const void* const* operands, int64_t batch,
                              int64_t head, int64_t row) {
   return TileAt(x, operands[x.operand], RowPosition(x.view, batch, head, row));
@@ -78,7 +90,7 @@ void AttentionBlocks::Multiply(GemmBlock product, const PanelLayout& layout, con
     product.cols = layout.cols(panel);
     product.b = packed + layout.offset(panel);
     product.c = corner + layout.first_col(panel);
-    gemm_.multiply(product);
+    gemm_.For(product.storage)(product);
   }
 }
 
@@ -87,24 +99,29 @@ void AttentionBlocks::Weigh(const Block& block, const void* const* operands,
   const int64_t keys = KeysOf(block);
   const Tile queries = RowsOf(q_, operands, block.batch, block.head, block.first_query);
   Multiply({.rows = block.rows,
-            .a = static_cast<const float*>(queries.data),
+            .a = queries.data,
             .row_offsets = query_offsets_.data(),
             .run_length = key_panels_.depth(),
             .c = weights,
             .c_stride = score_stride_},
            key_panels_, packed_keys, keys);
-  const bool boolean = mask_ && mask_->dtype == GT_BOOL;
   for (int64_t row = 0; row < block.rows; ++row) {
     const int64_t query = block.first_query + row;
     const void* mask =
         mask_ ? RowsOf(*mask_, operands, block.batch, block.head, query).data : nullptr;
-    const int64_t visible = causal_ ? std::min(keys, query + 1) : keys;
-    float* scores = weights + score_offsets_[row];
-    std::fill(scores + visible, scores + keys, 0.0f);
-    factors[row] =
-        rows_.attention_weights(scores, scale_, boolean ? nullptr : static_cast<const float*>(mask),
-                                boolean ? static_cast<const uint8_t*>(mask) : nullptr, visible);
+    factors[row] = WeighRow(block, row, mask, weights + score_offsets_[row]);
   }
+}
+
+float AttentionBlocks::WeighRow(const Block& block, int64_t row, const void* mask,
+                                float* scores) const {
+  const int64_t keys = KeysOf(block);
+  const int64_t visible = causal_ ? std::min(keys, block.first_query + row + 1) : keys;
+  std::fill(scores + visible, scores + keys, 0.0f);
+  const bool boolean = mask_ && mask_->dtype == GT_BOOL;
+  return rows_.attention_weights(scores, scale_,
+                                 boolean ? nullptr : static_cast<const float*>(mask),
+                                 boolean ? static_cast<const uint8_t*>(mask) : nullptr, visible);
 }
 
 void AttentionBlocks::Drop(const Block& block, int64_t row, const void* const* operands,

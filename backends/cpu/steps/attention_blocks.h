@@ -35,7 +35,8 @@ class AttentionBlocks : public Step {
  public:
   // Those of the anchor, with the mask and seeds broadcast. Empty where the kernels cannot read
   // them.
-  static std::optional<std::vector<Access>> ReadOperands(const Region& region);
+  static std::optional<std::vector<Access>> ReadOperands(const Region& region,
+                                                         gt_dtype dtype = GT_F32);
 
  protected:
   static constexpr int64_t kMaxBlockRows = 48;
@@ -57,6 +58,9 @@ class AttentionBlocks : public Step {
   int64_t KeysOf(const Block& block) const {
     return std::min({keys_, block.unmasked_keys, causal_ ? block.first_query + block.rows : keys_});
   }
+  // What a bool mask leaves of the keys, so that the unused end of a cache or a padded sequence
+  // costs nothing.
+  int64_t UnmaskedKeys(const Block& block, const void* const* operands) const;
   // The rows of one head from `row` on.
   static Tile RowsOf(const Access& x, const void* const* operands, int64_t batch, int64_t head,
                      int64_t row = 0);
@@ -71,6 +75,8 @@ class AttentionBlocks : public Step {
   // Writes the block's weights, and for each row the factor that normalizes them.
   void Weigh(const Block& block, const void* const* operands, const float* packed_keys,
              float* weights, float* factors) const;
+  // Turns one row's scores into weights, and gives that factor. `mask` is bool or float32.
+  float WeighRow(const Block& block, int64_t row, const void* mask, float* scores) const;
   // Multiplies the numbers of one row of the block by 0 where dropout takes the key, and scales up
   // the others.
   void Drop(const Block& block, int64_t row, const void* const* operands, float* numbers) const;

@@ -29,13 +29,14 @@ class ConvStep : public Step {
   sdk::Status Run(const void* const* operands, void* const* results,
                   void* workspace) const override {
     std::byte* rest = static_cast<std::byte*>(workspace) + product_bytes_;
-    gemm_.Run(image_.Get(operands, rest), operands,
-              static_cast<float*>(reorder_ ? workspace : results[0]),
+    gemm_.Run(image_.Get(operands, rest), operands, reorder_ ? workspace : results[0],
               rest + image_.workspace_bytes());
     if (reorder_) reorder_->Run(&workspace, results[0], nullptr);
     return {};
   }
-  const char* kernel() const override { return reorder_ ? "filter_gradient" : "conv"; }
+  const char* kernel() const override {
+    return reorder_ ? "filter_gradient" : gemm_.multiplies_pairs() ? "bfloat16_conv" : "conv";
+  }
   size_t workspace_bytes() const override {
     return product_bytes_ + image_.workspace_bytes() + gemm_.workspace_bytes();
   }
@@ -67,10 +68,11 @@ GemmGeometry GeometryOf(const ConvShape& shape, const StridedView& rows, Strided
 }
 
 // The last axis of the view is the output channels, which the groups share out.
-Panels PanelsByGroup(const ConvShape& shape, Access matrix, const Device& device) {
+Panels PanelsByGroup(const ConvShape& shape, Access matrix, const Device& device,
+                     int64_t paired_run = 0) {
   const int64_t cols = matrix.view.sizes.back() /= shape.groups;
   const StridedView groups = {{shape.groups}, {cols * matrix.view.strides.back()}};
-  return {matrix, groups.Positions(), device};
+  return {matrix, groups.Positions(), device, paired_run};
 }
 
 }  // namespace
@@ -78,7 +80,9 @@ Panels PanelsByGroup(const ConvShape& shape, Access matrix, const Device& device
 // A row is an output pixel, and its elements are the window's taps times the group's channels.
 std::unique_ptr<Step> PlanDirectConv(const ConvShape& shape, const Region& region,
                                      const Device& device) {
-  std::optional<Epilogue> epilogue = Epilogue::Plan(region, shape.out_channels, true, device);
+  if (!CanMultiply(shape.x, shape.filter, device)) return nullptr;
+  std::optional<Epilogue> epilogue =
+      Epilogue::PlanNarrowing(region, shape.out_channels, true, device);
   std::optional<PaddedImage> image = PaddedImage::Plan(shape, device);
   if (!epilogue || !image) return nullptr;
   Access filter = shape.filter;
@@ -86,15 +90,18 @@ std::unique_ptr<Step> PlanDirectConv(const ConvShape& shape, const Region& regio
   std::iota(taps_first.begin(), taps_first.end(), 2);
   taps_first.insert(taps_first.end(), {1, 0});
   filter.view = filter.view.Transposed(taps_first);
-  Gemm gemm(GeometryOf(shape, image->pixels(), image->window(), /*any_step=*/false),
-            PanelsByGroup(shape, filter, device), *std::move(epilogue), device);
+  GemmGeometry geometry = GeometryOf(shape, image->pixels(), image->window(), /*any_step=*/false);
+  Panels panels = PanelsByGroup(shape, filter, device, PairedRun(shape.x, geometry.run_length));
+  Gemm gemm(std::move(geometry), std::move(panels), *std::move(epilogue), device);
   return std::make_unique<ConvStep>(*std::move(image), std::move(gemm));
 }
 
 std::unique_ptr<Step> PlanConv(const Region& region, const Device& device) {
   const std::optional<ConvShape> shape = ConvShape::Of(region);
-  // A copy of the view ahead of the depthwise kernel costs far less than a product for each group.
-  if (!shape || (SuitsDepthwise(*shape, device) && !shape->x.view.IsContiguous())) return nullptr;
+  if (!shape) return nullptr;
+  // A copy ahead of the depthwise kernel costs far less than a product for each group.
+  const bool needs_copy = !shape->x.view.IsContiguous() || shape->x.dtype != GT_F32;
+  if (needs_copy && SuitsDepthwise(*shape, device)) return nullptr;
   return PlanDirectConv(*shape, region, device);
 }
 

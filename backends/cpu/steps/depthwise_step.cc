@@ -16,17 +16,22 @@
 namespace geartrain::cpu {
 namespace {
 
-// From [channels, taps] to [taps, channels].
+// From [channels, taps] to [taps, channels], in float32.
 class TapMajorFilter : public sdk::Packing {
  public:
-  TapMajorFilter(int64_t channels, int64_t taps) : channels_(channels), taps_(taps) {}
+  TapMajorFilter(int64_t channels, int64_t taps, Storage storage, const GemmKernels& kernels)
+      : channels_(channels), taps_(taps), storage_(storage), kernels_(kernels) {}
 
   std::string key() const override { return absl::StrCat("cpu depthwise ", channels_); }
   size_t packed_bytes() const override { return channels_ * taps_ * sizeof(float); }
   void Pack(const void* original, void* packed) const override {
-    Transpose(original, channels_, taps_, packed);
+    if (storage_ == Storage::kFloat) return Transpose(original, channels_, taps_, packed);
+    for (int64_t i = 0; i < channels_ * taps_; ++i) {
+      kernels_.widen(storage_, static_cast<const uint16_t*>(original) + i, 1,
+                     static_cast<float*>(packed) + i % taps_ * channels_ + i / taps_);
+    }
   }
-  bool reversible() const override { return true; }
+  bool reversible() const override { return storage_ == Storage::kFloat; }
   void Unpack(const void* packed, void* original) const override {
     Transpose(packed, taps_, channels_, original);
   }
@@ -43,6 +48,8 @@ class TapMajorFilter : public sdk::Packing {
 
   int64_t channels_;
   int64_t taps_;
+  Storage storage_;
+  GemmKernels kernels_;
 };
 
 class DepthwiseStep : public Step {
@@ -54,12 +61,14 @@ class DepthwiseStep : public Step {
         group_(static_cast<int32_t>(shape_.channels / shape_.groups)),
         epilogue_(std::move(epilogue)),
         kernels_(device.depthwise),
+        gemm_(device.gemm),
         // It runs at a fraction of the speed of a matrix product.
         threads_(device.ThreadsForFlops(4 * shape_.flops())) {}
 
   absl::Status Prepare(sdk::Context context) override {
     if (!shape_.filter.packable) return absl::OkStatus();
-    auto packing = std::make_unique<TapMajorFilter>(shape_.channels, group_ * shape_.taps());
+    auto packing = std::make_unique<TapMajorFilter>(shape_.channels, group_ * shape_.taps(),
+                                                    StorageOf(shape_.filter.dtype), gemm_);
     return ToAbsl(context.Pack(shape_.filter.operand, std::move(packing), &filter_));
   }
 
@@ -68,26 +77,30 @@ class DepthwiseStep : public Step {
     const float* filter = shape_.filter.packable
                               ? static_cast<const float*>(filter_)
                               : PackNow(operands, static_cast<float*>(workspace));
-    ParallelRanges(threads_, shape_.batch * height_.out,
-                   [&](int64_t first, int64_t last, int thread) {
-                     std::byte* scratch = static_cast<std::byte*>(workspace) + FilterBytes() +
-                                          thread * epilogue_.scratch_bytes();
-                     for (int64_t row = first; row < last; ++row) {
-                       RunRow(row, operands, filter, static_cast<float*>(results[0]), scratch);
-                     }
-                   });
+    ParallelRanges(
+        threads_, shape_.batch * height_.out, [&](int64_t first, int64_t last, int thread) {
+          std::byte* scratch =
+              static_cast<std::byte*>(workspace) + FilterBytes() + thread * ScratchBytes();
+          for (int64_t row = first; row < last; ++row) {
+            RunRow(row, operands, filter, results[0], scratch);
+          }
+        });
     return {};
   }
   const char* kernel() const override { return "depthwise_conv"; }
-  size_t workspace_bytes() const override {
-    return FilterBytes() + threads_ * epilogue_.scratch_bytes();
-  }
+  size_t workspace_bytes() const override { return FilterBytes() + threads_ * ScratchBytes(); }
   double flops() const override { return shape_.flops(); }
 
  private:
   int64_t FilterBytes() const {
     return shape_.filter.packable ? 0 : AlignedBytes(shape_.filter.view.element_count());
   }
+
+  // A narrow result has no room for a row's sums.
+  int64_t SumsBytes() const {
+    return epilogue_.narrows() ? AlignedBytes(width_.out * shape_.channels) : 0;
+  }
+  int64_t ScratchBytes() const { return SumsBytes() + epilogue_.scratch_bytes(); }
 
   // For a filter that is being trained, which its gradient also reads backwards.
   const float* PackNow(const void* const* operands, float* packed) const {
@@ -104,7 +117,7 @@ class DepthwiseStep : public Step {
     return packed;
   }
 
-  void RunRow(int64_t index, const void* const* operands, const float* filter, float* out,
+  void RunRow(int64_t index, const void* const* operands, const float* filter, void* out,
               std::byte* scratch) const {
     const int64_t channels = shape_.channels;
     const int64_t top = index % height_.out * height_.stride - height_.low;
@@ -127,9 +140,11 @@ class DepthwiseStep : public Step {
     }
     row.bias = epilogue_.Bias(operands, 0);
     row.clamp = epilogue_.clamp();
-    row.out = out + index * width_.out * channels;
+    row.out = epilogue_.narrows() ? reinterpret_cast<float*>(scratch)
+                                  : static_cast<float*>(out) + index * width_.out * channels;
     kernels_.convolve_row(row);
-    epilogue_.Finish(operands, out, index * width_.out, width_.out, 0, channels, scratch);
+    epilogue_.Finish(operands, {row.out, channels, 1}, out, index * width_.out, width_.out, 0,
+                     channels, scratch + SumsBytes());
   }
 
   ConvShape shape_;
@@ -138,6 +153,7 @@ class DepthwiseStep : public Step {
   int32_t group_;
   Epilogue epilogue_;
   DepthwiseKernels kernels_;
+  GemmKernels gemm_;
   int threads_;
   const void* filter_ = nullptr;
 };
@@ -162,8 +178,10 @@ std::unique_ptr<Step> PlanDepthwiseConv(const Region& region, const Device& devi
   const Access& filter = shape->filter;
   const bool is_whole =
       filter.view.IsContiguous() && filter.view.element_count() == filter.operand_elements;
-  if (filter.packable && !is_whole) return nullptr;
-  std::optional<Epilogue> epilogue = Epilogue::Plan(region, shape->channels, false, device);
+  if (shape->x.dtype != GT_F32 || (filter.packable ? !is_whole : filter.dtype != GT_F32))
+    return nullptr;
+  std::optional<Epilogue> epilogue =
+      Epilogue::PlanNarrowing(region, shape->channels, false, device);
   if (!epilogue) return nullptr;
   return std::make_unique<DepthwiseStep>(*std::move(shape), *std::move(epilogue), device);
 }

@@ -40,11 +40,16 @@ struct Totals {
 
 }  // namespace
 
+bool CanMultiply(const Access& a, const Access& b, const Device& device) {
+  if (a.dtype == GT_F32) return b.dtype == GT_F32 || (sdk::IsHalf(b.dtype) && b.packable);
+  return a.dtype == GT_BF16 && b.dtype == GT_BF16 && device.gemm.multiply_pairs != nullptr;
+}
+
 struct Gemm::Call {
-  const float* a;
+  const std::byte* a;
   const std::byte* b;
   const void* const* operands;
-  float* out;
+  void* out;
 };
 
 Gemm::Gemm(GemmGeometry geometry, Panels b, Epilogue epilogue, const Device& device)
@@ -58,11 +63,13 @@ Gemm::Gemm(GemmGeometry geometry, Panels b, Epilogue epilogue, const Device& dev
   threads_ = device.ThreadsForFlops(flops() / rows * std::max(rows, 2.0 * kernels_.tile_rows));
   ChooseBlocking(device);
   PlanTotals();
+  PlanSums();
 }
 
 double Gemm::flops() const {
   return 2.0 * static_cast<double>(std::ssize(geometry_.products) * rows_) *
-         static_cast<double>(b_.layout().depth() * b_.layout().cols());
+         static_cast<double>(geometry_.runs.element_count() * geometry_.run_length *
+                             b_.layout().cols());
 }
 
 // The shares of L2 were measured on whole models, on an Ice Lake Xeon with 1.25 MiB per core. The
@@ -79,7 +86,7 @@ void Gemm::ChooseBlocking(const Device& device) {
                                 ? kStreamingDepth
                                 : std::max(kStreamingDepth, l2_floats / 8 / kernels_.panel_width);
   const int64_t runs = geometry_.runs.element_count();
-  const int64_t length = geometry_.run_length;
+  const int64_t length = CeilDiv(geometry_.run_length, TermsPerRow());
   const int64_t runs_per_block =
       CeilDiv(runs, CeilDiv(runs, std::max<int64_t>(1, max_depth / length)));
   const int64_t piece = CeilDiv(length, CeilDiv(length, max_depth));
@@ -100,12 +107,12 @@ void Gemm::ChooseBlocking(const Device& device) {
   // A large B that changes, as a weight does in training, would cross the memory bus three times if
   // it were packed whole. Each block of rows packs it anew, so there may be only a few.
   const int64_t tall_blocks = CeilDiv(rows_, 96 * tile);
-  if (b_.has_only_parts() || (b_.suits_parts() && !b_stays && tall_blocks <= 2)) {
+  if (b_.suits_parts() && !b_stays && tall_blocks <= 2) {
     packs_parts_ = true;
     row_blocks_ = tall_blocks;
   }
   // Widening in registers is repeated for each tile of rows.
-  const bool widens = b_.storage() != Storage::kFloat && (rows_ > 4 * tile || geometry_.step != 1);
+  const bool widens = b_.needs_widening() && (rows_ > 4 * tile || geometry_.step != 1);
   if (packs_parts_ || widens)
     part_bytes_ = AlignedBytes(runs_per_block * piece * kernels_.panel_width);
 
@@ -126,6 +133,16 @@ void Gemm::ChooseBlocking(const Device& device) {
     row_blocks_ = RoundUp(row_blocks_, threads_);
 }
 
+int64_t Gemm::TaskRows() const {
+  const int64_t tile = kernels_.tile_rows;
+  return std::min(rows_, CeilDiv(CeilDiv(rows_, tile), row_blocks_) * tile);
+}
+
+int64_t Gemm::TaskCols() const {
+  const PanelLayout& layout = b_.layout();
+  return std::min(layout.cols(), CeilDiv(layout.panels(), panel_groups_) * kernels_.panel_width);
+}
+
 // The kernel adds a chain of terms at a time to C, whose own error would grow with their number.
 void Gemm::PlanTotals() {
   constexpr int64_t kFlushDepth = 8192;
@@ -134,30 +151,32 @@ void Gemm::PlanTotals() {
     depth.flushes = depth.first_k - flushed >= kFlushDepth;
     if (depth.flushes) flushed = depth.first_k;
   }
-  if (flushed == 0) return;
-  const int64_t rows =
-      CeilDiv(CeilDiv(rows_, kernels_.tile_rows), row_blocks_) * kernels_.tile_rows;
-  const int64_t cols = CeilDiv(b_.layout().panels(), panel_groups_) * kernels_.panel_width;
-  totals_bytes_ = AlignedBytes(2 * std::min(rows, rows_) * std::min(cols, b_.layout().cols()));
+  if (flushed > 0) totals_bytes_ = AlignedBytes(2 * TaskRows() * TaskCols());
+}
+
+// With one block of depth, a panel is finished before the next starts, and all use the same place.
+void Gemm::PlanSums() {
+  if (!epilogue_.narrows()) return;
+  sums_stride_ = depth_blocks_.size() > 1 ? TaskCols() : std::min(TaskCols(), kernels_.panel_width);
+  sums_bytes_ = AlignedBytes(TaskRows() * sums_stride_);
 }
 
 absl::Status Gemm::Prepare(sdk::Context context) {
   StridedView rows = geometry_.rows.Collapsed();
   if (rows.rank() == 1) {
-    const int64_t tile = kernels_.tile_rows;
     row_stride_ = rows.strides[0];
-    rows.sizes[0] = std::min(rows_, CeilDiv(CeilDiv(rows_, tile), row_blocks_) * tile);
+    rows.sizes[0] = TaskRows();
   }
   row_offsets_ = OffsetTable(rows);
   run_offsets_ = geometry_.runs.Positions();
   return b_.Prepare(context);
 }
 
-void Gemm::Run(const float* a, const void* const* operands, float* out,
-               std::byte* workspace) const {
+void Gemm::Run(const void* a, const void* const* operands, void* out, std::byte* workspace) const {
   const Call call = {
-      a, packs_parts_ ? nullptr : static_cast<const std::byte*>(b_.Get(operands, workspace)),
-      operands, out};
+      static_cast<const std::byte*>(a),
+      packs_parts_ ? nullptr : static_cast<const std::byte*>(b_.Get(operands, workspace)), operands,
+      out};
   std::byte* scratch = workspace + SharedBytes();
   ParallelFor(
       threads_, std::ssize(geometry_.products) * row_blocks_ * panel_groups_,
@@ -185,30 +204,38 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
   GemmBlock block;
   block.rows = last_row - first_row;
   block.row_offsets = row_offsets_.data() + (row_stride_ ? 0 : first_row);
-  const float* a = call.a + product.a_offset + first_row * row_stride_.value_or(0);
+  const int64_t terms = TermsPerRow();
+  const int64_t a_bytes = int64_t{sizeof(float)} / terms;
+  const std::byte* a = call.a + (product.a_offset + first_row * row_stride_.value_or(0)) * a_bytes;
+  if (part_bytes_ == 0 || multiplies_pairs()) block.storage = b_.storage();
   block.whole_depth = layout.depth();
   block.a_step = geometry_.step;
-  block.c_stride = geometry_.out_cols;
+  block.c_stride = epilogue_.narrows() ? sums_stride_ : geometry_.out_cols;
   block.addend_stride = epilogue_.addend_stride();
   const int64_t first_col = layout.first_col(first_panel);
-  Totals totals = {call.out + out_row * block.c_stride + product.out_col + first_col,
-                   block.c_stride, block.rows,
+  float* const sums =
+      epilogue_.narrows()
+          ? reinterpret_cast<float*>(scratch + part_bytes_ + epilogue_.scratch_bytes())
+          : static_cast<float*>(call.out) + out_row * block.c_stride + product.out_col + first_col;
+  const bool panels_share_sums = epilogue_.narrows() && depth_blocks_.size() == 1;
+  Totals totals = {sums, block.c_stride, block.rows,
                    std::min(layout.first_col(last_panel), layout.cols()) - first_col,
                    reinterpret_cast<double*>(scratch + ScratchBytes() - totals_bytes_)};
   for (const DepthBlock& depth : depth_blocks_) {
     const bool last = &depth == &depth_blocks_.back();
     if (depth.flushes) totals.Take();
     if (last) totals.GiveBack();
-    block.a = a + depth.start_in_run * geometry_.step;
+    block.a = a + depth.start_in_run * terms * geometry_.step * a_bytes;
     block.run_offsets = run_offsets_.data() + depth.first_run;
     block.runs = depth.runs;
-    block.run_length = depth.run_length;
+    block.run_length =
+        std::min(depth.run_length * terms, geometry_.run_length - depth.start_in_run * terms);
     block.accumulate = depth.first_k > 0;
     if (last) block.clamp = epilogue_.clamp();
     for (int64_t panel = first_panel; panel < last_panel; ++panel) {
       const int64_t out_col = product.out_col + layout.first_col(panel);
       block.cols = layout.cols(panel);
-      block.c = call.out + out_row * block.c_stride + out_col;
+      block.c = sums + (panels_share_sums ? 0 : layout.first_col(panel) - first_col);
       if (last) block.bias = epilogue_.Bias(call.operands, out_col);
       if (last) block.addend = epilogue_.Addend(call.operands, out_row, out_col);
 
@@ -226,17 +253,16 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
           kernels_.widen(b_.storage(), part_of_b(panel, depth), length * layout.width(panel), part);
         } else {
           block.b = part_of_b(panel, depth);
-          block.storage = b_.storage();
         }
         block.upcoming = part_of_b(next_panel, next_depth);
         block.upcoming_bytes =
             next_depth.runs * next_depth.run_length * layout.width(next_panel) * b_.element_bytes();
       }
 
-      kernels_.multiply(block);
+      kernels_.For(block.storage)(block);
       if (last)
-        epilogue_.Finish(call.operands, call.out, out_row, block.rows, out_col, block.cols,
-                         scratch + part_bytes_);
+        epilogue_.Finish(call.operands, {block.c, block.c_stride, 1}, call.out, out_row, block.rows,
+                         out_col, block.cols, scratch + part_bytes_);
     }
   }
 }

@@ -37,6 +37,16 @@ struct GemmGeometry {
   int64_t step = 1;
 };
 
+// Whether the kernels take these factors: float32 times float32 or a narrow constant, or else two
+// bfloat16 matrices where the processor multiplies those.
+bool CanMultiply(const Access& a, const Access& b, const Device& device);
+
+// What Panels needs to know of a left-hand matrix whose runs have this length.
+inline int64_t PairedRun(const Access& a, int64_t run_length) {
+  return a.dtype == GT_BF16 ? run_length : 0;
+}
+
+// A is bfloat16 where B is in pairs, and otherwise float32. The result has the epilogue's type.
 class Gemm {
  public:
   Gemm(GemmGeometry geometry, Panels b, Epilogue epilogue, const Device& device);
@@ -44,10 +54,11 @@ class Gemm {
   absl::Status Prepare(sdk::Context context);
   int64_t workspace_bytes() const { return SharedBytes() + threads_ * ScratchBytes(); }
   double flops() const;
-  void Run(const float* a, const void* const* operands, float* out, std::byte* workspace) const;
+  bool multiplies_pairs() const { return b_.storage() == Storage::kPairs; }
+  void Run(const void* a, const void* const* operands, void* out, std::byte* workspace) const;
 
  private:
-  // Some whole runs, or a part of one.
+  // Some whole runs, or a part of one. Lengths count rows of the packed B.
   struct DepthBlock {
     int64_t first_run;
     int64_t runs;
@@ -60,9 +71,16 @@ class Gemm {
   struct Call;
 
   int64_t SharedBytes() const { return packs_parts_ ? 0 : b_.workspace_bytes(); }
-  int64_t ScratchBytes() const { return part_bytes_ + epilogue_.scratch_bytes() + totals_bytes_; }
+  int64_t ScratchBytes() const {
+    return part_bytes_ + epilogue_.scratch_bytes() + sums_bytes_ + totals_bytes_;
+  }
+  int64_t TermsPerRow() const { return multiplies_pairs() ? 2 : 1; }
+  // The most that one task has.
+  int64_t TaskRows() const;
+  int64_t TaskCols() const;
   void ChooseBlocking(const Device& device);
   void PlanTotals();
+  void PlanSums();
   void RunTask(const Call& call, int64_t task, std::byte* scratch) const;
 
   GemmGeometry geometry_;
@@ -78,6 +96,9 @@ class Gemm {
   int64_t part_bytes_ = 0;
   // Not 0 where a product is so deep that its parts meet in double precision.
   int64_t totals_bytes_ = 0;
+  // Not 0 where the result is narrow, so that each thread keeps its sums to itself.
+  int64_t sums_bytes_ = 0;
+  int64_t sums_stride_ = 0;
   // A task is one product's block of rows, times a group of panels.
   int64_t row_blocks_ = 1;
   int64_t panel_groups_ = 1;

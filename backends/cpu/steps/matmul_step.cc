@@ -20,7 +20,10 @@ class MatmulStep : public Step {
   MatmulStep(Access a, std::optional<Loop> gather_a, Gemm gemm)
       : a_(std::move(a)),
         gather_a_(std::move(gather_a)),
-        copy_bytes_(gather_a_ ? AlignedBytes(a_.view.element_count()) : 0),
+        copy_bytes_(gather_a_ ? RoundUp(a_.view.element_count() *
+                                            static_cast<int64_t>(gt_dtype_size(a_.dtype)),
+                                        64)
+                              : 0),
         gemm_(std::move(gemm)) {}
 
   absl::Status Prepare(sdk::Context context) override { return gemm_.Prepare(context); }
@@ -28,11 +31,13 @@ class MatmulStep : public Step {
   sdk::Status Run(const void* const* operands, void* const* results,
                   void* workspace) const override {
     if (gather_a_) gather_a_->Run(operands, workspace, nullptr);
-    gemm_.Run(gather_a_ ? static_cast<const float*>(workspace) : a_.Floats(operands), operands,
-              static_cast<float*>(results[0]), static_cast<std::byte*>(workspace) + copy_bytes_);
+    gemm_.Run(gather_a_ ? workspace : TileAt(a_, operands[a_.operand], a_.view.offset).data,
+              operands, results[0], static_cast<std::byte*>(workspace) + copy_bytes_);
     return {};
   }
-  const char* kernel() const override { return "matmul"; }
+  const char* kernel() const override {
+    return gemm_.multiplies_pairs() ? "bfloat16_matmul" : "matmul";
+  }
   size_t workspace_bytes() const override { return copy_bytes_ + gemm_.workspace_bytes(); }
   double flops() const override { return gemm_.flops(); }
 
@@ -59,11 +64,12 @@ StridedView BroadcastBatch(const StridedView& view, sdk::Ints result_sizes) {
 std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
   const sdk::Node node = region.anchor();
   const std::optional<Access> left = region.Operand(node, 0);
-  const std::optional<Access> right = region.RightMatrix();
-  if (!left || !right || node.result().dtype() != GT_F32) return nullptr;
+  const std::optional<Access> right = region.Operand(node, 1);
+  if (!left || !right || !CanMultiply(*left, *right, device) || node.result().dtype() != GT_F32)
+    return nullptr;
   const sdk::Ints sizes = node.result().sizes();
   const int64_t rank = std::ssize(sizes);
-  std::optional<Epilogue> epilogue = Epilogue::Plan(region, sizes.back(), true, device);
+  std::optional<Epilogue> epilogue = Epilogue::PlanNarrowing(region, sizes.back(), true, device);
   if (!epilogue) return nullptr;
 
   Access a = *left;
@@ -72,7 +78,9 @@ std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
   if (node.GetFlag("transpose_b")) b.view = SwapLastAxes(b.view);
   std::optional<Loop> gather_a;
   const int64_t step = a.view.sizes.back() > 1 ? a.view.strides.back() : 1;
-  const bool is_transposed = step > 1 && a.view.strides[a.view.rank() - 2] == 1;
+  // Only float32 can be read with a step.
+  const bool is_transposed =
+      a.dtype == GT_F32 && step > 1 && a.view.strides[a.view.rank() - 2] == 1;
   if (step != 1 && !is_transposed) {
     gather_a = Loop::Plan(Expression::CopyOf(a), StridedView::Packed(a.view.sizes), device);
     if (!gather_a) return nullptr;
@@ -99,8 +107,8 @@ std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
   }
   b.view = b_view.Axes(rank - 2, rank);
   b.view.offset = b_view.offset;
-  Gemm gemm(std::move(geometry), Panels(b, std::move(matrices), device), *std::move(epilogue),
-            device);
+  Panels panels(b, std::move(matrices), device, PairedRun(a, geometry.run_length));
+  Gemm gemm(std::move(geometry), std::move(panels), *std::move(epilogue), device);
   return std::make_unique<MatmulStep>(std::move(a), std::move(gather_a), std::move(gemm));
 }
 

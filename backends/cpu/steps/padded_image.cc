@@ -63,7 +63,7 @@ void PaddedImage::PlanZeros(const sdk::Ints& starts, const sdk::Ints& kept, cons
     StridedView part = view_;
     part.offset = first * part.strides[axis];
     part.sizes[axis] = last - first;
-    const Access zero{0, GT_F32, StridedView().BroadcastTo(part.sizes)};
+    const Access zero{0, x_.dtype, StridedView().BroadcastTo(part.sizes)};
     if (auto loop = Loop::Plan(Expression::CopyOf(zero), part, device))
       zeros_.push_back(*std::move(loop));
   };
@@ -74,13 +74,13 @@ void PaddedImage::PlanZeros(const sdk::Ints& starts, const sdk::Ints& kept, cons
   }
 }
 
-const float* PaddedImage::Get(const void* const* operands, void* workspace) const {
-  if (!copy_) return x_.Floats(operands);
-  static constexpr float kZero = 0;
-  const void* const zero = &kZero;
+const void* PaddedImage::Get(const void* const* operands, void* workspace) const {
+  if (!copy_) return TileAt(x_, operands[x_.operand], x_.view.offset).data;
+  alignas(float) static constexpr std::byte kZero[sizeof(float)] = {};
+  const void* const zero = kZero;
   for (const Loop& loop : zeros_) loop.Run(&zero, workspace, nullptr);
   copy_->Run(operands, workspace, nullptr);
-  return static_cast<const float*>(workspace);
+  return workspace;
 }
 
 }  // namespace geartrain::cpu

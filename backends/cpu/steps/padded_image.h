@@ -21,8 +21,11 @@ class PaddedImage {
   const StridedView& pixels() const { return pixels_; }
   const StridedView& window() const { return window_; }
 
-  int64_t workspace_bytes() const { return copy_ ? AlignedBytes(view_.element_count()) : 0; }
-  const float* Get(const void* const* operands, void* workspace) const;
+  int64_t workspace_bytes() const {
+    const auto element_bytes = static_cast<int64_t>(gt_dtype_size(x_.dtype));
+    return copy_ ? RoundUp(view_.element_count() * element_bytes, 64) : 0;
+  }
+  const void* Get(const void* const* operands, void* workspace) const;
 
  private:
   bool PlanCopy(const ConvShape& shape, const Device& device);

@@ -11,6 +11,14 @@
 #include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cpu {
+namespace {
+
+int64_t PackedDepth(const StridedView& view, int64_t paired_run) {
+  const int64_t depth = view.element_count() / view.sizes.back();
+  return paired_run > 0 ? depth / paired_run * CeilDiv(paired_run, 2) : depth;
+}
+
+}  // namespace
 
 PanelLayout::PanelLayout(int64_t depth, int64_t cols, int threads, const GemmKernels& kernels)
     : depth_(depth),
@@ -30,17 +38,19 @@ class Panels::Packing : public sdk::Packing {
 
   std::string key() const override {
     const StridedView& view = panels_.source_.view;
-    return absl::StrCat("cpu panels ", panels_.element_bytes(), " ", panels_.kernels_.lanes, " ",
-                        panels_.layout_.panels(), " ", view.offset, " [",
-                        absl::StrJoin(view.sizes, ","), "] [", absl::StrJoin(view.strides, ","),
-                        "] [", absl::StrJoin(panels_.matrix_offsets_, ","), "]");
+    // Only runs of odd length leave a trace.
+    const int64_t odd_run = panels_.paired_run_ % 2 * panels_.paired_run_;
+    return absl::StrCat(
+        "cpu panels ", panels_.element_bytes(), " ", odd_run, " ", panels_.kernels_.lanes, " ",
+        panels_.layout_.panels(), " ", view.offset, " [", absl::StrJoin(view.sizes, ","), "] [",
+        absl::StrJoin(view.strides, ","), "] [", absl::StrJoin(panels_.matrix_offsets_, ","), "]");
   }
   size_t packed_bytes() const override { return panels_.packed_bytes(); }
   void Pack(const void* original, void* packed) const override {
-    if (panels_.storage() != Storage::kFloat)
+    if (panels_.needs_widening())
       return panels_.PackNarrow(static_cast<const uint16_t*>(original),
                                 static_cast<uint16_t*>(packed));
-    panels_.Pack(static_cast<const float*>(original), static_cast<float*>(packed));
+    panels_.Pack(original, static_cast<float*>(packed));
   }
   // Views repeat elements only by broadcasting. Without it, the count tells whether all are there.
   bool reversible() const override {
@@ -59,19 +69,16 @@ class Panels::Packing : public sdk::Packing {
   Panels panels_;
 };
 
-Panels::Panels(const Access& matrix, std::vector<int64_t> matrix_offsets, const Device& device)
+Panels::Panels(const Access& matrix, std::vector<int64_t> matrix_offsets, const Device& device,
+               int64_t paired_run)
     : source_(matrix),
       matrix_offsets_(std::move(matrix_offsets)),
       piece_offsets_(matrix.view.Axes(0, matrix.view.rank() - 2).Positions()),
-      layout_(matrix.view.element_count() / matrix.view.sizes.back(), matrix.view.sizes.back(),
-              device.threads, device.gemm),
+      paired_run_(paired_run),
+      layout_(PackedDepth(matrix.view, paired_run), matrix.view.sizes.back(), device.threads,
+              device.gemm),
       kernels_(device.gemm),
       threads_(device.ThreadsForElements(std::ssize(matrix_offsets_) * layout_.size())) {}
-
-Panels::Panels(int64_t depth, int64_t cols, Filler fill, const Device& device)
-    : Panels({.view = StridedView::Packed({depth, cols})}, {0}, device) {
-  fill_ = std::move(fill);
-}
 
 absl::Status Panels::Prepare(sdk::Context context) {
   if (!source_.packable) return absl::OkStatus();
@@ -81,13 +88,15 @@ absl::Status Panels::Prepare(sdk::Context context) {
 const void* Panels::Get(const void* const* operands, std::byte* workspace) const {
   if (prepacked_ != nullptr) return prepacked_;
   auto* packed = reinterpret_cast<float*>(workspace);
-  Pack(static_cast<const float*>(operands[source_.operand]), packed);
+  Pack(operands[source_.operand], packed);
   return packed;
 }
 
-void Panels::Pack(const float* original, float* packed) const {
+void Panels::Pack(const void* original, float* packed) const {
   const int64_t panels = layout_.panels();
-  const int64_t pieces = std::ssize(piece_offsets_);
+  // Pairs may span two pieces.
+  const int64_t pieces =
+      layout_.depth() % std::ssize(piece_offsets_) == 0 ? std::ssize(piece_offsets_) : 1;
   const int64_t piece_depth = layout_.depth() / pieces;
   // A filter's taps share cache lines, so all of them are taken for a few rows at a time.
   const int64_t rows = pieces > 1 ? 16 : piece_depth;
@@ -103,20 +112,47 @@ void Panels::Pack(const float* original, float* packed) const {
   });
 }
 
-void Panels::PackRows(const float* original, int64_t matrix, int64_t panel, int64_t first_row,
+int64_t Panels::RowOffset(int64_t k) const {
+  const StridedView& view = source_.view;
+  const int64_t piece_depth = view.sizes[view.rank() - 2];
+  return piece_offsets_[k / piece_depth] + k % piece_depth * view.strides[view.rank() - 2];
+}
+
+void Panels::PackRows(const void* original, int64_t matrix, int64_t panel, int64_t first_row,
                       int64_t depth, float* packed) const {
   const StridedView& view = source_.view;
   const int64_t piece_depth = view.sizes[view.rank() - 2];
   const int64_t corner =
       view.offset + matrix_offsets_[matrix] + layout_.first_col(panel) * view.strides.back();
+  if (paired_run_ > 0) return PackPairs(original, corner, panel, first_row, depth, packed);
   for (int64_t row = first_row; row < first_row + depth;) {
-    const int64_t within = row % piece_depth;
-    const int64_t rows = std::min(piece_depth - within, first_row + depth - row);
-    const int64_t start =
-        corner + piece_offsets_[row / piece_depth] + within * view.strides[view.rank() - 2];
-    kernels_.pack_panel(TileAt(source_, original, start), rows, layout_.cols(panel), packed);
+    const int64_t rows = std::min(piece_depth - row % piece_depth, first_row + depth - row);
+    kernels_.pack_panel(TileAt(source_, original, corner + RowOffset(row)), rows,
+                        layout_.cols(panel), packed);
     packed += rows * layout_.width(panel);
     row += rows;
+  }
+}
+
+void Panels::PackPairs(const void* original, int64_t corner, int64_t panel, int64_t first_row,
+                       int64_t depth, float* packed) const {
+  const int64_t piece_depth = source_.view.sizes[source_.view.rank() - 2];
+  const int64_t run_rows = CeilDiv(paired_run_, 2);
+  for (int64_t row = first_row; row < first_row + depth;) {
+    const int64_t in_run = 2 * (row % run_rows);
+    const int64_t k = row / run_rows * paired_run_ + in_run;
+    const int64_t wanted = std::min(paired_run_ - in_run, 2 * (first_row + depth - row));
+    const int64_t in_piece = piece_depth - k % piece_depth;
+    Tile numbers = TileAt(source_, original, corner + RowOffset(k));
+    int64_t count = wanted <= in_piece ? wanted : in_piece / 2 * 2;
+    if (count == 0) {
+      // The pair's second half starts the next piece.
+      numbers.row_stride = RowOffset(k + 1) - RowOffset(k);
+      count = 2;
+    }
+    kernels_.pack_pairs(numbers, count, layout_.cols(panel), packed);
+    packed += CeilDiv(count, 2) * layout_.width(panel);
+    row += CeilDiv(count, 2);
   }
 }
 
@@ -148,11 +184,13 @@ void Panels::Unpack(const T* packed, T* original) const {
     for (int64_t panel = 0; panel < layout_.panels(); ++panel) {
       T* corner = original + view.offset + matrix + layout_.first_col(panel) * col_stride;
       const int64_t cols = layout_.cols(panel);
-      for (const int64_t row : rows) {
-        for (int64_t col = 0; col < cols; ++col) corner[row + col * col_stride] = packed[col];
-        packed += layout_.width(panel);
+      for (int64_t k = 0; k < std::ssize(rows); ++k) {
+        const T* from = packed + PlaceOf(k, panel);
+        for (int64_t col = 0; col < cols; ++col)
+          corner[rows[k] + col * col_stride] = from[col * column_step()];
       }
     }
+    packed += layout_.size() * column_step();
   }
 }
 

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "backends/cpu/device.h"
+#include "backends/cpu/fused/epilogue.h"
 #include "geartrain/kit/region.h"
 #include "geartrain/sdk/context.h"
 
@@ -46,28 +46,21 @@ class PanelLayout {
 class Panels {
  public:
   // The view of `matrix` has the axes [depth..., col]. It is repeated at each of `matrix_offsets`,
-  // which are distinct.
-  Panels(const Access& matrix, std::vector<int64_t> matrix_offsets, const Device& device);
-
-  // For one matrix that is stored in a form of its own. `fill` writes `depth` rows of a panel.
-  using Filler = std::function<void(const void* const* operands, int64_t first_col, int64_t cols,
-                                    int64_t first_row, int64_t depth, float* packed)>;
-  Panels(int64_t depth, int64_t cols, Filler fill, const Device& device);
+  // which are distinct. With a `paired_run`, a bfloat16 matrix is packed in pairs, for a left-hand
+  // matrix whose runs have that length. The layout's rows are then pairs too.
+  Panels(const Access& matrix, std::vector<int64_t> matrix_offsets, const Device& device,
+         int64_t paired_run = 0);
 
   const PanelLayout& layout() const { return layout_; }
-  // Only a constant may be narrow, and it stays so.
-  Storage storage() const {
-    return source_.dtype == GT_F32   ? Storage::kFloat
-           : source_.dtype == GT_F16 ? Storage::kHalf
-                                     : Storage::kBrainFloat;
-  }
-  int64_t element_bytes() const { return storage() == Storage::kFloat ? 4 : 2; }
+  // A narrow matrix stays so. Unless it is in pairs, it must be a constant.
+  Storage storage() const { return paired_run_ > 0 ? Storage::kPairs : StorageOf(source_.dtype); }
+  bool needs_widening() const { return source_.dtype != GT_F32 && paired_run_ == 0; }
+  int64_t element_bytes() const { return needs_widening() ? 2 : 4; }
   // Whether it changes from run to run, and any part of it is quick to pack.
   bool suits_parts() const {
     const sdk::Ints& strides = source_.view.strides;
     return !source_.packable && (strides.back() == 1 || strides[strides.size() - 2] == 1);
   }
-  bool has_only_parts() const { return fill_ != nullptr; }
   int64_t workspace_bytes() const { return source_.packable ? 0 : packed_bytes(); }
 
   absl::Status Prepare(sdk::Context context);
@@ -76,12 +69,17 @@ class Panels {
   // In place of Get: packs `depth` rows of one panel.
   void PackPart(const void* const* operands, int64_t matrix, int64_t panel, int64_t first_row,
                 int64_t depth, float* packed) const {
-    if (fill_)
-      return fill_(operands, layout_.first_col(panel), layout_.cols(panel), first_row, depth,
-                   packed);
-    PackRows(static_cast<const float*>(operands[source_.operand]), matrix, panel, first_row, depth,
-             packed);
+    PackRows(operands[source_.operand], matrix, panel, first_row, depth, packed);
   }
+  // Where row `k` of a panel starts in a packed matrix, and how far apart its numbers lie. Both
+  // count numbers of the matrix's own type.
+  int64_t PlaceOf(int64_t k, int64_t panel) const {
+    const int64_t width = layout_.width(panel);
+    if (paired_run_ == 0) return layout_.offset(panel) + k * width;
+    const int64_t padded = k + k / paired_run_ * (paired_run_ % 2);
+    return 2 * (layout_.offset(panel) + padded / 2 * width) + padded % 2;
+  }
+  int64_t column_step() const { return paired_run_ > 0 ? 2 : 1; }
 
  private:
   class Packing;
@@ -89,9 +87,13 @@ class Panels {
   int64_t packed_bytes() const {
     return RoundUp(std::ssize(matrix_offsets_) * layout_.size() * element_bytes(), 64);
   }
-  void Pack(const float* original, float* packed) const;
-  void PackRows(const float* original, int64_t matrix, int64_t panel, int64_t first_row,
+  // Where row `k` of the matrix starts, from its corner.
+  int64_t RowOffset(int64_t k) const;
+  void Pack(const void* original, float* packed) const;
+  void PackRows(const void* original, int64_t matrix, int64_t panel, int64_t first_row,
                 int64_t depth, float* packed) const;
+  void PackPairs(const void* original, int64_t corner, int64_t panel, int64_t first_row,
+                 int64_t depth, float* packed) const;
   void PackNarrow(const uint16_t* original, uint16_t* packed) const;
   template <typename T>
   void Unpack(const T* packed, T* original) const;
@@ -100,11 +102,11 @@ class Panels {
   std::vector<int64_t> matrix_offsets_;
   // The depth is a list of pieces, each a plain strided matrix: the taps of a filter.
   std::vector<int64_t> piece_offsets_;
+  int64_t paired_run_;
   PanelLayout layout_;
   GemmKernels kernels_;
   int threads_;
   const void* prepacked_ = nullptr;
-  Filler fill_;
 };
 
 }  // namespace geartrain::cpu

@@ -1,10 +1,12 @@
 // Norms and softmax, over the last axis.
 #include <algorithm>
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "backends/cpu/fused/epilogue.h"
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/steps.h"
 #include "geartrain/kit/expression.h"
@@ -16,28 +18,34 @@ class RowwiseStep : public Step {
  public:
   enum Kind : uint8_t { kLayerNorm, kRmsNorm, kSoftmax, kFlushedSoftmax, kLogSoftmax };
 
-  RowwiseStep(Kind kind, float epsilon, std::vector<Access> operands, const Device& device)
+  RowwiseStep(Kind kind, float epsilon, std::vector<Access> operands, Epilogue epilogue,
+              const Device& device)
       : kind_(kind),
         epsilon_(epsilon),
         operands_(std::move(operands)),
+        epilogue_(std::move(epilogue)),
         kernels_(device.rows),
         cols_(operands_[0].view.sizes.back()),
         rows_(operands_[0].view.element_count() / cols_),
         threads_(device.ThreadsForElements(kPasses * rows_ * cols_)) {}
 
   sdk::Status Run(const void* const* operands, void* const* results,
-                  void* /*workspace*/) const override {
+                  void* workspace) const override {
     const auto operand = [&](size_t index) { return operands_[index].Floats(operands); };
-    ParallelRanges(threads_, rows_, [&](int64_t first, int64_t last, int /*thread*/) {
+    ParallelRanges(threads_, rows_, [&](int64_t first, int64_t last, int thread) {
+      std::byte* scratch = static_cast<std::byte*>(workspace) + thread * ScratchBytes();
       for (int64_t row = first; row < last; ++row) {
         const float* x = operand(0) + row * cols_;
-        float* out = static_cast<float*>(results[0]) + row * cols_;
+        float* out = epilogue_.narrows() ? reinterpret_cast<float*>(scratch)
+                                         : static_cast<float*>(results[0]) + row * cols_;
         if (kind_ == kLayerNorm)
           kernels_.layer_norm(x, operand(1), operand(2), epsilon_, cols_, out);
         if (kind_ == kRmsNorm) kernels_.rms_norm(x, operand(1), epsilon_, cols_, out);
         if (kind_ == kSoftmax) kernels_.softmax(x, cols_, out);
         if (kind_ == kFlushedSoftmax) kernels_.flushed_softmax(x, cols_, out);
         if (kind_ == kLogSoftmax) kernels_.log_softmax(x, cols_, out);
+        epilogue_.Finish(operands, {out, cols_, 1}, results[0], row, 1, 0, cols_,
+                         scratch + RowBytes());
       }
     });
     return {};
@@ -47,6 +55,7 @@ class RowwiseStep : public Step {
                                       "log_softmax"};
     return kNames[kind_];
   }
+  size_t workspace_bytes() const override { return threads_ * ScratchBytes(); }
   uint64_t in_place_operands() const override {
     const bool whole = operands_[0].operand_elements == rows_ * cols_;
     return whole && operands_.size() == 1 ? 1 : 0;
@@ -56,9 +65,13 @@ class RowwiseStep : public Step {
  private:
   static constexpr int64_t kPasses = 3;
 
+  int64_t RowBytes() const { return epilogue_.narrows() ? AlignedBytes(cols_) : 0; }
+  int64_t ScratchBytes() const { return RowBytes() + epilogue_.scratch_bytes(); }
+
   Kind kind_;
   float epsilon_;
   std::vector<Access> operands_;
+  Epilogue epilogue_;
   RowKernels kernels_;
   int64_t cols_;
   int64_t rows_;
@@ -79,22 +92,43 @@ bool OnlyFeedsMatmuls(sdk::Value weights) {
   });
 }
 
+// A norm takes on what follows it only if that starts by rounding. A row at a time must be worth
+// the calls.
+std::optional<Epilogue> RoundingOfNorm(const Region& region, const Device& device) {
+  constexpr int64_t kFewestCols = 64;
+  const sdk::Node norm = region.anchor();
+  if (region.result().node() == norm) return Epilogue();
+  const int64_t cols = norm.result().sizes().back();
+  const auto rounds = [](sdk::Node user) {
+    return user.Is("convert") && sdk::IsHalf(user.result().dtype());
+  };
+  if (norm.Is("softmax") || cols < kFewestCols ||
+      !std::ranges::all_of(norm.result().users(), rounds))
+    return std::nullopt;
+  return Epilogue::PlanNarrowing(region, cols, false, device);
+}
+
 }  // namespace
 
 std::unique_ptr<Step> PlanRowwise(const Region& region, const Device& device) {
-  std::optional<std::vector<Access>> operands = region.PlainAnchorOperands();
+  std::optional<std::vector<Access>> operands = region.AnchorOperands();
   const sdk::Node node = region.anchor();
-  if (!operands || node.result().dtype() != GT_F32) return nullptr;
+  const auto contiguous = [](const Access& x) { return x.view.IsContiguous(); };
+  if (!operands || !std::ranges::all_of(*operands, contiguous) || node.result().dtype() != GT_F32)
+    return nullptr;
+  std::optional<Epilogue> epilogue = RoundingOfNorm(region, device);
+  if (!epilogue) return nullptr;
   if (node.Is("softmax")) {
     if (node.GetInt("axis") != node.result().rank() - 1) return nullptr;
     const auto kind = node.GetFlag("log")                         ? RowwiseStep::kLogSoftmax
                       : OnlyFeedsMatmuls(region.outer().result()) ? RowwiseStep::kFlushedSoftmax
                                                                   : RowwiseStep::kSoftmax;
-    return std::make_unique<RowwiseStep>(kind, 0, *std::move(operands), device);
+    return std::make_unique<RowwiseStep>(kind, 0, *std::move(operands), *std::move(epilogue),
+                                         device);
   }
   const auto kind = node.Is("layer_norm") ? RowwiseStep::kLayerNorm : RowwiseStep::kRmsNorm;
   return std::make_unique<RowwiseStep>(kind, node.GetFloat("epsilon"), *std::move(operands),
-                                       device);
+                                       *std::move(epilogue), device);
 }
 
 }  // namespace geartrain::cpu

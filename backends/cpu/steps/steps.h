@@ -36,6 +36,7 @@ Planner PlanWinogradConv;
 Planner PlanFilterGradient;
 Planner PlanFewQueries;
 Planner PlanAttention;
+Planner PlanBfloat16Attention;
 Planner PlanAttentionGradient;
 Planner PlanRowwise;
 Planner PlanSum;

@@ -42,14 +42,19 @@ void WinogradFilter::Pack(const void* original, void* packed) const {
   ParallelFor(threads_, layout_.panels(), [&](int64_t panel, int /*thread*/) {
     const int64_t width = layout_.width(panel);
     const int64_t cols = layout_.cols(panel);
-    const float* from =
-        static_cast<const float*>(original) + layout_.first_col(panel) * channels * 9;
     float* to = static_cast<float*>(packed) + offset(panel, 0);
     // The points lie far apart, so a row of each is collected first.
     std::array<std::array<float, 64>, 36> rows = {};
     for (int64_t channel = 0; channel < channels; ++channel) {
       for (int64_t out = 0; out < cols; ++out) {
-        const float* g = from + (out * channels + channel) * 9;
+        const int64_t first = ((layout_.first_col(panel) + out) * channels + channel) * 9;
+        std::array<float, 9> g;
+        if (storage_ == Storage::kFloat) {
+          std::copy_n(static_cast<const float*>(original) + first, g.size(), g.begin());
+        } else {
+          kernels_.widen(storage_, static_cast<const uint16_t*>(original) + first, g.size(),
+                         g.data());
+        }
         const std::array across = {ToPoints(side_, {g[0], g[1], g[2]}),
                                    ToPoints(side_, {g[3], g[4], g[5]}),
                                    ToPoints(side_, {g[6], g[7], g[8]})};

@@ -14,8 +14,12 @@ namespace geartrain::cpu {
 class WinogradFilter : public sdk::Packing {
  public:
   // `side` is 4 or 6. The layout is that of one point: [channels, outputs].
-  WinogradFilter(int64_t side, PanelLayout layout, int threads)
-      : side_(side), layout_(layout), threads_(threads) {}
+  WinogradFilter(int64_t side, PanelLayout layout, Storage storage, const Device& device)
+      : side_(side),
+        layout_(layout),
+        storage_(storage),
+        kernels_(device.gemm),
+        threads_(device.threads) {}
 
   int64_t side() const { return side_; }
   int64_t points() const { return side_ * side_; }
@@ -27,12 +31,14 @@ class WinogradFilter : public sdk::Packing {
   std::string key() const override;
   size_t packed_bytes() const override { return points() * layout_.size() * sizeof(float); }
   void Pack(const void* original, void* packed) const override;
-  // Gives the filter back, to within rounding.
+  // Gives the filter back in float32, to within rounding.
   void Recover(const float* packed, float* filter) const;
 
  private:
   int64_t side_;
   PanelLayout layout_;
+  Storage storage_;  // Of the original.
+  GemmKernels kernels_;
   int threads_;
 };
 

@@ -3,6 +3,8 @@
 // Its rounding error is relative to the largest pixel of a tile, and a NaN spreads over all of it.
 // So a pixel that sees only zeros is written again without it, and a call in which any other is far
 // below its neighbours, or not finite, starts again with the direct method.
+//
+// It computes in float32 whatever the types of its operands and result.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -14,6 +16,7 @@
 #include <vector>
 
 #include "backends/cpu/fused/epilogue.h"
+#include "backends/cpu/fused/loop.h"
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/conv_shape.h"
 #include "backends/cpu/steps/exactness.h"
@@ -32,14 +35,16 @@ int64_t TileCount(const ConvShape& shape, int64_t size) {
 
 class WinogradStep : public Step {
  public:
-  WinogradStep(const ConvShape& shape, int64_t size, Epilogue epilogue,
+  // With `widen_x`, the shape describes what that writes.
+  WinogradStep(const ConvShape& shape, std::optional<Loop> widen_x, int64_t size, Epilogue epilogue,
                std::unique_ptr<Step> direct, size_t operand_count, const Device& device)
       : shape_(shape),
+        widen_x_(std::move(widen_x)),
         size_(size),
         tiles_(TileCount(shape, size)),
         threads_(device.ThreadsForFlops(shape.flops() / 4)),
         filter_(size + 2, PanelLayout(shape.channels, shape.out_channels, 1, device.gemm),
-                device.threads),
+                StorageOf(shape.filter.dtype), device),
         epilogue_(std::move(epilogue)),
         direct_(std::move(direct)),
         operand_count_(operand_count),
@@ -67,23 +72,29 @@ class WinogradStep : public Step {
 
   sdk::Status Run(const void* const* operands, void* const* results,
                   void* workspace) const override {
-    auto* scratch = static_cast<std::byte*>(workspace);
+    std::array<const void*, kMaxOperands> wide;
+    std::copy_n(operands, operand_count_, wide.begin());
+    if (widen_x_) {
+      widen_x_->Run(operands, workspace, nullptr);
+      wide[shape_.x.operand] = workspace;
+    }
+    std::byte* rest = static_cast<std::byte*>(workspace) + InputBytes();
+    const Output out = {static_cast<float*>(epilogue_.narrows() ? rest : results[0]), results[0]};
     std::atomic<bool> accurate = true;
     ParallelFor(threads_, blocks_, [&](int64_t block, int thread) {
-      if (accurate && !RunBlock(block, operands, static_cast<float*>(results[0]),
-                                scratch + thread * ScratchBytes()))
+      if (accurate &&
+          !RunBlock(block, wide.data(), out, rest + SumsBytes() + thread * ScratchBytes()))
         accurate = false;
     });
     if (accurate) return {};
-    filter_.Recover(static_cast<const float*>(packed_), static_cast<float*>(workspace));
-    std::array<const void*, kMaxOperands> with_filter;
-    std::copy_n(operands, operand_count_, with_filter.begin());
-    with_filter[shape_.filter.operand] = workspace;
-    return direct_->Run(with_filter.data(), results, scratch + FilterBytes());
+    filter_.Recover(static_cast<const float*>(packed_), reinterpret_cast<float*>(rest));
+    wide[shape_.filter.operand] = rest;
+    return direct_->Run(wide.data(), results, rest + FilterBytes());
   }
   const char* kernel() const override { return "winograd_conv"; }
   size_t workspace_bytes() const override {
-    return std::max<size_t>(threads_ * ScratchBytes(), FilterBytes() + direct_->workspace_bytes());
+    return InputBytes() + std::max<size_t>(SumsBytes() + threads_ * ScratchBytes(),
+                                           FilterBytes() + direct_->workspace_bytes());
   }
   double flops() const override {
     return 2.0 * static_cast<double>(tiles_ * filter_.points()) *
@@ -95,6 +106,17 @@ class WinogradStep : public Step {
     int64_t image, row, col;
   };
 
+  // The same place, unless the result is narrow.
+  struct Output {
+    float* sums;
+    void* result;
+  };
+
+  int64_t InputBytes() const { return widen_x_ ? AlignedBytes(shape_.x.view.element_count()) : 0; }
+  int64_t SumsBytes() const {
+    const int64_t pixels = shape_.batch * shape_.axes[0].out * shape_.axes[1].out;
+    return epilogue_.narrows() ? AlignedBytes(pixels * shape_.out_channels) : 0;
+  }
   int64_t FilterBytes() const { return AlignedBytes(shape_.filter.operand_elements); }
   int64_t TilePeaks() const { return size_ * size_ * gemm_.lanes; }
   // Of a block's inputs, products and peaks.
@@ -164,7 +186,7 @@ class WinogradStep : public Step {
 
   // Completes `output`, which has its points, channels, size and peaks, and writes it.
   void ToPixels(WinogradOutput output, const Corner& corner, int64_t channel,
-                const void* const* operands, float* out, std::byte* scratch) const {
+                const void* const* operands, const Output& out, std::byte* scratch) const {
     const int64_t width = shape_.axes[1].out;
     const int64_t pixel = (corner.image * shape_.axes[0].out + corner.row) * width + corner.col;
     output.row_stride = width * shape_.out_channels;
@@ -172,10 +194,11 @@ class WinogradStep : public Step {
     output.bias = epilogue_.Bias(operands, channel);
     output.addend = epilogue_.Addend(operands, pixel, channel);
     output.clamp = epilogue_.clamp();
-    output.out = out + pixel * shape_.out_channels + channel;
+    output.out = out.sums + pixel * shape_.out_channels + channel;
     transforms_.to_pixels(output);
     for (int64_t row = 0; row < output.rows && epilogue_.has_rest(); ++row)
-      epilogue_.Finish(operands, out, pixel + row * width, output.cols, channel, output.channels,
+      epilogue_.Finish(operands, {output.out + row * output.row_stride, output.col_stride, 1},
+                       out.result, pixel + row * width, output.cols, channel, output.channels,
                        scratch + PointBytes());
   }
 
@@ -187,7 +210,7 @@ class WinogradStep : public Step {
   }
 
   // Mends the pixels of a tile that see only zeros. False if noise may have drowned another.
-  bool Mend(const Corner& corner, float* peaks, const void* const* operands, float* out,
+  bool Mend(const Corner& corner, float* peaks, const void* const* operands, const Output& out,
             std::byte* scratch) const {
     constexpr float kWidestRange = 128;
     std::array<float, 16> joined = {};
@@ -211,7 +234,8 @@ class WinogradStep : public Step {
   }
 
   // False if the results cannot be trusted.
-  bool RunBlock(int64_t block, const void* const* operands, float* out, std::byte* scratch) const {
+  bool RunBlock(int64_t block, const void* const* operands, const Output& out,
+                std::byte* scratch) const {
     const int64_t first = tiles_ * block / blocks_;
     const int64_t rows = tiles_ * (block + 1) / blocks_ - first;
     auto* inputs = reinterpret_cast<float*>(scratch);
@@ -241,6 +265,7 @@ class WinogradStep : public Step {
   }
 
   ConvShape shape_;
+  std::optional<Loop> widen_x_;
   int64_t size_;  // Of a tile's side, in output pixels.
   int64_t tiles_;
   int threads_;
@@ -260,22 +285,31 @@ class WinogradStep : public Step {
 };
 
 bool Suits(const ConvShape& shape) {
-  // With fewer channels, the transforms cost more than the products save.
-  constexpr int64_t kLeastChannels = 32;
+  // With fewer channels, the transforms cost more than the products save. The direct method is
+  // twice as fast on a bfloat16 image.
+  const int64_t least_channels = shape.x.dtype == GT_F32 ? 32 : 64;
   const auto plain = [](const ConvAxis& axis) {
     return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1 && axis.input_dilation == 1;
   };
   const Access& filter = shape.filter;
   return shape.axes.size() == 2 && std::ranges::all_of(shape.axes, plain) && shape.groups == 1 &&
-         std::min(shape.channels, shape.out_channels) >= kLeastChannels &&
+         std::min(shape.channels, shape.out_channels) >= least_channels &&
          shape.x.view.strides.back() == 1 && filter.packable && filter.view.IsContiguous() &&
          filter.view.element_count() == filter.operand_elements;
+}
+
+bool HasHandMadeFilter(const Region& region, const ConvShape& shape, const Device& device) {
+  if (shape.filter.dtype != GT_F32)
+    return IsHandMade(WidenedConstant(region, shape.filter, device), shape.out_channels);
+  const sdk::Buffer filter = region.outer().operand(shape.filter.operand).node().GetBuffer("data");
+  return IsHandMade({static_cast<const float*>(filter.data()), filter.size() / sizeof(float)},
+                    shape.out_channels);
 }
 
 }  // namespace
 
 std::unique_ptr<Step> PlanWinogradConv(const Region& region, const Device& device) {
-  const std::optional<ConvShape> shape = ConvShape::Of(region);
+  std::optional<ConvShape> shape = ConvShape::Of(region);
   if (!device.allows_winograd || !shape || !Suits(*shape) || region.operand_count() > kMaxOperands)
     return nullptr;
   // The filter grows 1.8 or 4 times, so each thread needs enough tiles to pay for reading it.
@@ -285,22 +319,28 @@ std::unique_ptr<Step> PlanWinogradConv(const Region& region, const Device& devic
     const int64_t tiles = TileCount(*shape, size);
     return tiles >= least_tiles && 2 * tiles * size * size <= 3 * pixels;
   };
-  const int64_t size = pays(4) ? 4 : 2;
-  if (!pays(size)) return nullptr;
-  const sdk::Buffer filter = region.outer().operand(shape->filter.operand).node().GetBuffer("data");
-  if (AmplifiesNoise(region) ||
-      IsHandMade({static_cast<const float*>(filter.data()), filter.size() / sizeof(float)},
-                 shape->out_channels))
+  // Small tiles save no more than multiplying in bfloat16 does.
+  const int64_t size = shape->x.dtype != GT_F32 || pays(4) ? 4 : 2;
+  if (!pays(size) || AmplifiesNoise(region) || HasHandMadeFilter(region, *shape, device))
     return nullptr;
-  std::optional<Epilogue> epilogue = Epilogue::Plan(region, shape->out_channels, true, device);
+  std::optional<Loop> widen_x;
+  if (Access& x = shape->x; x.dtype != GT_F32) {
+    const StridedView packed = StridedView::Packed(x.view.sizes);
+    widen_x = Loop::Plan({{x}, {{"convert", {{Term::kLeaf, 0}}, x.dtype, GT_F32}}}, packed, device);
+    if (!widen_x) return nullptr;
+    x = {x.operand, GT_F32, packed, packed.element_count()};
+  }
+  std::optional<Epilogue> epilogue =
+      Epilogue::PlanNarrowing(region, shape->out_channels, true, device);
   if (epilogue && epilogue->addend_stride() != shape->out_channels)
-    epilogue = Epilogue::Plan(region, shape->out_channels, false, device);
+    epilogue = Epilogue::PlanNarrowing(region, shape->out_channels, false, device);
   ConvShape changing = *shape;
   changing.filter.packable = false;
+  changing.filter.dtype = GT_F32;
   std::unique_ptr<Step> direct = PlanDirectConv(changing, region, device);
   if (!epilogue || direct == nullptr) return nullptr;
-  return std::make_unique<WinogradStep>(*shape, size, *std::move(epilogue), std::move(direct),
-                                        region.operand_count(), device);
+  return std::make_unique<WinogradStep>(*shape, std::move(widen_x), size, *std::move(epilogue),
+                                        std::move(direct), region.operand_count(), device);
 }
 
 }  // namespace geartrain::cpu

@@ -43,6 +43,8 @@ void CpuTest::ExpectOnCpu(const std::string& ir, const Tensors& inputs, const st
   EXPECT_TRUE(Close(*got, *want, tolerance));
 }
 
+// A program may hold only fixtures that derive from it.
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(CpuTest);
 INSTANTIATE_TEST_SUITE_P(EachIsa, CpuTest, ::testing::Values("avx512", "avx2", "baseline"),
                          [](const auto& isa) { return isa.param; });
 

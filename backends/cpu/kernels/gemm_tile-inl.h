@@ -1,0 +1,196 @@
+// The register tile of every matrix product and dense convolution. Highway includes this file once
+// for each instruction set.
+//
+// `Terms` says what one step along the depth takes: kCount elements of type Left from each row of
+// A, and a row of B whose elements have the type Right.
+#if defined(BACKENDS_CPU_KERNELS_GEMM_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef BACKENDS_CPU_KERNELS_GEMM_TILE_INL_H_
+#undef BACKENDS_CPU_KERNELS_GEMM_TILE_INL_H_
+#else
+#define BACKENDS_CPU_KERNELS_GEMM_TILE_INL_H_
+#endif
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <utility>
+
+#include "backends/cpu/kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace geartrain::cpu::HWY_NAMESPACE {
+
+// 24 accumulators of 32 registers, or 12 of 16, leave room for a row of B and one element of A.
+inline constexpr int kTileRows = 6;
+inline constexpr int kTileVectors = kRegisters / 8;
+inline constexpr int64_t kLineBytes = 64;
+inline constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
+// A tile reads this many cache lines of B per step. With few rows, that many must be requested.
+inline constexpr int kLinesPerStep = std::max<int>(kTileVectors * kLanes / kLineFloats, 1);
+
+// Spreads the requests for upcoming memory evenly over a block's arithmetic. Streams in different
+// pages keep more of them in flight than one does.
+struct Prefetcher {
+  uintptr_t next;
+  int64_t step;
+  int64_t stream_bytes;
+
+  template <int kStreams>
+  HWY_INLINE void Advance() {
+    GT_UNROLL for (int i = 0; i < kStreams; ++i) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): may run past the end of its array.
+      __builtin_prefetch(reinterpret_cast<const void*>(next + i * stream_bytes), 0, 2);
+    }
+    next += step;
+  }
+};
+
+template <typename Terms, int kRows, int kVectors, int kStreams, bool kStrided>
+void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_prefetcher) {
+  const int64_t last_count = block.cols - (kVectors - 1) * kLanes;
+  const auto count = [&](int vector)
+                         HWY_ATTR { return vector == kVectors - 1 ? last_count : kLanes; };
+  const int64_t c_stride = block.c_stride;
+  float* const c = block.c + first_row * c_stride;
+  const int64_t addend_stride = block.addend_stride;
+  const float* const addend = block.addend ? block.addend + first_row * addend_stride : nullptr;
+
+  V sums[kRows][kVectors];
+  GT_UNROLL for (int r = 0; r < kRows; ++r) {
+    GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = Zeros();
+      __builtin_prefetch(c + r * c_stride + v * kLanes, 1, 3);
+    }
+  }
+  if (addend) {
+    GT_UNROLL for (int r = 0; r < kRows; ++r) {
+      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        __builtin_prefetch(addend + r * addend_stride + v * kLanes, 0, 2);
+      }
+    }
+  }
+
+  Prefetcher prefetcher = *shared_prefetcher;
+  const auto* const corner = static_cast<const typename Terms::Left*>(block.a);
+  const auto* b = static_cast<const typename Terms::Right*>(block.b);
+  const int64_t step = kStrided ? block.a_step : Terms::kCount;
+  const int64_t run_end = block.run_length / Terms::kCount * step;
+  for (int64_t run = 0; run < block.runs; ++run) {
+    const typename Terms::Left* a[kRows];
+    GT_UNROLL for (int r = 0; r < kRows; ++r) {
+      a[r] = corner + block.row_offsets[first_row + r] + block.run_offsets[run];
+    }
+    for (int64_t k = 0; k != run_end; k += step, b += kVectors * kLanes) {
+      // The tiles that follow read the next line, and the hardware does not see that coming.
+      if constexpr (kStrided) __builtin_prefetch(a[kRows - 1] + k + kLineFloats, 0, 2);
+      V b_row[kVectors];
+      GT_UNROLL for (int v = 0; v < kVectors; ++v) b_row[v] = Terms::LoadRight(b + v * kLanes);
+      prefetcher.Advance<kStreams>();
+      GT_UNROLL for (int r = 0; r < kRows; ++r) {
+        const V element = Terms::LoadLeft(a[r] + k);
+        GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+          sums[r][v] = Terms::AddProducts(element, b_row[v], sums[r][v]);
+        }
+      }
+    }
+    if constexpr (Terms::kCount == 2) {
+      if (run_end == block.run_length) continue;
+      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const V last = Terms::LoadLastRight(b + v * kLanes);
+        GT_UNROLL for (int r = 0; r < kRows; ++r) {
+          sums[r][v] = Terms::AddProducts(Terms::LoadLastLeft(a[r] + run_end), last, sums[r][v]);
+        }
+      }
+      b += kVectors * kLanes;
+    }
+  }
+  shared_prefetcher->next = prefetcher.next;
+
+  // Sums that started from C or the bias would round every term to the size of that.
+  if (block.accumulate) {
+    GT_UNROLL for (int r = 0; r < kRows; ++r) {
+      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = hn::Add(sums[r][v], Load(c + r * c_stride + v * kLanes, count(v)));
+      }
+    }
+  }
+  if (block.bias) {
+    GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const V bias = Load(block.bias + v * kLanes, count(v));
+      GT_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = hn::Add(sums[r][v], bias);
+    }
+  }
+
+  if (addend) {
+    GT_UNROLL for (int r = 0; r < kRows; ++r) {
+      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = hn::Add(sums[r][v], Load(addend + r * addend_stride + v * kLanes, count(v)));
+      }
+    }
+  }
+  if (const Clamp clamp = block.clamp; clamp.enabled) {
+    GT_UNROLL for (int r = 0; r < kRows; ++r) {
+      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = Clamped(sums[r][v], clamp.low, clamp.high);
+      }
+    }
+  }
+  GT_UNROLL for (int r = 0; r < kRows; ++r) {
+    GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      Store(sums[r][v], c + r * c_stride + v * kLanes, count(v));
+    }
+  }
+}
+
+using TileFunction = void (*)(const GemmBlock&, int64_t, Prefetcher*);
+
+// Indexed by (vectors - 1) * kTileRows + rows - 1.
+template <typename Terms, int kStreams, bool kStrided, int... kIndex>
+inline constexpr std::array<TileFunction, sizeof...(kIndex)> TileTable(
+    std::integer_sequence<int, kIndex...> /*indices*/) {
+  return {
+      &MultiplyTile<Terms, kIndex % kTileRows + 1, kIndex / kTileRows + 1, kStreams, kStrided>...};
+}
+
+HWY_INLINE int64_t TilesOf(const GemmBlock& block) {
+  return (block.rows + kTileRows - 1) / kTileRows;
+}
+
+template <typename Terms>
+HWY_INLINE int64_t StepsOf(const GemmBlock& block) {
+  return TilesOf(block) * block.runs * ((block.run_length + Terms::kCount - 1) / Terms::kCount);
+}
+
+template <typename Terms, int kStreams, bool kStrided = false>
+void MultiplyTiles(const GemmBlock& block) {
+  static constexpr auto kTable = TileTable<Terms, kStreams, kStrided>(
+      std::make_integer_sequence<int, kTileRows * kTileVectors>());
+  const TileFunction* by_rows = kTable.data() + (block.cols - 1) / kLanes * kTileRows;
+  const int64_t tiles = TilesOf(block);
+  const int64_t steps = StepsOf<Terms>(block);
+  const int64_t stream_bytes = block.upcoming_bytes / kStreams;
+  Prefetcher prefetcher = {reinterpret_cast<uintptr_t>(block.upcoming ? block.upcoming : block.b),
+                           std::min(kLineBytes, (stream_bytes + steps - 1) / steps), stream_bytes};
+  // Tiles of nearly equal height, since a last tile of one or two rows would wait on its loads.
+  const int64_t height = block.rows / tiles;
+  const int64_t taller = block.rows % tiles;
+  for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
+    const int64_t rows = height + (tile < taller ? 1 : 0);
+    by_rows[rows - 1](block, row, &prefetcher);
+    row += rows;
+  }
+}
+
+// Where B has four bytes to an element, and is read in order.
+template <typename Terms>
+void MultiplyStreaming(const GemmBlock& block) {
+  if (block.upcoming_bytes <= StepsOf<Terms>(block) * kLineBytes)
+    return MultiplyTiles<Terms, 1>(block);
+  if (block.rows > kTileRows) return MultiplyTiles<Terms, (kLinesPerStep + 1) / 2>(block);
+  MultiplyTiles<Terms, kLinesPerStep>(block);
+}
+
+}  // namespace geartrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
