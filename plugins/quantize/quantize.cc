@@ -29,7 +29,8 @@ using sdk::Node;
 
 // A smaller weight saves too little to be worth its error.
 constexpr int64_t kFewestElements = 1 << 12;
-// Kernels pad the channels of each tap to a chunk, which fewer than these would mostly waste.
+// Kernels pad the channels of each tap to a chunk, which fewer than these would mostly waste. Such
+// a filter also tends to read raw pixels, whose rounding harms more than that of any later layer.
 constexpr int64_t kFewestChannels = kQuantizedChunk / 2;
 
 // Left by the first of its two stages that quantizes.
@@ -89,7 +90,7 @@ class Quantize : public sdk::Pass {
     const bool is_split = config.tp_size() > 1;
     GT_RETURN_IF_ERROR(ReadKeys(graph, config));
     GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
-    GT_ASSIGN_OR_RETURN(std::vector<Layer> layers, FindLayers(graph));
+    std::vector<Layer> layers = FindLayers(graph);
 
     if (const auto path = IfGiven<std::string>(config, "quantize.calibration")) {
       if (is_split && !is_early) {
@@ -147,24 +148,18 @@ class Quantize : public sdk::Pass {
   }
 
   // In the order of their first readers.
-  absl::StatusOr<std::vector<Layer>> FindLayers(sdk::Graph graph) const {
+  std::vector<Layer> FindLayers(sdk::Graph graph) const {
     std::unordered_map<Node, Layer> by_reader;
     for (const Node node : graph.nodes()) {
       std::optional<Layer> layer = Layer::Of(node);
       if (!layer || layer->rows * layer->depth() < kFewestElements || skipped_.Has(*layer) ||
           (!chosen_.empty() && !chosen_.Has(*layer)))
         continue;
-      if (layer->is_filter && layer->channels < kFewestChannels &&
-          layer->depth() >= kQuantizedChunk && has_activations_ && bits_ == 8) {
-        GT_ASSIGN_OR_RETURN(const Node matrix, MultiplyPatches(graph, *layer));
-        layer = Layer::Of(matrix);
-      }
-      const std::optional<Format> format = layer ? FormatOf(*layer) : std::nullopt;
+      const std::optional<Format> format = FormatOf(*layer);
       if (!format) continue;
       layer->format = *format;
       by_reader.emplace(layer->readers[0], *layer);
     }
-    GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
     std::vector<Layer> layers;
     for (const Node node : graph.nodes()) {
       if (const auto found = by_reader.find(node); found != by_reader.end())

@@ -95,8 +95,6 @@ TEST(Quantize, TakesTheConvolutionsThatKernelsAreGoodAt) {
   EXPECT_EQ(ops(Convolution(16, 1), kInt4), "quantized_conv");
   EXPECT_EQ(ops(Convolution(16, 1, 2), kAllInt8), "conv");
   EXPECT_EQ(ops(Convolution(3, 1), kAllInt8), "conv");
-  EXPECT_EQ(ops(Convolution(3, 4), kAllInt8),
-            "reshape transpose reshape quantized_matmul transpose");
 }
 
 TEST(Quantize, NamesTheKeyAtFault) {

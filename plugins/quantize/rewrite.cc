@@ -32,19 +32,6 @@ absl::Status JoinBiases(sdk::Graph graph, sdk::Context context, Value corrected)
       builder.Replace(add.result(), builder.Op("add", {corrected.node().operand(0), bias})));
 }
 
-bool WindowsTile(Node conv) {
-  if (conv.GetFlag("channels_last")) return false;
-  for (int64_t axis = 2; axis < conv.result().rank(); ++axis) {
-    const auto along = [&](const char* name) { return conv.GetInts(name)[axis - 2]; };
-    const sdk::Dim window = conv.operand(1).dim(axis);
-    const sdk::Dim size = conv.operand(0).dim(axis);
-    if (!size.fixed() || Mod(size, window) != 0 || along("strides") != window ||
-        along("dilations") != 1 || along("low") != 0 || along("high") != 0)
-      return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 StoredLayer::StoredLayer(sdk::Builder& builder, const Layer& layer, const Rounded& rounded)
@@ -103,36 +90,6 @@ absl::Status UseRounded(sdk::Graph graph, sdk::Context context, const Layer& lay
       GT_RETURN_IF_ERROR(JoinBiases(graph, context, corrected));
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<Node> MultiplyPatches(sdk::Graph graph, const Layer& filter) {
-  const Node conv = filter.readers[0];
-  if (filter.readers.size() > 1 || !WindowsTile(conv)) return Node();
-  const Value image = conv.operand(0);
-  const int64_t spatial = image.rank() - 2;
-  sdk::Shape tiled = {image.dim(0), image.dim(1)};
-  sdk::Shape patches = {image.dim(0)};
-  sdk::Ints outer = {0};
-  sdk::Ints inner = {1};
-  sdk::Ints channels_first = {0, spatial + 1};
-  for (int64_t i = 0; i < spatial; ++i) {
-    tiled.insert(tiled.end(), {conv.result().dim(2 + i), conv.operand(1).dim(2 + i)});
-    patches.push_back(conv.result().dim(2 + i));
-    outer.push_back(2 + 2 * i);
-    inner.push_back(3 + 2 * i);
-    channels_first.push_back(1 + i);
-  }
-  patches.emplace_back(filter.depth());
-  outer.insert(outer.end(), inner.begin(), inner.end());
-
-  sdk::Builder builder(graph, conv);
-  const Node matrix =
-      builder.Clone(filter.weight(), {}, {{"shape", sdk::Shape{filter.rows, filter.depth()}}});
-  const Value x = builder.Reshape(builder.Transpose(builder.Reshape(image, tiled), outer), patches);
-  const Value product = builder.Op(
-      "matmul", {x, builder.Convert(sdk::Builder::First(matrix), x.dtype())}, {{"transpose_b", 1}});
-  GT_RETURN_IF_ERROR(builder.Replace(conv.result(), builder.Transpose(product, channels_first)));
-  return matrix;
 }
 
 }  // namespace geartrain::quantize

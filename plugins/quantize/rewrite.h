@@ -32,10 +32,6 @@ class StoredLayer {
 absl::Status UseRounded(sdk::Graph graph, sdk::Context context, const Layer& layer,
                         const Rounded& rounded);
 
-// Where a filter's windows tile its image, as in a patch embedding, makes a matrix product of the
-// convolution, and gives the matrix. Otherwise it gives null.
-absl::StatusOr<sdk::Node> MultiplyPatches(sdk::Graph graph, const Layer& filter);
-
 }  // namespace geartrain::quantize
 
 #endif  // PLUGINS_QUANTIZE_REWRITE_H_

@@ -112,7 +112,6 @@ def test_int8_rows_come_close_to_the_norm_that_kernels_like_and_never_pass_it():
     [
         (lambda: nn.Conv2d(40, 24, 3, stride=2, padding=1), (2, 40, 9, 9)),
         (lambda: nn.Conv1d(64, 32, 3, dilation=2), (2, 64, 11)),
-        (lambda: nn.Conv2d(3, 48, (8, 4), stride=(8, 4)), (2, 3, 16, 12)),
         (lambda: nn.Linear(75, 60), (3, 75)),
     ],
 )
