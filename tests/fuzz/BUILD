@@ -19,6 +19,7 @@ cc_library(
         "//plugins/pt2:pickle_scan",
         "//sdk/formats:tensor_file",
         "//tests/support:ir_model",
+        "//tools/cli:tensor_files",
         "@libs//:absl",
         "@libs//:miniz",
     ],

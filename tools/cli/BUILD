@@ -14,6 +14,7 @@ cc_library(
     ],
     # Nothing here is hot, and the JSON and option parsers take long to optimize.
     copts = ["-O1"],
+    visibility = ["//tests/fuzz:__pkg__"],
     deps = [
         "//api/formats",
         "//sdk:elements",
