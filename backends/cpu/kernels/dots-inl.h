@@ -23,14 +23,17 @@ using Ints = hn::Vec<decltype(kInts)>;
 
 // Hides a value from the compiler, which would otherwise reorder integer sums until they no longer
 // fit in the registers.
-HWY_INLINE void Conceal(Ints& x) {
+HWY_INLINE Ints Concealed(Ints x) {
 #if HWY_ARCH_X86
-  asm("" : "+v"(x.raw));
+  auto raw = x.raw;
+  asm volatile("" : "+v"(raw));
+  x.raw = raw;
 #elif HWY_TARGET == HWY_NEON_WITHOUT_AES
-  asm("" : "+w"(x.raw));
-#else
-  (void)x;
+  auto raw = x.raw;
+  asm volatile("" : "+w"(raw));
+  x.raw = raw;
 #endif
+  return x;
 }
 
 template <Dot kKind>
@@ -40,10 +43,10 @@ struct SumsIn32Bits {
 };
 
 struct PlainWords : SumsIn32Bits<Dot::kWords> {
-  static HWY_INLINE void Add(Ints weights, Ints elements, Ints& sum) {
+  static HWY_INLINE Ints Add(Ints weights, Ints elements, Ints sum) {
     sum = hn::Add(sum, hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kWords, weights),
                                                hn::BitCast(kWords, elements)));
-    Conceal(sum);
+    return Concealed(sum);
   }
 };
 
@@ -53,12 +56,12 @@ struct PlainWords : SumsIn32Bits<Dot::kWords> {
 struct PlainBytes {
   static constexpr Dot kDot = Dot::kHalfChunks;
   // The halves may wrap round on the way, as long as they end in range.
-  static HWY_INLINE void Add(Ints weights, Ints elements, Ints& sum) {
+  static HWY_INLINE Ints Add(Ints weights, Ints elements, Ints sum) {
     const auto pairs =
         hn::SatWidenMulPairwiseAdd(kWords, hn::BitCast(hn::Repartition<uint8_t, Floats>(), weights),
                                    hn::BitCast(hn::Repartition<int8_t, Floats>(), elements));
     sum = hn::BitCast(kInts, hn::Add(hn::BitCast(kWords, sum), pairs));
-    Conceal(sum);
+    return Concealed(sum);
   }
   static HWY_INLINE Ints Whole(Ints sum) {
     return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kWords, sum), hn::Set(kWords, 1));
@@ -74,14 +77,18 @@ struct PlainBytes {
 #endif
 
 struct DotWords : SumsIn32Bits<Dot::kWords> {
-  static HWY_INLINE void Add(Ints weights, Ints elements, Ints& sum) {
-    asm(GT_VNNI("vpdpwssd") : "+v"(sum.raw) : "v"(weights.raw), "v"(elements.raw));
+  static HWY_INLINE Ints Add(Ints weights, Ints elements, Ints sum) {
+    auto raw = sum.raw;
+    asm(GT_VNNI("vpdpwssd") : "+v"(raw) : "v"(weights.raw), "v"(elements.raw));
+    return Ints{raw};
   }
 };
 
 struct DotBytes : SumsIn32Bits<Dot::kBytes> {
-  static HWY_INLINE void Add(Ints weights, Ints elements, Ints& sum) {
-    asm(GT_VNNI("vpdpbusd") : "+v"(sum.raw) : "v"(weights.raw), "v"(elements.raw));
+  static HWY_INLINE Ints Add(Ints weights, Ints elements, Ints sum) {
+    auto raw = sum.raw;
+    asm(GT_VNNI("vpdpbusd") : "+v"(raw) : "v"(weights.raw), "v"(elements.raw));
+    return Ints{raw};
   }
 };
 
@@ -91,10 +98,12 @@ using PlainBytes = PlainWords;
 using DotWords = PlainWords;
 
 struct DotBytes : SumsIn32Bits<Dot::kBytes> {
-  static HWY_INLINE void Add(Ints weights, Ints elements, Ints& sum) {
+  static HWY_INLINE Ints Add(Ints weights, Ints elements, Ints sum) {
+    auto raw = sum.raw;
     asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
-        : "+w"(sum.raw)
+        : "+w"(raw)
         : "w"(weights.raw), "w"(elements.raw));
+    return Ints{raw};
   }
 };
 

@@ -99,6 +99,22 @@ HWY_INLINE Ints FieldOf(Ints codes, int index) {
                  hn::Set(kInts, ((1 << kBits) - 1) * (kPartBits == 16 ? 0x10001 : 0x1010101)));
 }
 
+// Adds a group's sums to the totals, and moves the rows on. `scales` may be null.
+template <typename Unit, int kRows, int kVectors>
+HWY_INLINE void EndGroup(const Ints (&sums)[kRows][kVectors], const V* scales,
+                         const std::byte* (&a)[kRows], int64_t group_bytes, float* totals) {
+  // Or else the compiler keeps the totals in registers that it does not have.
+  asm volatile("" : "+r"(totals));
+  GT_UNROLL for (int r = 0; r < kRows; ++r) {
+    const V of_row = Splat(Read<float>(a[r] + 4));
+    a[r] += group_bytes;
+    GT_UNROLL for (int v = 0; v < kVectors; ++v, totals += kLanes) {
+      const V sum = hn::ConvertTo(kFloats, Unit::Whole(Concealed(sums[r][v])));
+      Store(hn::MulAdd(sum, scales ? hn::Mul(of_row, scales[v]) : of_row, Load(totals)), totals);
+    }
+  }
+}
+
 template <typename Unit, int kBits, int kRows, int kVectors>
 void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
                          Prefetcher* shared_prefetcher) {
@@ -112,9 +128,9 @@ void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
                                                              : block.format.group_bytes();
 
   // The registers have no room for these, and they are touched only once for each group.
-  alignas(64) float totals[kRows][kWidth];
+  alignas(64) float totals[kRows * kWidth];
   GT_UNROLL for (int r = 0; r < kRows; ++r) {
-    GT_UNROLL for (int v = 0; v < kVectors; ++v) Store(Zeros(), &totals[r][v * kLanes]);
+    GT_UNROLL for (int v = 0; v < kVectors; ++v) Store(Zeros(), totals + r * kWidth + v * kLanes);
     GT_UNROLL for (int64_t col = 0; col < kWidth; col += kLineFloats) {
       __builtin_prefetch(block.c + (first_row + r) * block.c_stride + col, 1, 3);
       if (block.addend)
@@ -133,13 +149,13 @@ void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
     GT_UNROLL for (int r = 0; r < kRows; ++r) {
       a[r] = block.a + block.row_offsets[first_row + r] + block.run_offsets[run];
     }
-    for (int64_t group = 0; group != run_bytes; group += group_bytes) {
+    for (const std::byte* end = a[0] + run_bytes; a[0] != end;) {
       Ints sums[kRows][kVectors];
       GT_UNROLL for (int r = 0; r < kRows; ++r) {
         GT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
-            hn::Set(kInts, Read<int32_t>(a[r] + group));
+            hn::Set(kInts, Read<int32_t>(a[r]));
       }
-      int64_t k = group + IntegerFormat::kHeaderBytes;
+      int64_t k = IntegerFormat::kHeaderBytes;
       do {
         GT_UNROLL for (int row = 0; row < kTurn; ++row, b += kWidth) {
           prefetcher.Advance<kStreams>();
@@ -150,39 +166,28 @@ void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
             }
             GT_UNROLL for (int r = 0; r < kRows; ++r) {
               const Ints elements = hn::Set(kInts, Read<int32_t>(a[r] + k));
-              GT_UNROLL for (int v = 0; v < kVectors; ++v)
+              GT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
                   Unit::Add(weights[v], elements, sums[r][v]);
             }
           }
         }
-      } while (k != group + group_bytes);
+      } while (k != group_bytes);
 
-      const auto add_to_totals = [&](const auto& scale_for) HWY_ATTR {
-        GT_UNROLL for (int r = 0; r < kRows; ++r) {
-          const V of_row = Splat(Read<float>(a[r] + group + 4));
-          GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-            float* total = &totals[r][v * kLanes];
-            Store(hn::MulAdd(hn::ConvertTo(kFloats, Unit::Whole(sums[r][v])), scale_for(of_row, v),
-                             Load(total)),
-                  total);
-          }
-        }
-      };
       if (groups_per_scale == 0) {
-        add_to_totals([](V of_row, int /*v*/) HWY_ATTR { return of_row; });
+        EndGroup<Unit>(sums, nullptr, a, group_bytes, totals);
         continue;
       }
       V scales[kVectors];
       GT_UNROLL for (int v = 0; v < kVectors; ++v) scales[v] =
           LoadScales(block, scale_position + v * kLanes);
-      add_to_totals([&](V of_row, int v) HWY_ATTR { return hn::Mul(of_row, scales[v]); });
+      EndGroup<Unit>(sums, scales, a, group_bytes, totals);
       if (--groups_left > 0) continue;
       groups_left = groups_per_scale;
       scale_position += kWidth;
     }
   }
   shared_prefetcher->next = prefetcher.next;
-  FinishTile<kVectors>(block, first_row, kRows, totals[0]);
+  FinishTile<kVectors>(block, first_row, kRows, totals);
 }
 
 using IntegerTile = void (*)(const IntegerBlock&, int64_t, Prefetcher*);
@@ -257,8 +262,8 @@ float ComputeIntegers(int64_t rounds) {
   Ints factor = hn::Set(kInts, static_cast<int32_t>(rounds));
   for (int64_t round = 0; round < rounds; ++round) {
     GT_UNROLL for (Ints& sum : sums) {
-      Conceal(factor);
-      Unit::Add(factor, factor, sum);
+      factor = Concealed(factor);
+      sum = Unit::Add(factor, factor, sum);
     }
   }
   GT_UNROLL for (int i = 1; i < kCeilingSums; ++i) sums[0] = hn::Add(sums[0], sums[i]);
