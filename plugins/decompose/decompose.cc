@@ -3,6 +3,7 @@
 // types is computed in float32.
 #include <algorithm>
 #include <cstddef>
+#include <numeric>
 #include <ranges>
 #include <span>
 #include <string>
@@ -25,13 +26,32 @@ constexpr size_t kMaxDepth = 64;
 
 bool IsHalf(Value x) { return sdk::IsHalf(x.dtype()); }
 
+// A quantized convolution cannot be put together again, so it waits for `layout` if the back end
+// takes it with its channels last.
+bool Takes(sdk::Builder& builder, Node node, sdk::Context context) {
+  if (context.Supports(node)) return true;
+  if (!node.Is("quantized_conv") || node.GetFlag("channels_last")) return false;
+  std::vector<Value> operands = node.operands();
+  sdk::Ints permutation(operands[0].rank());
+  std::iota(permutation.begin(), permutation.end(), 0);
+  std::rotate(permutation.begin() + 1, permutation.begin() + 2, permutation.end());
+  const Node transpose = builder.Create("transpose", {operands[0]}, {{"permutation", permutation}});
+  operands[0] = sdk::Builder::First(transpose);
+  const Node probe = builder.Clone(node, operands, {{"channels_last", true}});
+  if (!probe) return false;
+  const bool taken = context.Supports(probe);
+  builder.Fail(probe.Erase());
+  builder.Fail(transpose.Erase());
+  return taken;
+}
+
 // The half types compute in float32 and round once, so a back end's float32 kernel serves them.
 std::vector<Value> InFloat32(sdk::Builder& builder, Node node, sdk::Context context) {
   std::vector<Value> operands = node.operands();
   // Scales have a type of their own.
   const std::span widened(operands.data(), IsQuantizedProduct(node) ? 1 : operands.size());
   if (node.Has(GT_TRAIT_DTYPE_BOUND) || node.result_count() == 0 ||
-      std::ranges::none_of(widened, IsHalf) || context.Supports(node))
+      std::ranges::none_of(widened, IsHalf) || Takes(builder, node, context))
     return {};
   std::vector<Node> built;
   for (Value& operand : widened) {
@@ -39,7 +59,7 @@ std::vector<Value> InFloat32(sdk::Builder& builder, Node node, sdk::Context cont
   }
   const Node wide = built.emplace_back(builder.Clone(node, operands));
   if (!wide) return {};
-  if (context.Supports(wide)) {
+  if (Takes(builder, wide, context)) {
     std::vector<Value> results = wide.results();
     for (size_t i = 0; i < results.size(); ++i)
       results[i] = builder.Convert(results[i], node.result(i).dtype());
@@ -62,7 +82,7 @@ std::vector<Value> DecomposeByPlugin(sdk::Builder& builder, Node node) {
 std::vector<Value> Expand(sdk::Builder& builder, Node node, sdk::Context context) {
   if (std::vector<Value> wide = InFloat32(builder, node, context); !wide.empty()) return wide;
   const bool fusion = node.Is("fusion");
-  if (!(fusion || node.Has(GT_TRAIT_COMPOSITE)) || context.Supports(node)) return {};
+  if (!(fusion || node.Has(GT_TRAIT_COMPOSITE)) || Takes(builder, node, context)) return {};
   if (fusion) return InlineBody(builder, node.GetGraph("body"), node.operands(), node.source());
   return node.Has(GT_TRAIT_FROM_PLUGIN) ? DecomposeByPlugin(builder, node)
                                         : BuildDecomposition(builder, node);

@@ -91,12 +91,13 @@ HWY_INLINE Ints FieldOf(Ints codes, int index) {
   constexpr int kPartBits = Unit::kDot == Dot::kWords ? 16 : 8;
   if constexpr (kBits == kPartBits) {
     return HWY_ARCH_X86 ? codes : hn::Xor(codes, hn::Set(kInts, static_cast<int32_t>(0x80808080)));
+  } else {
+    const auto shifted =
+        hn::BitCast(kInts, hn::ShiftRightSame(hn::BitCast(kUnsignedWords, codes), index * kBits));
+    if ((index + 1) * kBits == 16) return shifted;
+    return hn::And(shifted,
+                   hn::Set(kInts, ((1 << kBits) - 1) * (kPartBits == 16 ? 0x10001 : 0x1010101)));
   }
-  const auto shifted =
-      hn::BitCast(kInts, hn::ShiftRightSame(hn::BitCast(kUnsignedWords, codes), index * kBits));
-  if ((index + 1) * kBits == 16) return shifted;
-  return hn::And(shifted,
-                 hn::Set(kInts, ((1 << kBits) - 1) * (kPartBits == 16 ? 0x10001 : 0x1010101)));
 }
 
 // Adds a group's sums to the totals, and moves the rows on. `scales` may be null.
