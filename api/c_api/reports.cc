@@ -208,6 +208,7 @@ std::string VerifyReport(const Verdict& verdict) {
   }
   return Dump({{"ok", !verdict.divergence},
                {"tolerance", verdict.tolerance},
+               {"rounds", verdict.rounds},
                {"divergence", std::move(divergence)}});
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "api/compile/plan_set.h"
+#include "api/compile/trial.h"
 #include "api/gears/router.h"
 #include "core/base/logging.h"
 #include "core/base/status.h"
@@ -43,6 +44,7 @@ absl::StatusOr<GraphRef> RunListed(const std::vector<Pass>& passes, const Compil
   if (passes.empty()) return graph;
   GT_ASSIGN_OR_RETURN(const Signature signature, Signature::Of(*graph));
   GT_ASSIGN_OR_RETURN(const Bindings bindings, signature.Bind(signature.ExampleShapes()));
+  TrialRunner runner(compiler);
   GT_RETURN_IF_ERROR(RunPasses(passes, *graph, compiler.target(), bindings, observer));
   return graph;
 }

@@ -15,6 +15,7 @@ geartrain_plugin(
         "//sdk:attention",
         "//sdk:quantized",
         "//sdk:status_macros",
+        "//sdk:switches",
         "@libs//:absl",
     ],
 )

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "geartrain/kit/attention.h"
 #include "geartrain/kit/status_macros.h"
+#include "geartrain/kit/switches.h"
 #include "geartrain/sdk/builder.h"
 
 namespace geartrain::precision {
@@ -146,12 +147,12 @@ Value NarrowMask(Builder& builder, Value mask) {
 absl::Status RoundFactors(sdk::Graph graph) {
   Rounder rounder;
   for (const Node node : graph.nodes()) {
-    if (!GainsByRounding(node)) continue;
+    if (!GainsByRounding(node) || IsBehindSwitch(node)) continue;
     Builder builder(graph, node);
     const Value left = rounder.Rounded(builder, node.operand(0));
     const Value right = rounder.Rounded(builder, node.operand(1));
     GT_RETURN_IF_ERROR(
-        builder.Replace(node.result(), Builder::First(builder.Clone(node, {left, right}))));
+        ReplaceWithRounded(builder, node, Builder::First(builder.Clone(node, {left, right}))));
   }
   return ToAbsl(graph.EraseDeadNodes());
 }

@@ -128,6 +128,10 @@ absl::StatusOr<Tensors> RandomInputs(const Flags& flags, const Json& signature) 
 
 absl::StatusOr<Tensors> GatherInputs(const Flags& flags, const Model& model) {
   GT_ASSIGN_OR_RETURN(const Json signature, model.Report(gt_model_signature));
+  return GatherInputs(flags, signature);
+}
+
+absl::StatusOr<Tensors> GatherInputs(const Flags& flags, const Json& signature) {
   if (flags.input_files.empty()) return RandomInputs(flags, signature);
   GT_ASSIGN_OR_RETURN(Tensors inputs,
                       ReadInputs(flags.input_files, signature.at("inputs"), ReadTensors));

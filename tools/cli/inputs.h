@@ -14,6 +14,7 @@ namespace geartrain::cli {
 
 // In the model's order. They are random unless the flags name files.
 absl::StatusOr<Tensors> GatherInputs(const Flags& flags, const Model& model);
+absl::StatusOr<Tensors> GatherInputs(const Flags& flags, const Json& signature);
 
 // The same from files, in which the tensors stay where they can.
 absl::StatusOr<Tensors> MapInputs(const std::vector<std::string>& paths, const Json& signature);

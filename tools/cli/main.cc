@@ -236,6 +236,12 @@ void AddCheckOptions(CLI::App& command, Flags& flags) {
   AddModel(command, flags);
   AddTrainFlag(command, flags);
   AddPlannedRanks(command, flags);
+  command
+      .add_option("--inputs", flags.input_files,
+                  "Also report what quantize and compute_dtype cost on these tensors; repeatable")
+      ->type_name("FILE")
+      ->allow_extra_args(false)
+      ->excludes("--train");
   command.footer("Exits with 1 if the model cannot run.");
 }
 

@@ -13,6 +13,7 @@
 #include "tools/cli/api.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/text.h"
+#include "tools/cli/verification.h"
 
 namespace geartrain::cli {
 namespace {
@@ -34,6 +35,7 @@ void PrintCheck(const std::string& path, const Json& report) {
   PrintUnsupported(report.at("unsupported"));
   PrintTable("On the slow fallback back end", "llll",
              Columns(report.at("fallback"), {"op", "name", "module", "line"}));
+  if (report.contains("accuracy")) PrintAccuracy(report.at("accuracy"));
 }
 
 std::vector<Row> TensorRows(const Json& tensors) {
@@ -179,9 +181,12 @@ void PrintDevices(const Json& report) {
 }  // namespace
 
 absl::Status Check(const Flags& flags) {
-  GT_ASSIGN_OR_RETURN(const Json report, FetchReport(flags, [&](auto* options, char** text) {
+  GT_ASSIGN_OR_RETURN(Json report, FetchReport(flags, [&](auto* options, char** text) {
                         return gt_check(flags.model.c_str(), options, text);
                       }));
+  if (report.at("ok").get<bool>() && !flags.input_files.empty()) {
+    GT_ASSIGN_OR_RETURN(report["accuracy"], MeasureAccuracy(flags));
+  }
   flags.json ? PrintJson(report) : PrintCheck(flags.model, report);
   // The report is the message.
   return report.at("ok").get<bool>() ? absl::OkStatus() : absl::UnimplementedError("");

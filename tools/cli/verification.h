@@ -1,4 +1,4 @@
-// `run --verify`: the API's report, and its words for people.
+// `run --verify` and `check --inputs`: the API's reports, and their words for people.
 #ifndef TOOLS_CLI_VERIFICATION_H_
 #define TOOLS_CLI_VERIFICATION_H_
 
@@ -15,6 +15,9 @@ absl::StatusOr<Json> Verify(const Flags& flags, const InputViews& inputs);
 // OK if the report has no divergence.
 absl::Status DivergenceError(const Json& report);
 std::string AgreementText(const Json& report);
+
+absl::StatusOr<Json> MeasureAccuracy(const Flags& flags);
+void PrintAccuracy(const Json& report);
 
 }  // namespace geartrain::cli
 

@@ -113,6 +113,10 @@ GT_EXPORT gt_status* gt_inspect(const char* path, const gt_options* options, cha
  * The inputs are not changed. A tolerance of 0 chooses one that suits the model's types. */
 GT_EXPORT gt_status* gt_verify(const char* path, const gt_options* options, const gt_tensor* inputs,
                                size_t input_count, double tolerance, char** json);
+/* The error that quantize and compute_dtype give each result of a first call, and the layers that
+ * cause most of it. The inputs are not changed. */
+GT_EXPORT gt_status* gt_accuracy(const char* path, const gt_options* options,
+                                 const gt_tensor* inputs, size_t input_count, char** json);
 /* Which axes get gears under the configuration, and whether each can be padded and split. */
 GT_EXPORT gt_status* gt_inspect_gears(const char* path, const gt_options* options, char** json);
 /* Compares the device with the reference back end. A failed case is a successful report. `ops` is a
