@@ -106,6 +106,13 @@ absl::Status CheckStored(const StoredTensor& tensor, const Type& type) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<Block> KeepContents(const Node& node, WeightAllocator& allocator) {
+  if (node.data().size() == node.result_type().bytes()) return node.data().Keep(allocator);
+  GT_ASSIGN_OR_RETURN(const Block zeros, allocator.Allocate(node.result_type().bytes()));
+  GT_RETURN_IF_ERROR(ClearBlock(zeros));
+  return zeros;
+}
+
 void SetData(Node& node, BufferRef data) {
   *std::ranges::find_if(node.attributes, [](const Attribute& attribute) {
     return std::holds_alternative<BufferRef>(attribute);

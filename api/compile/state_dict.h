@@ -33,6 +33,9 @@ struct StateDict {
 // Refuses a tensor of another type, and a bool that is neither 0 nor 1.
 absl::Status CheckStored(const StoredTensor& tensor, const Type& type);
 
+// What a constant holds or a state starts as, which is zeros if it has no data.
+absl::StatusOr<Block> KeepContents(const Node& node, WeightAllocator& allocator);
+
 // Gives a constant or state other contents.
 void SetData(Node& node, BufferRef data);
 

@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/crc/crc32c.h"
 #include "api/compile/signature.h"
+#include "api/compile/state_dict.h"
 #include "api/ranks/working_team.h"
 #include "core/base/cancel.h"
 #include "core/base/status.h"
@@ -129,7 +130,7 @@ absl::StatusOr<Trial> Trial::Compile(const Compiler& compiler, const Pipeline& p
   WeightAllocator allocator(target.device().accelerator());
   for (const Node& node : *copy) {
     if (node.role() != OpRole::kState) continue;
-    GT_ASSIGN_OR_RETURN(trial.states_.emplace_back(), node.data().Keep(allocator));
+    GT_ASSIGN_OR_RETURN(trial.states_.emplace_back(), KeepContents(node, allocator));
   }
   return trial;
 }

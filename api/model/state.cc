@@ -42,7 +42,12 @@ absl::Status InitialState::Create(State& state) const {
   std::byte* next = whole.data();
   for (const size_t size : sizes_)
     state.blocks.push_back({{whole.bytes, std::exchange(next, next + room(size))}, size});
-  return Reset(state);
+  if (total < kHugePageBytes) return Reset(state);
+  // A block this large is newly mapped and so holds zeros. Pages that no call uses cost nothing.
+  for (size_t i = 0; i < sizes_.size(); ++i) {
+    if (contents_[i]) GT_RETURN_IF_ERROR(CopyBlock(contents_[i], state.blocks[i]));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status InitialState::Reset(State& state) const {

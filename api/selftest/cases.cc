@@ -31,6 +31,7 @@ class Cases {
     Attention();
     QuantizedProducts();
     TensorCores();
+    PairedProducts();
     Prologues();
     LinearAlgebra();
     Structure();
@@ -312,6 +313,21 @@ class Cases {
             absl::Substitute(kWidened,
                              "conv(%x, %w) {strides = [1, 1], dilations = [1, 1], input_dilations "
                              "= [1, 1], low = [1, 1], high = [1, 1], channels_last = 1}"));
+  }
+
+  // A processor multiplies bfloat16 two terms at a time, so a row of odd length ends in half a pair.
+  void PairedProducts() {
+    if (dtype_ != GT_BF16) return;
+    for (const int64_t depth : {2, 3, 35}) {
+      Add("matmul", {Of({13, depth}, kEdgeCases), Weight({67, depth})}, "transpose_b = 1");
+      Add("matmul", {Of({13, depth}), Of({depth, 67}, kEdgeCases)});
+    }
+    Add("matmul", {Of({31, 1201}), Weight({1201, 70})});
+    Add("conv", {Of({1, 3, 12, 9}, kEdgeCases), Weight({67, 3, 3, 3})},
+        "strides = [2, 2], dilations = [1, 1], input_dilations = [1, 1], low = [1, 1], "
+        "high = [1, 1]");
+    Add("attention", {Of({1, 2, 51, 33}), Of({1, 1, 131, 33}), Of({1, 1, 131, 67})},
+        "scale = 0.2, causal = 1");
   }
 
   // An operand is computed on the way in.

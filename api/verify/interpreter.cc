@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "api/compile/state_dict.h"
 #include "core/base/status.h"
 
 namespace geartrain {
@@ -102,7 +103,7 @@ class Interpreter {
         return Declare(node, arguments_[inputs_.size()], inputs_);
       case OpRole::kConstant:
       case OpRole::kState: {
-        GT_ASSIGN_OR_RETURN(const Block block, node.data().Keep(allocator_));
+        GT_ASSIGN_OR_RETURN(const Block block, KeepContents(node, allocator_));
         const Array array = {node.result_type(), block};
         return node.role() == OpRole::kState ? Declare(node, array, states_) : Arrays{array};
       }

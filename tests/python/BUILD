@@ -10,7 +10,10 @@ filegroup(
         ["*.py"],
         exclude = ["*test.py"],
     ),
-    visibility = ["//backends:__subpackages__"],
+    visibility = [
+        "//backends:__subpackages__",
+        "//tests:__subpackages__",
+    ],
 )
 
 # Few targets with many files each, because importing PyTorch takes seconds.

@@ -119,6 +119,7 @@ def test_every_command_takes_it(packed):
         "extra_scale",
     ]
     assert len(report("run", packed, "--random-inputs", "--shape", "ids=7")["outputs"]) == 2
+    run_command("run", packed, "--random-inputs", "--verify")
     assert report("bench", packed, "--runs", 1)["latency"]["runs"] == 1
     assert report("memory", packed)["plans"][0]["weights_bytes"] > 4096 * 128 * 4
     assert "quantized_matmul" in run_command("opt", packed).stdout

@@ -2,7 +2,6 @@
 #ifndef TOOLS_CLI_FILES_H_
 #define TOOLS_CLI_FILES_H_
 
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,9 +10,6 @@
 #include "absl/status/statusor.h"
 
 namespace geartrain::cli {
-
-// Unlike realpath, this also follows a link to a file that does not exist yet.
-absl::StatusOr<std::filesystem::path> FollowLinks(std::filesystem::path path);
 
 // Reads a file, or up to 1 GiB from a pipe or device.
 absl::StatusOr<std::string> ReadFile(const std::string& path);

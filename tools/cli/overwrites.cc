@@ -11,7 +11,6 @@
 #include "api/formats/checkpoint_names.h"
 #include "geartrain/kit/files.h"
 #include "tools/cli/api.h"
-#include "tools/cli/files.h"
 
 namespace geartrain::cli {
 namespace {
