@@ -26,22 +26,22 @@ constexpr size_t kMaxDepth = 64;
 
 bool IsHalf(Value x) { return sdk::IsHalf(x.dtype()); }
 
-// A quantized convolution cannot be put together again, so it waits for `layout` if the back end
-// takes it with its channels last.
+// `layout` comes later, so a convolution counts as taken if it is with its channels last.
 bool Takes(sdk::Builder& builder, Node node, sdk::Context context) {
   if (context.Supports(node)) return true;
-  if (!node.Is("quantized_conv") || node.GetFlag("channels_last")) return false;
+  const size_t images = node.Is("filter_gradient") ? 2 : node.Has(GT_TRAIT_CONVOLUTION) ? 1 : 0;
+  if (images == 0 || node.GetFlag("channels_last")) return false;
   std::vector<Value> operands = node.operands();
   sdk::Ints permutation(operands[0].rank());
   std::iota(permutation.begin(), permutation.end(), 0);
   std::rotate(permutation.begin() + 1, permutation.begin() + 2, permutation.end());
-  const Node transpose = builder.Create("transpose", {operands[0]}, {{"permutation", permutation}});
-  operands[0] = sdk::Builder::First(transpose);
+  for (size_t i = 0; i < images; ++i)
+    operands[i] = builder.Op("transpose", {operands[i]}, {{"permutation", permutation}});
   const Node probe = builder.Clone(node, operands, {{"channels_last", true}});
   if (!probe) return false;
   const bool taken = context.Supports(probe);
   builder.Fail(probe.Erase());
-  builder.Fail(transpose.Erase());
+  for (size_t i = 0; i < images; ++i) builder.Fail(operands[i].node().Erase());
   return taken;
 }
 

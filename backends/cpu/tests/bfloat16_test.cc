@@ -129,6 +129,15 @@ TEST_P(Bfloat16Test, ConvOfEveryGeometry) {
   ExpectConv({1, 701, 20, 5, 3, 2}, true, Kernel("conv"));
 }
 
+TEST_P(Bfloat16Test, ConvAsPyTorchExportsIt) {
+  ExpectOnCpu(R"(
+    %x = input : bf16[1, 6, 7, 5]
+    %w = constant {data = random} : bf16[9, 6, 3, 3]
+    %y = conv(%x, %w) {strides = [1, 1], dilations = [1, 1], input_dilations = [1, 1], low = [1, 1], high = [1, 1]}
+    output(%y))",
+              Kernel("conv"), kLastBit);
+}
+
 TEST_P(Bfloat16Test, DepthwiseConv) {
   for (int trial = 0; trial < 8; ++trial)
     ExpectConv({OneOf({3, 37}), 1, 1, 9, OneOf({3, 5})}, trial > 0, "depthwise_conv");
