@@ -54,17 +54,7 @@ std::optional<Region> Region::Of(sdk::Node node) {
     if (region.anchor_) return std::nullopt;
     region.anchor_ = inner;
   }
-  if (region.anchor_.Is("matmul") && region.anchor_ != node) region.FindNarrowWeight();
   return region;
-}
-
-void Region::FindNarrowWeight() {
-  const sdk::Node convert = anchor_.operand(1).node();
-  if (!Widens(convert) || convert.result().use_count() > 1) return;
-  std::optional<Access> weight = Operand(convert, 0);
-  if (!weight || !weight->packable) return;
-  narrow_weight_ = std::move(weight);
-  std::erase(nodes_, convert);
 }
 
 void Region::ReadThroughWidenings() {

@@ -10,11 +10,14 @@ namespace {
 
 bool IsCode(gt_dtype dtype) { return dtype == GT_I8 || dtype == GT_U8; }
 
-TileKernel FindVectorKernel(const Operation& operation, const ElementwiseKernels& kernels) {
+TileKernel FindVectorKernel(const Operation& operation, const Device& device) {
+  const ElementwiseKernels& kernels = device.elementwise;
   const gt_dtype from = operation.operand_dtype;
   const gt_dtype to = operation.result_dtype;
   if (operation.op == "xor") return IsCode(from) ? kernels.find("xor_bytes") : nullptr;
   if (operation.op != "convert") return from == GT_F32 ? kernels.find(operation.op) : nullptr;
+  if (from == GT_BF16 && to == GT_F32) return device.conversions.widen;
+  if (from == GT_F32 && to == GT_BF16) return device.conversions.narrow;
   if (IsCode(from) && to == GT_F32) return kernels.find(from == GT_I8 ? "from_i8" : "from_u8");
   return from == GT_F32 && IsCode(to) ? kernels.find("to_bytes") : nullptr;
 }
@@ -43,7 +46,7 @@ class TileProgram::Compiler {
  private:
   bool Emit(size_t index) {
     const Operation& operation = expression_.operations[index];
-    const TileKernel vector_kernel = FindVectorKernel(operation, device_.elementwise);
+    const TileKernel vector_kernel = FindVectorKernel(operation, device_);
     Instruction instruction{vector_kernel};
     if (!vector_kernel) {
       instruction.kernel =

@@ -70,17 +70,6 @@ class AttentionStep : public AttentionBlocks {
             TakeFloats(next, 0)};
   }
 
-  // The unused end of a cache or a padded sequence costs nothing.
-  int64_t UnmaskedKeys(const Block& block, const void* const* operands) const {
-    int64_t count = 1;
-    for (int64_t row = block.rows - 1; row >= 0 && count < keys_; --row) {
-      const auto* keep = static_cast<const uint8_t*>(
-          RowsOf(*mask_, operands, block.batch, block.head, block.first_query + row).data);
-      count = ShownKeys(keep, count, keys_);
-    }
-    return count;
-  }
-
   void PackMissing(const Block& block, const void* const* operands, const Scratch& scratch) const {
     const int64_t group = GroupOf(block.head);
     Packed& packed = *scratch.packed;

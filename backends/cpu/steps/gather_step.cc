@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backends/cpu/host/thread_pool.h"
+#include "backends/cpu/steps/gemm.h"
 #include "backends/cpu/steps/panels.h"
 #include "backends/cpu/steps/places.h"
 #include "backends/cpu/steps/quantized_weights.h"
@@ -17,17 +18,25 @@ namespace geartrain::cpu {
 namespace {
 
 // A tied embedding is read from the panels of its product, so that it is held once.
-bool IsAlsoMultiplied(sdk::Node gather, const Access& table) {
+std::optional<Panels> TiedPanels(sdk::Node gather, const Access& table, const Device& device) {
   const sdk::Value weight = gather.operand(0);
-  if (!weight.node().Is("constant") || weight.rank() != 2) return false;
-  return std::ranges::any_of(weight.users(), [&](sdk::Node user) {
-    const std::optional<Region> region = Region::Of(user);
+  if (!weight.node().Is("constant") || weight.rank() != 2) return std::nullopt;
+  for (const sdk::Node user : weight.users()) {
+    std::optional<Region> region = Region::Of(user);
     if (!region || !region->anchor().Is("matmul") || !region->anchor().GetFlag("transpose_b"))
-      return false;
-    const std::optional<Access> right = region->RightMatrix();
-    return right && right->packable && user.operand(right->operand) == weight &&
-           right->view.sizes == table.view.sizes && right->view.IsContiguous();
-  });
+      continue;
+    region->ReadThroughWidenings();
+    const std::optional<std::vector<Access>> factors = region->AnchorOperands();
+    if (!factors) continue;
+    const Access& right = factors->back();
+    if (!right.packable || user.operand(right.operand) != weight ||
+        right.view.sizes != table.view.sizes || !right.view.IsContiguous())
+      continue;
+    Access columns = table;
+    columns.view = table.view.Transposed({1, 0});
+    return Panels(columns, {0}, device, PairedRun(factors->front(), table.view.sizes[1]));
+  }
+  return std::nullopt;
 }
 
 // The same for a quantized one.
@@ -54,10 +63,7 @@ class GatherStep : public Step {
         threads_(device.ThreadsForElements(node.result().element_count())) {
     if (node.GetInt("axis") != 0 || operands.size() != 2) return;
     codes_ = TiedCodes(node, device);
-    if (!IsAlsoMultiplied(node, table_)) return;
-    Access columns = table_;
-    columns.view = table_.view.Transposed({1, 0});
-    panels_.emplace(columns, std::vector<int64_t>{0}, device);
+    panels_ = TiedPanels(node, table_, device);
   }
 
   absl::Status Prepare(sdk::Context context) override {
@@ -119,10 +125,9 @@ class GatherStep : public Step {
       for (int64_t row = first; row < last; ++row) {
         const int64_t col = places[row] / places_.row();
         const int64_t panel = layout.PanelOf(col);
-        const int64_t width = layout.width(panel);
-        const T* from = packed + layout.offset(panel) + col - layout.first_col(panel);
-        for (int64_t k = 0; k < layout.depth(); ++k)
-          out[row * layout.depth() + k] = from[k * width];
+        const T* from = packed + (col - layout.first_col(panel)) * panels_->column_step();
+        for (int64_t k = 0; k < places_.row(); ++k)
+          out[row * places_.row() + k] = from[panels_->PlaceOf(k, panel)];
       }
     });
   }

@@ -56,10 +56,6 @@ class Region {
 
   // Empty where that operand of `user` is computed in the region, or its views need a copy.
   std::optional<Access> Operand(sdk::Node user, size_t index) const;
-  // A matmul's right operand, or the half-precision constant that it is converted from.
-  std::optional<Access> RightMatrix() const {
-    return narrow_weight_ ? narrow_weight_ : Operand(anchor_, 1);
-  }
   // The result, where the region is nothing but views.
   std::optional<Access> ResultAsView() const;
   // Every operand of the anchor, where each is a view.
@@ -69,14 +65,12 @@ class Region {
 
  private:
   Access OuterOperand(size_t index) const;
-  void FindNarrowWeight();
 
   sdk::Node outer_;
   std::vector<sdk::Node> inputs_;
   std::vector<sdk::Node> nodes_;
   sdk::Node anchor_;
   std::vector<sdk::Value> results_;
-  std::optional<Access> narrow_weight_;
   bool through_widenings_ = false;
 };
 
