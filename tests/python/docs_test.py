@@ -17,7 +17,7 @@ ROOT = EXAMPLES.parent
 PAGES = ["README.md", "CHANGELOG.md"]
 PAGES += [f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md"))]
 # pretrained_test runs those that download a model.
-DOWNLOADING = ["docs/generation.md", "docs/walkthrough.md"]
+DOWNLOADING = ["docs/generation.md", "docs/quantization.md", "docs/walkthrough.md"]
 
 
 class Loss(nn.Module):

@@ -118,7 +118,10 @@ def test_int8_rows_come_close_to_the_norm_that_kernels_like_and_never_pass_it():
 def test_int8_activations_take_convolutions_and_any_depth(make, shape):
     torch.manual_seed(0)
     module, x = make().requires_grad_(False), torch.randn(shape)
-    model = geartrain.load(export_to_file(module, (x,)), config=ALL_INT8)
+    path = export_to_file(module, (x,))
+    steps = report("memory", path, "--config", config_file(ALL_INT8))["plans"][0]["steps"]
+    assert sum(step["op"].startswith("quantized_") for step in steps) == 1
+    model = geartrain.load(path, config=ALL_INT8)
     assert 1e-3 < distance(model(x), module(x)) < 0.02
     assert model.memory()["weights_bytes"] < 0.6 * module.weight.nbytes
 
