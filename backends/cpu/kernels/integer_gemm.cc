@@ -41,11 +41,11 @@ struct Prefetcher {
 constexpr int kIntegerRows = kRegisters == 32 ? 6 : 5;
 constexpr int kIntegerVectors = kRegisters / 8;
 
-template <typename T>
-HWY_INLINE T Read(const std::byte* from) {
-  T value;
-  std::memcpy(&value, from, sizeof(T));
-  return value;
+// As a float, which costs AMD's processors only a load.
+HWY_INLINE Ints SplatBits(const std::byte* from) {
+  float value;
+  std::memcpy(&value, from, sizeof(value));
+  return hn::BitCast(kInts, Splat(value));
 }
 
 HWY_INLINE V LoadScales(const IntegerBlock& block, int64_t position) {
@@ -107,7 +107,7 @@ HWY_INLINE void EndGroup(const Ints (&sums)[kRows][kVectors], const V* scales,
   // Or else the compiler keeps the totals in registers that it does not have.
   asm volatile("" : "+r"(totals));
   GT_UNROLL for (int r = 0; r < kRows; ++r) {
-    const V of_row = Splat(Read<float>(a[r] + 4));
+    const V of_row = hn::BitCast(kFloats, SplatBits(a[r] + 4));
     a[r] += group_bytes;
     GT_UNROLL for (int v = 0; v < kVectors; ++v, totals += kLanes) {
       const V sum = hn::ConvertTo(kFloats, Unit::Whole(Concealed(sums[r][v])));
@@ -154,7 +154,7 @@ void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
       Ints sums[kRows][kVectors];
       GT_UNROLL for (int r = 0; r < kRows; ++r) {
         GT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
-            hn::Set(kInts, Read<int32_t>(a[r]));
+            SplatBits(a[r]);
       }
       int64_t k = IntegerFormat::kHeaderBytes;
       do {
@@ -166,7 +166,7 @@ void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
               weights[v] = FieldOf<Unit, kBits>(hn::LoadU(kInts, b + v * kLanes), field);
             }
             GT_UNROLL for (int r = 0; r < kRows; ++r) {
-              const Ints elements = hn::Set(kInts, Read<int32_t>(a[r] + k));
+              const Ints elements = SplatBits(a[r] + k);
               GT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
                   Unit::Add(weights[v], elements, sums[r][v]);
             }
