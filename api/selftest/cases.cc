@@ -315,7 +315,8 @@ class Cases {
                              "= [1, 1], low = [1, 1], high = [1, 1], channels_last = 1}"));
   }
 
-  // A processor multiplies bfloat16 two terms at a time, so a row of odd length ends in half a pair.
+  // A processor multiplies bfloat16 two terms at a time, so a row of odd length ends in half a
+  // pair.
   void PairedProducts() {
     if (dtype_ != GT_BF16) return;
     for (const int64_t depth : {2, 3, 35}) {

@@ -42,8 +42,8 @@ absl::StatusOr<bool> IsFasterInBfloat16(sdk::Graph graph, sdk::Context context) 
 // while the weights and the optimizer stay in float32.
 absl::Status NarrowForTraining(sdk::Graph graph) {
   for (const sdk::Node node : graph.nodes()) {
-    if (!node.Has(GT_TRAIT_PRODUCT) || IsQuantizedProduct(node) || node.result_count() != 1 ||
-        node.result().dtype() != GT_F32)
+    if (!node.Has(GT_TRAIT_PRODUCT) || IsQuantizedProduct(node) || IsOuterProduct(node) ||
+        node.result_count() != 1 || node.result().dtype() != GT_F32)
       continue;
     sdk::Builder builder(graph, node);
     std::vector<sdk::Value> operands = node.operands();
@@ -67,14 +67,16 @@ class Precision : public sdk::Pass {
       GT_ASSIGN_OR_RETURN(const bool faster, IsFasterInBfloat16(graph, context()));
       if (!faster) return {};
     }
-    if (config.Get<bool>("training")) return IsTimeForProducts() ? NarrowForTraining(graph) : absl::OkStatus();
+    if (config.Get<bool>("training"))
+      return IsTimeForProducts() ? NarrowForTraining(graph) : absl::OkStatus();
     const bool awaits_split = context().stage() == GT_STAGE_PREPARE && config.tp_size() > 1;
     if (!awaits_split && IsTimeForProducts()) GT_RETURN_IF_ERROR(RoundFactors(graph));
     return context().stage() == GT_STAGE_SPECIALIZE ? RoundAttention(graph) : absl::OkStatus();
   }
 
  private:
-  // Products get one stage, in all bodies: the first that asks, so that all plans share the weights.
+  // Products get one stage, in all bodies: the first that asks, so that all plans share the
+  // weights.
   bool IsTimeForProducts() const {
     constexpr char kNote[] = "precision.stage";
     const std::string stage = std::to_string(context().stage());

@@ -53,9 +53,14 @@ TEST(Precision, LeavesOtherDtypesAlone) {
     EXPECT_TRUE(RoundsNothing(ProductOf(type), kBfloat16));
 }
 
+TEST(Precision, TrainingKeepsThePositionsInAnOuterProduct) {
+  EXPECT_TRUE(RoundsNothing(
+      "%a = input : f32[4, 1] %b = input : f32[1, 4] %y = matmul(%a, %b) output(%y)", kBfloat16));
+}
+
 TEST(Precision, LeavesOtherSumsAlone) {
-  EXPECT_TRUE(
-      RoundsNothing(R"(%x = input : f32[4] %y = reduce(%x) {kind = "sum", axes = [0]} output(%y))", kBfloat16));
+  EXPECT_TRUE(RoundsNothing(
+      R"(%x = input : f32[4] %y = reduce(%x) {kind = "sum", axes = [0]} output(%y))", kBfloat16));
 }
 
 TEST(Precision, DoesNothingForFloat32) {

@@ -112,14 +112,13 @@ class Rounder {
   std::unordered_map<Value, Value> rounded_;
 };
 
-// Outer products and depthwise convolutions have no sums that bfloat16 would speed up. The first
-// also give rotary embeddings their angles, from positions that 8 bits cannot tell apart.
+// Depthwise convolutions have no sums that bfloat16 would speed up.
 bool GainsByRounding(Node node) {
   const bool is_matmul = node.Is("matmul");
   if ((!is_matmul && !node.Is("conv")) || node.result().dtype() != GT_F32) return false;
   if (IsConvertedFrom(GT_F16, node.operand(0)) || IsConvertedFrom(GT_F16, node.operand(1)))
     return false;
-  if (is_matmul) return node.operand(0).dim(node.GetFlag("transpose_a") ? -2 : -1) != 1;
+  if (is_matmul) return !IsOuterProduct(node);
   return node.GetInt("groups") == 1 || node.operand(1).dim(1) != 1;
 }
 

@@ -7,6 +7,12 @@
 
 namespace geartrain::precision {
 
+// Such a product stays in float32. It has no sums to speed up, and gives rotary embeddings their
+// angles, from positions that 8 bits cannot tell apart.
+inline bool IsOuterProduct(sdk::Node node) {
+  return node.Is("matmul") && node.operand(0).dim(node.GetFlag("transpose_a") ? -2 : -1) == 1;
+}
+
 // The factors of matrix products and convolutions become bfloat16, and are widened again for a
 // product in float32. A back end that multiplies bfloat16 reads through those widenings.
 absl::Status RoundFactors(sdk::Graph graph);

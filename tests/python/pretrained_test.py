@@ -57,7 +57,9 @@ def test_generation_gives_the_tokens_of_transformers(tmp_path):
     assert list(generate.generate(model, prompt, 64)) == want
 
 
-@pytest.mark.parametrize("page", ["docs/walkthrough.md", "docs/generation.md", "docs/quantization.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/walkthrough.md", "docs/generation.md", "docs/quantization.md"]
+)
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_page(page)[1] >= 2

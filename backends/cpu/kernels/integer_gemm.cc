@@ -15,31 +15,14 @@
 #include "hwy/foreach_target.h"
 
 #include "backends/cpu/kernels/dots-inl.h"
-#include "backends/cpu/kernels/vector-inl.h"
+#include "backends/cpu/kernels/gemm_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace geartrain::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kLineBytes = 64;
-constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
-struct Prefetcher {
-  uintptr_t next;
-  int64_t step;
-  int64_t stream_bytes;
-
-  template <int kStreams>
-  HWY_INLINE void Advance() {
-    GT_UNROLL for (int i = 0; i < kStreams; ++i) {
-      __builtin_prefetch(reinterpret_cast<const void*>(next + i * stream_bytes), 0, 2);
-    }
-    next += step;
-  }
-};
-
 // Beside the sums, a tile needs a row of B, an element of A, a product and a mask.
 constexpr int kIntegerRows = kRegisters == 32 ? 6 : 5;
-constexpr int kIntegerVectors = kRegisters / 8;
 
 // As a float, which costs AMD's processors only a load.
 HWY_INLINE Ints SplatBits(const std::byte* from) {
@@ -153,8 +136,7 @@ void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
     for (const std::byte* end = a[0] + run_bytes; a[0] != end;) {
       Ints sums[kRows][kVectors];
       GT_UNROLL for (int r = 0; r < kRows; ++r) {
-        GT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
-            SplatBits(a[r]);
+        GT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = SplatBits(a[r]);
       }
       int64_t k = IntegerFormat::kHeaderBytes;
       do {
@@ -203,7 +185,7 @@ constexpr std::array<IntegerTile, sizeof...(kIndex)> IntegerTiles(
 
 template <typename Unit>
 void MultiplyWith(const IntegerBlock& block) {
-  constexpr auto kShapes = std::make_integer_sequence<int, kIntegerRows * kIntegerVectors>();
+  constexpr auto kShapes = std::make_integer_sequence<int, kIntegerRows * kTileVectors>();
   static constexpr std::array kTables = {IntegerTiles<Unit, 4>(kShapes),
                                          IntegerTiles<Unit, 8>(kShapes)};
   const int64_t bits = block.format.weight_bits;

@@ -82,7 +82,10 @@ void Gemm::ChooseBlocking(const Device& device) {
   // A block of one panel and the next, which is being fetched, share L2 with the rows of A. Few
   // rows wait on memory, and gain from a block that starts as soon as a little has arrived.
   constexpr int64_t kStreamingDepth = 128;
-  const int64_t max_depth = rows_ <= 4 * tile
+  // A single tile is through a block of a narrow panel in the time that it takes to start one.
+  constexpr int64_t kSingleTileElements = kStreamingDepth * 64;
+  const int64_t max_depth = rows_ <= tile ? kSingleTileElements / kernels_.panel_width
+                            : rows_ <= 4 * tile
                                 ? kStreamingDepth
                                 : std::max(kStreamingDepth, l2_floats / 8 / kernels_.panel_width);
   const int64_t runs = geometry_.runs.element_count();

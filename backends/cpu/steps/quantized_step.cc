@@ -131,15 +131,16 @@ class QuantizedStep : public Step {
     int64_t col = layout.first_col(panel);
     int64_t finished = col;
     for (; panel < last_panel; ++panel) {
-      block.cols = layout.cols(panel);
-      block.codes = codes_.Panel(panel);
-      block.scales = scales_.Panel(panel);
+      const int64_t width = layout.first_col(panel + 1) - col;
+      block.cols = std::min(width, layout.cols() - col);
+      block.codes = codes_.PanelFrom(col);
+      block.scales = scales_.PanelFrom(col);
       block.c = out + first_row * block.c_stride + col;
       block.bias = epilogue_.Bias(operands, col);
       block.addend = epilogue_.Addend(operands, first_row, col);
-      const int64_t next = (panel + 1) % layout.panels();
-      block.upcoming = codes_.Panel(next);
-      block.upcoming_bytes = layout.width(next) * layout.depth() * 4;
+      const bool is_last = panel + 1 == layout.panels();
+      block.upcoming = codes_.PanelFrom(is_last ? 0 : col + width);
+      block.upcoming_bytes = width * layout.depth() * 4;
       kernels_.multiply(block);
       col += block.cols;
 

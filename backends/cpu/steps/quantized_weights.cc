@@ -142,7 +142,9 @@ class ScalePanels::Packing : public sdk::Packing {
     return absl::StrCat("cpu scales ", scales_.groups_, " ", layout.panels(), " ", layout.width(0),
                         " ", packed_bytes());
   }
-  size_t packed_bytes() const override { return scales_.Offset(scales_.layout_.panels()); }
+  size_t packed_bytes() const override {
+    return scales_.Offset(scales_.layout_.first_col(scales_.layout_.panels()));
+  }
   void Pack(const void* original, void* packed) const override {
     std::memset(packed, 0, packed_bytes());
     ForEachScale([&](int64_t plain, int64_t in_panel) {
@@ -172,7 +174,7 @@ class ScalePanels::Packing : public sdk::Packing {
     const int64_t plain_size = gt_dtype_size(scales_.dtype_);
     const int64_t packed_size = gt_dtype_size(scales_.packed_dtype());
     for (int64_t panel = 0, plain = 0; panel < layout.panels(); ++panel) {
-      const int64_t corner = scales_.Offset(panel);
+      const int64_t corner = scales_.Offset(layout.first_col(panel));
       const int64_t width = layout.width(panel);
       for (int64_t col = 0, cols = layout.cols(panel); col < cols; ++col) {
         for (int64_t group = 0; group < groups; ++group, plain += plain_size)

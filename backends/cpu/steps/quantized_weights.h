@@ -29,7 +29,7 @@ class CodePanels {
 
   // `operand` is where the step that is being prepared has the codes.
   absl::Status Prepare(sdk::Context context, size_t operand);
-  const uint32_t* Panel(int64_t panel) const { return packed_ + layout_.offset(panel); }
+  const uint32_t* PanelFrom(int64_t col) const { return packed_ + col * layout_.depth(); }
   // The largest norm of half a chunk; see geartrain/kit/quantized.h. 0 where it does not matter.
   float norm() const;
   // Gives back a row of the codes.
@@ -66,16 +66,14 @@ class ScalePanels {
   Storage storage() const { return dtype_ == GT_BF16 ? Storage::kBrainFloat : Storage::kFloat; }
 
   absl::Status Prepare(sdk::Context context);
-  const std::byte* Panel(int64_t panel) const { return packed_ + Offset(panel); }
+  const std::byte* PanelFrom(int64_t col) const { return packed_ + Offset(col); }
 
  private:
   class Packing;
 
   ScalePanels(const Access& scales, const PanelLayout& layout);
   gt_dtype packed_dtype() const { return dtype_ == GT_BF16 ? GT_BF16 : GT_F32; }
-  int64_t Offset(int64_t panel) const {
-    return layout_.first_col(panel) * groups_ * (dtype_ == GT_BF16 ? 2 : 4);
-  }
+  int64_t Offset(int64_t col) const { return col * groups_ * (dtype_ == GT_BF16 ? 2 : 4); }
 
   size_t operand_;
   gt_dtype dtype_;
