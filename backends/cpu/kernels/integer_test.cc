@@ -174,7 +174,7 @@ TEST_P(IntegerTest, NoSumOverflows) {
     const int middle = 1 << (format.weight_bits - 1);
     for (int64_t filled = 1; filled <= kChunk; ++filled) {
       const bool bounded = format.dot == Dot::kHalfChunks;
-      const auto in_half = static_cast<double>(filled / 4 * 2 + std::min<int64_t>(filled % 4, 2));
+      const int64_t in_half = filled / 4 * 2 + std::min<int64_t>(filled % 4, 2);
       const int reach =
           std::min(middle, bounded ? static_cast<int>(255.9 / std::sqrt(in_half)) : middle);
       Product product = {format, 2, 4 * kChunk, 2};

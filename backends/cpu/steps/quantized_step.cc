@@ -30,7 +30,7 @@ class QuantizedStep : public Step {
         name_(node.Is("quantized_conv") ? "quantized_conv" : "quantized_matmul"),
         rows_(image_.windows().element_count()),
         flops_(2.0 * static_cast<double>(rows_) *
-               static_cast<double>(node.operand(1).element_count() * 8 / codes.bits())) {
+               static_cast<double>(node.operand(1).element_count() * (codes.bits() == 4 ? 2 : 1))) {
     // An int8 input has to stay exact.
     const bool narrow = node.operand(0).dtype() == GT_I8 ? kernels_.narrow_dot == Dot::kBytes
                                                          : node.GetInt("x_bits") == 8;
