@@ -46,7 +46,7 @@ TEST_F(Verification, PassesARightModelAndLeavesItsInputAlone) {
   EXPECT_EQ(Verify(absl::StrCat(kChain,
                                 "%s = state {data = [1, 2]} : f32[2] %n = neg(%e) "
                                 "update(%s, %n) update(%x, %e) output(%s)")),
-            R"({"ok":true,"tolerance":0.001,"divergence":null})");
+            R"({"ok":true,"tolerance":0.001,"rounds":false,"divergence":null})");
   EXPECT_THAT(input_, ElementsAre(1, 2));
 }
 

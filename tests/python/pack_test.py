@@ -88,7 +88,10 @@ def test_it_runs_as_the_exported_model_does_under_the_configuration(decoder, pac
     assert_identical(call(model.session(), 4), first)
     model.reset()
     assert_identical(call(model, 4), first)
-    assert_same(call(geartrain.load(packed, device="reference"), 4), first, 0.05)
+    assert_identical(
+        call(geartrain.load(packed, device="reference"), 4),
+        call(geartrain.load(decoder[1], device="reference", config=INT4), 4),
+    )
 
 
 def test_it_has_the_size_of_its_weights_and_none_of_the_cache(packed):
