@@ -119,11 +119,11 @@ TEST(Abi, Pass) {
 
 TEST(Abi, Backend) {
   using T = gt_backend;
-  EXPECT_EQ(
-      (Offsets{AT(struct_size), AT(name), AT(device_count), AT(device_description), AT(device_open),
-               AT(device_close), AT(supports), AT(prepare), AT(device_memory), AT(device_imagine),
-               AT(absence), AT(accelerator), AT(device_measure), sizeof(T)}),
-      Words(0, 14));
+  EXPECT_EQ((Offsets{AT(struct_size), AT(name), AT(device_count), AT(device_description),
+                     AT(device_open), AT(device_close), AT(supports), AT(prepare),
+                     AT(device_memory), AT(device_imagine), AT(absence), AT(accelerator),
+                     AT(device_measure), AT(device_threads), AT(device_parallel), sizeof(T)}),
+            Words(0, 16));
 }
 
 TEST(Abi, Accelerator) {
@@ -182,8 +182,15 @@ TEST(Abi, TrainingStep) {
 TEST(Abi, Step) {
   using T = gt_step;
   EXPECT_EQ((Offsets{AT(struct_size), AT(state), AT(run), AT(destroy), AT(workspace_bytes),
-                     AT(kernel), AT(flops), AT(in_place_operands), AT(enqueue), sizeof(T)}),
-            Words(0, 10));
+                     AT(kernel), AT(flops), AT(in_place_operands), AT(enqueue), AT(shared_weights),
+                     AT(shared_bytes), AT(together_bytes), AT(run_together), AT(undo_bytes),
+                     AT(save), AT(restore), sizeof(T)}),
+            Words(0, 17));
+}
+
+TEST(Abi, StepCall) {
+  using T = gt_step_call;
+  EXPECT_EQ((Offsets{AT(state), AT(operands), AT(results), AT(workspace), sizeof(T)}), Words(0, 5));
 }
 
 TEST(Abi, Packing) {

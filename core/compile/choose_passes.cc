@@ -63,7 +63,9 @@ absl::Status AppendInOrder(Candidates waiting, Stage stage, std::vector<Pass>& p
 }
 
 absl::StatusOr<Pass> Load(const Plugin& plugin) {
-  Pass pass = {.name = plugin.manifest.name, .enters_bodies = plugin.manifest.enters_bodies};
+  Pass pass = {.name = plugin.manifest.name,
+               .enters_bodies = plugin.manifest.enters_bodies,
+               .symbolic_sizes = plugin.manifest.symbolic_sizes};
   GT_ASSIGN_OR_RETURN(pass.table, LoadPass(plugin));
   GT_ASSIGN_OR_RETURN(pass.known_dtypes, KnownDtypes(plugin));
   return pass;

@@ -17,6 +17,7 @@ namespace geartrain {
 // When a step may write its result straight into a state, which spares a copy.
 enum class StateWrites : uint8_t {
   kNever,
+  kUndoably,  // Where the step can take it back.
   kInCommit,  // Steps that only do that and cannot fail are put last.
   kAlways,    // A call that fails may leave the state partly updated.
 };

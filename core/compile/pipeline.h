@@ -22,6 +22,7 @@ struct Pass {
   Stage stage;
   gt_pass table;
   bool enters_bodies = false;
+  bool symbolic_sizes = false;
   uint64_t known_dtypes = 0;
 };
 

@@ -52,6 +52,7 @@ Manifest FromMessage(const proto::Manifest& message) {
           .after = {message.after().begin(), message.after().end()},
           .backends = {message.backends().begin(), message.backends().end()},
           .enters_bodies = message.enters_bodies(),
+          .symbolic_sizes = message.symbolic_sizes(),
           .passes = {message.passes().begin(), message.passes().end()},
           .priority = message.priority(),
           .fallback = message.fallback(),

@@ -32,6 +32,7 @@ struct Manifest {
   std::vector<std::string> after;
   std::vector<std::string> backends;
   bool enters_bodies = false;
+  bool symbolic_sizes = false;
   std::vector<std::string> passes;
   int32_t priority = 0;
   bool fallback = false;

@@ -109,6 +109,8 @@ absl::StatusOr<std::unique_ptr<Device>> Device::OpenAt(const Plugin& plugin, int
   GT_RETURN_IF_ERROR(Annotate(AdoptStatus(open(index, threads, &handle)), subject));
   std::unique_ptr<Device> device(new Device(plugin.manifest, table, index, handle));
   GT_ASSIGN_OR_RETURN(device->known_dtypes_, KnownDtypes(plugin));
+  if (table.device_threads != nullptr)
+    table.device_threads(handle, &device->threads_, &device->cores_);
   if (table.device_memory != nullptr) table.device_memory(handle, &device->memory_);
   const gt_device_memory& memory = device->memory_;
   GT_REQUIRE(memory.alignment <= kHugePageBytes && memory.padding <= kHugePageBytes &&
@@ -144,6 +146,16 @@ absl::StatusOr<gt_ceilings> Device::Measure() const {
   return ceilings;
 }
 
+void Device::RunInParallel(size_t count, absl::FunctionRef<void(size_t)> task) const {
+  if (table_.device_parallel == nullptr) {
+    for (size_t index = 0; index < count; ++index) task(index);
+    return;
+  }
+  table_.device_parallel(
+      handle_.get(), count,
+      [](void* user, size_t index) { (*static_cast<decltype(task)*>(user))(index); }, &task);
+}
+
 absl::StatusOr<Kernel> Device::Prepare(const Node& node, Context& context) const {
   gt_step step = {.struct_size = sizeof(gt_step)};
   absl::Status status =
@@ -151,7 +163,9 @@ absl::StatusOr<Kernel> Device::Prepare(const Node& node, Context& context) const
   Kernel kernel(step);
   if (accelerator_ != nullptr ? step.enqueue == nullptr : step.run == nullptr)
     status.Update(absl::InternalError("it gave no step"));
-  if (step.workspace_bytes > kMaxBytes) status.Update(OutOfMemoryError(step.workspace_bytes));
+  for (const size_t bytes : {step.workspace_bytes, step.together_bytes, step.undo_bytes}) {
+    if (bytes > kMaxBytes) status.Update(OutOfMemoryError(bytes));
+  }
   if (status.ok()) return kernel;
   return Annotate(
       status, absl::StrCat("the back end '", backend(), "' could not prepare ", node.Describe()));

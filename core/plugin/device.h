@@ -9,7 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "core/plugin/accelerator.h"
 #include "core/plugin/catalog.h"
 #include "core/plugin/context.h"
@@ -38,6 +40,30 @@ class Kernel {
                      void* workspace) const {
     return table_.enqueue(table_.state, queue.handle(), operands, results, workspace);
   }
+  // Null unless it can run together with others.
+  const void* shared_weights() const {
+    return table_.run_together != nullptr ? table_.shared_weights : nullptr;
+  }
+  size_t shared_bytes() const { return table_.shared_bytes; }
+  size_t together_bytes() const { return table_.together_bytes; }
+  gt_step_call CallOf(const void* const* operands, void* const* results, void* workspace) const {
+    return {table_.state, operands, results, workspace};
+  }
+  gt_status* RunTogether(absl::Span<const gt_step_call> calls, void* scratch) const {
+    return table_.run_together(calls.data(), calls.size(), scratch);
+  }
+
+  // 0 unless it can take back what it writes in place.
+  size_t undo_bytes() const {
+    return table_.save != nullptr && table_.restore != nullptr ? table_.undo_bytes : 0;
+  }
+  gt_status* Save(const void* const* operands, void* record) const {
+    return table_.save(table_.state, operands, record);
+  }
+  void Restore(const void* record, void* result) const {
+    table_.restore(table_.state, record, result);
+  }
+
   size_t workspace_bytes() const { return table_.workspace_bytes; }
   const char* name() const { return table_.kernel != nullptr ? table_.kernel : ""; }
   double flops() const { return table_.flops; }
@@ -76,6 +102,11 @@ class Device {
   std::string name() const;
   std::string description() const;
   absl::StatusOr<gt_ceilings> Measure() const;
+  // That a step may use, and that the process has.
+  int32_t threads() const { return threads_; }
+  int32_t cores() const { return cores_; }
+  // As device_parallel. The task does not throw.
+  void RunInParallel(size_t count, absl::FunctionRef<void(size_t)> task) const;
   // Null if its steps run on host memory.
   Accelerator* accelerator() const { return accelerator_.get(); }
   // 0 if it is not known.
@@ -97,6 +128,8 @@ class Device {
   Manifest manifest_;
   gt_backend table_;
   int32_t index_;
+  int32_t threads_ = 1;
+  int32_t cores_ = 1;
   uint64_t known_dtypes_ = sdk::AllDtypeBits();
   std::shared_ptr<void> handle_;
   std::shared_ptr<Accelerator> accelerator_;

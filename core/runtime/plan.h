@@ -41,6 +41,15 @@ struct Step {
   uint32_t result_count = 0;
   // Whether the call may be cancelled in this step or just after it.
   bool polls = false;
+  // Whether it writes a state in place. It is then in Plan::undoable.
+  bool saves = false;
+};
+
+// A step that writes a state in place, and saves in the arena what it overwrites.
+struct UndoableStep {
+  size_t step = 0;
+  Location record;
+  Location state;
 };
 
 // What reports and errors say about a step. It is kept apart from what running needs.
@@ -120,8 +129,11 @@ struct Plan {
   std::vector<Copy> result_copies;
   // Last of all, together with the mutated inputs.
   std::vector<Copy> state_updates;
-  // Whether steps make some of the updates themselves.
+  // Whether steps make some of the updates themselves, besides those that can be undone.
   bool steps_write_state = false;
+  std::vector<UndoableStep> undoable;  // In their order.
+  // Whether it is worth waiting for a call in flight, so as to read the weights with other calls.
+  bool gains_from_company = false;
 
   // The steps from this one on cannot fail, and are part of the commit.
   size_t first_final_step = 0;

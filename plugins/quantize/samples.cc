@@ -1,7 +1,6 @@
 #include "plugins/quantize/samples.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <map>
 
@@ -152,9 +151,7 @@ absl::Status Samples::Run(sdk::Context context, sdk::Graph graph, int64_t count,
     }
     std::vector<gt_buffer*> raw(calls * results.size());
     std::vector<sdk::Buffer> outputs(raw.size());
-    GT_RETURN_IF_ERROR(sdk::Status::Adopt(
-        sdk::Host().context_run(std::bit_cast<gt_context*>(context), graph.raw(), types.data(),
-                                calls, inputs.data(), raw.data())));
+    GT_RETURN_IF_ERROR(context.Run(graph, types.data(), calls, inputs.data(), raw.data()));
     std::ranges::transform(raw, outputs.begin(), sdk::Buffer::Adopt);
     for (auto output = outputs.begin(); output != outputs.end(); take(results)) {
       for (std::vector<float>& result : results)

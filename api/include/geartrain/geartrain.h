@@ -70,6 +70,8 @@ typedef struct gt_session gt_session;
 
 /* The state starts as the file holds it, whatever calls the model has had. */
 GT_EXPORT gt_status* gt_session_create(gt_model* model, gt_session** session);
+/* A session whose state starts as this one's is now. They share what neither changes. */
+GT_EXPORT gt_status* gt_session_copy(gt_session* session, gt_session** copy);
 /* No call on the session may be in flight. */
 GT_EXPORT void gt_session_free(gt_session* session);
 /* As gt_model_run. Calls on one session take turns, and those on different ones overlap. */
@@ -77,6 +79,36 @@ GT_EXPORT gt_status* gt_session_run(gt_session* session, const gt_tensor* inputs
                                     size_t input_count, gt_tensor* outputs, size_t output_count);
 /* As gt_model_reset. */
 GT_EXPORT gt_status* gt_session_reset(gt_session* session);
+
+/* One of several calls, with the parameters of gt_session_run. */
+typedef struct gt_call {
+  gt_session* session; /* Of the model, or NULL for its own state. */
+  const gt_tensor* inputs;
+  size_t input_count;
+  gt_tensor* outputs;
+  size_t output_count;
+  gt_status* status; /* Receives this call's outcome, which the caller frees. */
+} gt_call;
+
+/* Runs the calls together, reading each weight once for all. Each succeeds or fails by itself, and
+ * those with the same state run in their order. It fails, and runs none, only for a null pointer.
+ */
+GT_EXPORT gt_status* gt_model_run_many(gt_model* model, gt_call* calls, size_t count);
+
+/* The programs of one archive, which share their weights and their state. */
+typedef struct gt_package gt_package;
+
+GT_EXPORT gt_status* gt_package_load(const char* path, const gt_options* options,
+                                     gt_package** package);
+/* Models and sessions outlive their package. */
+GT_EXPORT void gt_package_free(gt_package* package);
+/* The programs' names, and the bytes that they hold together, as JSON. */
+GT_EXPORT gt_status* gt_package_describe(const gt_package* package, char** json);
+/* The caller frees the model. */
+GT_EXPORT gt_status* gt_package_model(gt_package* package, const char* program, gt_model** model);
+/* A session of one of the package's programs over the state of `session`, which is another's. */
+GT_EXPORT gt_status* gt_session_for_program(gt_session* session, const char* program,
+                                            gt_session** sibling);
 
 /* Reports, each a JSON object. */
 

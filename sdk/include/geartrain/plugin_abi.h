@@ -367,6 +367,14 @@ typedef struct gt_pass {
   gt_status* (*run)(gt_graph* graph, gt_context* context);
 } gt_pass;
 
+/* What one call hands to a step; see gt_step's `run`. */
+typedef struct gt_step_call {
+  void* state;
+  const void* const* operands;
+  void* const* results;
+  void* workspace;
+} gt_step_call;
+
 /* A node, ready to run. It must keep nothing borrowed from the graph. The core zeroes the struct
  * and sets struct_size; the back end fills in the fields that fit. An accelerator's steps have
  * `enqueue`, and all others `run`. */
@@ -388,6 +396,24 @@ typedef struct gt_step {
    * gt_device_memory. A fault in the data, such as a stray index, is for `finish` to report. */
   gt_status* (*enqueue)(void* state, void* queue, const void* const* operands, void* const* results,
                         void* workspace);
+
+  /* Optional, on the host. The packed weights that the step reads whole, and their size. Where
+   * calls of a model reach steps that name the same weights, in one plan or in several, the core
+   * may hand them all to one step's `run_together` in place of each `run`. No call's values may
+   * change another's results or fail it. `scratch` has the sum of their `together_bytes`, and is
+   * aligned as a workspace is. */
+  const void* shared_weights;
+  size_t shared_bytes;
+  size_t together_bytes;
+  gt_status* (*run_together)(const gt_step_call* calls, size_t count, void* scratch);
+
+  /* Optional, on the host, for a step of one result that changes little of the one operand that it
+   * may overwrite. That lets it write a state in place. Ahead of `run`, `save` copies what will be
+   * overwritten into a record of `undo_bytes`, aligned as a workspace is; it fails where `run`
+   * would. If the call fails later or in `run`, `restore` puts that back. */
+  size_t undo_bytes;
+  gt_status* (*save)(void* state, const void* const* operands, void* record);
+  void (*restore)(void* state, const void* record, void* result);
 } gt_step;
 
 /* A buffer of n bytes takes n + padding, rounded up to a multiple of the alignment. */
@@ -487,6 +513,12 @@ typedef struct gt_backend {
   const gt_accelerator* accelerator;
   /* Optional. Fills in a struct that the core has zeroed and sized. It may take a second. */
   gt_status* (*device_measure)(void* device, gt_ceilings* ceilings);
+  /* Optional, on the host. How many threads a step may use, and how many cores the process has. */
+  void (*device_threads)(void* device, int32_t* threads, int32_t* cores);
+  /* Optional, on the host. Calls `task` for each index below `count`, on those threads. A task runs
+   * steps, each of which then keeps to one thread. */
+  void (*device_parallel)(void* device, size_t count, void (*task)(void* user, size_t index),
+                          void* user);
 } gt_backend;
 
 /* An op that a plugin defines. It is pure: its results depend on its operands and attributes. */

@@ -85,6 +85,11 @@ class Context {
     return status;
   }
 
+  Status Run(Graph graph, const gt_type* types, size_t calls, gt_buffer* const* inputs,
+             gt_buffer** outputs) const {
+    return Status::Adopt(Host().context_run(raw_, graph.raw(), types, calls, inputs, outputs));
+  }
+
   Status Cut(Node node, int32_t ranks, int32_t stride, int32_t axis, const Ints& segments,
              Node* piece) const {
     const gt_cut cut = {sizeof(gt_cut), ranks, stride, axis, segments.data(), segments.size()};

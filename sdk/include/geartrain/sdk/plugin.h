@@ -69,6 +69,10 @@ class Backend {
 
   virtual void DescribeMemory(gt_device_memory* /*memory*/) const noexcept {}
   virtual Status Measure(gt_ceilings* /*ceilings*/) const { return {}; }
+  virtual void CountThreads(int32_t* /*threads*/, int32_t* /*cores*/) const noexcept {}
+  virtual void RunInParallel(size_t count, void (*task)(void*, size_t), void* user) const noexcept {
+    for (size_t index = 0; index < count; ++index) task(user, index);
+  }
   // Takes the place of Open where the device is not there, and its memory is only to be planned.
   virtual Status Imagine(int32_t /*index*/, int32_t /*threads*/) {
     return {GT_UNIMPLEMENTED, "its back end cannot plan for a device that is not there"};
@@ -148,6 +152,24 @@ gt_frontend FrontendTable() {
           }};
 }
 
+inline void ExportSharingAndUndo(const Step& step, gt_step* table) {
+  const SharedWeights shared = step.shared_weights();
+  table->shared_weights = shared.address;
+  table->shared_bytes = shared.bytes;
+  table->together_bytes = shared.together_bytes;
+  table->run_together = [](const gt_step_call* calls, size_t count, void* scratch) {
+    return Guarded(
+        [&] { return static_cast<Step*>(calls[0].state)->RunTogether(calls, count, scratch); });
+  };
+  table->undo_bytes = step.undo_bytes();
+  table->save = [](void* state, const void* const* operands, void* record) {
+    return Guarded([&] { return static_cast<Step*>(state)->SaveOverwritten(operands, record); });
+  };
+  table->restore = [](void* state, const void* record, void* result) {
+    static_cast<Step*>(state)->RestoreOverwritten(record, result);
+  };
+}
+
 inline void ExportStep(std::unique_ptr<Step> step, gt_step* table) {
   table->run = [](void* state, const void* const* operands, void* const* results, void* workspace) {
     return Guarded([&] { return static_cast<Step*>(state)->Run(operands, results, workspace); });
@@ -166,6 +188,7 @@ inline void ExportStep(std::unique_ptr<Step> step, gt_step* table) {
   table->kernel = step->kernel();
   table->flops = step->flops();
   table->in_place_operands = step->in_place_operands();
+  if (table->struct_size >= sizeof(gt_step)) ExportSharingAndUndo(*step, table);
   table->state = step.release();
 }
 
@@ -215,6 +238,12 @@ gt_backend BackendTable() {
   };
   table.device_measure = [](void* device, gt_ceilings* ceilings) {
     return Guarded([&] { return static_cast<T*>(device)->Measure(ceilings); });
+  };
+  table.device_threads = [](void* device, int32_t* threads, int32_t* cores) {
+    static_cast<T*>(device)->CountThreads(threads, cores);
+  };
+  table.device_parallel = [](void* device, size_t count, void (*task)(void*, size_t), void* user) {
+    static_cast<T*>(device)->RunInParallel(count, task, user);
   };
   table.device_close = [](void* device) { delete static_cast<T*>(device); };
   table.supports = [](void* device, const gt_node* node) -> int32_t {

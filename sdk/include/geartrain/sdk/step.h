@@ -5,9 +5,16 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "geartrain/plugin_abi.h"
 #include "geartrain/sdk/status.h"
 
 namespace geartrain::sdk {
+
+struct SharedWeights {
+  const void* address = nullptr;  // Null for none.
+  size_t bytes = 0;
+  size_t together_bytes = 0;
+};
 
 // See gt_step for what a step may assume. It keeps no Node, Value or constant's data pointer.
 class Step {
@@ -20,6 +27,20 @@ class Step {
   virtual double flops() const { return 0; }
   virtual uint64_t in_place_operands() const { return 0; }
   virtual bool queued() const { return false; }
+
+  // For a step that can take several calls at once. The `state` of each is a Step of this back end.
+  virtual SharedWeights shared_weights() const { return {}; }
+  virtual Status RunTogether(const gt_step_call* /*calls*/, size_t /*count*/,
+                             void* /*scratch*/) const {
+    return {GT_UNIMPLEMENTED, "this step takes one call at a time"};
+  }
+
+  // For a step that can take back what it wrote in place. 0 if it cannot.
+  virtual size_t undo_bytes() const { return 0; }
+  virtual Status SaveOverwritten(const void* const* /*operands*/, void* /*record*/) const {
+    return {};
+  }
+  virtual void RestoreOverwritten(const void* /*record*/, void* /*result*/) const noexcept {}
 };
 
 class Queue;
