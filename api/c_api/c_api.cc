@@ -2,10 +2,12 @@
 #include <cstdlib>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "api/c_api/boundary.h"
 #include "api/c_api/reports.h"
 #include "api/model/analysis.h"
+#include "api/model/call_group.h"
 #include "api/model/model.h"
 #include "api/verify/verify.h"
 #include "core/base/cancel.h"
@@ -18,10 +20,16 @@
 namespace geartrain {
 namespace {
 
-absl::Status RunWithState(Model& model, State& state, const gt_tensor* inputs, size_t input_count,
-                          gt_tensor* outputs, size_t output_count) {
+absl::Status CheckLists(const gt_tensor* inputs, size_t input_count, const gt_tensor* outputs,
+                        size_t output_count) {
   GT_REQUIRE((inputs != nullptr || input_count == 0) && (outputs != nullptr || output_count == 0),
              "the inputs or the outputs are null");
+  return absl::OkStatus();
+}
+
+absl::Status RunWithState(Model& model, State& state, const gt_tensor* inputs, size_t input_count,
+                          gt_tensor* outputs, size_t output_count) {
+  GT_RETURN_IF_ERROR(CheckLists(inputs, input_count, outputs, output_count));
   return model.Run(state, {inputs, input_count}, {outputs, output_count});
 }
 
@@ -117,6 +125,18 @@ GT_EXPORT gt_status* gt_session_create(gt_model* model, gt_session** session) {
   });
 }
 
+GT_EXPORT gt_status* gt_session_copy(gt_session* session, gt_session** copy) {
+  return Guarded([&]() -> absl::Status {
+    GT_REQUIRE(session != nullptr && copy != nullptr,
+               "the session or the pointer that receives its copy is null");
+    auto created = std::make_unique<gt_session>();
+    GT_RETURN_IF_ERROR(session->model->CopySession(session->state, created->state));
+    created->model = session->model;
+    *copy = created.release();
+    return absl::OkStatus();
+  });
+}
+
 GT_EXPORT void gt_session_free(gt_session* session) { delete session; }
 
 GT_EXPORT gt_status* gt_session_run(gt_session* session, const gt_tensor* inputs,
@@ -132,6 +152,29 @@ GT_EXPORT gt_status* gt_session_reset(gt_session* session) {
   return Guarded([&] {
     GT_REQUIRE(session != nullptr, "the session is null");
     return session->model->initial_state().Reset(session->state);
+  });
+}
+
+GT_EXPORT gt_status* gt_model_run_many(gt_model* model, gt_call* calls, size_t count) {
+  return Guarded([&]() -> absl::Status {
+    GT_RETURN_IF_ERROR(CheckRunnable(model));
+    GT_REQUIRE(calls != nullptr || count == 0, "the calls are null");
+    std::vector<ListedCall> listed;
+    listed.reserve(count);
+    for (gt_call& call : absl::MakeSpan(calls, count)) {
+      call.status = Caught([&]() -> absl::Status {
+        GT_REQUIRE(call.session == nullptr || call.session->model == model->model,
+                   "the session belongs to another model");
+        return CheckLists(call.inputs, call.input_count, call.outputs, call.output_count);
+      });
+      if (call.status != nullptr) continue;
+      listed.push_back({call.session != nullptr ? &call.session->state : &model->model->state(),
+                        {call.inputs, call.input_count},
+                        {call.outputs, call.output_count},
+                        &call.status});
+    }
+    RunTogether(*model->model, listed);
+    return absl::OkStatus();
   });
 }
 

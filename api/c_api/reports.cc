@@ -156,6 +156,7 @@ std::string StatsReport(const ModelStats& stats) {
   Json report = {{"plans_compiled", stats.plans_compiled},
                  {"plans_cached", stats.plans_cached},
                  {"calls", stats.calls},
+                 {"calls_together", stats.calls_together},
                  {"device", stats.device},
                  {"threads", stats.threads}};
   if (!stats.gears) return Dump(report);

@@ -99,6 +99,7 @@ PlanOptions Compiler::ChoosePlanOptions() const {
       .start_collective = [=](const Node& node) { return StartKernel(node, world, device); },
       .wait_for_collective = [=] { return WaitKernel(world, device); },
       .rendezvous = meetings_.get()};
+  if (device == nullptr) options.state_writes = StateWrites::kUndoably;
   if (training) options.state_writes = StateWrites::kInCommit;
   if (config().Flag("update_state_in_place")) options.state_writes = StateWrites::kAlways;
   return options;

@@ -60,6 +60,11 @@ absl::Status Budget::Admit(Callers::Loan& loan, CallNeed need, size_t least) {
   return absl::OkStatus();
 }
 
+bool Budget::TryAdmit(Callers::Loan& loan, CallNeed need) {
+  const std::unique_lock lock(turn_, std::try_to_lock);
+  return lock && loan.TryTake(need, RoomBeside(0));
+}
+
 void Budget::MakeRoom(size_t bytes) {
   if (limit_ == 0) return;
   const std::scoped_lock lock(turn_);

@@ -40,6 +40,8 @@ class Budget {
   // Takes the loan once there is room: it frees idle memory, waits for other calls, and then drops
   // plans. `least` is the bytes of the call's arena and results, without which it cannot run.
   absl::Status Admit(Callers::Loan& loan, CallNeed need, size_t least);
+  // Takes it only if there is room now, and no call is waiting for some.
+  bool TryAdmit(Callers::Loan& loan, CallNeed need);
   // Drops plans until `bytes` more would fit.
   void MakeRoom(size_t bytes);
   // Fails unless a call that needs `least` could still run beside the session's state.

@@ -36,37 +36,63 @@ absl::Status Model::OpenSession(State& state) {
   return absl::OkStatus();
 }
 
-absl::Status Model::WithCaller(State& state, const Dispatcher::Call& call,
+absl::Status Model::CopySession(State& from, State& state) {
+  GT_RETURN_IF_ERROR(OpenSession(state));
+  absl::Cleanup undo = [this] { CloseSession(); };
+  GT_RETURN_IF_ERROR(from.mutex.Take());
+  const std::scoped_lock lock(std::adopt_lock, from.mutex);
+  from.Mend();
+  for (size_t i = 0; i < from.blocks.size(); ++i)
+    GT_RETURN_IF_ERROR(CopyBlock(from.blocks[i], state.blocks[i]));
+  state.torn = from.torn;
+  std::move(undo).Cancel();
+  return absl::OkStatus();
+}
+
+absl::Status Model::WithCaller(Entry& entry, State& state, const Dispatcher::Call& call,
                                absl::Span<const gt_tensor> inputs,
                                absl::FunctionRef<absl::Status(Caller&)> work) {
   std::unique_lock<Turn> turn;
   if (!state.blocks.empty()) {
-    GT_RETURN_IF_ERROR(state.mutex.Take());
+    if (entry.may_wait) GT_RETURN_IF_ERROR(state.mutex.Take());
+    entry.put_off = !entry.may_wait && !state.mutex.try_lock();
+    if (entry.put_off) return absl::OkStatus();
     turn = std::unique_lock(state.mutex, std::adopt_lock);
+    state.Mend();
   }
   Callers::Loan loan(*callers_);
   const Plan& plan = *call.plans[0];
   if (budget_.limit() == 0) {
     loan.TryTake({plan.arena_bytes, plan.results_bytes});
-  } else {
+  } else if (entry.may_wait) {
     GT_RETURN_IF_ERROR(budget_.Admit(loan, dispatcher_->NeedOf(call, inputs), LeastBytesOf(plan)));
+  } else {
+    entry.put_off = !budget_.TryAdmit(loan, dispatcher_->NeedOf(call, inputs));
+    if (entry.put_off) return absl::OkStatus();
   }
-  return work(*loan);
+  Caller& caller = *loan;
+  caller.executor.set_company(entry.company);
+  if (!turn) return work(caller);
+  state.writer = &caller.executor;
+  const absl::Cleanup done = [&] { state.writer = nullptr; };
+  return work(caller);
 }
 
 absl::Status Model::Run(State& state, absl::Span<const gt_tensor> inputs,
                         absl::Span<gt_tensor> outputs) {
-  return around_call_([&] { return RunHere(state, inputs, outputs); });
+  Entry entry = {&merger_};
+  return around_call_([&] { return RunAs(entry, state, inputs, outputs); });
 }
 
-absl::Status Model::RunHere(State& state, absl::Span<const gt_tensor> inputs,
-                            absl::Span<gt_tensor> outputs) {
+absl::Status Model::RunAs(Entry& entry, State& state, absl::Span<const gt_tensor> inputs,
+                          absl::Span<gt_tensor> outputs) {
   GT_REQUIRE(outputs.size() == signature_.outputs().size(), "the model has ",
              signature_.outputs().size(), " outputs, but there is room for ", outputs.size());
   GT_RETURN_IF_ERROR(signature_.CheckTypes(inputs));
-  GT_ASSIGN_OR_RETURN(const Dispatcher::Call call, dispatcher_->Prepare(inputs, /*count=*/true));
-  calls_.fetch_add(1, std::memory_order_relaxed);
-  return WithCaller(state, call, inputs, [&](Caller& caller) {
+  GT_ASSIGN_OR_RETURN(const Dispatcher::Call call,
+                      dispatcher_->Prepare(inputs, /*count=*/!entry.counted));
+  if (!std::exchange(entry.counted, true)) calls_.fetch_add(1, std::memory_order_relaxed);
+  return WithCaller(entry, state, call, inputs, [&](Caller& caller) {
     const auto run = [&] { return dispatcher_->Run(call, caller, inputs, state.blocks, outputs); };
     const bool may_tear = updates_in_place_ && (call.plans[0]->steps_write_state || state.torn);
     return may_tear ? UpdateInPlace(state, run) : run();
@@ -87,7 +113,8 @@ absl::Status Model::MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repe
   GT_RETURN_IF_ERROR(signature_.CheckTypes(inputs));
   GT_ASSIGN_OR_RETURN(const Dispatcher::Call call, dispatcher_->Prepare(inputs, /*count=*/false));
   profile.plan = call.plans[0];
-  return WithCaller(state_, call, inputs, [&](Caller& caller) -> absl::Status {
+  Entry entry;
+  return WithCaller(entry, state_, call, inputs, [&](Caller& caller) -> absl::Status {
     GT_ASSIGN_OR_RETURN(inputs, dispatcher_->FirstInputs(call, caller, inputs));
     State copy;
     const bool copied = profile.plan->steps_write_state;
@@ -110,6 +137,7 @@ ModelStats Model::Stats() const {
                       .threads = compiler_->options().threads,
                       .plans_compiled = shared_.plans_compiled,
                       .calls = calls_,
+                      .calls_together = merger_.calls_together(),
                       .plans_cached = plans.size(),
                       .arena_bytes = plans[0]->arena_bytes,
                       .lower_bound_bytes = plans[0]->lower_bound_bytes};

@@ -25,6 +25,7 @@
 #include "api/model/budget.h"
 #include "api/model/callers.h"
 #include "api/model/dispatcher.h"
+#include "api/model/merger.h"
 #include "api/model/state.h"
 #include "api/model/training_state.h"
 #include "core/base/cancel.h"
@@ -37,6 +38,7 @@ struct ModelStats {
   int32_t threads = 0;
   uint64_t plans_compiled = 0;
   uint64_t calls = 0;
+  uint64_t calls_together = 0;
   size_t plans_cached = 0;
   size_t weights_bytes = 0;
   std::optional<size_t> training_state_bytes;  // What a trainer keeps besides.
@@ -77,6 +79,8 @@ class Model : private PlanKeeper {
   State& state() { return state_; }
   // Gives a new state its buffers, which count as the model's until the session is closed.
   absl::Status OpenSession(State& state);
+  // The same, with the contents that `from` has once a call in flight has ended.
+  absl::Status CopySession(State& from, State& state);
   void CloseSession() { budget_.RemoveSession(initial_state_.bytes()); }
 
   const Config& config() const { return compiler_->config(); }
@@ -86,6 +90,17 @@ class Model : private PlanKeeper {
 
   // Calls with the same state take turns.
   absl::Status Run(State& state, absl::Span<const gt_tensor> inputs, absl::Span<gt_tensor> outputs);
+  // How a call gets its state and memory, and who runs its steps.
+  struct Entry {
+    Company* company = nullptr;
+    bool may_wait = true;
+    bool put_off = false;  // Set where it would have had to wait. Nothing is done then.
+    bool counted = false;  // In the statistics, by an earlier try.
+  };
+  // As Run, for work that is already Cancellable and has no ranks to meet.
+  absl::Status RunAs(Entry& entry, State& state, absl::Span<const gt_tensor> inputs,
+                     absl::Span<gt_tensor> outputs);
+  Merger& merger() { return merger_; }
   // Changes neither the state nor the inputs. Of a batch that is split, it runs the first piece.
   absl::StatusOr<Profile> Measure(absl::Span<const gt_tensor> inputs, int32_t repeats,
                                   bool trace_helpers = false);
@@ -105,12 +120,10 @@ class Model : private PlanKeeper {
                                                          const Options& options);
   // `everyone` is null for a model on one rank.
   absl::Status Initialize(Program program, Team* everyone);
-  absl::Status RunHere(State& state, absl::Span<const gt_tensor> inputs,
-                       absl::Span<gt_tensor> outputs);
   absl::Status MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repeats, bool trace_helpers,
                            Profile& profile);
   // Lends out an idle caller's memory, and takes the caller's turn if there is state.
-  absl::Status WithCaller(State& state, const Dispatcher::Call& call,
+  absl::Status WithCaller(Entry& entry, State& state, const Dispatcher::Call& call,
                           absl::Span<const gt_tensor> inputs,
                           absl::FunctionRef<absl::Status(Caller&)> work);
 
@@ -131,6 +144,7 @@ class Model : private PlanKeeper {
 
   const std::shared_ptr<Callers> callers_ = std::make_shared<Callers>();
   Budget budget_;
+  Merger merger_;
   std::atomic<uint64_t> calls_ = 0;
 };
 

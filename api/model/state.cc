@@ -5,8 +5,13 @@
 #include <utility>
 
 #include "core/base/status.h"
+#include "core/runtime/executor.h"
 
 namespace geartrain {
+
+void State::Mend() {
+  if (writer != nullptr) std::exchange(writer, nullptr)->RollBack();
+}
 
 absl::StatusOr<InitialState> InitialState::Of(const Graph& graph, DeviceMemory* device) {
   InitialState initial;
@@ -52,6 +57,7 @@ absl::Status InitialState::Create(State& state) const {
 
 absl::Status InitialState::Reset(State& state) const {
   const std::scoped_lock lock(state.mutex);
+  state.Mend();
   for (size_t i = 0; i < sizes_.size(); ++i) {
     const Block& block = state.blocks[i];
     GT_RETURN_IF_ERROR(contents_[i] ? CopyBlock(contents_[i], block) : ClearBlock(block));

@@ -14,12 +14,18 @@
 
 namespace geartrain {
 
+class Executor;
+
 // One user's buffers, in the order of the graph's `state` nodes.
 struct State {
+  // Once the mutex is taken: undoes a call that was writing when the process forked.
+  void Mend();
+
   Turn mutex;  // Held for the length of a call or a reset.
   std::vector<Block> blocks;
   // Whether a call that updates it in place was cut short, by its canceller or by a fork.
   bool torn = false;
+  Executor* writer = nullptr;  // Of the call in flight.
 };
 
 // What every State of a model starts as. Immutable.

@@ -107,8 +107,8 @@ class CpuBackend : public sdk::Backend {
               absl::StrCat("threads is ", threads, ", above the limit of ", kMaxThreads)};
     }
     GT_ASSIGN_OR_RETURN(const Isa isa, ChooseIsa());
-    const int share = std::clamp(UsableCores() / sdk::Placement().core_sharers, 1, kMaxThreads);
-    device_ = std::make_unique<Device>(isa, threads > 0 ? threads : share);
+    cores_ = std::clamp(UsableCores() / sdk::Placement().core_sharers, 1, kMaxThreads);
+    device_ = std::make_unique<Device>(isa, threads > 0 ? threads : cores_);
     device_->gemm.multiply_pairs = PairKernelFor(isa);
     TraceWorkers(sdk::Host().trace_begin, sdk::Host().trace_end);
     GEARTRAIN_LOG(INFO,
@@ -118,6 +118,17 @@ class CpuBackend : public sdk::Backend {
 
   void DescribeMemory(gt_device_memory* memory) const noexcept override {
     memory->capacity = InstalledMemoryBytes();
+  }
+
+  void CountThreads(int32_t* threads, int32_t* cores) const noexcept override {
+    *threads = device_->threads;
+    *cores = cores_;
+  }
+
+  void RunInParallel(size_t count, void (*task)(void*, size_t),
+                     void* user) const noexcept override {
+    ParallelFor(device_->threads, static_cast<int64_t>(count),
+                [&](int64_t index, int /*thread*/) { task(user, index); });
   }
 
   sdk::Status Measure(gt_ceilings* ceilings) const override {
@@ -139,6 +150,7 @@ class CpuBackend : public sdk::Backend {
 
  private:
   std::unique_ptr<Device> device_;
+  int cores_ = 1;  // This rank's share of them.
 };
 
 GEARTRAIN_REGISTER_BACKEND(CpuBackend);

@@ -120,22 +120,39 @@ void Locator::ReuseOperand(const Node& node, const Kernel& kernel) {
   }
 }
 
+const Value* Locator::WritableState(const Value* result, const Kernel& kernel) {
+  const auto destined = destined_states_.find(result);
+  if (destined == destined_states_.end() || storages_[result].placed) return nullptr;
+  const Value* state = destined->second;
+  const Node& node = *result->node;
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    if (Root(node.operands[i]) == state && !kernel.MayOverwrite(i)) return nullptr;
+  }
+  return storages_[state].uses_left == 1 ? state : nullptr;
+}
+
 void Locator::PlaceInStates(const Node& node, const Kernel& kernel) {
   for (const Value* result : node.results) {
-    const auto destined = destined_states_.find(result);
-    if (destined == destined_states_.end()) continue;
-    const Value* state = destined->second;
-    bool may_overwrite = storages_[state].uses_left == 1;
-    for (size_t i = 0; i < node.operands.size(); ++i) {
-      may_overwrite = may_overwrite && (Root(node.operands[i]) != state || kernel.MayOverwrite(i));
-    }
-    if (!may_overwrite) continue;
+    const Value* state = WritableState(result, kernel);
+    if (state == nullptr) continue;
     Place(result, Location(storages_[state].location));
     plan_.steps_write_state = true;
   }
 }
 
+bool Locator::PlaceUndoably(const Node& node, const Kernel& kernel) {
+  if (kernel.undo_bytes() == 0 || node.results.size() != 1) return false;
+  const Value* state = WritableState(node.results[0], kernel);
+  if (std::ranges::none_of(node.operands, [&](const Value* x) { return Root(x) == state; }))
+    return false;
+  const Location place = storages_[state].location;
+  Place(node.results[0], place);
+  plan_.undoable.push_back({Now(), Workspace(kernel.undo_bytes(), node.source), place});
+  return true;
+}
+
 absl::Status Locator::AddFinalCopies() {
+  for (const UndoableStep& step : plan_.undoable) KeepAlive(step.record);
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const Source* source = outputs_[i]->node->source;
     GT_ASSIGN_OR_RETURN(const Location from, Operand(outputs_[i], source));

@@ -33,6 +33,9 @@ class Locator {
   // Ahead of Result. A state whose old value nothing but this step still reads takes its new value
   // directly.
   void PlaceInStates(const Node& node, const Kernel& kernel);
+  // The same where the kernel overwrites a part of that state, and can put it back. Gives whether
+  // it does.
+  bool PlaceUndoably(const Node& node, const Kernel& kernel);
   // After Result. Lets the first result overwrite an operand that dies here, if the kernel allows.
   void ReuseOperand(const Node& node, const Kernel& kernel);
 
@@ -49,6 +52,8 @@ class Locator {
   size_t Now() const { return plan_.steps.size(); }
   void Place(const Value* value, Location location);
   int32_t AddTensor(PlanTensor::Kind kind, const Type& type, const Source* source);
+  // The state that the result is to become, if the step may write it there. Otherwise null.
+  const Value* WritableState(const Value* result, const Kernel& kernel);
   absl::Status AddUpdate(const Node& update);
 
   const Device& device_;

@@ -50,6 +50,7 @@ class Lowering {
 
   absl::StatusOr<std::unique_ptr<Plan>> Run() {
     plan_->sources = graph_.sources();
+    plan_->device = &target_.device();
     plan_->accelerator = target_.device().accelerator();
     plan_->results_on_host = options_.results_on_host;
     if (!graph_.is_body()) plan_->rendezvous = options_.rendezvous;
@@ -59,6 +60,7 @@ class Lowering {
     GT_RETURN_IF_ERROR(LayOutArena(*plan_, options_.poison_memory));
     GT_RETURN_IF_ERROR(CheckOverlaps(*plan_));
     ChoosePollingSteps(*plan_);
+    JudgeSharing(*plan_);
     CountOwnBytes(*plan_);
     return std::move(plan_);
   }
@@ -141,6 +143,8 @@ class Lowering {
       GT_ASSIGN_OR_RETURN(location, locator_.Operand(node.operands[i], node.source));
     }
     if (may_write_state) locator_.PlaceInStates(node, kernel);
+    const bool saves =
+        options_.state_writes == StateWrites::kUndoably && locator_.PlaceUndoably(node, kernel);
     for (const Value* result : node.results) {
       GT_ASSIGN_OR_RETURN(plan_->locations.emplace_back(), locator_.Result(result));
     }
@@ -150,6 +154,7 @@ class Lowering {
         std::max(plan_->max_step_locations, node.operands.size() + node.results.size() + 1);
     plan_->steps.push_back({std::move(kernel), static_cast<uint32_t>(node.operands.size()),
                             static_cast<uint32_t>(node.results.size())});
+    plan_->steps.back().saves = saves;
     plan_->step_infos.push_back({node.def->name, placed.device, target_.IsFallback(*placed.device),
                                  node.source, node.result_type(), BytesMoved(node)});
     plan_->step_infos.back().waits = detours || node.Has(GT_TRAIT_CONTROL_FLOW);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/types/span.h"
 #include "core/base/status.h"
 
 namespace geartrain {
@@ -9,18 +10,40 @@ namespace geartrain {
 // Polling costs as much as a tiny step, so those take turns.
 void ChoosePollingSteps(Plan& plan) {
   constexpr double kBytesBetweenPolls = 512 << 10;
-  constexpr double kLeastBytesOfStep = 8 << 10;
-  constexpr double kFlopsPerByte = 8;
   double bytes = 0;
   for (size_t i = 0; i < plan.first_final_step; ++i) {
     const StepInfo& info = plan.step_infos[i];
     Step& step = plan.steps[i];
-    bytes +=
-        kLeastBytesOfStep + static_cast<double>(info.bytes) + step.kernel.flops() / kFlopsPerByte;
+    bytes += plan.CostOf(i);
     step.polls = bytes >= kBytesBetweenPolls || info.waits || info.communicates ||
                  info.device == &Device::ForPluginOps();
     if (step.polls) bytes = 0;
   }
+}
+
+// Waiting pays where the weights do not stay in a cache, and most of the work is in the steps that
+// share them. Work on a state is left out, since it is counted for the whole of a cache.
+void JudgeSharing(Plan& plan) {
+  constexpr size_t kLeastSharedBytes = size_t{2} << 20;
+  if (plan.accelerator != nullptr || plan.rendezvous != nullptr) return;
+  size_t shared_bytes = 0;
+  double lead = 0;
+  const Location* next = plan.locations.data();
+  for (const Step& step : plan.steps) {
+    const absl::Span<const Location> operands(next, step.operand_count);
+    next += size_t{step.operand_count} + step.result_count + 1;
+    if (step.kernel.shared_weights() != nullptr) {
+      plan.shares_weights = true;
+      shared_bytes += step.kernel.shared_bytes();
+      lead += step.kernel.flops();
+    } else if (std::ranges::none_of(
+                   operands, [&](const Location& x) { return x.base >= plan.StateBase(0); })) {
+      lead -= step.kernel.flops();
+    }
+  }
+  // A loop may take any time.
+  plan.gains_from_company = shared_bytes >= kLeastSharedBytes && lead > 0 &&
+                            std::ranges::none_of(plan.step_infos, &StepInfo::waits);
 }
 
 void CountOwnBytes(Plan& plan) {

@@ -11,6 +11,8 @@ namespace geartrain {
 
 // Marks the steps at which a call can be cancelled.
 void ChoosePollingSteps(Plan& plan);
+// Sets `shares_weights` and `gains_from_company`.
+void JudgeSharing(Plan& plan);
 
 // Adds up the bytes of the plan's own lists, and those of its results.
 void CountOwnBytes(Plan& plan);

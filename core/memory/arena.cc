@@ -16,6 +16,7 @@ void AssignLocations(Plan& plan) {
     }
   };
   std::ranges::for_each(plan.locations, assign);
+  for (UndoableStep& step : plan.undoable) assign(step.record);
   for (PlanInput& input : plan.inputs) assign(input.new_value);
   for (std::vector<Copy>* copies : {&plan.result_copies, &plan.state_updates}) {
     for (Copy& copy : *copies) {

@@ -72,10 +72,13 @@ absl::Status Replay(const Step& step, const Location* locations, Contents& conte
 absl::Status CheckOverlaps(const Plan& plan) {
   Contents contents(plan);
   const Location* next = plan.locations.data();
+  auto undoable = plan.undoable.begin();
   for (const Step& step : plan.steps) {
+    if (step.saves) GT_RETURN_IF_ERROR(contents.Write((undoable++)->record));
     GT_RETURN_IF_ERROR(Replay(step, next, contents));
     next += size_t{step.operand_count} + step.result_count + 1;
   }
+  for (const UndoableStep& step : plan.undoable) GT_RETURN_IF_ERROR(contents.Read(step.record));
   for (const std::vector<Copy>* copies : {&plan.result_copies, &plan.state_updates}) {
     for (const Copy& copy : *copies) {
       GT_RETURN_IF_ERROR(contents.Write(copy.to));

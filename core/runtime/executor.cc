@@ -1,7 +1,9 @@
 #include "core/runtime/executor.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/base/status.h"
 #include "core/runtime/overlap.h"
 #include "core/runtime/tensor.h"
@@ -78,7 +80,12 @@ void PendingResults::GiveTo(gt_tensor* outputs) {
 void Executor::Trim() {
   arena_.Trim();
   staging_.Trim();
+  lockstep_.Trim();
   on_device_.Trim();
+}
+
+void Executor::RollBack() {
+  if (saved_ > 0) CurrentFrame().RollBack();
 }
 
 absl::Status Executor::BindInputs(const Plan& plan, absl::Span<const gt_tensor> inputs) {
@@ -108,6 +115,7 @@ absl::Status Executor::BindInputs(const Plan& plan, absl::Span<const gt_tensor> 
 absl::Status Executor::Begin(const Plan& plan, absl::Span<const gt_tensor> inputs,
                              absl::Span<const Block> states, absl::Span<const gt_tensor> outputs) {
   GT_RETURN_IF_ERROR(arena_.Grow(plan.arena_bytes));
+  plan_ = &plan;
   bases_.resize(plan.base_count());
   arguments_.resize(plan.max_step_locations);
   bases_[kArenaBase] = arena_.data();
@@ -124,8 +132,12 @@ absl::Status Executor::RunInto(const Plan& plan, absl::Span<const gt_tensor> inp
   GT_RETURN_IF_ERROR(CheckInputMemory(plan, inputs));
   if (plan.accelerator != nullptr) return on_device_.Run({plan, inputs, states, outputs});
   GT_RETURN_IF_ERROR(Begin(plan, inputs, states, outputs));
-  const Frame frame(plan, bases_.data(), arguments_.data());
-  GT_RETURN_IF_ERROR(frame.Run());
+  const Frame frame = CurrentFrame();
+  Company* company = std::exchange(company_, nullptr);
+  const absl::Cleanup unless_committed = [this] { RollBack(); };
+  GT_RETURN_IF_ERROR(company != nullptr && plan.shares_weights ? company->Run(frame, lockstep_)
+                                                               : frame.Run());
+  saved_ = 0;
   frame.RunCopies(plan.state_updates);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const PlanInput& input = plan.inputs[i];
@@ -153,7 +165,8 @@ absl::Status Executor::Profile(const Plan& plan, absl::Span<const gt_tensor> inp
   if (plan.accelerator != nullptr)
     return on_device_.Run({plan, inputs, states, results_, times.data()});
   GT_RETURN_IF_ERROR(Begin(plan, inputs, states, results_));
-  return Frame(plan, bases_.data(), arguments_.data()).RunWatched(times.data());
+  const absl::Cleanup leave_no_trace = [this] { RollBack(); };
+  return CurrentFrame().RunWatched(times.data());
 }
 
 }  // namespace geartrain

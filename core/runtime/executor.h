@@ -11,6 +11,7 @@
 #include "core/base/memory.h"
 #include "core/runtime/device_executor.h"
 #include "core/runtime/frame.h"
+#include "core/runtime/lockstep.h"
 #include "core/runtime/plan.h"
 #include "core/runtime/scratch.h"
 #include "geartrain/types.h"
@@ -29,17 +30,26 @@ class Executor {
                        absl::Span<const Block> states, absl::Span<const gt_tensor> outputs);
 
   // Gives the TraceClock at the start of each step and at the end of the last. It drops the
-  // results, and applies no update but those that the steps make themselves.
+  // results, and applies no update but those that the steps make and cannot undo.
   absl::Status Profile(const Plan& plan, absl::Span<const gt_tensor> inputs,
                        absl::Span<const Block> states, std::vector<int64_t>& times);
 
-  size_t bytes() const { return arena_.size() + staging_.size() + on_device_.bytes(); }
+  // Who runs the steps of the next call on the host. Null leaves them to this executor.
+  void set_company(Company* company) { company_ = company; }
+  // Takes back what the call in flight has written into its states. Only a forked child, which
+  // lacks the thread of that call, need ask.
+  void RollBack();
+
+  size_t bytes() const {
+    return arena_.size() + staging_.size() + lockstep_.bytes() + on_device_.bytes();
+  }
   // As Scratch::Trim.
   void Trim();
 
  private:
   absl::Status Begin(const Plan& plan, absl::Span<const gt_tensor> inputs,
                      absl::Span<const Block> states, absl::Span<const gt_tensor> outputs);
+  Frame CurrentFrame() { return {*plan_, bases_.data(), arguments_.data(), &saved_}; }
   absl::Status BindInputs(const Plan& plan, absl::Span<const gt_tensor> inputs);
 
   Scratch arena_;
@@ -47,6 +57,10 @@ class Executor {
   std::vector<std::byte*> bases_;
   std::vector<void*> arguments_;
   std::vector<gt_tensor> results_;
+  const Plan* plan_ = nullptr;  // Of the call in flight, with how many of its steps have saved.
+  size_t saved_ = 0;
+  Company* company_ = nullptr;
+  Lockstep lockstep_;
   DeviceExecutor on_device_;
 };
 

@@ -15,9 +15,14 @@ void* Frame::Bind(const Step& step, const Location*& next) const {
   return arguments_[count];
 }
 
-gt_status* Frame::Call(const Step& step, const Location*& next) const {
+gt_status* Frame::Call(const Step& step, const Location*& next, bool may_poll) const {
   void* workspace = Bind(step, next);
-  if (step.polls) return CallAndPoll(step, workspace);
+  if (step.saves) {
+    void* record = Resolve(plan_.undoable[*saved_].record);
+    if (gt_status* failure = step.kernel.Save(arguments_, record)) return failure;
+    ++*saved_;
+  }
+  if (step.polls && may_poll) return CallAndPoll(step, workspace);
   return step.kernel.Run(arguments_, arguments_ + step.operand_count, workspace);
 }
 
@@ -36,7 +41,19 @@ absl::Status Frame::StepError(const Step& step, gt_status* status) const {
   return Annotate(AdoptStatus(status), absl::StrCat(info.op, SourceSuffix(info.source)));
 }
 
+void Frame::RollBack() const {
+  while (*saved_ > 0) {
+    const UndoableStep& last = plan_.undoable[--*saved_];
+    plan_.steps[last.step].kernel.Restore(Resolve(last.record), Resolve(last.state));
+  }
+}
+
+void Frame::PoisonArena() const {
+  if (!plan_.poisoned.empty()) std::memset(bases_[kArenaBase], kPoison, plan_.arena_bytes);
+}
+
 void Frame::Poison(size_t step) const {
+  if (plan_.poisoned.empty()) return;
   for (const int32_t dead : plan_.poisoned[step]) {
     const PlanTensor& tensor = plan_.tensors[dead];
     std::memset(bases_[kArenaBase] + tensor.offset, kPoison, tensor.footprint);
@@ -50,7 +67,7 @@ absl::Status Frame::RunWatched(int64_t* times) const {
       return Block::Lend(bases_[Plan::InputBase(i)], plan_.inputs[i].type.bytes());
     }));
   }
-  if (!plan_.poisoned.empty()) std::memset(bases_[kArenaBase], kPoison, plan_.arena_bytes);
+  PoisonArena();
   const Location* next = plan_.locations.data();
   absl::Status status;
   for (size_t index = 0;; ++index) {
@@ -65,7 +82,7 @@ absl::Status Frame::RunWatched(int64_t* times) const {
     } else if (gt_status* failure = Call(step, next)) {
       status = StepError(step, failure);
     }
-    if (!plan_.poisoned.empty()) Poison(index);
+    Poison(index);
   }
 }
 

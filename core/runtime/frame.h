@@ -14,14 +14,19 @@ namespace geartrain {
 class Frame {
  public:
   // `bases` has plan.base_count() addresses, and `arguments` room for plan.max_step_locations.
-  Frame(const Plan& plan, std::byte* const* bases, void** arguments)
-      : plan_(plan), bases_(bases), arguments_(arguments) {}
+  // `saved` counts the undoable steps that have begun, and may be null for a plan that has none.
+  Frame(const Plan& plan, std::byte* const* bases, void** arguments, size_t* saved = nullptr)
+      : plan_(plan), bases_(bases), arguments_(arguments), saved_(saved) {}
+
+  const Plan& plan() const { return plan_; }
 
   // Runs every step, and the copies that complete the outputs.
   absl::Status Run() const;
   // Runs the steps alone. `times` is null, or gets the TraceClock before each and after the last.
   absl::Status RunWatched(int64_t* times) const;
   void RunCopies(const std::vector<Copy>& copies) const;
+  // Takes back what the undoable steps have written.
+  void RollBack() const;
 
   std::byte* Resolve(const Location& location) const {
     return location.base == kNoBase ? location.address : bases_[location.base] + location.offset;
@@ -34,15 +39,18 @@ class Frame {
   // Resolves the step's locations into `arguments_`, and gives its workspace.
   void* Bind(const Step& step, const Location*& next) const;
   absl::Status StepError(const Step& step, gt_status* status) const;
+  gt_status* Call(const Step& step, const Location*& next, bool may_poll = true) const;
+  void PoisonArena() const;
+  void Poison(size_t step) const;
 
   const Plan& plan_;
   std::byte* const* bases_;
   void** arguments_;
 
  private:
-  gt_status* Call(const Step& step, const Location*& next) const;
   gt_status* CallAndPoll(const Step& step, void* workspace) const;
-  void Poison(size_t step) const;
+
+  size_t* saved_;
 };
 
 }  // namespace geartrain

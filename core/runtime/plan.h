@@ -107,6 +107,7 @@ struct PlanInput {
 
 // Immutable once built, and shared by every caller.
 struct Plan {
+  const Device* device = nullptr;
   // Where every address of the plan is. Null on the host.
   Accelerator* accelerator = nullptr;
   bool results_on_host = false;  // Even if the inputs are on the device.
@@ -132,7 +133,9 @@ struct Plan {
   // Whether steps make some of the updates themselves, besides those that can be undone.
   bool steps_write_state = false;
   std::vector<UndoableStep> undoable;  // In their order.
-  // Whether it is worth waiting for a call in flight, so as to read the weights with other calls.
+  // Whether some steps can read their weights together with those of other calls, and whether that
+  // is worth waiting for a call in flight.
+  bool shares_weights = false;
   bool gains_from_company = false;
 
   // The steps from this one on cannot fail, and are part of the commit.
@@ -148,6 +151,14 @@ struct Plan {
   std::vector<PlanWeight> weight_infos;  // Only in a plan whose weights were counted.
   // For each step, the tensors to overwrite after it. Empty unless memory is poisoned.
   std::vector<std::vector<int32_t>> poisoned;
+
+  // A step's time, roughly, as the bytes that could be moved in it.
+  double CostOf(size_t step) const {
+    constexpr double kLeastBytes = 8 << 10;
+    constexpr double kFlopsPerByte = 8;
+    return kLeastBytes + static_cast<double>(step_infos[step].bytes) +
+           steps[step].kernel.flops() / kFlopsPerByte;
+  }
 
   static int32_t InputBase(size_t index) { return static_cast<int32_t>(1 + index); }
   int32_t OutputBase(size_t index) const { return InputBase(inputs.size() + index); }

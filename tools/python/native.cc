@@ -1,6 +1,7 @@
 // The extension module: the C API on flat lists of tensors. The package does the nesting.
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <memory>
 #include <stdexcept>
 #include <utility>
@@ -91,6 +92,28 @@ class Inputs {
   std::vector<gt_tensor> views_;
 };
 
+using Results = std::vector<std::unique_ptr<Result>>;
+
+// All get an owner before any conversion can fail.
+Results Own(const std::vector<gt_tensor>& outputs) {
+  Results results;
+  results.reserve(outputs.size());
+  for (const gt_tensor& output : outputs) results.push_back(std::make_unique<Result>(output));
+  return results;
+}
+
+nb::list ToArrays(Results results, bool as_torch) {
+  nb::list converted;
+  for (auto& result : results) {
+    if (!as_torch && result->tensor.device_type != 0) {
+      converted.append(DeviceArray(std::move(result)));
+    } else {
+      converted.append(as_torch ? ToTorch(std::move(result)) : ToNumpy(std::move(result)));
+    }
+  }
+  return converted;
+}
+
 // Calls a function like gt_model_run.
 template <typename Handle>
 nb::object RunCall(gt_status* (*run)(Handle*, const gt_tensor*, size_t, gt_tensor*, size_t),
@@ -102,19 +125,7 @@ nb::object RunCall(gt_status* (*run)(Handle*, const gt_tensor*, size_t, gt_tenso
 
   std::vector<gt_tensor> outputs(arity.outputs);
   CallApi([&] { return run(handle, inputs.data(), arity.inputs, outputs.data(), outputs.size()); });
-  // All get an owner before any conversion can fail.
-  std::vector<std::unique_ptr<Result>> results;
-  results.reserve(outputs.size());
-  for (const gt_tensor& output : outputs) results.push_back(std::make_unique<Result>(output));
-  nb::list converted;
-  for (auto& result : results) {
-    if (!as_torch && result->tensor.device_type != 0) {
-      converted.append(DeviceArray(std::move(result)));
-    } else {
-      converted.append(as_torch ? ToTorch(std::move(result)) : ToNumpy(std::move(result)));
-    }
-  }
-  return converted;
+  return ToArrays(Own(outputs), as_torch);
 }
 
 // The arguments must outlive it.
@@ -199,9 +210,15 @@ class Session {
   explicit Session(const Model& model) : arity_(model.arity()) {
     CallApi([&] { return gt_session_create(model.get(), &session_); });
   }
+  Session(gt_session* original, Arity arity) : arity_(arity) {
+    CallApi([&] { return gt_session_copy(original, &session_); });
+  }
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() { gt_session_free(session_); }
+
+  gt_session* get() const { return session_; }
+  Session* Copy() const { return new Session(session_, arity_); }
 
   nb::object Run(const nb::tuple& inputs, bool as_torch) {
     return RunCall(gt_session_run, session_, arity_, inputs, as_torch);
@@ -214,6 +231,62 @@ class Session {
   Arity arity_;
   gt_session* session_ = nullptr;
 };
+
+// One of the calls of RunMany.
+struct ListedCall {
+  gt_session* session;
+  Inputs inputs;
+  bool as_torch;
+  std::vector<gt_tensor> outputs;
+  Results results;
+  std::unique_ptr<gt_status, decltype(&gt_status_free)> failure{nullptr, &gt_status_free};
+};
+
+// Runs those that are left, and keeps in the list those that were cancelled, so that only they are
+// made again. It gives the status of one of those.
+gt_status* RunLeftCalls(const Model& model, std::vector<ListedCall*>& left) {
+  const Arity arity = model.arity();
+  std::vector<gt_call> calls;
+  calls.reserve(left.size());
+  for (ListedCall* call : left)
+    calls.push_back(
+        {call->session, call->inputs.data(), arity.inputs, call->outputs.data(), arity.outputs});
+  if (gt_status* status = gt_model_run_many(model.get(), calls.data(), calls.size())) return status;
+  for (size_t i = 0; i < calls.size(); ++i) left[i]->failure.reset(calls[i].status);
+  for (ListedCall* call : left) {
+    if (call->failure == nullptr) call->results = Own(call->outputs);
+  }
+  std::erase_if(left, [](const ListedCall* call) {
+    return call->failure == nullptr || gt_status_code(call->failure.get()) != GT_CANCELLED;
+  });
+  return left.empty() ? nullptr : left[0]->failure.release();
+}
+
+// Each call is (session or None, inputs that can be borrowed, as_torch). It gives the list of its
+// outputs, or the message of its error.
+nb::list RunMany(const Model& model, const nb::list& given) {
+  std::deque<ListedCall> calls;
+  std::vector<ListedCall*> left;
+  for (const nb::handle item : given) {
+    const nb::object session = item[0];
+    ListedCall& call =
+        calls.emplace_back(session.is_none() ? nullptr : nb::cast<const Session&>(session).get(),
+                           Inputs(nb::cast<nb::tuple>(item[1])), nb::cast<bool>(item[2]),
+                           std::vector<gt_tensor>(model.arity().outputs));
+    if (!call.inputs.Are(model.arity().inputs)) throw std::logic_error("an input cannot be read");
+    left.push_back(&call);
+  }
+  CallApi([&] { return RunLeftCalls(model, left); });
+  nb::list outcomes;
+  for (ListedCall& call : calls) {
+    if (call.failure != nullptr) {
+      outcomes.append(Decode(gt_status_message(call.failure.get())));
+    } else {
+      outcomes.append(ToArrays(std::move(call.results), call.as_torch || call.inputs.has_torch()));
+    }
+  }
+  return outcomes;
+}
 
 class Trainer {
  public:
@@ -376,6 +449,7 @@ NB_MODULE(_native, module) {
   nb::class_<Model>(module, "Model")
       .def(Loading())
       .def("run", &Model::Run)
+      .def("run_many", geartrain::python::RunMany)
       .def("reset", &Model::Reset)
       .def("signature", &Model::Report<gt_model_signature>)
       .def("partitions", &Model::Partitions)
@@ -416,6 +490,7 @@ NB_MODULE(_native, module) {
       .def("layout", &Gears::Layout);
   nb::class_<Session>(module, "Session")
       .def(nb::init<const Model&>())
+      .def("copy", &Session::Copy, nb::rv_policy::take_ownership)
       .def("run", &Session::Run)
       .def("reset", &Session::Reset);
 }

@@ -1,6 +1,7 @@
 #include "backends/cpu/steps/gemm.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "backends/cpu/host/thread_pool.h"
@@ -8,6 +9,10 @@
 namespace geartrain::cpu {
 
 namespace {
+
+constexpr int64_t kFlushDepth = 8192;
+// Of a SharedBlock's parts of B, which stay in L1 beside a tile's rows.
+constexpr int64_t kSharedPartFloats = 4096;
 
 // Holds what one task has summed so far in double precision, so that its part of C starts afresh.
 struct Totals {
@@ -148,7 +153,6 @@ int64_t Gemm::TaskCols() const {
 
 // The kernel adds a chain of terms at a time to C, whose own error would grow with their number.
 void Gemm::PlanTotals() {
-  constexpr int64_t kFlushDepth = 8192;
   int64_t flushed = 0;
   for (DepthBlock& depth : depth_blocks_) {
     depth.flushes = depth.first_k - flushed >= kFlushDepth;
@@ -267,6 +271,75 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
         epilogue_.Finish(call.operands, {block.c, block.c_stride, 1}, call.out, out_row, block.rows,
                          out_col, block.cols, scratch + part_bytes_);
     }
+  }
+}
+
+bool Gemm::has_plain_rows() const {
+  return geometry_.products.size() == 1 && run_offsets_.size() == 1 && geometry_.step == 1;
+}
+
+// Rows that are an odd number of cache lines long do not crowd the same sets.
+int64_t Gemm::lined_up_row_bytes() const {
+  return (CeilDiv(geometry_.run_length * 4 / TermsPerRow(), 64) | 1) * 64;
+}
+
+int64_t Gemm::shared_scratch_bytes() const {
+  const bool has_totals = b_.layout().depth() > kFlushDepth;
+  return AlignedBytes(kSharedPartFloats +
+                      (has_totals ? 2 * SharingStep::kBlockRows * SharingStep::kBlockCols : 0));
+}
+
+void Gemm::LineUp(const void* a, std::byte* rows) const {
+  const int64_t a_bytes = int64_t{sizeof(float)} / TermsPerRow();
+  const int64_t row_bytes = lined_up_row_bytes();
+  for (int64_t row = 0; row < rows_; ++row) {
+    const int64_t start = geometry_.products[0].a_offset + run_offsets_[0] +
+                          (row_stride_ ? row_offsets_[0] + row * *row_stride_ : row_offsets_[row]);
+    std::memcpy(rows + row * row_bytes, static_cast<const std::byte*>(a) + start * a_bytes,
+                geometry_.run_length * a_bytes);
+  }
+}
+
+void Gemm::Multiply(const SharedBlock& shared) const {
+  static constexpr int64_t kOneRun = 0;
+  const PanelLayout& layout = b_.layout();
+  const int64_t terms = TermsPerRow();
+  const int64_t piece =
+      CeilDiv(layout.depth(), CeilDiv(layout.depth(), kSharedPartFloats / kernels_.panel_width));
+  const bool widens = b_.needs_widening() && shared.rows > 4 * kernels_.tile_rows;
+  auto* part = reinterpret_cast<float*>(shared.scratch);
+  GemmBlock block = {.rows = shared.rows,
+                     .row_offsets = shared.row_offsets,
+                     .run_offsets = &kOneRun,
+                     .whole_depth = layout.depth(),
+                     .storage = widens ? Storage::kFloat : b_.storage(),
+                     .c = shared.sums,
+                     .c_stride = shared.sums_stride};
+  // B is read in the order in which it lies.
+  const auto* b = static_cast<const std::byte*>(b_.prepacked()) +
+                  layout.offset(shared.first_panel) * b_.element_bytes();
+  for (int64_t panel = shared.first_panel; panel < shared.last_panel; ++panel) {
+    const int64_t width = layout.width(panel);
+    block.cols = layout.cols(panel);
+    Totals totals = {block.c, block.c_stride, block.rows, block.cols,
+                     reinterpret_cast<double*>(part + kSharedPartFloats)};
+    for (int64_t k = 0, flushed = 0; k < layout.depth(); k += piece) {
+      const int64_t length = std::min(piece, layout.depth() - k);
+      if (k - flushed >= kFlushDepth) {
+        totals.Take();
+        flushed = k;
+      }
+      block.a = shared.a + k * sizeof(float);
+      block.run_length = std::min(length * terms, geometry_.run_length - k * terms);
+      block.accumulate = k > 0;
+      block.b = widens ? part : static_cast<const void*>(b);
+      if (widens) kernels_.widen(b_.storage(), b, length * width, part);
+      block.upcoming_bytes = length * width * b_.element_bytes();
+      block.upcoming = b += block.upcoming_bytes;
+      kernels_.For(block.storage)(block);
+    }
+    totals.GiveBack();
+    block.c += block.cols;
   }
 }
 

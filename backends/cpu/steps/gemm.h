@@ -12,6 +12,7 @@
 #include "backends/cpu/fused/epilogue.h"
 #include "backends/cpu/steps/offset_table.h"
 #include "backends/cpu/steps/panels.h"
+#include "backends/cpu/steps/sharing_step.h"
 #include "geartrain/kit/strided_view.h"
 #include "geartrain/sdk/context.h"
 
@@ -56,6 +57,16 @@ class Gemm {
   double flops() const;
   bool multiplies_pairs() const { return b_.storage() == Storage::kPairs; }
   void Run(const void* a, const void* const* operands, void* out, std::byte* workspace) const;
+
+  // For a SharingStep. It needs one product, whose rows are each a run of neighbours.
+  bool has_plain_rows() const;
+  const Panels& b() const { return b_; }
+  const Epilogue& epilogue() const { return epilogue_; }
+  int64_t rows() const { return rows_; }
+  int64_t lined_up_row_bytes() const;
+  int64_t shared_scratch_bytes() const;
+  void LineUp(const void* a, std::byte* rows) const;
+  void Multiply(const SharedBlock& shared) const;
 
  private:
   // Some whole runs, or a part of one. Lengths count rows of the packed B.

@@ -9,16 +9,19 @@
 
 #include "backends/cpu/fused/loop.h"
 #include "backends/cpu/steps/gemm.h"
+#include "backends/cpu/steps/sharing_step.h"
 #include "backends/cpu/steps/steps.h"
+#include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cpu {
 namespace {
 
-class MatmulStep : public Step {
+class MatmulStep : public SharingStep {
  public:
   // `gather_a` first copies A, where neither its rows nor its columns are consecutive in memory.
-  MatmulStep(Access a, std::optional<Loop> gather_a, Gemm gemm)
-      : a_(std::move(a)),
+  MatmulStep(Access a, std::optional<Loop> gather_a, Gemm gemm, const Device& device)
+      : SharingStep(device),
+        a_(std::move(a)),
         gather_a_(std::move(gather_a)),
         copy_bytes_(gather_a_ ? RoundUp(a_.view.element_count() *
                                             static_cast<int64_t>(gt_dtype_size(a_.dtype)),
@@ -26,13 +29,26 @@ class MatmulStep : public Step {
                               : 0),
         gemm_(std::move(gemm)) {}
 
-  absl::Status Prepare(sdk::Context context) override { return gemm_.Prepare(context); }
+  absl::Status Prepare(sdk::Context context) override {
+    GT_RETURN_IF_ERROR(gemm_.Prepare(context));
+    if (!gemm_.has_plain_rows()) return absl::OkStatus();
+    const Panels& b = gemm_.b();
+    Offer({.weights = b.prepacked(),
+           .weight_bytes = b.layout().size() * b.element_bytes(),
+           .form = {static_cast<int64_t>(b.storage())},
+           .rows = gemm_.rows(),
+           .row_bytes = gemm_.lined_up_row_bytes(),
+           .offset_bytes = static_cast<int64_t>(gt_dtype_size(a_.dtype)),
+           .scratch_bytes = gemm_.shared_scratch_bytes(),
+           .layout = &b.layout(),
+           .epilogue = &gemm_.epilogue()});
+    return absl::OkStatus();
+  }
 
   sdk::Status Run(const void* const* operands, void* const* results,
                   void* workspace) const override {
-    if (gather_a_) gather_a_->Run(operands, workspace, nullptr);
-    gemm_.Run(gather_a_ ? workspace : TileAt(a_, operands[a_.operand], a_.view.offset).data,
-              operands, results[0], static_cast<std::byte*>(workspace) + copy_bytes_);
+    gemm_.Run(LeftMatrix(operands, workspace), operands, results[0],
+              static_cast<std::byte*>(workspace) + copy_bytes_);
     return {};
   }
   const char* kernel() const override {
@@ -42,6 +58,17 @@ class MatmulStep : public Step {
   double flops() const override { return gemm_.flops(); }
 
  private:
+  const void* LeftMatrix(const void* const* operands, void* workspace) const {
+    if (!gather_a_) return TileAt(a_, operands[a_.operand], a_.view.offset).data;
+    gather_a_->Run(operands, workspace, nullptr);
+    return workspace;
+  }
+
+  void LineUp(const void* const* operands, void* workspace, std::byte* rows) const override {
+    gemm_.LineUp(LeftMatrix(operands, workspace), rows);
+  }
+  void Multiply(const SharedBlock& block) const override { gemm_.Multiply(block); }
+
   Access a_;
   std::optional<Loop> gather_a_;
   int64_t copy_bytes_;
@@ -109,7 +136,7 @@ std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
   b.view.offset = b_view.offset;
   Panels panels(b, std::move(matrices), device, PairedRun(a, geometry.run_length));
   Gemm gemm(std::move(geometry), std::move(panels), *std::move(epilogue), device);
-  return std::make_unique<MatmulStep>(std::move(a), std::move(gather_a), std::move(gemm));
+  return std::make_unique<MatmulStep>(std::move(a), std::move(gather_a), std::move(gemm), device);
 }
 
 }  // namespace geartrain::cpu

@@ -64,6 +64,8 @@ class Panels {
   int64_t workspace_bytes() const { return source_.packable ? 0 : packed_bytes(); }
 
   absl::Status Prepare(sdk::Context context);
+  // Null unless it is a constant, and has been prepared.
+  const void* prepacked() const { return prepacked_; }
   // Matrix i starts at i * layout().size().
   const void* Get(const void* const* operands, std::byte* workspace) const;
   // In place of Get: packs `depth` rows of one panel.

@@ -12,22 +12,24 @@
 #include "backends/cpu/steps/offset_table.h"
 #include "backends/cpu/steps/quantized_weights.h"
 #include "backends/cpu/steps/rounded_image.h"
+#include "backends/cpu/steps/sharing_step.h"
 #include "backends/cpu/steps/steps.h"
 #include "geartrain/kit/status_macros.h"
 
 namespace geartrain::cpu {
 namespace {
 
-class QuantizedStep : public Step {
+class QuantizedStep : public SharingStep {
  public:
   QuantizedStep(sdk::Node node, RoundedImage image, const CodePanels& codes,
                 const ScalePanels& scales, Epilogue epilogue, const Device& device)
-      : image_(std::move(image)),
+      : SharingStep(device),
+        image_(std::move(image)),
         codes_(codes),
         scales_(scales),
         epilogue_(std::move(epilogue)),
         kernels_(device.integer),
-        name_(node.Is("quantized_conv") ? "quantized_conv" : "quantized_matmul"),
+        is_convolution_(node.Is("quantized_conv")),
         rows_(image_.windows().element_count()),
         flops_(2.0 * static_cast<double>(rows_) *
                static_cast<double>(node.operand(1).element_count() * (codes.bits() == 4 ? 2 : 1))) {
@@ -54,26 +56,78 @@ class QuantizedStep : public Step {
     };
     row_offsets_ = OffsetTable(in_bytes(image_.windows()));
     run_offsets_ = in_bytes(image_.taps()).Positions();
-    return scales_.Prepare(context);
+    GT_RETURN_IF_ERROR(scales_.Prepare(context));
+    if (is_convolution_) return absl::OkStatus();
+    Offer({.weights = codes_.PanelFrom(0),
+           .weight_bytes = codes_.layout().size() * 4,
+           .form = {reinterpret_cast<intptr_t>(scales_.PanelFrom(0)),
+                    static_cast<int64_t>(format_.dot), format_.group_chunks},
+           .rows = rows_,
+           .row_bytes = PixelBytes(format_),
+           .layout = &codes_.layout(),
+           .epilogue = &epilogue_});
+    return absl::OkStatus();
   }
 
   sdk::Status Run(const void* const* operands, void* const* results,
                   void* workspace) const override {
     auto* image = static_cast<std::byte*>(workspace);
-    image_.Write(operands, {format_, weight_norm_}, PixelBytes(format_), image);
+    LineUp(operands, workspace, image);
     ParallelFor(threads_, row_blocks_ * panel_groups_, [&](int64_t task, int thread) {
       RunTask(task, image, operands, static_cast<float*>(results[0]),
               image + image_bytes_ + thread * epilogue_.scratch_bytes());
     });
     return {};
   }
-  const char* kernel() const override { return name_; }
+  const char* kernel() const override {
+    return is_convolution_ ? "quantized_conv" : "quantized_matmul";
+  }
   size_t workspace_bytes() const override {
     return image_bytes_ + threads_ * epilogue_.scratch_bytes();
   }
   double flops() const override { return flops_; }
 
  private:
+  void LineUp(const void* const* operands, void* /*workspace*/, std::byte* rows) const override {
+    image_.Write(operands, {format_, weight_norm_}, PixelBytes(format_), rows);
+  }
+
+  void Multiply(const SharedBlock& shared) const override {
+    IntegerBlock block = BlockOf(shared.a, shared.row_offsets, shared.rows);
+    block.c = shared.sums;
+    block.c_stride = shared.sums_stride;
+    for (int64_t panel = shared.first_panel; panel < shared.last_panel; ++panel) {
+      MultiplyPanel(panel, block);
+      block.c += block.cols;
+    }
+  }
+
+  IntegerBlock BlockOf(const std::byte* image, const int64_t* row_offsets, int64_t rows) const {
+    IntegerBlock block = {.format = format_,
+                          .rows = rows,
+                          .a = image,
+                          .row_offsets = row_offsets,
+                          .run_offsets = run_offsets_.data(),
+                          .runs = codes_.taps(),
+                          .run_groups = codes_.run_chunks() / format_.group_chunks,
+                          .scale_storage = scales_.storage()};
+    if (scales_.groups() > 1) block.groups_per_scale = block.run_groups / scales_.groups();
+    return block;
+  }
+
+  // Leaves the panel's width in `block.cols`.
+  void MultiplyPanel(int64_t panel, IntegerBlock& block) const {
+    const PanelLayout& layout = codes_.layout();
+    const int64_t col = layout.first_col(panel);
+    const int64_t width = layout.first_col(panel + 1) - col;
+    block.cols = std::min(width, layout.cols() - col);
+    block.codes = codes_.PanelFrom(col);
+    block.scales = scales_.PanelFrom(col);
+    block.upcoming = codes_.PanelFrom(panel + 1 == layout.panels() ? 0 : col + width);
+    block.upcoming_bytes = width * layout.depth() * 4;
+    kernels_.multiply(block);
+  }
+
   bool MayNeedWords() const { return format_.dot == Dot::kHalfChunks && codes_.bits() == 8; }
 
   // The largest groups that fit those of the weights, since each costs a few instructions.
@@ -115,33 +169,19 @@ class QuantizedStep : public Step {
     };
     const int64_t first_row = first_row_of(task / panel_groups_);
 
-    IntegerBlock block = {.format = format_,
-                          .rows = first_row_of(task / panel_groups_ + 1) - first_row,
-                          .a = image,
-                          .row_offsets = row_offsets_.data() + first_row,
-                          .run_offsets = run_offsets_.data(),
-                          .runs = codes_.taps(),
-                          .run_groups = codes_.run_chunks() / format_.group_chunks,
-                          .scale_storage = scales_.storage(),
-                          .c_stride = layout.cols(),
-                          .addend_stride = epilogue_.addend_stride(),
-                          .clamp = epilogue_.clamp()};
-    if (scales_.groups() > 1) block.groups_per_scale = block.run_groups / scales_.groups();
+    IntegerBlock block = BlockOf(image, row_offsets_.data() + first_row,
+                                 first_row_of(task / panel_groups_ + 1) - first_row);
+    block.c_stride = layout.cols();
+    block.addend_stride = epilogue_.addend_stride();
+    block.clamp = epilogue_.clamp();
     int64_t panel = layout.panels() * group / panel_groups_;
     int64_t col = layout.first_col(panel);
     int64_t finished = col;
     for (; panel < last_panel; ++panel) {
-      const int64_t width = layout.first_col(panel + 1) - col;
-      block.cols = std::min(width, layout.cols() - col);
-      block.codes = codes_.PanelFrom(col);
-      block.scales = scales_.PanelFrom(col);
       block.c = out + first_row * block.c_stride + col;
       block.bias = epilogue_.Bias(operands, col);
       block.addend = epilogue_.Addend(operands, first_row, col);
-      const bool is_last = panel + 1 == layout.panels();
-      block.upcoming = codes_.PanelFrom(is_last ? 0 : col + width);
-      block.upcoming_bytes = width * layout.depth() * 4;
-      kernels_.multiply(block);
+      MultiplyPanel(panel, block);
       col += block.cols;
 
       // The epilogue is quickest on long rows, while they are in L2.
@@ -157,7 +197,7 @@ class QuantizedStep : public Step {
   ScalePanels scales_;
   Epilogue epilogue_;
   IntegerKernels kernels_;
-  const char* name_;
+  bool is_convolution_;
   int64_t rows_;
   double flops_;
   IntegerFormat format_;

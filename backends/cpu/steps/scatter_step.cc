@@ -71,7 +71,41 @@ class ScatterStep : public Step {
     return may_overwrite_ ? uint64_t{1} << base_.operand : 0;
   }
 
+  // The record is the places, and then the rows that lie there.
+  size_t undo_bytes() const override {
+    const int64_t elements = updates_.view.element_count();
+    if (!may_overwrite_ || elements > base_.operand_elements) return 0;
+    return places_.bytes() + elements * element_bytes();
+  }
+  sdk::Status SaveOverwritten(const void* const* operands, void* record) const override {
+    auto* places = static_cast<int64_t*>(record);
+    if (sdk::Status status = places_.Find(operands, places); !status.ok()) return status;
+    const auto* table = static_cast<const std::byte*>(operands[base_.operand]);
+    auto* saved = static_cast<std::byte*>(record) + places_.bytes();
+    ForEachRow(places, [&](int64_t in_table, int64_t in_record, int64_t bytes) {
+      std::memcpy(saved + in_record, table + in_table, bytes);
+    });
+    return {};
+  }
+  void RestoreOverwritten(const void* record, void* result) const noexcept override {
+    const auto* saved = static_cast<const std::byte*>(record) + places_.bytes();
+    ForEachRow(static_cast<const int64_t*>(record),
+               [&](int64_t in_table, int64_t in_record, int64_t bytes) {
+                 std::memcpy(static_cast<std::byte*>(result) + in_table, saved + in_record, bytes);
+               });
+  }
+
  private:
+  // Calls visit(where a row lies in the table, where among the rows, its size), in bytes.
+  template <typename Visit>
+  void ForEachRow(const int64_t* places, const Visit& visit) const {
+    const int64_t bytes = places_.row() * element_bytes();
+    for (int64_t outer = 0, next = 0; outer < places_.outer(); ++outer) {
+      for (int64_t i = 0; i < places_.count(); ++i, next += bytes)
+        visit((outer * places_.slab() + places[i]) * element_bytes(), next, bytes);
+    }
+  }
+
   int64_t element_bytes() const { return static_cast<int64_t>(gt_dtype_size(base_.dtype)); }
 
   void WriteRows(const std::byte* rows, const int64_t* places, int64_t width,

@@ -4,10 +4,12 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from geartrain import _nesting, _tensors
+from geartrain import _native, _nesting, _tensors
 from geartrain._error import Error
 
 Run = Callable[[tuple[Any, ...], bool], list[Any] | None]
+# The inputs of a call, and whether its results are to be torch tensors in any case.
+Flat = tuple[tuple[Any, ...], bool]
 
 
 class TensorSpec(NamedTuple):
@@ -34,12 +36,9 @@ class Caller:
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], nest: bool = True) -> Any:
         """Without `nest`, gives the list of outputs as it is."""
-        direct = self._direct and not kwargs
-        if direct and self._needs_torch:
-            direct = len(args) > 0 and _tensors.is_torch(args[0])
         try:
             try:
-                outputs = self._run(args, False) if direct else None
+                outputs = self._run(args, False) if self._is_direct(args, kwargs) else None
             except Error:
                 self._check_dtypes(args)
                 raise
@@ -49,8 +48,42 @@ class Caller:
         except Error:
             raise
         except Exception as error:
-            # A class's own pytree functions may raise anything.
-            raise Error(f"the call failed: {type(error).__name__}: {error}") from error
+            raise _failure(error) from error
+
+    def prepare(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Flat:
+        """The first half of `call`, for one that is run with others."""
+        try:
+            if (
+                self._is_direct(args, kwargs)
+                and len(args) == len(self.inputs)
+                and all(map(_native.can_borrow, args))
+            ):
+                return args, False
+            return self._flatten(args, kwargs)
+        except Error:
+            raise
+        except Exception as error:
+            raise _failure(error) from error
+
+    def conclude(self, inputs: tuple[Any, ...], outcome: list[Any] | str) -> Any:
+        """The second half, given the outputs or the message of an error."""
+        if isinstance(outcome, str):
+            self._check_dtypes(inputs)
+            raise Error(outcome)
+        self._mark_changed(inputs)
+        try:
+            return _nesting.rebuild(self._call["result"], outcome)
+        except Exception as error:
+            raise _failure(error) from error
+
+    def _is_direct(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+        if not self._direct or kwargs:
+            return False
+        return not self._needs_torch or (len(args) > 0 and _tensors.is_torch(args[0]))
+
+    def _mark_changed(self, inputs: Sequence[Any]) -> None:
+        for index in self._mutated:
+            _tensors.mark_changed(inputs[index])
 
     def _check_dtypes(self, inputs: Sequence[Any]) -> None:
         """Words a wrong dtype the same whether or not the library knows it. It is slow."""
@@ -58,7 +91,7 @@ class Caller:
             for value, spec in zip(inputs, self.inputs, strict=True):
                 _tensors.check_dtype(value, spec.name, spec.dtype)
 
-    def _run_nested(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
+    def _flatten(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Flat:
         inputs: list[Any] = [None] * len(self.inputs)
         given = {}
         for leaf, value in _nesting.bind(self._call, args, kwargs):
@@ -82,16 +115,26 @@ class Caller:
                     f"the model changes input '{self.inputs[index].name}', so it must be a plain "
                     "tensor or array: aligned, in native byte order, and not a negated view"
                 )
+        if any(value is None for value in inputs):
+            raise Error("the file does not say which argument each of its inputs comes from")
+        return tuple(inputs), as_torch
+
+    def _run_nested(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
+        inputs, as_torch = self._flatten(args, kwargs)
         try:
-            outputs = self._run(tuple(inputs), as_torch)
+            outputs = self._run(inputs, as_torch)
         except Error:
             self._check_dtypes(inputs)
             raise
         if outputs is None:
-            raise Error("the file does not say which argument each of its inputs comes from")
-        for index in self._mutated:
-            _tensors.mark_changed(inputs[index])
+            raise Error("an input cannot be read")
+        self._mark_changed(inputs)
         return outputs
+
+
+def _failure(error: Exception) -> Error:
+    """A class's own pytree functions may raise anything."""
+    return Error(f"the call failed: {type(error).__name__}: {error}")
 
 
 def _specs(tensors: list[dict[str, Any]]) -> tuple[TensorSpec, ...]:

@@ -1,7 +1,7 @@
 """A loaded model, and its sessions."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from geartrain import _native, _partitions
@@ -49,6 +49,14 @@ class _Callable:
 class Session(_Callable):
     """One user's state of a model, from `Model.session`. It is called as the model is."""
 
+    def __init__(self, native: _native.Session, signature: dict[str, Any]) -> None:
+        self._session, self._signature = native, signature
+        super().__init__(native, signature)
+
+    def copy(self) -> "Session":
+        """A session that starts where this one is now. They share what neither changes."""
+        return Session(self._session.copy(), self._signature)
+
 
 class Model(_Callable):
     """A compiled model, from `geartrain.load`. Many threads may call it at once."""
@@ -64,6 +72,41 @@ class Model(_Callable):
         Calls on different sessions run at the same time, and never see each other's changes.
         """
         return Session(_native.Session(self._model), self._signature)
+
+    def call_many(self, calls: Iterable[Sequence[Any]], return_errors: bool = False) -> list[Any]:
+        """Runs several calls together, reading each weight once for all, and gives their results.
+
+        A call that fails changes nothing, and the others go on. Those on one session run in order.
+
+        Args:
+            calls: each `(session, args)` or `(session, args, kwargs)`. The session is None for a
+                model without state, or for the model's own state.
+            return_errors: give a failed call's `Error` in the place of its result.
+
+        Raises:
+            Error: of the first call that failed, once all have run, unless `return_errors` is set.
+        """
+        if not isinstance(calls, Iterable):
+            raise Error(f"calls must be a list of (session, args), not {type(calls).__name__}")
+        results: list[Any] = []
+        ready = {}
+        for index, call in enumerate(calls):
+            results.append(None)
+            try:
+                session, args, kwargs = _parts_of(call)
+                ready[index] = (session, *self._caller.prepare(args, kwargs))
+            except Error as error:
+                results[index] = error
+        outcomes = self._model.run_many(list(ready.values()))
+        for (index, (_, inputs, _)), outcome in zip(ready.items(), outcomes, strict=True):
+            try:
+                results[index] = self._caller.conclude(inputs, outcome)
+            except Error as error:
+                results[index] = error
+        for index, result in enumerate(results):
+            if isinstance(result, Error) and not return_errors:
+                raise Error(f"call {index}: {result}")
+        return results
 
     def source_partitions(
         self,
@@ -88,8 +131,17 @@ class Model(_Callable):
         return dict(json.loads(self._model.memory()))
 
     def stats(self) -> dict[str, Any]:
-        """`calls`, `plans_compiled`, `plans_cached`, `device` and `threads`.
+        """`calls`, `calls_together`, `plans_compiled`, `plans_cached`, `device` and `threads`.
 
         With gears, also `exact_calls`, and under `gears` the hits and waste of each.
         """
         return dict(json.loads(self._model.stats()))
+
+
+def _parts_of(call: object) -> tuple[_native.Session | None, tuple[Any, ...], Mapping[str, Any]]:
+    match call:
+        case (Session() | None as session, tuple() | list() as args, *rest) if len(rest) < 2:
+            kwargs = rest[0] if rest else {}
+            if isinstance(kwargs, Mapping):
+                return None if session is None else session._session, tuple(args), kwargs
+    raise Error("each call must be (session or None, a tuple of arguments), and may add a dict")
