@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdint>
+#include <memory>
 
 #include "backends/cpu/host/host_info.h"
 #include "backends/cpu/kernels/few_queries.h"
@@ -18,6 +20,22 @@ inline int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
 
 // Parts of a workspace start on cache lines.
 inline int64_t AlignedBytes(int64_t floats) { return RoundUp(floats * int64_t{sizeof(float)}, 64); }
+
+// Counts the weights that a model has packed, to tell whether any will still be in a cache when the
+// next call reads them. Thread-safe.
+class WeightTally {
+ public:
+  void Add(int64_t bytes) { bytes_.fetch_add(bytes, std::memory_order_relaxed); }
+  bool streams() const {
+    // Twice what one core's L3 holds on the processors that gain.
+    constexpr int64_t kCachedBytes = int64_t{32} << 20;
+    return gains_ && bytes_.load(std::memory_order_relaxed) > kCachedBytes;
+  }
+
+ private:
+  const bool gains_ = GainsFromStreaming();
+  std::atomic<int64_t> bytes_ = 0;
+};
 
 struct Device {
   Device(Isa isa, int threads)
@@ -50,6 +68,7 @@ struct Device {
   std::array<WinogradKernels, 2> winograd;
   CeilingKernels ceilings;
   int threads;
+  std::shared_ptr<WeightTally> weights = std::make_shared<WeightTally>();
   // Only while a step is prepared: choosing the method reads the filter, and takes no more nodes.
   bool allows_winograd = false;
   int64_t l2_bytes = L2CacheBytes();

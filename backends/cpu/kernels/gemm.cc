@@ -35,11 +35,15 @@ struct SingleTerms {
   static HWY_INLINE V AddProducts(V a, V b, V sum) { return hn::MulAdd(a, b, sum); }
 };
 
+template <typename Stored>
+void MultiplyNarrow(const GemmBlock& block) {
+  if (!TryOneStreamingTile<SingleTerms<Stored>>(block))
+    MultiplyTiles<SingleTerms<Stored>, kLinesPerStep>(block);
+}
+
 void MultiplyChain(const GemmBlock& block) {
-  if (block.storage == Storage::kHalf)
-    return MultiplyTiles<SingleTerms<hwy::float16_t>, kLinesPerStep>(block);
-  if (block.storage == Storage::kBrainFloat)
-    return MultiplyTiles<SingleTerms<hwy::bfloat16_t>, kLinesPerStep>(block);
+  if (block.storage == Storage::kHalf) return MultiplyNarrow<hwy::float16_t>(block);
+  if (block.storage == Storage::kBrainFloat) return MultiplyNarrow<hwy::bfloat16_t>(block);
   if (block.a_step != 1) return MultiplyTiles<SingleTerms<float>, 1, true>(block);
   MultiplyStreaming<SingleTerms<float>>(block);
 }

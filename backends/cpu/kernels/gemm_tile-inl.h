@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include "backends/cpu/kernels/vector-inl.h"
@@ -44,6 +45,50 @@ struct Prefetcher {
     next += step;
   }
 };
+
+// In place of a number of streams: B is requested just ahead of where it is read.
+inline constexpr int kJustAhead = 0;
+
+template <int64_t kBytes>
+HWY_INLINE void FetchJustAhead(const void* b) {
+  constexpr int64_t kDistance = 1024;
+  GT_UNROLL for (int64_t line = 0; line < kBytes; line += kLineBytes) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): may run past the end of its array.
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(b) + kDistance + line), 0, 0);
+  }
+}
+
+// Two vectors of bfloat16 are widened with one instruction each, if one takes the even columns and
+// the other the odd ones.
+template <typename Terms>
+inline constexpr bool kSplitsColumns =
+    Terms::kCount == 1 && std::is_same_v<typename Terms::Right, hwy::bfloat16_t>;
+
+template <typename Terms, int kVectors>
+HWY_INLINE void LoadRow(const typename Terms::Right* b, V (&row)[kVectors]) {
+  constexpr int kSplit = kSplitsColumns<Terms> ? kVectors / 2 * 2 : 0;
+  const hn::RebindToUnsigned<Floats> words;
+  GT_UNROLL for (int v = 0; v < kSplit; v += 2) {
+    const auto pairs =
+        hn::BitCast(words, hn::LoadU(hn::Repartition<uint16_t, Floats>(),
+                                     reinterpret_cast<const uint16_t*>(b + v * kLanes)));
+    row[v] = hn::BitCast(kFloats, hn::ShiftLeft<16>(pairs));
+    row[v + 1] = hn::BitCast(kFloats, hn::And(pairs, hn::Set(words, 0xFFFF0000)));
+  }
+  GT_UNROLL for (int v = kSplit; v < kVectors; ++v) row[v] = Terms::LoadRight(b + v * kLanes);
+}
+
+template <typename Terms, int kVectors>
+HWY_INLINE void PutColumnsInOrder(V (&sums)[kVectors]) {
+  if constexpr (kSplitsColumns<Terms>) {
+    GT_UNROLL for (int v = 0; v + 1 < kVectors; v += 2) {
+      const V even = sums[v];
+      sums[v] = hn::InterleaveWholeLower(kFloats, even, sums[v + 1]);
+      sums[v + 1] = hn::InterleaveWholeUpper(kFloats, even, sums[v + 1]);
+    }
+  }
+}
 
 template <typename Terms, int kRows, int kVectors, int kStreams, bool kStrided>
 void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_prefetcher) {
@@ -80,11 +125,33 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
     GT_UNROLL for (int r = 0; r < kRows; ++r) {
       a[r] = corner + block.row_offsets[first_row + r] + block.run_offsets[run];
     }
-    for (int64_t k = 0; k != run_end; k += step, b += kVectors * kLanes) {
+    int64_t k = 0;
+    if constexpr (kStreams == kJustAhead) {
+      // Two steps at a time, into two sets of sums where one would wait on its additions.
+      constexpr int kOthers = kRows * kVectors <= 2 ? 1 : 0;
+      V others[kVectors];
+      GT_UNROLL for (V& sum : others) sum = Zeros();
+      for (; k + step < run_end; k += 2 * step) {
+        FetchJustAhead<2 * kVectors * kLanes * sizeof(*b)>(b);
+        GT_UNROLL for (int half = 0; half < 2; ++half, b += kVectors * kLanes) {
+          V b_row[kVectors];
+          LoadRow<Terms>(b, b_row);
+          GT_UNROLL for (int r = 0; r < kRows; ++r) {
+            const V element = Terms::LoadLeft(a[r] + k + half * step);
+            V(&into)[kVectors] = half * kOthers == 1 && r == 0 ? others : sums[r];
+            GT_UNROLL for (int v = 0; v < kVectors; ++v) into[v] =
+                Terms::AddProducts(element, b_row[v], into[v]);
+          }
+        }
+      }
+      GT_UNROLL for (int v = 0; v < kOthers * kVectors; ++v) sums[0][v] =
+          hn::Add(sums[0][v], others[v]);
+    }
+    for (; k != run_end; k += step, b += kVectors * kLanes) {
       // The tiles that follow read the next line, and the hardware does not see that coming.
       if constexpr (kStrided) __builtin_prefetch(a[kRows - 1] + k + kLineFloats, 0, 2);
       V b_row[kVectors];
-      GT_UNROLL for (int v = 0; v < kVectors; ++v) b_row[v] = Terms::LoadRight(b + v * kLanes);
+      LoadRow<Terms>(b, b_row);
       prefetcher.Advance<kStreams>();
       GT_UNROLL for (int r = 0; r < kRows; ++r) {
         const V element = Terms::LoadLeft(a[r] + k);
@@ -105,6 +172,7 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
     }
   }
   shared_prefetcher->next = prefetcher.next;
+  GT_UNROLL for (int r = 0; r < kRows; ++r) PutColumnsInOrder<Terms>(sums[r]);
 
   // Sums that started from C or the bias would round every term to the size of that.
   if (block.accumulate) {
@@ -181,9 +249,25 @@ void MultiplyTiles(const GemmBlock& block) {
   }
 }
 
+// False, with nothing done, unless the block streams and is one short tile of the full width.
+template <typename Terms>
+bool TryOneStreamingTile(const GemmBlock& block) {
+  static constexpr TileFunction kByRows[] = {
+      &MultiplyTile<Terms, 1, kTileVectors, kJustAhead, false>,
+      &MultiplyTile<Terms, 2, kTileVectors, kJustAhead, false>,
+      &MultiplyTile<Terms, 3, kTileVectors, kJustAhead, false>};
+  if (!block.streams || block.rows > std::ssize(kByRows) || block.a_step != 1 ||
+      block.cols <= (kTileVectors - 1) * kLanes)
+    return false;
+  Prefetcher unused = {};
+  kByRows[block.rows - 1](block, 0, &unused);
+  return true;
+}
+
 // Where B has four bytes to an element, and is read in order.
 template <typename Terms>
 void MultiplyStreaming(const GemmBlock& block) {
+  if (TryOneStreamingTile<Terms>(block)) return;
   if (block.upcoming_bytes <= StepsOf<Terms>(block) * kLineBytes)
     return MultiplyTiles<Terms, 1>(block);
   if (block.rows > kTileRows) return MultiplyTiles<Terms, (kLinesPerStep + 1) / 2>(block);

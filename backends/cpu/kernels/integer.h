@@ -81,6 +81,7 @@ struct IntegerBlock {
 
   const void* upcoming = nullptr;
   int64_t upcoming_bytes = 0;
+  bool streams = false;
 };
 
 struct IntegerKernels {

@@ -88,7 +88,7 @@ template <typename Unit, int kRows, int kVectors>
 HWY_INLINE void EndGroup(const Ints (&sums)[kRows][kVectors], const V* scales,
                          const std::byte* (&a)[kRows], int64_t group_bytes, float* totals) {
   // Or else the compiler keeps the totals in registers that it does not have.
-  asm volatile("" : "+r"(totals));
+  if constexpr (kRows > 1) asm volatile("" : "+r"(totals));
   GT_UNROLL for (int r = 0; r < kRows; ++r) {
     const V of_row = hn::BitCast(kFloats, SplatBits(a[r] + 4));
     a[r] += group_bytes;
@@ -99,7 +99,7 @@ HWY_INLINE void EndGroup(const Ints (&sums)[kRows][kVectors], const V* scales,
   }
 }
 
-template <typename Unit, int kBits, int kRows, int kVectors>
+template <typename Unit, int kBits, int kRows, int kVectors, bool kIsStreaming = false>
 void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
                          Prefetcher* shared_prefetcher) {
   constexpr int64_t kWidth = kVectors * kLanes;
@@ -141,7 +141,11 @@ void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
       int64_t k = IntegerFormat::kHeaderBytes;
       do {
         GT_UNROLL for (int row = 0; row < kTurn; ++row, b += kWidth) {
-          prefetcher.Advance<kStreams>();
+          if constexpr (kIsStreaming) {
+            FetchJustAhead<kWidth * sizeof(*b)>(b);
+          } else {
+            prefetcher.Advance<kStreams>();
+          }
           GT_UNROLL for (int field = 0; field < kFields; ++field, k += 4) {
             Ints weights[kVectors];
             GT_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -161,6 +165,13 @@ void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
         continue;
       }
       V scales[kVectors];
+      if constexpr (kIsStreaming) {
+        constexpr int64_t kScalesAhead = 256;
+        const int64_t scale_bytes = block.scale_storage == Storage::kBrainFloat ? 2 : 4;
+        __builtin_prefetch(static_cast<const std::byte*>(block.scales) +
+                               scale_position * scale_bytes + kScalesAhead,
+                           0, 0);
+      }
       GT_UNROLL for (int v = 0; v < kVectors; ++v) scales[v] =
           LoadScales(block, scale_position + v * kLanes);
       EndGroup<Unit>(sums, scales, a, group_bytes, totals);
@@ -190,6 +201,11 @@ void MultiplyWith(const IntegerBlock& block) {
                                          IntegerTiles<Unit, 8>(kShapes)};
   const int64_t bits = block.format.weight_bits;
   const int64_t vectors = (block.cols + kLanes - 1) / kLanes;
+  if (block.streams && block.rows == 1 && vectors == kTileVectors) {
+    Prefetcher unused = {};
+    return bits == 4 ? MultiplyIntegerTile<Unit, 4, 1, kTileVectors, true>(block, 0, &unused)
+                     : MultiplyIntegerTile<Unit, 8, 1, kTileVectors, true>(block, 0, &unused);
+  }
   const IntegerTile* by_rows = kTables[bits / 8].data() + (vectors - 1) * kIntegerRows;
   const int64_t tiles = (block.rows + kIntegerRows - 1) / kIntegerRows;
   const int64_t steps = tiles * block.runs * block.run_groups * block.format.group_chunks * bits;

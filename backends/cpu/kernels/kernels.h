@@ -31,6 +31,9 @@ inline std::string_view NameOf(Isa isa) { return kIsaNames[static_cast<uint8_t>(
 bool IsAvailable(Isa isa);
 // Whether this processor has the level, but does better with the one below.
 bool IsSlow(Isa isa);
+// Whether one tile of rows reads memory fastest by asking for it just ahead, past the outer caches.
+// On a Zen 1 that gives 31 GB/s in place of 26. Intel's servers need requests far ahead, into L2.
+bool GainsFromStreaming();
 
 // Limits that a kernel applies to its results while they are in registers. NaN passes through.
 struct Clamp {
@@ -81,6 +84,8 @@ struct GemmBlock {
   // Memory to bring into the cache meanwhile: the part of B that comes next.
   const void* upcoming = nullptr;
   int64_t upcoming_bytes = 0;
+  // B comes from memory and is not worth a place in the caches; see GainsFromStreaming.
+  bool streams = false;
 };
 
 // A matrix with any strides; zero broadcasts.

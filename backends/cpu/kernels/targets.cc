@@ -36,6 +36,8 @@ bool IsSlow(Isa isa) {
          __builtin_cpu_supports("avx512fp16");
 }
 
+bool GainsFromStreaming() { return __builtin_cpu_is("amdfam17h"); }
+
 #else
 
 bool IsAvailable(Isa isa) {
@@ -46,6 +48,7 @@ bool IsAvailable(Isa isa) {
 }
 
 bool IsSlow(Isa /*isa*/) { return false; }
+bool GainsFromStreaming() { return false; }
 
 #endif
 

@@ -217,6 +217,7 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
   if (part_bytes_ == 0 || multiplies_pairs()) block.storage = b_.storage();
   block.whole_depth = layout.depth();
   block.a_step = geometry_.step;
+  block.streams = b_.streams();
   block.c_stride = epilogue_.narrows() ? sums_stride_ : geometry_.out_cols;
   block.addend_stride = epilogue_.addend_stride();
   const int64_t first_col = layout.first_col(first_panel);
@@ -314,7 +315,8 @@ void Gemm::Multiply(const SharedBlock& shared) const {
                      .whole_depth = layout.depth(),
                      .storage = widens ? Storage::kFloat : b_.storage(),
                      .c = shared.sums,
-                     .c_stride = shared.sums_stride};
+                     .c_stride = shared.sums_stride,
+                     .streams = b_.streams()};
   // B is read in the order in which it lies.
   const auto* b = static_cast<const std::byte*>(b_.prepacked()) +
                   layout.offset(shared.first_panel) * b_.element_bytes();

@@ -29,6 +29,7 @@ PanelLayout::PanelLayout(int64_t depth, int64_t cols, int threads, const GemmKer
   // Panels of under three quarters of the full width would cost more than the even share gains.
   const int64_t even = RoundUp(panels_, threads);
   if (4 * vectors_ * lanes_ >= 3 * even * kernels.panel_width) panels_ = even;
+  even_width_ = vectors_ % panels_ == 0 ? vectors_ / panels_ * lanes_ : 0;
 }
 
 // Holds a copy of the description, since packed weights outlive the step that asked for them.
@@ -47,6 +48,7 @@ class Panels::Packing : public sdk::Packing {
   }
   size_t packed_bytes() const override { return panels_.packed_bytes(); }
   void Pack(const void* original, void* packed) const override {
+    panels_.tally_->Add(panels_.packed_bytes());
     if (panels_.needs_widening())
       return panels_.PackNarrow(static_cast<const uint16_t*>(original),
                                 static_cast<uint16_t*>(packed));
@@ -78,7 +80,8 @@ Panels::Panels(const Access& matrix, std::vector<int64_t> matrix_offsets, const 
       layout_(PackedDepth(matrix.view, paired_run), matrix.view.sizes.back(), device.threads,
               device.gemm),
       kernels_(device.gemm),
-      threads_(device.ThreadsForElements(std::ssize(matrix_offsets_) * layout_.size())) {}
+      threads_(device.ThreadsForElements(std::ssize(matrix_offsets_) * layout_.size())),
+      tally_(device.weights.get()) {}
 
 absl::Status Panels::Prepare(sdk::Context context) {
   if (!source_.packable) return absl::OkStatus();

@@ -25,7 +25,9 @@ class PanelLayout {
   int64_t depth() const { return depth_; }
   int64_t cols() const { return cols_; }
   int64_t panels() const { return panels_; }
-  int64_t first_col(int64_t panel) const { return panel * vectors_ / panels_ * lanes_; }
+  int64_t first_col(int64_t panel) const {
+    return even_width_ > 0 ? panel * even_width_ : panel * vectors_ / panels_ * lanes_;
+  }
   // With and without the padding to whole vectors.
   int64_t width(int64_t panel) const { return first_col(panel + 1) - first_col(panel); }
   int64_t cols(int64_t panel) const { return std::min(width(panel), cols_ - first_col(panel)); }
@@ -40,6 +42,7 @@ class PanelLayout {
   int64_t lanes_;
   int64_t vectors_;
   int64_t panels_;
+  int64_t even_width_;  // 0 unless all panels have one width, which spares a division.
 };
 
 // A step's operand in panel form: packed once if it is a constant, and otherwise on every run.
@@ -66,6 +69,7 @@ class Panels {
   absl::Status Prepare(sdk::Context context);
   // Null unless it is a constant, and has been prepared.
   const void* prepacked() const { return prepacked_; }
+  bool streams() const { return prepacked_ != nullptr && tally_->streams(); }
   // Matrix i starts at i * layout().size().
   const void* Get(const void* const* operands, std::byte* workspace) const;
   // In place of Get: packs `depth` rows of one panel.
@@ -108,6 +112,7 @@ class Panels {
   PanelLayout layout_;
   GemmKernels kernels_;
   int threads_;
+  WeightTally* tally_;
   const void* prepacked_ = nullptr;
 };
 

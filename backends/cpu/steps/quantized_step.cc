@@ -110,7 +110,8 @@ class QuantizedStep : public SharingStep {
                           .run_offsets = run_offsets_.data(),
                           .runs = codes_.taps(),
                           .run_groups = codes_.run_chunks() / format_.group_chunks,
-                          .scale_storage = scales_.storage()};
+                          .scale_storage = scales_.storage(),
+                          .streams = codes_.streams()};
     if (scales_.groups() > 1) block.groups_per_scale = block.run_groups / scales_.groups();
     return block;
   }

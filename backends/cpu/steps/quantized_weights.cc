@@ -38,6 +38,7 @@ class CodePanels::Packing : public sdk::Packing {
     return (codes_.layout_.size() + codes_.layout_.panels()) * sizeof(uint32_t);
   }
   void Pack(const void* original, void* packed) const override {
+    codes_.tally_->Add(static_cast<int64_t>(packed_bytes()));
     codes_.Pack(static_cast<const uint8_t*>(original), static_cast<uint32_t*>(packed));
   }
   bool reversible() const override { return true; }
@@ -67,7 +68,8 @@ CodePanels::CodePanels(const Access& codes, int64_t bits, const Device& device)
       layout_(taps_ * run_chunks() * bits, codes.view.sizes[0], device.threads, device.gemm),
       gemm_(device.gemm),
       kernels_(device.integer),
-      threads_(device.ThreadsForElements(layout_.size())) {}
+      threads_(device.ThreadsForElements(layout_.size())),
+      tally_(device.weights.get()) {}
 
 absl::Status CodePanels::Prepare(sdk::Context context, size_t operand) {
   const void* packed = nullptr;

@@ -30,6 +30,7 @@ class CodePanels {
   // `operand` is where the step that is being prepared has the codes.
   absl::Status Prepare(sdk::Context context, size_t operand);
   const uint32_t* PanelFrom(int64_t col) const { return packed_ + col * layout_.depth(); }
+  bool streams() const { return tally_->streams(); }
   // The largest norm of half a chunk; see geartrain/kit/quantized.h. 0 where it does not matter.
   float norm() const;
   // Gives back a row of the codes.
@@ -51,6 +52,7 @@ class CodePanels {
   GemmKernels gemm_;
   IntegerKernels kernels_;
   int threads_;
+  WeightTally* tally_;
   // The panels, and then each one's norm.
   const uint32_t* packed_ = nullptr;
 };
