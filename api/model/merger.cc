@@ -12,7 +12,7 @@
 namespace geartrain {
 namespace {
 
-// A canceller may call a model, and must not then wait for its own thread.
+// A canceller may call another model, where it must not wait while others wait for it here.
 thread_local bool is_in_merger = false;
 
 // Threads that take turns would otherwise fall into two halves, each of which reads the weights. So
