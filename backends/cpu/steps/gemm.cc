@@ -133,12 +133,23 @@ void Gemm::ChooseBlocking(const Device& device) {
   if (!a_is_larger || row_blocks_ < threads_) {
     const bool a_stays = CeilDiv(rows_, row_blocks_) * layout.depth() <= l2_floats / 2;
     panel_groups_ = a_stays ? layout.panels() : std::min<int64_t>(layout.panels(), threads_);
+    // A single tile is through one panel in little more than it takes to start a task.
+    constexpr int64_t kLeastTaskElements = 1 << 15;
+    if (ReadsInOrder()) {
+      panel_groups_ = std::min(panel_groups_, RoundUp(CeilDiv(layout.size(), kLeastTaskElements), threads_));
+    }
   }
   // A few tasks that the threads cannot share evenly would leave one of them idle.
   const int64_t tasks = std::ssize(geometry_.products) * row_blocks_ * panel_groups_;
   if (tasks % threads_ != 0 && tasks < int64_t{4} * threads_ && !packs_parts_ &&
       rows_ >= 4 * tile * threads_)
     row_blocks_ = RoundUp(row_blocks_, threads_);
+}
+
+// Each panel is then finished before the next starts.
+bool Gemm::ReadsInOrder() const {
+  return rows_ <= kernels_.tile_rows && !packs_parts_ && !epilogue_.narrows() &&
+         b_.layout().depth() <= kFlushDepth;
 }
 
 int64_t Gemm::TaskRows() const {
@@ -229,48 +240,66 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
   Totals totals = {sums, block.c_stride, block.rows,
                    std::min(layout.first_col(last_panel), layout.cols()) - first_col,
                    reinterpret_cast<double*>(scratch + ScratchBytes() - totals_bytes_)};
-  for (const DepthBlock& depth : depth_blocks_) {
+  const auto multiply = [&](int64_t panel, const DepthBlock& depth, int64_t next_panel,
+                            const DepthBlock& next_depth) {
     const bool last = &depth == &depth_blocks_.back();
-    if (depth.flushes) totals.Take();
-    if (last) totals.GiveBack();
     block.a = a + depth.start_in_run * terms * geometry_.step * a_bytes;
     block.run_offsets = run_offsets_.data() + depth.first_run;
     block.runs = depth.runs;
     block.run_length =
         std::min(depth.run_length * terms, geometry_.run_length - depth.start_in_run * terms);
     block.accumulate = depth.first_k > 0;
-    if (last) block.clamp = epilogue_.clamp();
-    for (int64_t panel = first_panel; panel < last_panel; ++panel) {
-      const int64_t out_col = product.out_col + layout.first_col(panel);
-      block.cols = layout.cols(panel);
-      block.c = sums + (panels_share_sums ? 0 : layout.first_col(panel) - first_col);
-      if (last) block.bias = epilogue_.Bias(call.operands, out_col);
-      if (last) block.addend = epilogue_.Addend(call.operands, out_row, out_col);
+    const int64_t out_col = product.out_col + layout.first_col(panel);
+    block.cols = layout.cols(panel);
+    block.c = sums + (panels_share_sums ? 0 : layout.first_col(panel) - first_col);
+    block.clamp = last ? epilogue_.clamp() : Clamp();
+    block.bias = last ? epilogue_.Bias(call.operands, out_col) : nullptr;
+    block.addend = last ? epilogue_.Addend(call.operands, out_row, out_col) : nullptr;
 
-      // After this task's last block, the thread most likely goes on to the next group of panels.
-      const bool same_depth = panel + 1 < last_panel;
-      const int64_t next_panel = same_depth || last ? (panel + 1) % layout.panels() : first_panel;
-      const DepthBlock& next_depth = same_depth ? depth : last ? depth_blocks_[0] : *(&depth + 1);
-      auto* part = reinterpret_cast<float*>(scratch);
-      const int64_t length = depth.runs * depth.run_length;
-      block.b = part;
-      if (packs_parts_) {
-        b_.PackPart(call.operands, product.matrix, panel, depth.first_k, length, part);
+    auto* part = reinterpret_cast<float*>(scratch);
+    const int64_t length = depth.runs * depth.run_length;
+    block.b = part;
+    if (packs_parts_) {
+      b_.PackPart(call.operands, product.matrix, panel, depth.first_k, length, part);
+    } else {
+      if (part_bytes_ > 0) {
+        kernels_.widen(b_.storage(), part_of_b(panel, depth), length * layout.width(panel), part);
       } else {
-        if (part_bytes_ > 0) {
-          kernels_.widen(b_.storage(), part_of_b(panel, depth), length * layout.width(panel), part);
-        } else {
-          block.b = part_of_b(panel, depth);
-        }
-        block.upcoming = part_of_b(next_panel, next_depth);
-        block.upcoming_bytes =
-            next_depth.runs * next_depth.run_length * layout.width(next_panel) * b_.element_bytes();
+        block.b = part_of_b(panel, depth);
       }
+      block.upcoming = part_of_b(next_panel, next_depth);
+      block.upcoming_bytes =
+          next_depth.runs * next_depth.run_length * layout.width(next_panel) * b_.element_bytes();
+    }
+    kernels_.For(block.storage)(block);
+  };
+  const auto finish = [&](float* corner, int64_t col, int64_t cols) {
+    epilogue_.Finish(call.operands, {corner, block.c_stride, 1}, call.out, out_row, block.rows,
+                     product.out_col + col, cols, scratch + part_bytes_);
+  };
+  // After this task's last block, the thread most likely goes on to the next group of panels.
+  const auto after = [&](int64_t panel) { return panel + 1 < layout.panels() ? panel + 1 : 0; };
 
-      kernels_.For(block.storage)(block);
-      if (last)
-        epilogue_.Finish(call.operands, {block.c, block.c_stride, 1}, call.out, out_row, block.rows,
-                         out_col, block.cols, scratch + part_bytes_);
+  if (ReadsInOrder()) {
+    for (int64_t panel = first_panel; panel < last_panel; ++panel) {
+      for (size_t i = 1; i < depth_blocks_.size(); ++i)
+        multiply(panel, depth_blocks_[i - 1], panel, depth_blocks_[i]);
+      multiply(panel, depth_blocks_.back(), after(panel), depth_blocks_[0]);
+    }
+    return finish(sums, first_col, totals.cols);
+  }
+  for (const DepthBlock& depth : depth_blocks_) {
+    const bool last = &depth == &depth_blocks_.back();
+    if (depth.flushes) totals.Take();
+    if (last) totals.GiveBack();
+    for (int64_t panel = first_panel; panel < last_panel; ++panel) {
+      if (panel + 1 < last_panel) {
+        multiply(panel, depth, panel + 1, depth);
+      } else {
+        multiply(panel, depth, last ? after(panel) : first_panel,
+                 last ? depth_blocks_[0] : *(&depth + 1));
+      }
+      if (last) finish(block.c, layout.first_col(panel), block.cols);
     }
   }
 }

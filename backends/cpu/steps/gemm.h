@@ -86,6 +86,7 @@ class Gemm {
     return part_bytes_ + epilogue_.scratch_bytes() + sums_bytes_ + totals_bytes_;
   }
   int64_t TermsPerRow() const { return multiplies_pairs() ? 2 : 1; }
+  bool ReadsInOrder() const;
   // The most that one task has.
   int64_t TaskRows() const;
   int64_t TaskCols() const;
