@@ -31,7 +31,7 @@ class Layers(nn.Module):
 
 
 class Decoder(nn.Module):
-    """Attends to a cache. An id of `probe` that is out of range fails the call after it has written."""
+    """Attends to a cache. A `probe` that is out of range fails the call after it has written."""
 
     def __init__(self, width=64, capacity=48):
         super().__init__()
@@ -124,7 +124,11 @@ def test_no_calls_values_reach_anothers_result(config, poison):
     [
         {},
         {"update_state_in_place": True},
-        {"shape_handling": [{"type": "SEQLEN", "indices": [0], "dimensions": [0], "gears": [1, 8, 16]}]},
+        {
+            "shape_handling": [
+                {"type": "SEQLEN", "indices": [0], "dimensions": [0], "gears": [1, 8, 16]}
+            ]
+        },
         {"disabled_passes": ["fusion"]},
     ],
 )
@@ -133,8 +137,10 @@ def test_conversations_at_different_places_and_lengths(config):
     pairs = [(model.session(), Decoder()) for _ in range(4)] + [(None, Decoder())]
     for lengths in ([5, 1, 9, 2, 3], [1, 16, 1, 1, 1], [1, 1], [4, 1, 1, 7, 1]):
         turns = [turn(count) for count in lengths]
-        got = model.call_many([(session, args) for (session, _), args in zip(pairs, turns)])
-        assert_same(got, [twin(*args) for (_, twin), args in zip(pairs, turns)])
+        got = model.call_many(
+            [(session, args) for (session, _), args in zip(pairs, turns, strict=False)]
+        )
+        assert_same(got, [twin(*args) for (_, twin), args in zip(pairs, turns, strict=False)])
     assert model.stats()["calls_together"] == model.stats()["calls"]
 
 

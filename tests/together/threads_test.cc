@@ -23,8 +23,8 @@ constexpr int64_t kWidth = 768;
 constexpr int64_t kPlaces = 16;
 constexpr int kThreads = 6;
 
-// Doubles its rows with one product, adds them to places of its table, and gives the doubled table's
-// row at `probe`, which may be out of range and so fail the call after it has written.
+// Doubles its rows with one product, adds them to places of its table, and gives the doubled
+// table's row at `probe`, which may be out of range and so fail the call after it has written.
 std::string Program() {
   std::string twice;
   for (int64_t i = 0; i < kWidth * kWidth; ++i)

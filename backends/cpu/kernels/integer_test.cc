@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <random>
 #include <string>
@@ -97,19 +98,26 @@ class IntegerTest : public ::testing::TestWithParam<Isa> {
     std::vector<int64_t> offsets(product.rows);
     for (int64_t row = 0; row < product.rows; ++row) offsets[row] = row * row_bytes;
     std::vector<float> c(product.rows * product.cols);
-    kernels_.multiply({.format = format,
-                       .rows = product.rows,
-                       .cols = product.cols,
-                       .a = rounded.data(),
-                       .row_offsets = offsets.data(),
-                       .run_offsets = offsets.data(),
-                       .run_groups = groups,
-                       .codes = codes.data(),
-                       .scales = scales.data(),
-                       .scale_storage = Storage::kBrainFloat,
-                       .groups_per_scale = product.grouped ? 1 : 0,
-                       .c = c.data(),
-                       .c_stride = product.cols});
+    IntegerBlock block = {.format = format,
+                          .rows = product.rows,
+                          .cols = product.cols,
+                          .a = rounded.data(),
+                          .row_offsets = offsets.data(),
+                          .run_offsets = offsets.data(),
+                          .run_groups = groups,
+                          .codes = codes.data(),
+                          .scales = scales.data(),
+                          .scale_storage = Storage::kBrainFloat,
+                          .groups_per_scale = product.grouped ? 1 : 0,
+                          .c = c.data(),
+                          .c_stride = product.cols};
+    kernels_.multiply(block);
+
+    std::vector<float> streamed(c.size());
+    block.c = streamed.data();
+    block.streams = true;
+    kernels_.multiply(block);
+    EXPECT_EQ(std::memcmp(streamed.data(), c.data(), c.size() * sizeof(float)), 0);
     return c;
   }
 

@@ -35,7 +35,7 @@ class LoopTest : public ::testing::TestWithParam<Isa> {
     for (size_t i = 0; i < got.size(); ++i) ASSERT_NEAR(got[i], want[i], tolerance) << "at " << i;
   }
 
-  void CheckProduct(int64_t rows, int64_t cols, Storage storage);
+  void CheckProduct(int64_t rows, int64_t cols, Storage storage, bool streams);
 
  private:
   std::mt19937 random_{1};
@@ -48,7 +48,7 @@ uint16_t Narrow(Storage storage, float number) {
   return (bits >> 16 & 0x8000) | (((bits & 0x7FFFFFFF) >> 13) - (112 << 10));
 }
 
-void LoopTest::CheckProduct(int64_t rows, int64_t cols, Storage storage) {
+void LoopTest::CheckProduct(int64_t rows, int64_t cols, Storage storage, bool streams) {
   constexpr int64_t kDepth = 22;
   const GemmKernels kernels = GemmKernelsFor(GetParam());
   const Floats a = Random(rows * kDepth);
@@ -94,15 +94,19 @@ void LoopTest::CheckProduct(int64_t rows, int64_t cols, Storage storage) {
                     .bias = bias.data(),
                     .addend = addend.data(),
                     .addend_stride = cols,
-                    .clamp = kClamp});
+                    .clamp = kClamp,
+                    .streams = streams});
   ExpectNear(got, want);
 }
 
 TEST_P(LoopTest, ProductsOfEveryTile) {
   for (const Storage storage : {Storage::kFloat, Storage::kHalf, Storage::kBrainFloat}) {
     for (int64_t rows = 1; rows <= 13; ++rows) {
-      for (int64_t cols = 1; cols <= GemmKernelsFor(GetParam()).panel_width; ++cols)
-        ASSERT_NO_FATAL_FAILURE(CheckProduct(rows, cols, storage)) << rows << " x " << cols;
+      for (int64_t cols = 1; cols <= GemmKernelsFor(GetParam()).panel_width; ++cols) {
+        for (const bool streams : {false, true})
+          ASSERT_NO_FATAL_FAILURE(CheckProduct(rows, cols, storage, streams))
+              << rows << " x " << cols;
+      }
     }
   }
 }

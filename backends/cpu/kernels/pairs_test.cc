@@ -12,6 +12,9 @@
 namespace geartrain::cpu {
 namespace {
 
+// In place of a number of upcoming bytes, for a block that streams.
+constexpr int64_t kJustAhead = -1;
+
 using Halves = std::vector<uint16_t>;
 
 constexpr uint16_t kHalfNan = 0x7FC0;
@@ -104,7 +107,8 @@ class PairsTest : public Bfloat16Test {
                                .addend_stride = stride,
                                .clamp = {-9, 11, true},
                                .upcoming = panel.data(),
-                               .upcoming_bytes = upcoming});
+                               .upcoming_bytes = std::max<int64_t>(upcoming, 0),
+                               .streams = upcoming == kJustAhead});
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t col = 0; col < cols; ++col) {
         double sum = 0.5 + added[col] + added[row * stride + col];
@@ -126,7 +130,7 @@ class PairsTest : public Bfloat16Test {
 TEST_P(PairsTest, EveryTileWithEvenAndOddRuns) {
   for (const int64_t rows : {1, 2, 3, 4, 5, 6, 7, 13}) {
     for (int64_t cols = gemm_.panel_width; cols > 0; cols -= gemm_.lanes - 1) {
-      for (const int64_t upcoming : {0, 1 << 20}) {
+      for (const int64_t upcoming : {kJustAhead, int64_t{0}, int64_t{1} << 20}) {
         CheckBlock(rows, cols, 3, 1 + static_cast<int64_t>(random_() % 4), upcoming);
         CheckBlock(rows, cols, 1, 31 + static_cast<int64_t>(random_() % 4), upcoming);
       }

@@ -11,8 +11,8 @@ namespace geartrain::cpu {
 namespace {
 
 constexpr int64_t kFlushDepth = 8192;
-// Of a SharedBlock's parts of B, which stay in L1 beside a tile's rows.
-constexpr int64_t kSharedPartFloats = 4096;
+// The most in one of a SharedBlock's parts of B, which then stays in L1.
+constexpr int64_t kSharedPartFloats = 6144;
 
 // Holds what one task has summed so far in double precision, so that its part of C starts afresh.
 struct Totals {
@@ -136,7 +136,8 @@ void Gemm::ChooseBlocking(const Device& device) {
     // A single tile is through one panel in little more than it takes to start a task.
     constexpr int64_t kLeastTaskElements = 1 << 15;
     if (ReadsInOrder()) {
-      panel_groups_ = std::min(panel_groups_, RoundUp(CeilDiv(layout.size(), kLeastTaskElements), threads_));
+      panel_groups_ =
+          std::min(panel_groups_, RoundUp(CeilDiv(layout.size(), kLeastTaskElements), threads_));
     }
   }
   // A few tasks that the threads cannot share evenly would leave one of them idle.

@@ -23,7 +23,6 @@ class SharingStep::Meeting {
     const Sharing& sharing = first_.sharing_;
     for (const gt_step_call& call : calls_) {
       const SharingStep& step = StepOf(call);
-      step.LineUp(call.operands, call.workspace, lined_up_ + rows_ * sharing.row_bytes);
       rows_ += step.sharing_.rows;
       thread_bytes_ = std::max(thread_bytes_, step.ThreadBytes());
     }
@@ -38,10 +37,9 @@ class SharingStep::Meeting {
   }
 
   void Run() const {
-    constexpr int64_t kBytesForThread = 16 << 10;
+    LineUp();
     const Sharing& sharing = first_.sharing_;
-    const int threads = static_cast<int>(
-        std::clamp<int64_t>(sharing.weight_bytes / kBytesForThread, 1, first_.most_threads_));
+    const int threads = ThreadsFor(sharing.weight_bytes);
     const int64_t panels = sharing.layout->panels();
     const int64_t groups =
         std::min(panels, RoundUp(CeilDiv(panels, first_.panels_per_block_), threads));
@@ -56,6 +54,23 @@ class SharingStep::Meeting {
   }
 
  private:
+  int ThreadsFor(int64_t bytes) const {
+    constexpr int64_t kBytesForThread = 16 << 10;
+    return static_cast<int>(std::clamp<int64_t>(bytes / kBytesForThread, 1, first_.most_threads_));
+  }
+
+  void LineUp() const {
+    const int64_t row_bytes = first_.sharing_.row_bytes;
+    ParallelFor(ThreadsFor(4 * rows_ * row_bytes), std::ssize(calls_),
+                [&](int64_t i, int /*thread*/) {
+                  int64_t row = 0;
+                  for (const gt_step_call& call : calls_.first(i))
+                    row += StepOf(call).sharing_.rows;
+                  StepOf(calls_[i]).LineUp(calls_[i].operands, calls_[i].workspace,
+                                           lined_up_ + row * row_bytes);
+                });
+  }
+
   void RunBlock(int64_t first_row, int64_t last_row, int64_t first_panel, int64_t last_panel,
                 std::byte* scratch) const {
     auto* sums = reinterpret_cast<float*>(scratch);
