@@ -6,13 +6,20 @@ from pathlib import Path
 import export_minilm
 import finetune_distilgpt2
 import geartrain
-import generate
+import geartrain.text
 import pytest
 import timm
 import torch
-import transformers
 from helpers import assert_same, export_to_file
+from language_models import Reference, user
 from pages import run_page
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GEARTRAIN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 def compare(model, module, *args):
@@ -48,13 +55,21 @@ def test_finetuning_distilgpt2_follows_pytorch():
     assert losses[-1] < losses[0] / 2
 
 
-def test_generation_gives_the_tokens_of_transformers(tmp_path):
-    module = generate.load_language_model()
-    generate.export(module, tmp_path / "chat.pt2", capacity=128)
-    model = geartrain.load(tmp_path / "chat.pt2", config=generate.CONFIG)
-    prompt = transformers.AutoTokenizer.from_pretrained(generate.NAME).encode("A gear train is")
-    want = generate.generate_in_transformers(module, prompt, 64)
-    assert list(generate.generate(model, prompt, 64)) == want
+@pytest.mark.parametrize(
+    "name, prompts",
+    [
+        ("openai-community/gpt2", ["A gear train is", "Gears turn. " * 30, "日本語で歯車は"]),
+        (
+            "HuggingFaceTB/SmolLM2-135M-Instruct",
+            ["A gear train is", [user("Say café in Japanese.")], [user("Count to ten. " * 20)]],
+        ),
+    ],
+)
+def test_text_gives_the_tokens_of_transformers(name, prompts):
+    model = geartrain.text.from_pretrained(name)
+    reference = Reference(name)
+    for prompt in prompts:
+        reference.check(model.stream(prompt, max_new_tokens=40, temperature=0), prompt, 40)
 
 
 @pytest.mark.parametrize(
