@@ -18,6 +18,7 @@ extern "C" GT_EXPORT gt_status* gt_accuracy(const char* path, const gt_options* 
     Json results = Json::array();
     for (const Accuracy::Result& result : accuracy.results) {
       Json entry = TensorJson(absl::StrCat("output_", results.size()), result.type);
+      if (!result.label.empty()) entry["label"] = result.label;
       entry["error"] = result.error;
       results.push_back(entry);
     }

@@ -58,6 +58,7 @@ std::string GearsReport(const Signature& signature, const GearAxes& axes) {
         list.push_back({{"input", input.name},
                         {"axis", axis},
                         {"size", input.type.dim(axis).text()},
+                        {"labelled_size", signature.size_labels().Of(input.type.dim(axis))},
                         {"symbol", symbol.text()},
                         {"rule", geared != nullptr ? Json(geared->rule->label) : Json()},
                         {"gears", geared != nullptr ? geared->gears : std::vector<int64_t>()},

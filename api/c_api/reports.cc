@@ -28,21 +28,35 @@ absl::StatusOr<Json> CallJson(const std::string& text) {
   return call;
 }
 
+Json LabelledTensorJson(const std::string& name, const Type& type, const SizeLabels& labels) {
+  Json tensor = TensorJson(name, type);
+  Json sizes = Json::array();
+  for (const Dim size : type.shape)
+    sizes.push_back(size.fixed() ? Json(size.raw()) : Json(labels.Of(size)));
+  if (sizes != tensor["shape"]) tensor["labelled_shape"] = std::move(sizes);
+  return tensor;
+}
+
 absl::StatusOr<Json> SignatureJson(const Signature& signature) {
   Json report = {{"inputs", Json::array()}, {"outputs", Json::array()}, {"symbols", Json::array()}};
+  const SizeLabels& labels = signature.size_labels();
   for (const InputSpec& input : signature.inputs()) {
-    Json& entry = report["inputs"].emplace_back(TensorJson(input.name, input.type));
+    Json& entry = report["inputs"].emplace_back(LabelledTensorJson(input.name, input.type, labels));
     entry["example"] = ShapeJson(input.example);
     entry["mutated"] = input.mutated;
   }
   for (size_t i = 0; i < signature.outputs().size(); ++i) {
-    report["outputs"].push_back(TensorJson(absl::StrCat("output_", i), signature.outputs()[i]));
+    Json& entry = report["outputs"].emplace_back(
+        LabelledTensorJson(absl::StrCat("output_", i), signature.outputs()[i], labels));
+    if (const std::string label = signature.result_labels().Of(i); !label.empty())
+      entry["label"] = label;
   }
   for (const Dim symbol : signature.symbols()) {
     const Interval range = symbol.bounds();
     report["symbols"].push_back({{"name", symbol.text()},
                                  {"min", range.min},
                                  {"max", range.max == INT64_MAX ? Json() : Json(range.max)}});
+    if (labels.Of(symbol) != symbol.text()) report["symbols"].back()["label"] = labels.Of(symbol);
   }
   GT_ASSIGN_OR_RETURN(Json call, CallJson(signature.call()));
   report["call"] = std::move(call);

@@ -22,5 +22,6 @@ cc_library(
         "//sdk",
         "//sdk:files",
         "//sdk:switches",
+        "@libs//:json",
     ],
 )

@@ -31,6 +31,8 @@ absl::StatusOr<Signature> Signature::Of(const Graph& graph) {
   Signature signature;
   signature.symbols_ = SymbolsOf(graph);
   signature.call_ = graph.MetadataValue("call");
+  signature.size_labels_ = SizeLabels(graph);
+  signature.result_labels_ = ResultLabels(graph);
   absl::flat_hash_map<const Value*, size_t> indices;
   absl::flat_hash_set<std::string> names;
   for (const Node& node : graph) {
@@ -130,7 +132,8 @@ absl::Status Signature::CheckTypes(absl::Span<const gt_tensor> tensors) const {
     const InputSpec& input = inputs_[i];
     if (tensors[i].dtype != input.type.dtype) return DtypeError(input, tensors[i].dtype);
     GT_REQUIRE(tensors[i].rank == input.type.rank(), "input '", input.name, "' has rank ",
-               tensors[i].rank, ", but the model takes the shape ", ShapeText(input.type.shape));
+               tensors[i].rank, ", but the model takes the shape ",
+               size_labels_.Of(input.type.shape));
     GT_REQUIRE(tensors[i].shape != nullptr || tensors[i].rank == 0, "input '", input.name,
                "' has no shape");
     if (input.strides && tensors[i].data != nullptr)
@@ -142,7 +145,19 @@ absl::Status Signature::CheckTypes(absl::Span<const gt_tensor> tensors) const {
 std::string Signature::SizeText(size_t input, int axis, const Shape& shape) const {
   return absl::StrCat("input '", inputs_[input].name, "' has the shape [",
                       absl::StrJoin(shape, ", "), "], but the model takes ",
-                      ShapeText(inputs_[input].type.shape), ": axis ", axis, " is ", shape[axis]);
+                      size_labels_.Of(inputs_[input].type.shape), ": axis ", axis, " is ",
+                      shape[axis]);
+}
+
+// What goes ahead of the symbol's range, as in "2 * n with n ".
+std::string Signature::FormText(const Equation& equation) const {
+  const Dim size = inputs_[equation.input].type.dim(equation.axis);
+  if (size == equation.symbol) return "";
+  // A label would explain the axis by itself.
+  const bool labelled = size_labels_.Of(equation.symbol) != equation.symbol.text();
+  const Dim free = labelled ? Dim::Symbol("n", 0) : equation.symbol;
+  const Dim form = equation.scale * free + equation.offset;
+  return absl::StrCat(size_labels_.Reword(form.text()), " with ", free, " ");
 }
 
 absl::Status Signature::Solve(const Equation& equation, const std::vector<Shape>& shapes,
@@ -155,11 +170,9 @@ absl::Status Signature::Solve(const Equation& equation, const std::vector<Shape>
     bindings[equation.symbol.raw()] = value.raw();
     return absl::OkStatus();
   }
-  const Dim size = inputs_[equation.input].type.dim(equation.axis);
-  const std::string form =
-      size == equation.symbol ? "" : absl::StrCat(size, " with ", equation.symbol, " ");
   return absl::InvalidArgumentError(absl::StrCat(SizeText(equation.input, equation.axis, shape),
-                                                 " and must be ", form, RangeText(range)));
+                                                 " and must be ", FormText(equation),
+                                                 RangeText(range)));
 }
 
 absl::Status Signature::CheckSize(size_t input, int axis, const Shape& shape,
@@ -172,8 +185,13 @@ absl::Status Signature::CheckSize(size_t input, int axis, const Shape& shape,
   size.CollectSymbols(symbols);
   for (const Dim symbol : symbols) {
     const Equation& origin = *EquationFor(symbol);
-    absl::StrAppend(&message, "; axis ", origin.axis, " of input '", inputs_[origin.input].name,
-                    "' makes ", symbol, " = ", bindings.at(symbol.raw()));
+    if (size_labels_.Of(symbol) == symbol.text()) {
+      absl::StrAppend(&message, "; axis ", origin.axis, " of input '", inputs_[origin.input].name,
+                      "' makes ", symbol, " = ", bindings.at(symbol.raw()));
+    } else {
+      const Dim given = inputs_[origin.input].type.dim(origin.axis);
+      absl::StrAppend(&message, "; ", size_labels_.Of(given), " is ", given.Substitute(bindings));
+    }
   }
   if (symbols.empty()) message += "; to let it vary, export with dynamic_shapes";
   return absl::InvalidArgumentError(message);

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "api/compile/example_strides.h"
+#include "api/compile/labels.h"
 #include "core/ir/graph.h"
 #include "geartrain/geartrain.h"
 
@@ -35,6 +36,8 @@ class Signature {
   const std::vector<Dim>& symbols() const { return symbols_; }
   // How the arguments nest, as the front end described it; may be empty.
   const std::string& call() const { return call_; }
+  const SizeLabels& size_labels() const { return size_labels_; }
+  const ResultLabels& result_labels() const { return result_labels_; }
 
   // Checks the number, dtypes and ranks of a call's inputs, and the strides of those that have
   // data. Allocates nothing if they are right.
@@ -62,12 +65,15 @@ class Signature {
                      Bindings& bindings) const;
   absl::Status CheckSize(size_t input, int axis, const Shape& shape,
                          const Bindings& bindings) const;
+  std::string FormText(const Equation& equation) const;
   std::string SizeText(size_t input, int axis, const Shape& shape) const;
 
   std::vector<InputSpec> inputs_;
   std::vector<Type> outputs_;
   std::vector<Dim> symbols_;
   std::string call_;
+  SizeLabels size_labels_;
+  ResultLabels result_labels_;
   std::vector<Equation> equations_;
   absl::flat_hash_map<gt_dim, size_t> equation_places_;  // By symbol.
 };

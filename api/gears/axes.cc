@@ -91,7 +91,8 @@ class Chooser {
     GT_REQUIRE(!size.fixed(), Name(place), " is fixed at ", size,
                "; export it with dynamic_shapes");
     const std::optional<Dim> symbol = GrowingSymbol(size);
-    GT_REQUIRE(symbol, Name(place), " is ", size, "; give its symbols rules of the type SYMBOL");
+    GT_REQUIRE(symbol, Name(place), " is ", signature_.size_labels().Reword(size.text()),
+               "; give its symbols rules of the type SYMBOL");
     return Claim(rule, *symbol, size, place);
   }
 
@@ -100,8 +101,10 @@ class Chooser {
     for (size_t input = 0; input < signature_.inputs().size(); ++input) {
       for (int axis = 0; axis < signature_.inputs()[input].type.rank(); ++axis) {
         for (const Dim symbol : SymbolsIn(SizeAt({input, axis}))) {
-          if (symbol.text() == rule.symbol) return Claim(rule, symbol, symbol, {input, axis});
-          names.push_back(symbol.text());
+          const std::string label = signature_.size_labels().Of(symbol);
+          if (rule.symbol == label || rule.symbol == symbol.text())
+            return Claim(rule, symbol, symbol, {input, axis});
+          names.push_back(label);
         }
       }
     }

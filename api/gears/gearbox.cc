@@ -51,8 +51,9 @@ absl::Status Gearbox::TryGear(const Piece& piece) {
 absl::Status Gearbox::CheckStrict() const {
   for (const Dim symbol : signature_.symbols()) {
     const GearedSymbol* geared = gearing_.axes.Find(symbol);
-    GT_REQUIRE(geared != nullptr, "no rule gives the dynamic size ", symbol, " gears");
-    GT_REQUIRE(geared->obstacle.empty(), "the size ", symbol, " cannot be padded, because ",
+    const std::string label = signature_.size_labels().Of(symbol);
+    GT_REQUIRE(geared != nullptr, "no rule gives the dynamic size ", label, " gears");
+    GT_REQUIRE(geared->obstacle.empty(), "the size ", label, " cannot be padded, because ",
                geared->obstacle);
   }
   return absl::OkStatus();

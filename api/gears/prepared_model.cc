@@ -51,7 +51,8 @@ absl::StatusOr<GearAxes> AskAboutRows(const std::vector<GearRule>& rules, bool t
 
 absl::Status ReadRowsVerdict(const Graph& graph, const Signature& signature, BatchAxis& batch) {
   GT_ASSIGN_OR_RETURN(const auto obstacles, ReadRecords<record::RowsObstacle>(graph));
-  if (batch.obstacle.empty() && !obstacles.empty()) batch.obstacle = obstacles[0].reason;
+  if (batch.obstacle.empty() && !obstacles.empty())
+    batch.obstacle = signature.size_labels().Reword(obstacles[0].reason);
   if (batch.obstacle.empty() && !HasRecords<record::OutputBatchAxis>(graph))
     batch.obstacle = "no pass that proves rows independent is installed and enabled";
   if (!batch.obstacle.empty()) return absl::OkStatus();
@@ -118,7 +119,7 @@ absl::Status MakeExact(Compiler& compiler, const PreparedModel& model, Gearing& 
     } else if (verdicts[0].exact()) {
       any_exact = true;
     } else {
-      geared.obstacle = verdicts[0].obstacle;
+      geared.obstacle = model.signature.size_labels().Reword(verdicts[0].obstacle);
     }
   }
   if (!any_exact) return absl::OkStatus();

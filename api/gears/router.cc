@@ -140,7 +140,7 @@ absl::StatusOr<Route> Router::RouteFor(const std::vector<Shape>& shapes, Check c
   Route route = {.outputs = OutputsFor(whole)};
   if (gearing_.graph) {
     const absl::Status status = AddGearedPieces(whole, check, route);
-    route.fallback_detail = status.message();
+    route.fallback_detail = signature_.size_labels().Reword(status.message());
     if (!status.ok()) route.pieces.clear();
   }
   for (const GearedSymbol& geared : gearing_.axes.symbols) {

@@ -74,7 +74,7 @@ absl::StatusOr<std::vector<Shape>> CompleteShapes(const Signature& signature,
     std::ranges::transform(inputs, names.begin(), &InputSpec::name);
     GT_REQUIRE(input != inputs.end(), "'", name, "' is not an input", SuggestNearest(name, names));
     GT_REQUIRE(std::ssize(shape) == input->type.rank(), "input '", name, "' has the shape ",
-               ShapeText(input->type.shape));
+               signature.size_labels().Of(input->type.shape));
     for (size_t axis = 0; axis < shape.size(); ++axis) sizes[input->type.shape[axis]] = shape[axis];
   }
   std::vector<Shape> shapes = signature.ExampleShapes();

@@ -43,7 +43,7 @@ class Meter {
                           return absl::OkStatus();
                         }));
     for (size_t i = 0; i < want.size(); ++i)
-      accuracy.results.push_back({want[i].type, Distance(got[i], want[i])});
+      accuracy.results.push_back({.type = want[i].type, .error = Distance(got[i], want[i])});
     if (accuracy.passes.empty()) return accuracy;
     GT_ASSIGN_OR_RETURN(accuracy.layers, WorstLayers(whole.once, exact));
     return accuracy;
@@ -148,7 +148,10 @@ absl::StatusOr<Accuracy> MeasureAccuracy(const std::string& path, const Options&
   GT_RETURN_IF_ERROR(Annotate(RefusalError(program.refusals), path));
   GT_ASSIGN_OR_RETURN(const Signature signature, Signature::Of(*program.graph));
   GT_RETURN_IF_ERROR(signature.CheckTypes(inputs));
-  return Meter(*compiler, *program.graph, inputs).Run();
+  GT_ASSIGN_OR_RETURN(Accuracy accuracy, Meter(*compiler, *program.graph, inputs).Run());
+  for (size_t i = 0; i < accuracy.results.size(); ++i)
+    accuracy.results[i].label = signature.result_labels().Of(i);
+  return accuracy;
 }
 
 }  // namespace geartrain

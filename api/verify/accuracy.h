@@ -17,6 +17,7 @@ struct Accuracy {
   struct Result {
     Type type;
     double error = 0;  // As Distance in array.h gives it.
+    std::string label;
   };
   struct Layer {
     const Source* source = nullptr;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "api/compile/labels.h"
 #include "api/compile/state_dict.h"
 #include "core/base/status.h"
 
@@ -66,6 +67,7 @@ class Interpreter {
       : target_(target), arguments_(inputs), observer_(observer) {}
 
   Outcome Run(const Graph& graph) {
+    labels_ = ResultLabels(graph);
     for (const Node& node : graph) {
       absl::Status status = Step(node);
       if (!status.ok()) return {std::move(status), stopped_at_ != nullptr ? stopped_at_ : &node};
@@ -108,7 +110,7 @@ class Interpreter {
         return node.role() == OpRole::kState ? Declare(node, array, states_) : Arrays{array};
       }
       case OpRole::kOutput:
-        outputs_.push_back({absl::StrCat("output_", outputs_.size()), operands[0], &node});
+        outputs_.push_back({labels_.Describe(outputs_.size()), operands[0], &node});
         return Arrays();
       case OpRole::kUpdate: {
         const Value* target = node.operands[0];
@@ -181,6 +183,7 @@ class Interpreter {
   Target& target_;
   const Arrays& arguments_;
   const Observer& observer_;
+  ResultLabels labels_;
   WeightAllocator allocator_;
   absl::flat_hash_map<const Value*, Live> live_;
   absl::flat_hash_map<const Value*, size_t> places_;  // In `inputs_` or `states_`.

@@ -16,7 +16,7 @@ namespace geartrain {
 
 // Something that a call leaves behind.
 struct Effect {
-  std::string name;  // As in "output_0" or "state 'cache'".
+  std::string name;  // As in "output_0 (logits)" or "state 'cache'".
   Array array;
   const Node* node = nullptr;  // The `output` or `update`, or else the unchanged input or state.
 };

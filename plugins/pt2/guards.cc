@@ -1,6 +1,7 @@
 #include "plugins/pt2/guards.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -80,8 +81,24 @@ const SymInt& FindProperty(const TensorMeta& meta, const NamePath& steps) {
   return list[ToIndex(steps[1], list.size())];
 }
 
+// For each size, the first input and axis that has it.
+std::map<gt_dim, std::string> AxisLabels(const std::vector<const Argument*>& inputs,
+                                         const Scope& scope, Tracer& tracer) {
+  std::map<gt_dim, std::string> labels;
+  for (const Argument* input : inputs) {
+    if (input->kind != Argument::kTensor) continue;
+    const std::vector<SymInt>& sizes = scope.MetaOf(*input).sizes;
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      labels.try_emplace(tracer.symbols().Evaluate(sizes[axis]).raw(),
+                         absl::StrCat(input->text, ".shape[", axis, "]"));
+    }
+  }
+  return labels;
+}
+
 // The ranges of derived sizes, such as 2*s0, are recorded beside those of the symbols.
-void RequireDerivedRanges(const Program& program, Tracer& tracer) {
+void RequireDerivedRanges(const Program& program, const std::map<gt_dim, std::string>& labels,
+                          Tracer& tracer) {
   for (const auto& [text, range] : program.ranges) {
     Dim size;
     try {
@@ -90,13 +107,14 @@ void RequireDerivedRanges(const Program& program, Tracer& tracer) {
       continue;  // It depends on data, and is refused at the node that yields it.
     }
     tracer.Attempt("the range of " + text, {}, [&] {
+      const std::string& label = labels.contains(size.raw()) ? labels.at(size.raw()) : text;
       if (range.min > 2) {
         tracer.emitter().Require(AtMost(*range.min, size),
-                                 absl::StrCat(text, " must be at least ", *range.min));
+                                 absl::StrCat(label, " must be at least ", *range.min));
       }
       if (range.max >= 0 && range.max < size.upper_bound()) {
         tracer.emitter().Require(AtMost(size, *range.max),
-                                 absl::StrCat(text, " must be at most ", *range.max));
+                                 absl::StrCat(label, " must be at most ", *range.max));
       }
     });
   }
@@ -119,7 +137,7 @@ void RequireGuards(const Program& program, const std::vector<const Argument*>& i
     RefuseUnless(scalar && rest.empty(), kUnknownName);
     return scalar->ToDim();
   };
-  RequireDerivedRanges(program, tracer);
+  RequireDerivedRanges(program, AxisLabels(inputs, scope, tracer), tracer);
   for (const std::string& guard : program.guards) {
     tracer.Attempt("the guard " + guard, {}, [&] {
       tracer.emitter().Require(ParseSize(guard, resolve), "the export assumed that " + guard);

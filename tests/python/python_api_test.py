@@ -85,10 +85,23 @@ def test_every_type_passes_both_ways():
     assert [array.dtype.type for array in arrays] == [numpy.dtype(n).type for n in names[:-1]]
 
 
-def test_bfloat16_results_need_torch():
-    model = load(lambda x: x.bfloat16(), torch.ones(2))
-    with pytest.raises(geartrain.Error, match="bfloat16"):
-        model(numpy.ones(2, "float32"))
+def test_bfloat16_results_reach_numpy_as_float32():
+    def narrow(x):
+        return x.bfloat16(), x[0, 0].bfloat16(), x[:0].bfloat16()
+
+    x = torch.tensor([[1.2345, -3e38, 0.0], [torch.inf, torch.nan, 7e-30]])
+    assert_same(load(narrow, x)(x.numpy()), [result.float() for result in narrow(x)], 0)
+
+
+def test_bfloat16_inputs_may_come_from_ml_dtypes():
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    model = load(lambda x: x.mul_(2) + 1, torch.ones(3, dtype=torch.bfloat16))
+    array = numpy.arange(3).astype(bfloat16)
+    assert (model(array).tolist(), array.tolist()) == ([1, 3, 5], [0, 2, 4])
+    model = load(lambda x: x + 1, torch.ones(2, dtype=torch.bfloat16))
+    assert model(array[::-2]).tolist() == [5, 1]
+    with pytest.raises(geartrain.Error, match=r"astype\(ml_dtypes.bfloat16\)"):
+        model(numpy.ones(2, "uint16"))
 
 
 def test_empty_and_scalar_tensors():

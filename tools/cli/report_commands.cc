@@ -46,7 +46,7 @@ std::vector<Row> TensorRows(const Json& tensors) {
       absl::StrAppend(&notes, "exported at [", Joined(tensor.at("example")), "]  ");
     }
     if (tensor.value("mutated", false)) notes += "changed by the model";
-    rows.push_back({Field(tensor, "name"), TypeText(tensor), notes});
+    rows.push_back({NameText(tensor), TypeText(tensor), notes});
   }
   return rows;
 }
@@ -71,10 +71,12 @@ void PrintInspection(const std::string& path, const Json& report) {
   std::vector<Row> ranges;
   for (const Json& symbol : report.at("symbols")) {
     const std::string max = Field(symbol, "max");
-    ranges.push_back(
-        {Field(symbol, "name"), Field(symbol, "min") + (max.empty() ? " or more" : " to " + max)});
+    const bool labelled = symbol.contains("label");
+    ranges.push_back({Field(symbol, labelled ? "label" : "name"),
+                      Field(symbol, "min") + (max.empty() ? " or more" : " to " + max),
+                      labelled ? Field(symbol, "name") + " in the IR" : ""});
   }
-  PrintTable("Dynamic sizes", "ll", ranges);
+  PrintTable("Dynamic sizes", "lll", ranges);
   PrintTable("Operators in the file", "rl", CountRows(report.at("source_ops")));
   PrintTable("Ops after import", "rl", CountRows(report.at("ops")));
   PrintUnsupported(report.at("unsupported"));
@@ -119,10 +121,11 @@ absl::Status PrintPartitions(const Flags& flags) {
 void PrintGears(const Json& report) {
   std::vector<Row> rows = {{"input", "axis", "size", "gears", "verdict"}};
   for (const Json& axis : report.at("axes")) {
-    rows.push_back(
-        {Field(axis, "input"), Field(axis, "axis"), Field(axis, "size"), Joined(axis.at("gears")),
-         axis.at("pads").get<bool>() ? "padded, with the exact answer"
-                                     : "compiled for each size: " + Field(axis, "reason")});
+    rows.push_back({Field(axis, "input"), Field(axis, "axis"), Field(axis, "labelled_size"),
+                    Joined(axis.at("gears")),
+                    axis.at("pads").get<bool>()
+                        ? "padded, with the exact answer"
+                        : "compiled for each size: " + Field(axis, "reason")});
   }
   const Json& batch = report.at("batch");
   if (batch.is_null()) {

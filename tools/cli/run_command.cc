@@ -61,14 +61,14 @@ std::string Statistics(const Tensor& tensor) {
                          highest, nans > 0 ? absl::StrCat(", ", nans, " NaN") : "");
 }
 
-void PrintSummary(const Tensor& tensor) {
+void PrintSummary(const std::string& name, const Tensor& tensor) {
   const size_t count = tensor.ElementCount();
   std::vector<std::string> values;
   for (size_t i = 0; i < std::min(count, kShownValues); ++i) {
     values.push_back(ElementText(tensor, i));
   }
   if (count > kShownValues) values.emplace_back("...");
-  PrintLine(absl::StrCat(tensor.name, ": ", TypeText(Describe(tensor))));
+  PrintLine(absl::StrCat(name, ": ", TypeText(Describe(tensor))));
   PrintLine(absl::StrCat("  [", absl::StrJoin(values, ", "), "]"));
   if (count > kShownValues) PrintLine("  " + Statistics(tensor));
 }
@@ -87,9 +87,7 @@ Json OutputsReport(const Tensors& outputs, bool with_values) {
 }
 
 // The new values of the inputs that the run has changed, under names that no output has.
-absl::StatusOr<Tensors> ChangedInputs(const Model& model, const Tensors& inputs,
-                                      const Tensors& outputs) {
-  GT_ASSIGN_OR_RETURN(const Json signature, model.Report(gt_model_signature));
+Tensors ChangedInputs(const Json& signature, const Tensors& inputs, const Tensors& outputs) {
   Tensors changed;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!signature.at("inputs").at(i).at("mutated").get<bool>()) continue;
@@ -133,17 +131,23 @@ absl::Status Run(const Flags& flags) {
     }
   }
   GT_ASSIGN_OR_RETURN(const Tensors outputs, model.Run(views));
-  GT_ASSIGN_OR_RETURN(const Tensors changed, ChangedInputs(model, inputs, outputs));
+  GT_ASSIGN_OR_RETURN(const Json signature, model.Report(gt_model_signature));
+  const Json& declared = signature.at("outputs");
+  const Tensors changed = ChangedInputs(signature, inputs, outputs);
   const bool to_file = !flags.output_file.empty();
   if (to_file) GT_RETURN_IF_ERROR(WriteResults(flags, outputs, changed));
   if (!Reports()) return absl::OkStatus();
   if (flags.json) {
     report["outputs"] = OutputsReport(outputs, /*with_values=*/!to_file);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (declared.at(i).contains("label"))
+        report["outputs"][i]["label"] = declared.at(i).at("label");
+    }
     if (!changed.empty()) report["changed_inputs"] = OutputsReport(changed, !to_file);
     PrintJson(report);
   } else if (!to_file) {
-    std::ranges::for_each(outputs, PrintSummary);
-    std::ranges::for_each(changed, PrintSummary);
+    for (size_t i = 0; i < outputs.size(); ++i) PrintSummary(NameText(declared.at(i)), outputs[i]);
+    for (const Tensor& input : changed) PrintSummary(input.name, input);
     if (flags.verify) PrintLine(AgreementText(report["verification"]));
   }
   return absl::OkStatus();

@@ -33,7 +33,13 @@ std::string Joined(const json& list) {
 }
 
 std::string TypeText(const json& tensor) {
-  return absl::StrCat(Field(tensor, "dtype"), "[", Joined(tensor.at("shape")), "]");
+  const json& shape = tensor.at(tensor.contains("labelled_shape") ? "labelled_shape" : "shape");
+  return absl::StrCat(Field(tensor, "dtype"), "[", Joined(shape), "]");
+}
+
+std::string NameText(const json& tensor) {
+  const std::string label = Field(tensor, "label");
+  return absl::StrCat(Field(tensor, "name"), label.empty() ? "" : absl::StrCat(" (", label, ")"));
 }
 
 std::string FormatBytes(double bytes) {

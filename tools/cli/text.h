@@ -20,8 +20,10 @@ std::string Plain(const nlohmann::json& value);
 std::string Field(const nlohmann::json& object, const char* key);
 // The plain text of a list's items, with commas between.
 std::string Joined(const nlohmann::json& list);
-// A report's tensor as "float32[2, s0]".
+// A report's tensor as "float32[2, x.shape[1]]".
 std::string TypeText(const nlohmann::json& tensor);
+// Its name, with the module's own if it has one, as in "output_0 (logits)".
+std::string NameText(const nlohmann::json& tensor);
 
 std::string FormatBytes(double bytes);
 std::string FormatSeconds(double seconds);

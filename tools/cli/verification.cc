@@ -86,7 +86,7 @@ void PrintAccuracy(const Json& report) {
   }
   std::vector<Row> results;
   for (const Json& result : report.at("results"))
-    results.push_back({Field(result, "name"), TypeText(result), ErrorText(result)});
+    results.push_back({NameText(result), TypeText(result), ErrorText(result)});
   PrintTable("Error against the model without " + Joined(report.at("passes")), "lll", results);
   std::vector<Row> layers;
   for (const Json& layer : report.at("layers")) {

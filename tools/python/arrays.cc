@@ -1,9 +1,11 @@
 #include "tools/python/arrays.h"
 
 #include <algorithm>
+#include <bit>
 #include <stdexcept>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "nanobind/ndarray.h"
 
@@ -119,6 +121,30 @@ bool IsNumpyArray(nb::handle object) {
   return IsInstance(object, type);
 }
 
+// NumPy has no bfloat16 of its own, and ml_dtypes' has no format in the buffer protocol.
+nb::object BitsIfBfloat16(nb::handle array) {
+  const nb::object type = nb::steal(FindImported("ml_dtypes", "bfloat16"));
+  if (!type.is_valid() || !array.attr("dtype").equal(type)) return {};
+  return array.attr("view")("uint16");
+}
+
+// A float32 holds every bfloat16 exactly.
+nb::object WidenedArray(const gt_tensor& tensor) {
+  std::array<size_t, GT_MAX_RANK> shape;
+  size_t count = 1;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    shape[axis] = tensor.shape[axis];
+    count *= shape[axis];
+  }
+  auto values = std::make_unique<std::vector<float>>(std::max<size_t>(count, 1));
+  float* data = values->data();
+  const auto* bits = static_cast<const uint16_t*>(tensor.data);
+  for (size_t i = 0; i < count; ++i) data[i] = std::bit_cast<float>(uint32_t{bits[i]} << 16);
+  const nb::capsule owner(
+      values.release(), [](void* self) noexcept { delete static_cast<std::vector<float>*>(self); });
+  return nb::ndarray<nb::numpy, float>(data, tensor.rank, shape.data(), owner).cast();
+}
+
 DLTensor DescribeResult(Result& result) {
   const gt_tensor& tensor = result.tensor;
   int64_t stride = 1;
@@ -220,7 +246,10 @@ bool BorrowedTensor::BorrowNumpy(nb::handle array) {
   if (!IsNumpyArray(array)) return false;
   if (PyObject_GetBuffer(array.ptr(), &buffer_, PyBUF_RECORDS_RO) != 0) {
     PyErr_Clear();
-    return false;
+    const nb::object bits = BitsIfBfloat16(array);
+    if (!bits.is_valid() || !BorrowNumpy(bits)) return false;
+    view_.dtype = GT_BF16;
+    return true;
   }
   if (buffer_.ndim > GT_MAX_RANK) return false;
   view_ = {.data = buffer_.buf,
@@ -259,6 +288,7 @@ nb::object ToTorch(std::unique_ptr<Result> result) {
 }
 
 nb::object ToNumpy(std::unique_ptr<Result> result) {
+  if (result->tensor.dtype == GT_BF16) return WidenedArray(result->tensor);
   const DLTensor tensor = DescribeResult(*result);
   std::array<size_t, GT_MAX_RANK> shape;
   std::copy_n(tensor.shape, tensor.ndim, shape.begin());

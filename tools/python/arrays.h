@@ -59,6 +59,7 @@ struct Result {
 };
 
 nanobind::object ToTorch(std::unique_ptr<Result> result);
+// bfloat16, which NumPy lacks, is copied to float32.
 nanobind::object ToNumpy(std::unique_ptr<Result> result);
 
 // A result on a device, for callers without torch.

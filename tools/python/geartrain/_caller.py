@@ -12,12 +12,32 @@ Run = Callable[[tuple[Any, ...], bool], list[Any] | None]
 Flat = tuple[tuple[Any, ...], bool]
 
 
-class TensorSpec(NamedTuple):
-    """One of a model's flattened inputs or outputs. A dynamic size is text, such as "s0"."""
-
+class _TensorFields(NamedTuple):
     name: str
     dtype: str
     shape: tuple[int | str, ...]
+
+
+class TensorSpec(_TensorFields):
+    """One of a model's flattened inputs or outputs. A dynamic size is text, such as "s0"."""
+
+    _report: Mapping[str, Any] = {}
+
+    @property
+    def label(self) -> str | None:
+        """The key or field under which the module gives an output, such as "logits"."""
+        return self._report.get("label")
+
+    @property
+    def labelled_shape(self) -> tuple[int | str, ...]:
+        """The shape, with each dynamic size named by an input and axis, such as "ids.shape[1]"."""
+        return tuple(self._report.get("labelled_shape", self.shape))
+
+    def __repr__(self) -> str:
+        label = f", label={self.label!r}" if self.label else ""
+        shape = self.labelled_shape
+        labelled = f", labelled_shape={shape}" if shape != self.shape else ""
+        return f"{super().__repr__()[:-1]}{label}{labelled})"
 
 
 class Caller:
@@ -26,7 +46,6 @@ class Caller:
         self.inputs, self.outputs = _specs(signature["inputs"]), _specs(signature["outputs"])
         self._call = signature["call"] or _plain_call(self.inputs, len(self.outputs))
         self._mutated = [i for i, spec in enumerate(signature["inputs"]) if spec["mutated"]]
-        self._needs_torch = any(spec.dtype == "bfloat16" for spec in self.outputs)
         # Whether the positional arguments are the model's inputs, with nothing else to see to.
         self._direct = (
             bool(self.inputs)
@@ -38,7 +57,7 @@ class Caller:
         """Without `nest`, gives the list of outputs as it is."""
         try:
             try:
-                outputs = self._run(args, False) if self._is_direct(args, kwargs) else None
+                outputs = self._run(args, False) if self._direct and not kwargs else None
             except Error:
                 self._check_dtypes(args)
                 raise
@@ -54,7 +73,8 @@ class Caller:
         """The first half of `call`, for one that is run with others."""
         try:
             if (
-                self._is_direct(args, kwargs)
+                self._direct
+                and not kwargs
                 and len(args) == len(self.inputs)
                 and all(map(_native.can_borrow, args))
             ):
@@ -75,11 +95,6 @@ class Caller:
             return _nesting.rebuild(self._call["result"], outcome)
         except Exception as error:
             raise _failure(error) from error
-
-    def _is_direct(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
-        if not self._direct or kwargs:
-            return False
-        return not self._needs_torch or (len(args) > 0 and _tensors.is_torch(args[0]))
 
     def _mark_changed(self, inputs: Sequence[Any]) -> None:
         for index in self._mutated:
@@ -103,12 +118,6 @@ class Caller:
             inputs[index] = convert(value, self.inputs[index].name, self.inputs[index].dtype)
 
         as_torch = any(map(_tensors.is_torch, inputs)) if given else bool(sys.modules.get("torch"))
-        if (
-            self._needs_torch
-            and not as_torch
-            and not any(map(_tensors.is_on_device, given.values()))
-        ):
-            raise Error("the model gives bfloat16, which NumPy lacks; call it with torch tensors")
         for index in self._mutated:
             if inputs[index] is not given[index] and not _tensors.is_on_device(given[index]):
                 raise Error(
@@ -138,11 +147,18 @@ def _failure(error: Exception) -> Error:
 
 
 def _specs(tensors: list[dict[str, Any]]) -> tuple[TensorSpec, ...]:
-    return tuple(TensorSpec(t["name"], t["dtype"], tuple(t["shape"])) for t in tensors)
+    specs = tuple(TensorSpec(t["name"], t["dtype"], tuple(t["shape"])) for t in tensors)
+    for spec, report in zip(specs, tensors, strict=True):
+        spec._report = report
+    return specs
 
 
 def describe(specs: tuple[TensorSpec, ...]) -> str:
-    return ", ".join(f"{s.name}: {s.dtype}[{', '.join(map(str, s.shape))}]" for s in specs)
+    def one(spec: TensorSpec) -> str:
+        label = f" ({spec.label})" if spec.label else ""
+        return f"{spec.name}{label}: {spec.dtype}[{', '.join(map(str, spec.labelled_shape))}]"
+
+    return ", ".join(map(one, specs))
 
 
 def _tensor_leaves(count: int) -> list[_nesting.Tree]:

@@ -37,8 +37,8 @@ def check_dtype(value: object, name: str, dtype: str) -> None:
     given = str(getattr(value, "dtype", dtype)).removeprefix("torch.")
     if given == dtype:
         return
-    by_torch = is_torch(value) or dtype == "bfloat16"
-    advice = f".to(torch.{dtype})" if by_torch else f".astype('{dtype}')"
+    numpy_type = "ml_dtypes.bfloat16" if dtype == "bfloat16" else f"'{dtype}'"
+    advice = f".to(torch.{dtype})" if is_torch(value) else f".astype({numpy_type})"
     raise Error(f"input '{name}' must be {dtype}, not {given}; convert it with {advice}") from None
 
 

@@ -124,13 +124,12 @@ class Trainer:
     def state_dict(self) -> dict[str, Any]:
         """Copies of the weights and buffers, for the module's `load_state_dict`.
 
-        They are torch tensors if torch is imported, and otherwise NumPy arrays.
+        They are torch tensors if torch is imported, and otherwise NumPy arrays, with float32 in
+        the place of bfloat16.
         """
         as_torch = bool(sys.modules.get("torch"))
         copies: dict[str, Any] = {}
         for name, weight in self._weights.items():
-            if weight["dtype"] == "bfloat16" and not as_torch:
-                raise Error(f"'{name}' is bfloat16, which NumPy lacks; import torch")
             if weight["stored_as"] not in copies:
                 copies[weight["stored_as"]] = self._native.get_weight(name.encode(), as_torch)
         return {name: copies[weight["stored_as"]] for name, weight in self._weights.items()}
