@@ -124,6 +124,24 @@ def test_abandoned_and_failed_streams_spoil_nothing(chat, monkeypatch):
     assert list(paused) and paused.tokens == want
 
 
+def test_idle_conversations_give_way_when_memory_is_short(chat, monkeypatch):
+    want, make_session = answer(chat, "x" * 20).tokens, geartrain.Model.session
+
+    def only_alone(model):
+        if model.memory()["sessions_bytes"] > 0:
+            raise geartrain.Error("no room")
+        return make_session(model)
+
+    monkeypatch.setattr(geartrain.Model, "session", only_alone)
+    monkeypatch.setattr(geartrain.Session, "copy", lambda _: only_alone(chat.model))
+    stream = answer(chat, "x" * 20)
+    assert (stream.tokens, stream.reused_count) == (want, 0)
+    busy = chat.stream("y" * 20)
+    next(busy)
+    with pytest.raises(geartrain.Error, match="no room"):
+        answer(chat, "z")
+
+
 def test_a_seed_repeats_the_draws(chat):
     first, again, other = (answer(chat, "a", 20, top_p=0.95, seed=s).tokens for s in (1, 1, 2))
     assert first == again != other

@@ -4,6 +4,7 @@ The export addresses its whole cache by position, and hides the rows beyond the 
 So a session goes back to any earlier position simply by being called there.
 """
 
+import contextlib
 import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
@@ -52,13 +53,11 @@ class Conversations:
     def open(self, prompt: Sequence[int]) -> Conversation:
         """One that has read as much of the prompt as any has, short of its last token."""
         source, shared = self._longest_match(numpy.array(prompt[:-1], numpy.int64))
-        if source is None:
-            return Conversation(self._with_room(self._model.session), [])
-        try:
-            return Conversation(source.copy(), list(prompt[:shared]))
-        except Error:
-            del source
-            return Conversation(self._with_room(self._model.session), [])
+        if source is not None:
+            with contextlib.suppress(Error):
+                return Conversation(source.copy(), list(prompt[:shared]))
+            del source  # There is no room for a copy, so its memory may be needed.
+        return Conversation(self._with_room(self._model.session), [])
 
     def read(self, conversation: Conversation, tokens: Sequence[int]) -> Floats:
         """Appends at least one token, and gives the logits of the one that follows."""
