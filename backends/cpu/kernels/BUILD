@@ -13,6 +13,7 @@ cc_library(
         "math-inl.h",
         "rounding.cc",
         "rows.cc",
+        "softmax-inl.h",
         "targets.cc",
         "targets.h",
         "vector-inl.h",

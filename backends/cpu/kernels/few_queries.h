@@ -12,7 +12,6 @@ namespace geartrain::cpu {
 // Some queries that share their keys, against a range of those.
 struct KeyRange {
   static constexpr int64_t kMostRows = 16;
-  static constexpr int64_t kMostKeys = 256;
 
   struct Row {
     const float* query = nullptr;
@@ -25,13 +24,23 @@ struct KeyRange {
   int64_t rows = 0;
   float scale = 1;
 
+  // A row for each key.
+  struct Matrix {
+    const void* data = nullptr;
+    bool is_bfloat16 = false;  // Otherwise float32.
+    int64_t stride = 0;
+    int64_t length = 0;
+  };
+  Matrix keys;
+  Matrix values;
   int64_t count = 0;
-  const float* keys = nullptr;
-  int64_t key_stride = 0;
-  int64_t key_length = 0;
-  const float* values = nullptr;
-  int64_t value_stride = 0;
-  int64_t value_length = 0;
+  // The keys after the range that are worth fetching for the next one.
+  int64_t following = 0;
+
+  // The kernel's copies of a query and of its sums are this long.
+  static int64_t Padded(int64_t length) { return (length + 31) / 32 * 32; }
+  // Room for those two for each row, starting on a cache line.
+  float* scratch = nullptr;
 
   // For each row: its largest score, the sum of exp(score - largest), and the values weighed so.
   static constexpr int64_t kLargest = 0;
@@ -42,6 +51,11 @@ struct KeyRange {
 
 using KeyRangeKernel = void (*)(const KeyRange& range);
 KeyRangeKernel KeyRangeKernelFor(Isa isa);
+
+// Gives one row's result, from its partials of several ranges, which lie `stride` apart.
+using JoinKernel = void (*)(const float* partials, int64_t ranges, int64_t stride, int64_t length,
+                            float* out);
+JoinKernel JoinKernelFor(Isa isa);
 
 }  // namespace geartrain::cpu
 

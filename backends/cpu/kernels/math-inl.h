@@ -36,22 +36,50 @@ HWY_INLINE V PowerOfTwo(V shifted) {
   return hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(bits, shifted)));
 }
 
-// exp(x) / 2^n, for the integer n nearest to x / ln 2.
-HWY_INLINE V ExpOfRemainder(V x, V n) {
+// exp(x) / 2^n in place, for the integer n nearest to x / ln 2. Several vectors take each step in
+// turn, since a processor's window is too short to overlap their chains by itself.
+template <int kCount>
+HWY_INLINE void ExpOfRemainders(V (&x)[kCount], const V (&n)[kCount]) {
+  V r[kCount];
   // ln 2 is split so that n times its first part is exact.
-  const V r = hn::NegMulAdd(n, Splat(-2.12194440e-4f), hn::NegMulAdd(n, Splat(0.693359375f), x));
-  return Polynomial(r, 1.0f, 1.0f, 0.50000001f, 0.166665189f, 0.0416662062f, 0.00836888098f,
-                    0.00139504728f);
+  GT_UNROLL for (int i = 0; i < kCount; ++i) r[i] = hn::NegMulAdd(n[i], Splat(0.693359375f), x[i]);
+  GT_UNROLL for (int i = 0; i < kCount; ++i) {
+    r[i] = hn::NegMulAdd(n[i], Splat(-2.12194440e-4f), r[i]);
+    x[i] = Splat(0.00139504728f);
+  }
+  constexpr float kLower[] = {0.00836888098f, 0.0416662062f, 0.166665189f, 0.50000001f, 1.0f, 1.0f};
+  GT_UNROLL for (const float coefficient : kLower) {
+    GT_UNROLL for (int i = 0; i < kCount; ++i) x[i] = hn::MulAdd(x[i], r[i], Splat(coefficient));
+  }
 }
 
-// exp(x) for x up to 88, with a relative error under 2e-7. Results below 1e-37 become zero, because
-// denormal numbers would slow down whatever reads them.
+HWY_INLINE V ExpOfRemainder(V x, V n) {
+  V one[] = {x};
+  ExpOfRemainders(one, {n});
+  return one[0];
+}
+
+// exp(x) in place, for x up to 88, with a relative error under 2e-7. Results below 1e-37 become
+// zero, because denormal numbers would slow down whatever reads them.
+template <int kCount>
+HWY_INLINE void ExpFlushedEach(V (&x)[kCount]) {
+  V n[kCount];
+  V powers[kCount];
+  GT_UNROLL for (int i = 0; i < kCount; ++i) {
+    const auto vanishes = hn::Lt(x[i], Splat(-85.0f));
+    x[i] = hn::IfThenZeroElse(vanishes, x[i]);
+    const V shifted = hn::MulAdd(x[i], Splat(std::numbers::log2e_v<float>), Splat(kRoundingShift));
+    n[i] = hn::Sub(shifted, Splat(kRoundingShift));
+    powers[i] = hn::IfThenZeroElse(vanishes, PowerOfTwo(shifted));
+  }
+  ExpOfRemainders(x, n);
+  GT_UNROLL for (int i = 0; i < kCount; ++i) x[i] = hn::Mul(x[i], powers[i]);
+}
+
 HWY_INLINE V ExpFlushed(V x) {
-  const auto vanishes = hn::Lt(x, Splat(-85.0f));
-  x = hn::IfThenZeroElse(vanishes, x);
-  const V shifted = hn::MulAdd(x, Splat(std::numbers::log2e_v<float>), Splat(kRoundingShift));
-  const V fraction = ExpOfRemainder(x, hn::Sub(shifted, Splat(kRoundingShift)));
-  return hn::IfThenZeroElse(vanishes, hn::Mul(fraction, PowerOfTwo(shifted)));
+  V one[] = {x};
+  ExpFlushedEach(one);
+  return one[0];
 }
 
 // exp(x) everywhere, with a relative error under 2e-7 where the result is normal.

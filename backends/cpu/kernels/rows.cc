@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/rows.cc"
 #include "hwy/foreach_target.h"
 
-#include "backends/cpu/kernels/math-inl.h"
+#include "backends/cpu/kernels/softmax-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace geartrain::cpu::HWY_NAMESPACE {
@@ -113,20 +113,18 @@ void Divide(const float* x, float divisor, int64_t size, float* out) {
   });
 }
 
-// Writes exp(x - largest) and gives the inverse of its sum.
-template <V (*Exponential)(V)>
-HWY_INLINE float Exponentiate(const float* x, float largest, int64_t size, float* out) {
+void Softmax(const float* x, int64_t size, float* out) {
+  const float largest = RowMax(x, size);
   const double sum = Sum(size, [&](int64_t i, int64_t count) HWY_ATTR {
-    const V weight = Exponential(hn::Sub(Load(x + i, count, largest), Splat(largest)));
+    const V weight = Exp(hn::Sub(Load(x + i, count, largest), Splat(largest)));
     Store(weight, out + i, count);
     return weight;
   });
-  return 1 / static_cast<float>(sum);
+  Scale(out, 1 / static_cast<float>(sum), size, out);
 }
 
-template <V (*Exponential)(V)>
-void Softmax(const float* x, int64_t size, float* out) {
-  Scale(out, Exponentiate<Exponential>(x, RowMax(x, size), size, out), size, out);
+void FlushedSoftmax(const float* x, int64_t size, float* out) {
+  Scale(out, 1 / ExponentiateFlushed(x, RowMax(x, size), size, out), size, out);
 }
 
 void LogSoftmax(const float* x, int64_t size, float* out) {
@@ -141,26 +139,10 @@ void LogSoftmax(const float* x, int64_t size, float* out) {
                           HWY_ATTR { Store(hn::Sub(shifted(i, count), log_sum), out + i, count); });
 }
 
-// 0 where a key is kept and -inf elsewhere. Adding it, as PyTorch does, lets a NaN score through.
-HWY_INLINE V AdditiveMask(const uint8_t* keep, int64_t count) {
-  return hn::IfThenElseZero(AreClear(keep, count), Splat(-kInfinity));
-}
-
 float AttentionWeights(float* scores, float scale, const float* added, const uint8_t* keep,
                        int64_t size) {
-  V running = Splat(-kInfinity);
-  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
-    const V mask = keep ? AdditiveMask(keep + i, count) : added ? Load(added + i, count) : Zeros();
-    const V score = hn::MulAdd(Load(scores + i, count), Splat(scale), mask);
-    Store(score, scores + i, count);
-    running = Maximum(running, count == kLanes ? score
-                                               : hn::IfThenElse(hn::FirstN(kFloats, count), score,
-                                                                Splat(-kInfinity)));
-  });
-  const float largest = Largest(running);
-  if (largest != -kInfinity) return Exponentiate<ExpFlushed>(scores, largest, size, scores);
-  std::fill_n(scores, size, 0.0f);
-  return 0;
+  float largest = -kInfinity;
+  return FactorOfWeights(WeighScores(scores, scale, added, keep, size, largest));
 }
 
 void SoftmaxGradient(const float* weights, float scale, int64_t size, float* gradient) {
@@ -243,9 +225,8 @@ void ReduceRows(Reduction kind, const float* x, const int64_t* offsets, int64_t 
 }  // namespace
 
 RowKernels MakeRowKernels() {
-  return {&LayerNorm,  &RmsNorm,          &Softmax<Exp>,    &Softmax<ExpFlushed>,
-          &LogSoftmax, &AttentionWeights, &SoftmaxGradient, &Scale,
-          &Divide,     &Reduce,           &ReduceRows,      &AddToLargest};
+  return {&LayerNorm,       &RmsNorm, &Softmax, &FlushedSoftmax, &LogSoftmax, &AttentionWeights,
+          &SoftmaxGradient, &Scale,   &Divide,  &Reduce,         &ReduceRows, &AddToLargest};
 }
 
 }  // namespace geartrain::cpu::HWY_NAMESPACE

@@ -21,6 +21,7 @@ class AttentionGradientStep : public AttentionBlocks {
         gradient_(operands[kGradientOperand]),
         depth_(k_.view.sizes[3]),
         width_(v_.view.sizes[3]),
+        key_panels_(depth_, keys_, 1, gemm_),
         value_panels_(width_, keys_, 1, gemm_),
         key_rows_(keys_, depth_, 1, gemm_),
         query_rows_(block_rows_, depth_, 1, gemm_),
@@ -102,17 +103,25 @@ class AttentionGradientStep : public AttentionBlocks {
     const int64_t members = heads_ / groups;
     for (int64_t head = task * members; head < (task + 1) * members; ++head) {
       for (int64_t first = 0; first < queries_; first += block_rows_) {
-        RunBlock({batch, head % heads_, first, std::min(block_rows_, queries_ - first)}, operands,
-                 group, static_cast<float*>(results[0]) + (head * queries_ + first) * depth_);
+        const int64_t rows = std::min(block_rows_, queries_ - first);
+        const KeySpan seen = {0, causal_ ? std::min(keys_, first + rows) : keys_};
+        RunBlock({batch, head % heads_, first, rows, seen}, operands, group,
+                 static_cast<float*>(results[0]) + (head * queries_ + first) * depth_);
       }
     }
   }
 
   void RunBlock(const Block& block, const void* const* operands, const Group& group,
                 float* of_queries) const {
-    const int64_t keys = KeysOf(block);
-    std::array<float, kMaxBlockRows> factors;
-    Weigh(block, operands, group.keys, group.weights, factors.data());
+    const int64_t keys = block.keys.end;
+    const Tile queries = RowsOf(q_, operands, block.batch, block.head, block.first_query);
+    Multiply({.rows = block.rows,
+              .a = queries.data,
+              .row_offsets = query_offsets_.data(),
+              .run_length = depth_,
+              .c = group.weights,
+              .c_stride = score_stride_},
+             key_panels_, group.keys, keys);
     const Tile gradient = RowsOf(gradient_, operands, block.batch, block.head, block.first_query);
     Multiply({.rows = block.rows,
               .a = static_cast<const float*>(gradient.data),
@@ -124,7 +133,10 @@ class AttentionGradientStep : public AttentionBlocks {
     for (int64_t row = 0; row < block.rows; ++row) {
       float* weights = group.weights + score_offsets_[row];
       float* of_scores = group.of_scores + score_offsets_[row];
-      rows_.scale(weights, factors[row], keys, weights);
+      const void* mask =
+          mask_ ? RowsOf(*mask_, operands, block.batch, block.head, block.first_query + row).data
+                : nullptr;
+      rows_.scale(weights, WeighRow(block, row, mask, weights), keys, weights);
       Drop(block, row, operands, of_scores);
       rows_.softmax_gradient(weights, scale_, keys, of_scores);
       Drop(block, row, operands, weights);
@@ -136,7 +148,6 @@ class AttentionGradientStep : public AttentionBlocks {
               .c = of_queries,
               .c_stride = depth_},
              key_rows_, group.key_rows, depth_);
-    const Tile queries = RowsOf(q_, operands, block.batch, block.head, block.first_query);
     AddOverQueries(block, group.of_scores, queries, query_rows_, group.packed_rows, group.of_keys);
     AddOverQueries(block, group.weights, gradient, gradient_rows_, group.packed_rows,
                    group.of_values);
@@ -146,7 +157,7 @@ class AttentionGradientStep : public AttentionBlocks {
   void AddOverQueries(const Block& block, const float* shares, Tile rows, const PanelLayout& layout,
                       float* packed, float* sums) const {
     Pack(layout, rows, block.rows, packed);
-    Multiply({.rows = KeysOf(block),
+    Multiply({.rows = block.keys.end,
               .a = shares,
               .row_offsets = key_offsets_.data(),
               .run_length = block.rows,
@@ -160,6 +171,7 @@ class AttentionGradientStep : public AttentionBlocks {
   Access gradient_;
   int64_t depth_;
   int64_t width_;
+  PanelLayout key_panels_;
   PanelLayout value_panels_;
   PanelLayout key_rows_;
   PanelLayout query_rows_;
@@ -172,8 +184,11 @@ class AttentionGradientStep : public AttentionBlocks {
 }  // namespace
 
 std::unique_ptr<Step> PlanAttentionGradient(const Region& region, const Device& device) {
-  const std::optional<std::vector<Access>> operands = AttentionBlocks::ReadOperands(region);
-  if (!operands || !HasConsecutiveRows((*operands)[kGradientOperand].view)) return nullptr;
+  std::optional<std::vector<Access>> operands = region.AnchorOperands();
+  if (!operands || region.anchor().result().dtype() != GT_F32 ||
+      !ArrangeAttentionOperands(region.anchor(), *operands) ||
+      !HasConsecutiveRows((*operands)[kGradientOperand].view))
+    return nullptr;
   return std::make_unique<AttentionGradientStep>(region.anchor(), *operands, device);
 }
 

@@ -27,6 +27,7 @@ class RowwiseStep : public Step {
         kernels_(device.rows),
         cols_(operands_[0].view.sizes.back()),
         rows_(operands_[0].view.element_count() / cols_),
+        row_places_(operands_[0].view.Axes(0, operands_[0].view.rank() - 1).Collapsed()),
         threads_(device.ThreadsForElements(kPasses * rows_ * cols_)) {}
 
   sdk::Status Run(const void* const* operands, void* const* results,
@@ -35,7 +36,7 @@ class RowwiseStep : public Step {
     ParallelRanges(threads_, rows_, [&](int64_t first, int64_t last, int thread) {
       std::byte* scratch = static_cast<std::byte*>(workspace) + thread * ScratchBytes();
       for (int64_t row = first; row < last; ++row) {
-        const float* x = operand(0) + row * cols_;
+        const float* x = operand(0) + PlaceOf(row);
         float* out = epilogue_.narrows() ? reinterpret_cast<float*>(scratch)
                                          : static_cast<float*>(results[0]) + row * cols_;
         if (kind_ == kLayerNorm)
@@ -57,7 +58,8 @@ class RowwiseStep : public Step {
   }
   size_t workspace_bytes() const override { return threads_ * ScratchBytes(); }
   uint64_t in_place_operands() const override {
-    const bool whole = operands_[0].operand_elements == rows_ * cols_;
+    const bool whole =
+        operands_[0].operand_elements == rows_ * cols_ && operands_[0].view.IsContiguous();
     return whole && operands_.size() == 1 ? 1 : 0;
   }
   double flops() const override { return static_cast<double>(2 * kPasses * rows_ * cols_); }
@@ -65,6 +67,12 @@ class RowwiseStep : public Step {
  private:
   static constexpr int64_t kPasses = 3;
 
+  int64_t PlaceOf(int64_t row) const {
+    int64_t place = 0;
+    for (int64_t axis = row_places_.rank() - 1; axis > 0; row /= row_places_.sizes[axis--])
+      place += row % row_places_.sizes[axis] * row_places_.strides[axis];
+    return row_places_.rank() > 0 ? place + row * row_places_.strides[0] : 0;
+  }
   int64_t RowBytes() const { return epilogue_.narrows() ? AlignedBytes(cols_) : 0; }
   int64_t ScratchBytes() const { return RowBytes() + epilogue_.scratch_bytes(); }
 
@@ -75,6 +83,7 @@ class RowwiseStep : public Step {
   RowKernels kernels_;
   int64_t cols_;
   int64_t rows_;
+  StridedView row_places_;
   int threads_;
 };
 
@@ -114,8 +123,11 @@ std::unique_ptr<Step> PlanRowwise(const Region& region, const Device& device) {
   std::optional<std::vector<Access>> operands = region.AnchorOperands();
   const sdk::Node node = region.anchor();
   const auto contiguous = [](const Access& x) { return x.view.IsContiguous(); };
-  if (!operands || !std::ranges::all_of(*operands, contiguous) || node.result().dtype() != GT_F32)
+  if (!operands || node.result().dtype() != GT_F32 ||
+      !std::all_of(operands->begin() + 1, operands->end(), contiguous))
     return nullptr;
+  // The rows may lie apart, as the heads in a slice of a merged product do.
+  if (!contiguous(operands->front()) && operands->front().view.strides.back() != 1) return nullptr;
   std::optional<Epilogue> epilogue = RoundingOfNorm(region, device);
   if (!epilogue) return nullptr;
   if (node.Is("softmax")) {

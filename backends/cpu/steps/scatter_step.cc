@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/cpu/fused/loop.h"
+#include "backends/cpu/fused/prologues.h"
 #include "backends/cpu/host/thread_pool.h"
 #include "backends/cpu/steps/places.h"
 #include "backends/cpu/steps/steps.h"
@@ -19,9 +20,11 @@ namespace {
 // Threads share out the outer axis and the row, so each place takes its updates in order.
 class ScatterStep : public Step {
  public:
-  ScatterStep(sdk::Node node, const std::vector<Access>& operands, Loop copy, const Device& device)
+  ScatterStep(sdk::Node node, const std::vector<Access>& operands, Prologues prologues, Loop copy,
+              const Device& device)
       : base_(operands[0]),
         updates_(operands[1]),
+        prologues_(std::move(prologues)),
         copy_(std::move(copy)),
         places_(node, std::span(operands).subspan(2), updates_.view.sizes),
         add_(node.GetString("kind") == "sum" ? device.elementwise.find("add") : nullptr) {
@@ -37,9 +40,10 @@ class ScatterStep : public Step {
     return absl::OkStatus();
   }
 
-  sdk::Status Run(const void* const* operands, void* const* results,
-                  void* workspace) const override {
-    auto* places = static_cast<int64_t*>(workspace);
+  sdk::Status Run(const void* const* given, void* const* results, void* workspace) const override {
+    auto* const room = static_cast<std::byte*>(workspace);
+    const void* const* operands = prologues_.Run(given, room);
+    auto* places = reinterpret_cast<int64_t*>(room + prologues_.workspace_bytes());
     if (sdk::Status status = places_.Find(operands, places); !status.ok()) return status;
     if (!may_overwrite_ || operands[base_.operand] != results[0])
       copy_.Run(operands, results[0], nullptr);
@@ -65,8 +69,10 @@ class ScatterStep : public Step {
     return {};
   }
   const char* kernel() const override { return "scatter"; }
-  size_t workspace_bytes() const override { return places_.bytes(); }
-  double flops() const override { return static_cast<double>(updates_.view.element_count()); }
+  size_t workspace_bytes() const override { return prologues_.workspace_bytes() + places_.bytes(); }
+  double flops() const override {
+    return static_cast<double>(updates_.view.element_count()) + prologues_.flops();
+  }
   uint64_t in_place_operands() const override {
     return may_overwrite_ ? uint64_t{1} << base_.operand : 0;
   }
@@ -128,6 +134,7 @@ class ScatterStep : public Step {
 
   Access base_;
   Access updates_;
+  Prologues prologues_;
   Loop copy_;
   Places places_;
   TileKernel add_;  // Null where rows replace.
@@ -140,16 +147,24 @@ class ScatterStep : public Step {
 
 std::unique_ptr<Step> PlanScatter(const Region& region, const Device& device) {
   const sdk::Node node = region.anchor();
-  const std::optional<std::vector<Access>> operands = region.AnchorOperands();
+  const bool replaces = node.GetString("kind") == "replace";
   const bool adds = node.GetString("kind") == "sum" && node.result().dtype() == GT_F32;
-  if (!operands || region.result().node() != node || !(*operands)[1].view.IsContiguous() ||
-      !(adds || node.GetString("kind") == "replace")) {
-    return nullptr;
+  if (region.result().node() != node || !(replaces || adds)) return nullptr;
+  Prologues prologues(region);
+  std::vector<Access> operands;
+  for (size_t i = 0; i < node.operand_count(); ++i) {
+    std::optional<Access> operand = region.Operand(node, i);
+    // A cache's rows may first be gathered from their heads, rotated and rounded.
+    if (i == 1 && (!operand || !operand->view.IsContiguous()))
+      operand = replaces ? prologues.Add(region, i, device) : std::nullopt;
+    if (!operand) return nullptr;
+    operands.push_back(*std::move(operand));
   }
-  std::optional<Loop> copy = Loop::Plan(Expression::CopyOf((*operands)[0]),
+  std::optional<Loop> copy = Loop::Plan(Expression::CopyOf(operands[0]),
                                         StridedView::Packed(node.result().sizes()), device);
   if (!copy) return nullptr;
-  return std::make_unique<ScatterStep>(node, *operands, *std::move(copy), device);
+  return std::make_unique<ScatterStep>(node, operands, std::move(prologues), *std::move(copy),
+                                       device);
 }
 
 }  // namespace geartrain::cpu

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
@@ -171,7 +172,22 @@ TEST_P(Bfloat16Test, AttentionOfEveryShapeAndMask) {
                              "}\n%t = transpose(%y) {permutation = [0, 2, 1, 3]}\noutput(",
                              Between(0, 1) == 0 ? "%y" : "%t", ")"),
                 // The weights are rounded too.
-                Kernel("attention"), 2 * kLastBit);
+                "few_queries_attention|" + Kernel("attention"), 2 * kLastBit);
+  }
+}
+
+TEST_P(Bfloat16Test, AttentionSkipsAHiddenStartOfOddLength) {
+  for (const int64_t queries : {1, 51}) {
+    Tensors inputs = {RandomTensor(GT_BF16, {1, 2, queries, 16}, 1),
+                      RandomTensor(GT_BF16, {1, 1, 150, 16}, 2),
+                      {GT_BF16, {1, 1, 1, 150}, std::vector<double>(150, -0x1.FEp127)}};
+    std::fill_n(inputs[2].values.begin() + 71, 40, 0.5);
+    ExpectOnCpu(absl::StrCat("%q = input : bf16", List(inputs[0].shape), R"(
+                  %k = input : bf16[1, 1, 150, 16]
+                  %m = input : bf16[1, 1, 1, 150]
+                  %y = attention(%q, %k, %k, %m) {scale = 0.7}
+                  output(%y))"),
+                inputs, queries == 1 ? "few_queries_attention" : Kernel("attention"), 2 * kLastBit);
   }
 }
 
