@@ -1,5 +1,6 @@
 // Applies compute_dtype. What lies between the products stays in float32, and quantized products
 // stay as they are.
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -9,33 +10,51 @@
 #include "geartrain/kit/quantized.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
+#include "plugins/precision/caches.h"
 #include "plugins/precision/rounding.h"
 
 namespace geartrain::precision {
 namespace {
 
-// A back end takes a product together with the widening of both its factors only if it multiplies
-// them as they are, which it does only if that is faster.
-absl::StatusOr<bool> IsFasterInBfloat16(sdk::Graph graph, sdk::Context context) {
-  constexpr int64_t kSide = 64;
-  const sdk::Shape shape = {kSide, kSide};
+// Whether the back end takes an op together with the widening of its bfloat16 operands.
+absl::StatusOr<bool> TakesWidenings(sdk::Graph graph, sdk::Context context, const char* op,
+                                    const sdk::Ints& sizes, const std::vector<gt_dtype>& dtypes,
+                                    const std::vector<sdk::Attr>& attrs = {}) {
+  const sdk::Shape shape = sdk::ToShape(sizes);
   const sdk::Body body(graph);
   sdk::Builder inner(body);
-  const auto factor = [&] {
-    return inner.Op("convert", {inner.Op("input", {}, {{"dtype", GT_BF16}, {"shape", shape}})},
-                    {{"dtype", GT_F32}});
-  };
-  inner.Create("output", {inner.Op("matmul", {factor(), factor()})});
+  sdk::Builder outer(graph);
+  std::vector<sdk::Value> widened;
+  std::vector<sdk::Value> operands;
+  for (const gt_dtype dtype : dtypes) {
+    const sdk::Value input = inner.Op("input", {}, {{"dtype", dtype}, {"shape", shape}});
+    widened.push_back(inner.Convert(input, GT_F32));
+    operands.push_back(outer.Constant(
+        dtype, shape, std::vector<uint8_t>(input.element_count() * gt_dtype_size(dtype))));
+  }
+  inner.Create("output", {inner.Op(op, widened, attrs)});
   if (!inner.status().ok()) return ToAbsl(inner.status());
 
-  sdk::Builder outer(graph);
-  const sdk::Value zeros = outer.Constant(GT_BF16, shape, std::vector<uint16_t>(kSide * kSide));
-  const sdk::Node probe = outer.Create("fusion", {zeros, zeros}, {{"body", sdk::Graph(body)}});
+  const sdk::Node probe = outer.Create("fusion", operands, {{"body", sdk::Graph(body)}});
   if (!outer.status().ok()) return ToAbsl(outer.status());
   const bool taken = context.Supports(probe);
   GT_RETURN_IF_ERROR(probe.Erase());
-  GT_RETURN_IF_ERROR(zeros.node().Erase());
+  for (const sdk::Value zeros : operands) GT_RETURN_IF_ERROR(zeros.node().Erase());
   return taken;
+}
+
+// A back end takes a product together with the widening of both its factors only if it multiplies
+// them as they are, which it does only if that is faster.
+absl::StatusOr<bool> IsFasterInBfloat16(sdk::Graph graph, sdk::Context context) {
+  return TakesWidenings(graph, context, "matmul", {64, 64}, {GT_BF16, GT_BF16});
+}
+
+// Attention then has half as much to read, whatever it multiplies in.
+absl::StatusOr<bool> ReadsNarrowKeys(sdk::Graph graph, sdk::Context context) {
+  if (std::ranges::none_of(graph.nodes(), [](sdk::Node node) { return node.Is("attention"); }))
+    return false;
+  return TakesWidenings(graph, context, "attention", {1, 1, 64, 64}, {GT_F32, GT_BF16, GT_BF16},
+                        {{"scale", 1.0}});
 }
 
 // Gives products bfloat16 operands and results, as autocast does. Their gradients follow suit,
@@ -63,15 +82,22 @@ class Precision : public sdk::Pass {
   sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
     const std::string dtype = config.Get<std::string>("compute_dtype");
     if (dtype == "float32") return {};
+    bool rounds = true;
     if (dtype == "auto") {
-      GT_ASSIGN_OR_RETURN(const bool faster, IsFasterInBfloat16(graph, context()));
-      if (!faster) return {};
+      GT_ASSIGN_OR_RETURN(rounds, IsFasterInBfloat16(graph, context()));
     }
     if (config.Get<bool>("training"))
-      return IsTimeForProducts() ? NarrowForTraining(graph) : absl::OkStatus();
-    const bool awaits_split = context().stage() == GT_STAGE_PREPARE && config.tp_size() > 1;
+      return rounds && IsTimeForProducts() ? NarrowForTraining(graph) : absl::OkStatus();
+    // All plans share the state, so its dtype is settled at load.
+    const bool loads = context().stage() == GT_STAGE_PREPARE;
+    if (!rounds && !loads) return {};
+    GT_ASSIGN_OR_RETURN(const bool narrow_keys, ReadsNarrowKeys(graph, context()));
+    if (loads && (rounds || narrow_keys)) GT_RETURN_IF_ERROR(NarrowCaches(graph, rounds));
+    if (!rounds) return {};
+    const bool awaits_split = loads && config.tp_size() > 1;
     if (!awaits_split && IsTimeForProducts()) GT_RETURN_IF_ERROR(RoundFactors(graph));
-    return context().stage() == GT_STAGE_SPECIALIZE ? RoundAttention(graph) : absl::OkStatus();
+    return context().stage() == GT_STAGE_SPECIALIZE ? RoundAttention(graph, narrow_keys)
+                                                    : absl::OkStatus();
   }
 
  private:

@@ -132,6 +132,15 @@ TEST(Precision, KeepsAFiniteMaskFinite) {
   EXPECT_TRUE(Close(RunIr(after, inputs).value(), {{GT_F32, {1, 1, 2, 1}, {1.5, 0}}}, 0));
 }
 
+TEST(Precision, NeverWidensANarrowCacheForAFewQueries) {
+  EXPECT_EQ(OpsOf(After(R"(
+    %q = input : f32[1, 1, 1, 4] %narrow = input : bf16[1, 1, 64, 4]
+    %k = convert(%narrow) {dtype = f32}
+    %y = attention(%q, %k, %k) {scale = 1.0} output(%y))",
+                        {"precision", kInference})),
+            "convert attention convert");
+}
+
 TEST(Precision, AutoLeavesADeviceThatGainsNothing) {
   EXPECT_TRUE(LeavesAlone(ProductOf("f32"), {"precision", R"(compute_dtype: "auto")"}));
 }

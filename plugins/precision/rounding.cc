@@ -30,22 +30,6 @@ uint16_t RoundedBits(uint32_t bits) {
   return (is_nan ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
 
-// Reading a piece at a time keeps a weight that lies in a file out of memory.
-absl::StatusOr<sdk::Buffer> RoundedCopy(const sdk::Buffer& wide) {
-  constexpr size_t kPiece = size_t{1} << 16;
-  const size_t count = wide.size() / sizeof(float);
-  sdk::Buffer narrow;
-  void* halves = nullptr;
-  GT_RETURN_IF_ERROR(sdk::Buffer::Create(count * sizeof(uint16_t), &narrow, &halves));
-  std::vector<uint32_t> bits;
-  for (size_t done = 0; done < count; done += bits.size()) {
-    bits.resize(std::min(count - done, kPiece));
-    GT_RETURN_IF_ERROR(wide.Read(done * sizeof(float), bits.size() * sizeof(float), bits.data()));
-    std::ranges::transform(bits, static_cast<uint16_t*>(halves) + done, RoundedBits);
-  }
-  return narrow;
-}
-
 // Rounding ahead of a view lets it join the step that computes the value. That is a loss only where
 // most of the value is never read, as with one token of a sequence.
 bool MayRoundAhead(Node view) {
@@ -122,13 +106,15 @@ bool GainsByRounding(Node node) {
   return node.GetInt("groups") == 1 || node.operand(1).dim(1) != 1;
 }
 
-// A few queries, as in decoding with a cache, take less time than rounding all the keys would.
-bool RepaysRounding(Node attention) {
+// A few queries, as in decoding with a cache, take less time than rounding all the keys would. But
+// a narrow cache must not be widened whole either.
+bool RepaysRounding(Node attention, bool reads_narrow_keys) {
   constexpr int64_t kMostKeysPerQuery = 16;
   const Value queries = attention.operand(0);
   const Value keys = attention.operand(1);
-  return queries.dtype() == GT_F32 && queries.fixed() && keys.fixed() &&
-         keys.sizes()[2] / kMostKeysPerQuery <= queries.sizes()[2];
+  if (queries.dtype() != GT_F32 || !queries.fixed() || !keys.fixed()) return false;
+  if (IsConvertedFrom(GT_BF16, keys) && (!reads_narrow_keys || keys.use_count() > 1)) return true;
+  return keys.sizes()[2] / kMostKeysPerQuery <= queries.sizes()[2];
 }
 
 // float32's lowest number would round to -inf, which gives other results where a row has no more.
@@ -143,6 +129,22 @@ Value NarrowMask(Builder& builder, Value mask) {
 
 }  // namespace
 
+// Reading a piece at a time keeps a weight that lies in a file out of memory.
+absl::StatusOr<sdk::Buffer> RoundedCopy(const sdk::Buffer& wide) {
+  constexpr size_t kPiece = size_t{1} << 16;
+  const size_t count = wide.size() / sizeof(float);
+  sdk::Buffer narrow;
+  void* halves = nullptr;
+  GT_RETURN_IF_ERROR(sdk::Buffer::Create(count * sizeof(uint16_t), &narrow, &halves));
+  std::vector<uint32_t> bits;
+  for (size_t done = 0; done < count; done += bits.size()) {
+    bits.resize(std::min(count - done, kPiece));
+    GT_RETURN_IF_ERROR(wide.Read(done * sizeof(float), bits.size() * sizeof(float), bits.data()));
+    std::ranges::transform(bits, static_cast<uint16_t*>(halves) + done, RoundedBits);
+  }
+  return narrow;
+}
+
 absl::Status RoundFactors(sdk::Graph graph) {
   Rounder rounder;
   for (const Node node : graph.nodes()) {
@@ -156,10 +158,10 @@ absl::Status RoundFactors(sdk::Graph graph) {
   return ToAbsl(graph.EraseDeadNodes());
 }
 
-absl::Status RoundAttention(sdk::Graph graph) {
+absl::Status RoundAttention(sdk::Graph graph, bool reads_narrow_keys) {
   Rounder rounder;
   for (const Node node : graph.nodes()) {
-    if (!node.Is("attention") || !RepaysRounding(node)) continue;
+    if (!node.Is("attention") || !RepaysRounding(node, reads_narrow_keys)) continue;
     Builder builder(graph, node);
     std::vector<Value> operands = node.operands();
     for (size_t i = 0; i < MaskOperand(node); ++i)

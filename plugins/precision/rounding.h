@@ -3,6 +3,7 @@
 #define PLUGINS_PRECISION_ROUNDING_H_
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "geartrain/sdk/graph.h"
 
 namespace geartrain::precision {
@@ -13,12 +14,16 @@ inline bool IsOuterProduct(sdk::Node node) {
   return node.Is("matmul") && node.operand(0).dim(node.GetFlag("transpose_a") ? -2 : -1) == 1;
 }
 
+// From float32 to bfloat16.
+absl::StatusOr<sdk::Buffer> RoundedCopy(const sdk::Buffer& wide);
+
 // The factors of matrix products and convolutions become bfloat16, and are widened again for a
 // product in float32. A back end that multiplies bfloat16 reads through those widenings.
 absl::Status RoundFactors(sdk::Graph graph);
 
 // Attention becomes bfloat16 as a whole, since its weights are factors too. Sizes must be fixed.
-absl::Status RoundAttention(sdk::Graph graph);
+// The flag says whether the back end reads bfloat16 keys and values beside float32 queries.
+absl::Status RoundAttention(sdk::Graph graph, bool reads_narrow_keys);
 
 }  // namespace geartrain::precision
 
