@@ -1,11 +1,14 @@
 // Layers that read the same input, as attention's queries, keys and values do, become one product
 // over their joined weights, of which each takes a slice. An accelerator then pays for one launch,
-// and a narrow product fills more of it. It runs at load, so that all plans share the weights.
+// and a narrow product fills more of it. The CPU starts its threads and rounds the input once. It
+// runs at load, so that all plans share the weights.
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -21,6 +24,9 @@ using sdk::Value;
 
 // Beyond this a launch costs little beside reading the weights, and joining them copies them.
 constexpr size_t kMostBytes = size_t{64} << 20;
+// The CPU saves a few microseconds, which shows only beside a small product with few rows.
+constexpr size_t kMostBytesOnCpu = size_t{16} << 20;
+constexpr int64_t kFewRows = 16;
 // Each slice then starts on the 16 bytes that tensor cores ask for.
 constexpr int64_t kColumnMultiple = 8;
 
@@ -79,6 +85,49 @@ struct Layer {
   Value result;
 };
 
+// Whether elementwise ops follow that the product's own step could take in.
+bool HasEpilogue(Value x) {
+  const auto computes = [](Node user) { return user.Has(GT_TRAIT_ELEMENTWISE); };
+  if (std::ranges::any_of(x.users(), computes)) return true;
+  while (const Node reshape = OnlyUser(x, "reshape")) x = reshape.result();
+  return x.use_count() == 1 && computes(x.users()[0]);
+}
+
+bool PaysOnCpu(const Layer& layer) {
+  int64_t fewest_rows = 1;
+  for (int64_t axis = 0; axis + 1 < layer.result.rank() && fewest_rows <= kFewRows; ++axis)
+    fewest_rows *= std::min(layer.result.dim(axis).lower_bound(), kFewRows + 1);
+  return fewest_rows <= kFewRows && !HasEpilogue(layer.result);
+}
+
+// That of the first layer, in the innermost module that holds them all.
+sdk::Source SharedSource(sdk::Graph graph, const std::vector<Layer>& layers) {
+  const sdk::Source first = layers[0].product.source();
+  std::string module(first.Get("module"));
+  for (const Layer& layer : layers) {
+    const std::string own = std::string(layer.product.source().Get("module")) + ".";
+    while (!module.empty() && !own.starts_with(module + ".")) {
+      const size_t dot = module.rfind('.');
+      module.resize(dot == std::string::npos ? 0 : dot);
+    }
+  }
+  if (module == first.Get("module")) return first;
+  std::vector<std::pair<const char*, std::string>> entries = {{"module", module}};
+  for (const char* key : {"name", "target", "line"}) entries.emplace_back(key, first.Get(key));
+  std::erase_if(entries, [](const auto& entry) { return entry.second.empty(); });
+  return graph.CreateSource(entries);
+}
+
+// Erases a value that is no longer used, and so on through its operands.
+absl::Status EraseUnused(Value x) {
+  const Node node = x.node();
+  if (x.use_count() > 0 || node.Has(GT_TRAIT_PINNED)) return absl::OkStatus();
+  const std::vector<Value> operands = node.operands();
+  GT_RETURN_IF_ERROR(node.Erase());
+  for (const Value operand : operands) GT_RETURN_IF_ERROR(EraseUnused(operand));
+  return absl::OkStatus();
+}
+
 // Concatenates constants of rank 1 or 2.
 absl::StatusOr<Value> Joined(sdk::Builder& builder, const std::vector<Value>& parts, size_t axis) {
   sdk::Ints sizes = parts[0].sizes();
@@ -107,6 +156,7 @@ absl::StatusOr<Value> Joined(sdk::Builder& builder, const std::vector<Value>& pa
 absl::Status Merge(sdk::Graph graph, const std::vector<Layer>& layers) {
   const Layer& first = layers[0];
   sdk::Builder builder(graph, first.product);
+  builder.set_source(SharedSource(graph, layers));
   std::vector<Value> operands = first.product.operands();
   std::vector<Value> parts(layers.size());
   for (size_t i = 0; i < first.weights.size(); ++i) {
@@ -133,6 +183,8 @@ absl::Status Merge(sdk::Graph graph, const std::vector<Layer>& layers) {
     GT_RETURN_IF_ERROR(builder.Replace(layer.result, part));
     starts.back() += layer.columns();
   }
+  // At once, so that the weights are never all held twice.
+  for (const Layer& layer : layers) GT_RETURN_IF_ERROR(EraseUnused(layer.result));
   return absl::OkStatus();
 }
 
@@ -143,24 +195,28 @@ class MergeProducts : public sdk::Pass {
   sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
     // The passes that train and split look for a product's own weight.
     if (config.Get<bool>("training") || config.tp_size() > 1) return {};
-    for (const std::vector<Layer>& layers : Groups(graph)) {
+    const bool is_named =
+        std::ranges::count(config.Get<std::vector<std::string>>("enabled_passes"), kName) > 0;
+    for (const std::vector<Layer>& layers :
+         Groups(graph, context().backend() == "cpu" && !is_named)) {
       if (layers.size() > 1) GT_RETURN_IF_ERROR(Merge(graph, layers));
     }
     return graph.EraseDeadNodes();
   }
 
  private:
-  static std::vector<std::vector<Layer>> Groups(sdk::Graph graph) {
+  static std::vector<std::vector<Layer>> Groups(sdk::Graph graph, bool for_cpu) {
     std::vector<std::vector<Layer>> groups;
     std::unordered_map<Value, std::vector<size_t>> by_input;
     for (const Node node : graph.nodes()) {
       const std::optional<Layer> layer = Layer::Of(node);
-      if (!layer) continue;
+      if (!layer || (for_cpu && !PaysOnCpu(*layer))) continue;
       std::vector<size_t>& candidates = by_input[node.operand(0)];
       const auto found = std::ranges::find_if(candidates, [&](size_t group) {
         size_t bytes = layer->bytes();
         for (const Layer& member : groups[group]) bytes += member.bytes();
-        return groups[group][0].Form() == layer->Form() && bytes <= kMostBytes;
+        return groups[group][0].Form() == layer->Form() &&
+               bytes <= (for_cpu ? kMostBytesOnCpu : kMostBytes);
       });
       if (found != candidates.end()) {
         groups[*found].push_back(*layer);

@@ -130,6 +130,26 @@ Node Unrepeat(Builder& builder, Node attention) {
   return builder.Clone(attention, operands);
 }
 
+// Attention that is written out, as with capped scores, would copy its cache for each head.
+Node UnrepeatCache(Builder& builder, Node product) {
+  const Value left = product.operand(0);
+  const Value right = product.operand(1);
+  if (left.rank() != 4 || right.rank() != 4 || left.dim(1) != right.dim(1) ||
+      !right.node().Is("reshape") || !right.dim(1).fixed())
+    return {};
+  const std::optional<Repetition> repetition = MatchRepetition(right);
+  if (!repetition || !repetition->groups.fixed() || repetition->groups == 0) return {};
+  Node writer = repetition->source.node();
+  if (writer.Is("reshape")) writer = writer.operand(0).node();
+  if (!writer.Is("scatter") && !writer.Is("update_slice")) return {};
+  const Dim repeats = right.dim(1).raw() / repetition->groups.raw();
+  const Value grouped =
+      builder.Reshape(left, {left.dim(0), repetition->groups, repeats, left.dim(2), left.dim(3)});
+  const Value result = Builder::First(
+      builder.Clone(product, {grouped, builder.Broadcast(repetition->source, repetition->once)}));
+  return builder.Create("reshape", {result}, {{"shape", product.result().shape()}});
+}
+
 // Kernels scale the products of queries and keys, which an extreme scale suggests are out of range
 // by then. Powers of two move it to the operands, and round nothing.
 Node ShareScale(Builder& builder, Node attention) {
@@ -148,6 +168,7 @@ Node ShareScale(Builder& builder, Node attention) {
 }  // namespace
 
 Node SimplifyAttention(Builder& builder, Node node) {
+  if (node.Is("matmul")) return UnrepeatCache(builder, node);
   if (!IsAttention(node)) return {};
   // The gradients of keys and values have the shapes and scales that those were given in.
   if (node.result_count() == 1) {
