@@ -234,3 +234,8 @@ cc_library(
         "@libs//:absl",
     ],
 )
+
+cc_library(
+    name = "programs",
+    hdrs = ["include/geartrain/kit/programs.h"],
+)

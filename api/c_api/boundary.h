@@ -8,19 +8,18 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "api/model/model.h"
+#include "api/model/package.h"
 #include "geartrain/geartrain.h"
 
 struct gt_model {
   std::shared_ptr<geartrain::Model> model;
+  std::shared_ptr<geartrain::Package> package;  // Null for a lone model.
 };
 
 struct gt_session {
-  ~gt_session() {
-    if (model != nullptr) model->CloseSession();
-  }
-
-  std::shared_ptr<geartrain::Model> model;
-  geartrain::State state;
+  gt_model of;
+  // The sessions of a package's other programs may have it too.
+  std::shared_ptr<geartrain::SessionState> state;
 };
 
 namespace geartrain {

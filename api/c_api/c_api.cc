@@ -30,7 +30,7 @@ absl::Status CheckLists(const gt_tensor* inputs, size_t input_count, const gt_te
 absl::Status RunWithState(Model& model, State& state, const gt_tensor* inputs, size_t input_count,
                           gt_tensor* outputs, size_t output_count) {
   GT_RETURN_IF_ERROR(CheckLists(inputs, input_count, outputs, output_count));
-  return model.Run(state, {inputs, input_count}, {outputs, output_count});
+  return model.Run(model.UsedPartOf(state), {inputs, input_count}, {outputs, output_count});
 }
 
 gt_status* ReportOnCatalog(const gt_options* given, char** out,
@@ -108,7 +108,7 @@ GT_EXPORT gt_status* gt_model_run(gt_model* model, const gt_tensor* inputs, size
 GT_EXPORT gt_status* gt_model_reset(gt_model* model) {
   return Guarded([&] {
     GT_RETURN_IF_ERROR(CheckRunnable(model));
-    return model->model->initial_state().Reset(model->model->state());
+    return model->model->Reset(model->model->state());
   });
 }
 
@@ -117,10 +117,8 @@ GT_EXPORT gt_status* gt_session_create(gt_model* model, gt_session** session) {
     GT_REQUIRE(model != nullptr && session != nullptr,
                "the model or the pointer that receives the session is null");
     GT_RETURN_IF_ERROR(CheckRunnable(model));
-    auto created = std::make_unique<gt_session>();
-    GT_RETURN_IF_ERROR(model->model->OpenSession(created->state));
-    created->model = model->model;
-    *session = created.release();
+    GT_ASSIGN_OR_RETURN(auto state, model->model->OpenSession(/*original=*/nullptr));
+    *session = new gt_session{*model, std::move(state)};
     return absl::OkStatus();
   });
 }
@@ -129,10 +127,8 @@ GT_EXPORT gt_status* gt_session_copy(gt_session* session, gt_session** copy) {
   return Guarded([&]() -> absl::Status {
     GT_REQUIRE(session != nullptr && copy != nullptr,
                "the session or the pointer that receives its copy is null");
-    auto created = std::make_unique<gt_session>();
-    GT_RETURN_IF_ERROR(session->model->CopySession(session->state, created->state));
-    created->model = session->model;
-    *copy = created.release();
+    GT_ASSIGN_OR_RETURN(auto state, session->of.model->OpenSession(&session->state->state()));
+    *copy = new gt_session{session->of, std::move(state)};
     return absl::OkStatus();
   });
 }
@@ -143,7 +139,7 @@ GT_EXPORT gt_status* gt_session_run(gt_session* session, const gt_tensor* inputs
                                     size_t input_count, gt_tensor* outputs, size_t output_count) {
   return Guarded([&] {
     GT_REQUIRE(session != nullptr, "the session is null");
-    return RunWithState(*session->model, session->state, inputs, input_count, outputs,
+    return RunWithState(*session->of.model, session->state->state(), inputs, input_count, outputs,
                         output_count);
   });
 }
@@ -151,7 +147,7 @@ GT_EXPORT gt_status* gt_session_run(gt_session* session, const gt_tensor* inputs
 GT_EXPORT gt_status* gt_session_reset(gt_session* session) {
   return Guarded([&] {
     GT_REQUIRE(session != nullptr, "the session is null");
-    return session->model->initial_state().Reset(session->state);
+    return session->of.model->Reset(session->state->state());
   });
 }
 
@@ -163,12 +159,13 @@ GT_EXPORT gt_status* gt_model_run_many(gt_model* model, gt_call* calls, size_t c
     listed.reserve(count);
     for (gt_call& call : absl::MakeSpan(calls, count)) {
       call.status = Caught([&]() -> absl::Status {
-        GT_REQUIRE(call.session == nullptr || call.session->model == model->model,
+        GT_REQUIRE(call.session == nullptr || call.session->of.model == model->model,
                    "the session belongs to another model");
         return CheckLists(call.inputs, call.input_count, call.outputs, call.output_count);
       });
       if (call.status != nullptr) continue;
-      listed.push_back({call.session != nullptr ? &call.session->state : &model->model->state(),
+      State& state = call.session != nullptr ? call.session->state->state() : model->model->state();
+      listed.push_back({&model->model->UsedPartOf(state),
                         {call.inputs, call.input_count},
                         {call.outputs, call.output_count},
                         &call.status});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/compile/programs.h"
 #include "api/compile/state_dict.h"
 #include "api/compile/trial.h"
 #include "api/config/rank_config.h"
@@ -15,16 +16,6 @@
 
 namespace geartrain {
 namespace {
-
-void RefuseAbsentWeights(Program& program) {
-  for (const Node& node : *program.graph) {
-    if (!node.Has(GT_TRAIT_STORED) || !node.data().absent()) continue;
-    program.refusals.push_back({"weight " + node.String("name"),
-                                "it has no values, as on the meta device; export with real "
-                                "weights",
-                                node.source});
-  }
-}
 
 absl::Status CheckCanTrain(const Pipeline& pipeline, const Config& config) {
   for (const Stage stage : {GT_STAGE_DIFFERENTIATE, GT_STAGE_UPDATE}) {
@@ -132,19 +123,7 @@ absl::Status Compiler::OpenDevice(IfAbsent if_absent) {
 }
 
 absl::StatusOr<Program> Compiler::Import(const std::string& path) const {
-  absl::StatusOr<Program> program;
-  LetPluginPoll([&] {
-    program = geartrain::Import(path, catalog_, environment_, config().Int("max_nodes"));
-  });
-  if (program.ok() && !options_.plans_only) RefuseAbsentWeights(*program);
-  const std::string weights = config().String("weights");
-  if (program.ok() && program->refusals.empty() && !weights.empty()) {
-    GT_RETURN_IF_ERROR(Annotate(
-        LoadWeights(weights, config().String("weights_prefix"), *program->graph), weights));
-  }
-  // A front end may have named the file already.
-  if (program.ok() || program.status().message().starts_with(path + ":")) return program;
-  return Annotate(program.status(), path);
+  return ImportChosenProgram(*this, environment_, path);
 }
 
 absl::Status Compiler::Prepare(Graph& graph) {

@@ -29,17 +29,18 @@ absl::StatusOr<BufferRef> ToBuffer(const StoredTensor& tensor,
   return Buffer::Own(std::move(copy));
 }
 
-absl::Status TurnIntoState(Graph& graph, Node& stored) {
+absl::Status TurnWeightIntoState(Graph& graph, Node& stored) {
   const char* name = SourceValue(stored.source, "name");
   const Source* source = graph.sources()->Intern({{{"category", "weights"}, {"name", name}}});
-  if (stored.role() == OpRole::kState) {
-    stored.source = source;
-    return absl::OkStatus();
-  }
-  GT_ASSIGN_OR_RETURN(const Node* state,
-                      CreateNode(graph, &stored, "state", {}, stored.attribute_views, source));
-  GT_RETURN_IF_ERROR(graph.ReplaceUses(stored.results[0], state->results[0]));
-  return graph.Erase(&stored);
+  if (stored.role() != OpRole::kState) return TurnIntoState(graph, stored, source).status();
+  stored.source = source;
+  return absl::OkStatus();
+}
+
+std::set<std::string> KeysOf(const StateDict& dict, std::string_view prefix) {
+  std::set<std::string> keys;
+  for (const StateDict::Entry& entry : dict.entries) keys.insert(absl::StrCat(prefix, entry.key));
+  return keys;
 }
 
 }  // namespace
@@ -120,19 +121,40 @@ void SetData(Node& node, BufferRef data) {
   node.UpdateViews();
 }
 
-absl::Status LoadWeights(const std::string& path, std::string_view prefix, Graph& graph) {
+absl::Status LoadWeights(const std::string& path, std::string_view prefix,
+                         absl::Span<Graph* const> graphs) {
   GT_ASSIGN_OR_RETURN(const std::shared_ptr<MappedFile> file, MappedFile::Open(path));
   GT_ASSIGN_OR_RETURN(const std::vector<StoredTensor> tensors, ParseSafetensors(file->bytes()));
-  GT_ASSIGN_OR_RETURN(const StateDict dict, StateDict::Of(graph));
-  GT_ASSIGN_OR_RETURN(const auto matched, dict.Match(tensors, prefix));
-  for (Node& node : graph) {
-    const auto found =
-        node.Has(GT_TRAIT_STORED) ? matched.find(node.String("name")) : matched.end();
-    if (found == matched.end()) continue;
-    GT_ASSIGN_OR_RETURN(BufferRef data, ToBuffer(*found->second, file));
-    SetData(node, std::move(data));
+  std::vector<StateDict> dicts;
+  std::set<std::string> all_keys;
+  for (const Graph* graph : graphs) {
+    GT_ASSIGN_OR_RETURN(dicts.emplace_back(), StateDict::Of(*graph));
+    all_keys.merge(KeysOf(dicts.back(), prefix));
+  }
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    const std::set<std::string> keys = KeysOf(dicts[i], prefix);
+    std::vector<StoredTensor> offered = tensors;
+    std::erase_if(offered, [&](const StoredTensor& tensor) {
+      return all_keys.contains(tensor.name) && !keys.contains(tensor.name);
+    });
+    GT_ASSIGN_OR_RETURN(const auto matched, dicts[i].Match(offered, prefix));
+    for (Node& node : *graphs[i]) {
+      const auto found =
+          node.Has(GT_TRAIT_STORED) ? matched.find(node.String("name")) : matched.end();
+      if (found == matched.end()) continue;
+      GT_ASSIGN_OR_RETURN(BufferRef data, ToBuffer(*found->second, file));
+      SetData(node, std::move(data));
+    }
   }
   return file->CheckUnchanged();
+}
+
+absl::StatusOr<Node*> TurnIntoState(Graph& graph, Node& constant, const Source* source) {
+  GT_ASSIGN_OR_RETURN(Node* const state,
+                      CreateNode(graph, &constant, "state", {}, constant.attribute_views, source));
+  GT_RETURN_IF_ERROR(graph.ReplaceUses(constant.results[0], state->results[0]));
+  GT_RETURN_IF_ERROR(graph.Erase(&constant));
+  return state;
 }
 
 absl::Status TurnWeightsIntoState(Graph& graph) {
@@ -142,7 +164,7 @@ absl::Status TurnWeightsIntoState(Graph& graph) {
   for (Node* next = graph.first_node(); next != nullptr;) {
     Node& node = *std::exchange(next, next->next);
     if (node.Has(GT_TRAIT_STORED) && names.contains(node.String("name")))
-      GT_RETURN_IF_ERROR(TurnIntoState(graph, node));
+      GT_RETURN_IF_ERROR(TurnWeightIntoState(graph, node));
   }
   return absl::OkStatus();
 }

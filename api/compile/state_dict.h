@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "core/ir/graph.h"
 #include "sdk/formats/safetensors.h"
 
@@ -39,8 +40,12 @@ absl::StatusOr<Block> KeepContents(const Node& node, WeightAllocator& allocator)
 // Gives a constant or state other contents.
 void SetData(Node& node, BufferRef data);
 
-// Replaces the weights with those of a safetensors file.
-absl::Status LoadWeights(const std::string& path, std::string_view prefix, Graph& graph);
+// Replaces the weights with those of a safetensors file. Each graph takes those that it has.
+absl::Status LoadWeights(const std::string& path, std::string_view prefix,
+                         absl::Span<Graph* const> graphs);
+
+// Puts a state with the same contents in the place of a constant.
+absl::StatusOr<Node*> TurnIntoState(Graph& graph, Node& constant, const Source* source);
 
 // Turns the weights into state, which no pass folds and which a trainer can read and change.
 absl::Status TurnWeightsIntoState(Graph& graph);

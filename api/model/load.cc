@@ -1,9 +1,12 @@
 // Loads a model: imports it, runs the stages at load, and compiles its first plan.
+#include "api/model/load.h"
+
 #include <utility>
 
 #include "api/compile/source_files.h"
 #include "api/model/agreement.h"
 #include "api/model/model.h"
+#include "api/model/shared_tensors.h"
 #include "core/base/fork.h"
 #include "core/base/logging.h"
 #include "core/base/reserve.h"
@@ -23,57 +26,64 @@ absl::Status CallTogether(Team& team, uint32_t loaded_in, absl::FunctionRef<absl
   });
 }
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Model>> Model::Load(const std::string& path,
-                                                   const Options& options) {
-  std::unique_ptr<Model> model;
-  GT_RETURN_IF_ERROR(Cancellable([&]() -> absl::Status {
-    GT_ASSIGN_OR_RETURN(model, LoadHere(path, options));
-    return absl::OkStatus();
-  }));
-  return model;
-}
-
-absl::StatusOr<std::unique_ptr<Model>> Model::LoadHere(const std::string& path,
-                                                       const Options& options) {
+absl::Status LoadHere(const std::string& path, const Options& options, Loader load) {
   const MemoryReserve reserve;
   GT_RETURN_IF_ERROR(MemoryReserve::Check());
   const Stopwatch stopwatch;
   Options running = options;
   running.runs = true;
-  GT_ASSIGN_OR_RETURN(std::unique_ptr<Compiler> compiler, Compiler::Create(running));
-  std::unique_ptr<Model> model(new Model(std::move(compiler)));
+  GT_ASSIGN_OR_RETURN(std::unique_ptr<Compiler> created, Compiler::Create(running));
+  auto commons = std::make_shared<Commons>(std::move(created));
+  Compiler& compiler = *commons->compiler;
   std::optional<Team> team;
-  Team* everyone = model->team() != nullptr ? &team.emplace(model->team()->Everyone()) : nullptr;
+  Team* everyone =
+      compiler.team() != nullptr ? &team.emplace(compiler.team()->Everyone()) : nullptr;
   std::string delegate;
   absl::Status status = DoTogether(everyone, [&]() -> absl::Status {
-    GT_RETURN_IF_ERROR(model->compiler_->OpenDevice());
-    if (model->device().accelerator() != nullptr) delegate = model->device().delegate();
-    GT_RETURN_IF_ERROR(
-        WhileFilesStay(path, model->config().String("weights"), [&]() -> absl::Status {
-          GT_ASSIGN_OR_RETURN(Program program, model->compiler_->Import(path));
-          return Annotate(model->Initialize(std::move(program), everyone), path);
-        }));
+    GT_RETURN_IF_ERROR(compiler.OpenDevice());
+    const Device& device = compiler.target().device();
+    if (device.accelerator() != nullptr) delegate = device.delegate();
+    GT_RETURN_IF_ERROR(WhileFilesStay(path, compiler.config().String("weights"),
+                                      [&] { return load(commons, everyone); }));
     return Meet(everyone, "the end of loading");
   });
   if (absl::IsResourceExhausted(status) && options.device == "auto" && everyone == nullptr &&
       !delegate.empty()) {
     GT_LOG(WARNING, "device 'auto' is '", delegate, "' for this model: ", status.message());
-    model.reset();
+    commons.reset();
     running.device = delegate;
-    return LoadHere(path, running);
+    return LoadHere(path, running, load);
   }
   if (!status.ok()) return status;
-  GT_LOG(INFO, "loaded ", path, " for ", model->device().name(), " in ", stopwatch.milliseconds(),
-         " ms");
+  GT_LOG(INFO, "loaded ", path, " for ", compiler.target().device().name(), " in ",
+         stopwatch.milliseconds(), " ms");
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status LoadOnBestDevice(const std::string& path, const Options& options, Loader load) {
+  return Cancellable([&] { return LoadHere(path, options, load); });
+}
+
+absl::StatusOr<std::unique_ptr<Model>> Model::Load(const std::string& path,
+                                                   const Options& options) {
+  std::unique_ptr<Model> model;
+  GT_RETURN_IF_ERROR(LoadOnBestDevice(
+      path, options, [&](const std::shared_ptr<Commons>& commons, Team* everyone) -> absl::Status {
+        GT_ASSIGN_OR_RETURN(Program program, commons->compiler->Import(path));
+        std::unique_ptr<Model> loading(new Model(commons));
+        GT_RETURN_IF_ERROR(Annotate(loading->Initialize(std::move(program), everyone), path));
+        model = std::move(loading);
+        return absl::OkStatus();
+      }));
   return model;
 }
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Create(std::unique_ptr<Compiler> compiler,
                                                      Program program) {
   GT_REQUIRE(compiler->target().environment().rank_count == 1, "this runs on one rank only");
-  std::unique_ptr<Model> model(new Model(std::move(compiler)));
+  std::unique_ptr<Model> model(new Model(std::make_shared<Commons>(std::move(compiler))));
   GT_RETURN_IF_ERROR(model->Initialize(std::move(program), /*everyone=*/nullptr));
   return model;
 }
@@ -82,34 +92,40 @@ absl::Status Model::Initialize(Program program, Team* everyone) {
   GT_RETURN_IF_ERROR(RefusalError(program.refusals));
   if (everyone != nullptr) GT_RETURN_IF_ERROR(CompareImports(*everyone, config(), *program.graph));
   outline_ = std::move(program.outline);
+  Compiler& compiler = *commons_->compiler;
   StateDict state_dict;
   if (config().training()) {
     GT_ASSIGN_OR_RETURN(state_dict, StateDict::Of(*program.graph));
   }
-  GT_ASSIGN_OR_RETURN(PreparedModel prepared, PrepareModel(*compiler_, std::move(program.graph)));
-  signature_ = std::move(prepared.signature);
+  GT_ASSIGN_OR_RETURN(PreparedModel prepared, PrepareModel(compiler, std::move(program.graph)));
   if (config().training()) {
     GT_ASSIGN_OR_RETURN(training_,
-                        TrainingState::Take(std::move(state_dict), prepared, *compiler_, state_));
+                        TrainingState::Take(std::move(state_dict), prepared, compiler, state()));
   } else {
-    GT_ASSIGN_OR_RETURN(initial_state_, InitialState::Of(*prepared.graph, device().accelerator()));
+    GT_ASSIGN_OR_RETURN(commons_->initial_state,
+                        InitialState::Take(GraphsOf(prepared), device().accelerator()));
   }
   if (everyone != nullptr) {
     const std::vector<StateSpec> specs = training_ ? training_->specs : std::vector<StateSpec>();
     GT_RETURN_IF_ERROR(OpenChannels(*everyone, team()->group(), *prepared.graph, specs, device()));
-    if (training_) GT_RETURN_IF_ERROR(CompareReplicas(*everyone, specs, state_));
+    if (training_) GT_RETURN_IF_ERROR(CompareReplicas(*everyone, specs, state()));
     around_call_ = std::bind_front(CallTogether, std::ref(*team()), ForkGeneration());
   }
+  GT_RETURN_IF_ERROR(Compile(std::move(prepared)));
+  return commons_->CreateOwnState();
+}
+
+absl::Status Model::Compile(PreparedModel prepared) {
+  signature_ = std::move(prepared.signature);
+  has_state_ = !StatesOf(*prepared.graph).empty();
   GT_RETURN_IF_ERROR(
       Annotate(signature_.Bind(signature_.ExampleShapes()).status(), "the example sizes"));
   dispatcher_ = prepared.gearing
                     ? MakeGearedDispatcher(signature_, std::move(prepared.graph),
-                                           *std::move(prepared.gearing), shared_)
-                    : MakeExactDispatcher(signature_, std::move(prepared.graph), shared_);
-  GT_RETURN_IF_ERROR(dispatcher_->CompileAtLoad());
-  GT_RETURN_IF_ERROR(initial_state_.Create(state_));
-  budget_.MakeRoom(0);
-  return absl::OkStatus();
+                                           *std::move(prepared.gearing), commons_->shared)
+                    : MakeExactDispatcher(signature_, std::move(prepared.graph), commons_->shared);
+  commons_->dispatchers.push_back(dispatcher_.get());
+  return dispatcher_->CompileAtLoad();
 }
 
 }  // namespace geartrain

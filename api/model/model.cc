@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/container/flat_hash_set.h"
 #include "core/base/cancel.h"
 #include "core/base/status.h"
 
@@ -28,25 +27,8 @@ absl::Status UpdateInPlace(State& state, absl::FunctionRef<absl::Status()> run) 
 
 }  // namespace
 
-absl::Status Model::OpenSession(State& state) {
-  GT_RETURN_IF_ERROR(budget_.AddSession(initial_state_.bytes(), LeastBytesOf(*Plans()[0])));
-  absl::Cleanup undo = [this] { CloseSession(); };
-  GT_RETURN_IF_ERROR(initial_state_.Create(state));
-  std::move(undo).Cancel();
-  return absl::OkStatus();
-}
-
-absl::Status Model::CopySession(State& from, State& state) {
-  GT_RETURN_IF_ERROR(OpenSession(state));
-  absl::Cleanup undo = [this] { CloseSession(); };
-  GT_RETURN_IF_ERROR(from.mutex.Take());
-  const std::scoped_lock lock(std::adopt_lock, from.mutex);
-  from.Mend();
-  for (size_t i = 0; i < from.blocks.size(); ++i)
-    GT_RETURN_IF_ERROR(CopyBlock(from.blocks[i], state.blocks[i]));
-  state.torn = from.torn;
-  std::move(undo).Cancel();
-  return absl::OkStatus();
+absl::StatusOr<std::shared_ptr<SessionState>> Model::OpenSession(State* original) {
+  return SessionState::Open(commons_, original, LeastBytesOf(*Plans()[0]));
 }
 
 absl::Status Model::WithCaller(Entry& entry, State& state, const Dispatcher::Call& call,
@@ -60,14 +42,15 @@ absl::Status Model::WithCaller(Entry& entry, State& state, const Dispatcher::Cal
     turn = std::unique_lock(state.mutex, std::adopt_lock);
     state.Mend();
   }
-  Callers::Loan loan(*callers_);
+  Callers::Loan loan(*commons_->callers);
+  Budget& budget = commons_->budget;
   const Plan& plan = *call.plans[0];
-  if (budget_.limit() == 0) {
+  if (budget.limit() == 0) {
     loan.TryTake({plan.arena_bytes, plan.results_bytes});
   } else if (entry.may_wait) {
-    GT_RETURN_IF_ERROR(budget_.Admit(loan, dispatcher_->NeedOf(call, inputs), LeastBytesOf(plan)));
+    GT_RETURN_IF_ERROR(budget.Admit(loan, dispatcher_->NeedOf(call, inputs), LeastBytesOf(plan)));
   } else {
-    entry.put_off = !budget_.TryAdmit(loan, dispatcher_->NeedOf(call, inputs));
+    entry.put_off = !budget.TryAdmit(loan, dispatcher_->NeedOf(call, inputs));
     if (entry.put_off) return absl::OkStatus();
   }
   Caller& caller = *loan;
@@ -114,17 +97,18 @@ absl::Status Model::MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repe
   GT_ASSIGN_OR_RETURN(const Dispatcher::Call call, dispatcher_->Prepare(inputs, /*count=*/false));
   profile.plan = call.plans[0];
   Entry entry;
-  return WithCaller(entry, state_, call, inputs, [&](Caller& caller) -> absl::Status {
+  State& own = UsedPartOf(state());
+  return WithCaller(entry, own, call, inputs, [&](Caller& caller) -> absl::Status {
     GT_ASSIGN_OR_RETURN(inputs, dispatcher_->FirstInputs(call, caller, inputs));
     State copy;
     const bool copied = profile.plan->steps_write_state;
-    if (copied) GT_RETURN_IF_ERROR(CopyState(state_, copy));
+    if (copied) GT_RETURN_IF_ERROR(commons_->initial_state.Copy(own, copy));
     std::optional<TraceRecording> recording;
     if (trace_helpers) recording.emplace();
     for (int32_t repeat = 0; repeat < repeats; ++repeat) {
       GT_RETURN_IF_ERROR(Poll());
       GT_RETURN_IF_ERROR(caller.executor.Profile(
-          *profile.plan, inputs, (copied ? copy : state_).blocks, profile.runs.emplace_back()));
+          *profile.plan, inputs, (copied ? copy : own).blocks, profile.runs.emplace_back()));
     }
     if (recording) profile.helpers = recording->Take();
     return absl::OkStatus();
@@ -134,8 +118,8 @@ absl::Status Model::MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repe
 ModelStats Model::Stats() const {
   const std::vector<PlanCache::Entry> plans = Plans();
   ModelStats stats = {.device = device().name(),
-                      .threads = compiler_->options().threads,
-                      .plans_compiled = shared_.plans_compiled,
+                      .threads = commons_->compiler->options().threads,
+                      .plans_compiled = commons_->shared.plans_compiled,
                       .calls = calls_,
                       .calls_together = merger_.calls_together(),
                       .plans_cached = plans.size(),
@@ -143,35 +127,16 @@ ModelStats Model::Stats() const {
                       .lower_bound_bytes = plans[0]->lower_bound_bytes};
   for (const auto& [op, bytes] : plans[0]->bytes_sent) stats.bytes_sent += bytes;
   stats.gears = dispatcher_->Stats();
-  const Held held = Count();
+  const PlanKeeper::Held held = commons_->Count();
   stats.weights_bytes = held.weights_bytes;
   stats.plans_bytes = held.plans_bytes;
-  stats.callers_bytes = callers_->bytes();
-  stats.sessions_bytes = budget_.sessions_bytes();
+  stats.callers_bytes = commons_->callers->bytes();
+  stats.sessions_bytes = commons_->budget.sessions_bytes();
   if (training_) {
     stats.training_state_bytes = training_->OtherBytes();
     stats.weights_bytes -= training_->OtherBytes();
   }
   return stats;
-}
-
-PlanKeeper::Held Model::Count() const {
-  Held held;
-  absl::flat_hash_set<const std::byte*> counted;
-  const auto count = [&](const std::vector<Block>& blocks) {
-    for (const Block& block : blocks) {
-      if (block.device == device().accelerator() && counted.insert(block.data()).second)
-        held.weights_bytes += block.size;
-    }
-  };
-  count(state_.blocks);
-  count(initial_state_.contents());
-  for (const PlanCache::Entry& plan : Plans()) {
-    count(plan->weights);
-    held.plans_bytes += plan->own_bytes;
-  }
-  for (const BufferRef& buffer : shared_.buffers) count(buffer->HeldBlocks());
-  return held;
 }
 
 }  // namespace geartrain

@@ -3,7 +3,7 @@
 // State is the buffers that last from call to call, such as a cache; a session is a user with a
 // state of its own. A call asks the dispatcher for its plans, borrows the memory of a caller, and
 // runs them. Loading (load.cc) chooses the dispatcher, and what surrounds each call where ranks
-// share it.
+// share it. The programs of a package are models with the same Commons.
 #ifndef API_MODEL_MODEL_H_
 #define API_MODEL_MODEL_H_
 
@@ -24,6 +24,7 @@
 #include "api/compile/signature.h"
 #include "api/model/budget.h"
 #include "api/model/callers.h"
+#include "api/model/commons.h"
 #include "api/model/dispatcher.h"
 #include "api/model/merger.h"
 #include "api/model/state.h"
@@ -59,7 +60,7 @@ struct Profile {
   std::vector<TraceSpan> helpers;  // Only if they were asked for.
 };
 
-class Model : private PlanKeeper {
+class Model {
  public:
   static absl::StatusOr<std::unique_ptr<Model>> Load(const std::string& path,
                                                      const Options& options);
@@ -68,23 +69,22 @@ class Model : private PlanKeeper {
                                                        Program program);
 
   const Signature& signature() const { return signature_; }
-  const Device& device() const { return compiler_->target().device(); }
+  const Device& device() const { return commons_->compiler->target().device(); }
   const Outline& outline() const { return outline_; }
   // Those that are kept. The first was used last.
   std::vector<PlanCache::Entry> Plans() const { return dispatcher_->Plans(); }
   ModelStats Stats() const;
 
-  const InitialState& initial_state() const { return initial_state_; }
   // The state of the callers that bring none of their own.
-  State& state() { return state_; }
-  // Gives a new state its buffers, which count as the model's until the session is closed.
-  absl::Status OpenSession(State& state);
-  // The same, with the contents that `from` has once a call in flight has ended.
-  absl::Status CopySession(State& from, State& state);
-  void CloseSession() { budget_.RemoveSession(initial_state_.bytes()); }
+  State& state() { return commons_->state; }
+  // Starts as `original` is once a call in flight has ended, or else as the file holds it.
+  absl::StatusOr<std::shared_ptr<SessionState>> OpenSession(State* original);
+  absl::Status Reset(State& state) const { return commons_->initial_state.Reset(state); }
+  // What a call needs of a state. That is nothing for a package's program that has none itself.
+  State& UsedPartOf(State& state) { return has_state_ ? state : no_state_; }
 
-  const Config& config() const { return compiler_->config(); }
-  Team* team() const { return compiler_->team(); }
+  const Config& config() const { return commons_->compiler->config(); }
+  Team* team() const { return commons_->compiler->team(); }
   // Null unless the model trains. Then it has that one state, which cannot be reset.
   const TrainingState* training() const { return training_ ? &*training_ : nullptr; }
 
@@ -106,20 +106,14 @@ class Model : private PlanKeeper {
                                   bool trace_helpers = false);
 
  private:
-  explicit Model(std::unique_ptr<Compiler> compiler)
-      : compiler_(std::move(compiler)),
-        shared_(*compiler_),
-        updates_in_place_(config().Flag("update_state_in_place")),
-        budget_(config().Int("memory_budget"), *this, *callers_) {}
+  friend class Package;
 
-  uint64_t PlansCompiled() const override { return shared_.plans_compiled; }
-  Held Count() const override;
-  bool DropPlan() override { return dispatcher_->DropPlan(); }
+  explicit Model(std::shared_ptr<Commons> commons)
+      : commons_(std::move(commons)), updates_in_place_(config().Flag("update_state_in_place")) {}
 
-  static absl::StatusOr<std::unique_ptr<Model>> LoadHere(const std::string& path,
-                                                         const Options& options);
   // `everyone` is null for a model on one rank.
   absl::Status Initialize(Program program, Team* everyone);
+  absl::Status Compile(PreparedModel prepared);
   absl::Status MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repeats, bool trace_helpers,
                            Profile& profile);
   // Lends out an idle caller's memory, and takes the caller's turn if there is state.
@@ -127,23 +121,19 @@ class Model : private PlanKeeper {
                           absl::Span<const gt_tensor> inputs,
                           absl::FunctionRef<absl::Status(Caller&)> work);
 
-  // First, because its devices must outlive every step and packed weight.
-  const std::unique_ptr<Compiler> compiler_;
+  const std::shared_ptr<Commons> commons_;
   Signature signature_;
   Outline outline_;
 
-  SharedCompiler shared_;
   std::unique_ptr<Dispatcher> dispatcher_;
   // Does the work of a call.
   std::function<absl::Status(absl::FunctionRef<absl::Status()>)> around_call_ = Cancellable;
   const bool updates_in_place_;
 
-  InitialState initial_state_;
-  State state_;
+  bool has_state_ = false;
+  State no_state_;
   std::optional<TrainingState> training_;
 
-  const std::shared_ptr<Callers> callers_ = std::make_shared<Callers>();
-  Budget budget_;
   Merger merger_;
   std::atomic<uint64_t> calls_ = 0;
 };

@@ -18,7 +18,8 @@ namespace geartrain {
 namespace {
 
 // These have done their work once the model is read.
-constexpr const char* kImportKeys[] = {"format_version", "max_nodes", "weights", "weights_prefix"};
+constexpr const char* kImportKeys[] = {"format_version", "max_nodes", "program", "weights",
+                                       "weights_prefix"};
 
 absl::Status RefuseOverwrite(const std::string& path, const Options& options,
                              const std::string& output) {

@@ -5,5 +5,6 @@ cc_library(
     deps = [
         "//core/ir",
         "//sdk",
+        "//sdk:programs",
     ],
 )

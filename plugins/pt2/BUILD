@@ -111,6 +111,7 @@ geartrain_plugin(
         ":program",
         ":trace",
         "//sdk:bodies",
+        "//sdk:programs",
         "//sdk:status_macros",
         "@libs//:absl",
     ],

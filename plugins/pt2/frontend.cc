@@ -5,6 +5,7 @@
 // and share memory, so trace/ keeps an Alias for each, which knows its current pure value. A node
 // that cannot be translated is refused by name. Its results get stand-ins, so that one load reports
 // every such node.
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "geartrain/kit/programs.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/pt2/call_tree.h"
@@ -52,12 +54,13 @@ class Importer {
       tracer_.watchers().push_back(&lost_backward_.emplace(program, tracer_));
   }
 
-  absl::Status Run() {
+  absl::Status Run(const std::string& name, bool has_siblings) {
     for (size_t i = 0; i < program_.input_specs.size(); ++i) {
       GT_RETURN_IF_ERROR(BindInput(program_.input_specs[i], program_.graph.inputs[i]));
     }
     RequireGuards(program_, user_inputs_, scope_, tracer_);
-    GT_ASSIGN_OR_RETURN(const TwinInputs twins, TwinInputs::Find(archive_, program_, user_inputs_));
+    GT_ASSIGN_OR_RETURN(const TwinInputs twins,
+                        TwinInputs::Find(archive_, name, program_, user_inputs_));
     twins.RequireEqual(scope_, tracer_);
     TranslateNodes(tracer_, scope_);
     for (size_t i = 0; i < program_.output_specs.size(); ++i) {
@@ -74,6 +77,7 @@ class Importer {
     tracer_.Attempt("random numbers", {}, [&] { tracer_.random().EmitUpdate(); });
     if (tracer_.emitter().for_training() || !tracer_.config().Get<std::string>("weights").empty())
       weights_.EmitStateDict();
+    if (has_siblings) weights_.EmitNames();
     GT_RETURN_IF_ERROR(weights_.EmitUpdates());
     GT_ASSIGN_OR_RETURN(const std::string call,
                         CallJson(program_, input_leaves_, output_leaves_, twins.Json()));
@@ -180,16 +184,31 @@ class Importer {
   size_t output_count_ = 0;
 };
 
+// Empty if the archive has no such program, or if it is not clear which is meant.
+std::string ChooseProgram(const std::vector<std::string>& names, std::string wanted,
+                          sdk::Graph graph) {
+  if (wanted.empty()) wanted = names.size() == 1 ? names[0] : sdk::kDefaultProgram;
+  std::vector<sdk::record::Program> records;
+  records.reserve(names.size());
+  for (const std::string& name : names) records.push_back({name, name == wanted ? 1 : 0});
+  graph.SetMetadata(sdk::record::Program::kKey, sdk::EncodeRecords(records));
+  return std::ranges::count(names, wanted) > 0 ? wanted : "";
+}
+
 class Pt2Frontend : public sdk::Frontend {
  public:
   static constexpr char kName[] = "pt2";
 
   sdk::Status Import(const std::string& path, sdk::Graph graph, sdk::Context context) override {
     GT_ASSIGN_OR_RETURN(const Archive archive, OpenPt2(path));
-    GT_ASSIGN_OR_RETURN(const Program program, ReadProgram(archive));
+    const std::vector<std::string> names = ProgramNames(archive);
+    const std::string name =
+        ChooseProgram(names, context.config().GetOr<std::string>("program", ""), graph);
+    if (name.empty()) return {};
+    GT_ASSIGN_OR_RETURN(const Program program, ReadProgram(archive, name));
     if (context.config().Get<bool>("training")) GT_RETURN_IF_ERROR(CheckKeepsGradients(program));
     RecordOutline(program, graph, context);
-    return Importer(archive, program, graph, context).Run();
+    return Importer(archive, program, graph, context).Run(name, /*has_siblings=*/names.size() > 1);
   }
 };
 GEARTRAIN_REGISTER_FRONTEND(Pt2Frontend);

@@ -155,7 +155,7 @@ TEST(Pt2Test, RefusesAnArgumentThatItDoesNotKnow) {
 
 TEST(Pt2Test, ChecksResultsAgainstTheirRecordedTypes) {
   EXPECT_THAT(Complaint(Zip(Program({{R"("y": $ROWS)", R"("y": $WEIGHT)"}}))),
-              HasSubstr("gives float32[s0, 2], where the export relied on float32[2]"));
+              HasSubstr("gives float32[x.shape[0], 2], where the export relied on float32[2]"));
 }
 
 TEST(Pt2Test, ChecksWeights) {

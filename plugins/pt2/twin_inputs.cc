@@ -50,7 +50,8 @@ std::string TwinMessage(const Argument& a, const Argument& b, std::string_view f
 
 }  // namespace
 
-absl::StatusOr<TwinInputs> TwinInputs::Find(const Archive& archive, const Program& program,
+absl::StatusOr<TwinInputs> TwinInputs::Find(const Archive& archive, const std::string& name,
+                                            const Program& program,
                                             const std::vector<const Argument*>& inputs) {
   TwinInputs twins;
   if (inputs.size() < 2) return twins;
@@ -60,7 +61,7 @@ absl::StatusOr<TwinInputs> TwinInputs::Find(const Archive& archive, const Progra
   is_tensor.reserve(inputs.size());
   for (const Argument* input : inputs) is_tensor.push_back(input->kind == Argument::kTensor);
   GT_ASSIGN_OR_RETURN(const std::vector<uint32_t> identities,
-                      SampleIdentities(archive, program, is_tensor));
+                      SampleIdentities(archive, name, program, is_tensor));
 
   std::map<uint32_t, std::vector<Input>> groups;
   for (size_t leaf = 0, index = 0; leaf < inputs.size(); ++leaf) {

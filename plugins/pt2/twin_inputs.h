@@ -15,7 +15,8 @@ namespace geartrain::pt2 {
 class TwinInputs {
  public:
   // `inputs` are the user's, one for each leaf of the program's args and kwargs.
-  static absl::StatusOr<TwinInputs> Find(const Archive& archive, const Program& program,
+  static absl::StatusOr<TwinInputs> Find(const Archive& archive, const std::string& name,
+                                         const Program& program,
                                          const std::vector<const Argument*>& inputs);
 
   // Makes a call fail where they differ. This comes ahead of the program's nodes.

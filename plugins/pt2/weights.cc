@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "geartrain/kit/programs.h"
 #include "geartrain/kit/status_macros.h"
 
 namespace geartrain::pt2 {
@@ -114,6 +115,7 @@ absl::StatusOr<sdk::Buffer> AbsentBuffer(const Layout& layout) {
 
 Alias* Weights::NoteKey(const Spec& spec, Weight& weight) {
   if (spec.persistent) weight.keys.push_back(spec.target);
+  weight.all_names.push_back(spec.target);
   return weight.alias;
 }
 
@@ -214,15 +216,29 @@ void Weights::EmitStateDict() {
   tracer_.emitter().graph().SetMetadata(sdk::record::WeightKey::kKey, sdk::EncodeRecords(keys));
 }
 
-void Weights::RefuseOverlap(const Weight& written) const {
-  for (const auto& [view, index] : storages_.at(written.entry).views) {
-    const Weight& other = weights_[index];
-    if (&other == &written || other.extent.empty() || written.extent.empty()) continue;
-    if (other.extent.begin() < written.extent.end() &&
-        written.extent.begin() < other.extent.end()) {
-      Refuse("it is written, and shares part of its storage with " + other.name);
-    }
+void Weights::EmitNames() {
+  std::vector<sdk::record::TensorName> names;
+  for (const Weight& weight : weights_) {
+    const Weight* other = FindOverlap(weight);
+    for (const std::string& name : weight.all_names)
+      names.push_back({name, weight.name, other != nullptr ? other->name : ""});
   }
+  tracer_.emitter().graph().SetMetadata(sdk::record::TensorName::kKey, sdk::EncodeRecords(names));
+}
+
+const Weights::Weight* Weights::FindOverlap(const Weight& weight) const {
+  for (const auto& [view, index] : storages_.at(weight.entry).views) {
+    const Weight& other = weights_[index];
+    if (&other == &weight || other.extent.empty() || weight.extent.empty()) continue;
+    if (other.extent.begin() < weight.extent.end() && weight.extent.begin() < other.extent.end())
+      return &other;
+  }
+  return nullptr;
+}
+
+void Weights::RefuseOverlap(const Weight& written) const {
+  if (const Weight* other = FindOverlap(written))
+    Refuse("it is written, and shares part of its storage with " + other->name);
 }
 
 Tensor Weights::NewState(const Weight& weight) {

@@ -26,6 +26,8 @@ class Weights {
   absl::StatusOr<Alias*> Load(const Spec& spec, const TensorMeta& recorded);
   // Records the keys of the module's state_dict, for a model whose weights will be given others.
   void EmitStateDict();
+  // Records every name of each weight, for a program that may share it with another.
+  void EmitNames();
   // Waits for the check of the weights' CRCs, and adds the updates of those that were written. No
   // Alias may be read afterwards.
   absl::Status EmitUpdates();
@@ -38,6 +40,7 @@ class Weights {
     Tensor constant;
     Alias* alias;
     std::vector<std::string> keys;  // In the state_dict.
+    std::vector<std::string> all_names;
   };
   struct Storage {
     Bytes bytes;
@@ -50,6 +53,8 @@ class Weights {
   // `entry` is a key of `storages_`.
   absl::StatusOr<Alias*> LoadTensor(const Spec& spec, const std::string& entry,
                                     const TensorMeta& meta);
+  // Another that has part of its storage, or null.
+  const Weight* FindOverlap(const Weight& weight) const;
   void RefuseOverlap(const Weight& written) const;
   static Alias* NoteKey(const Spec& spec, Weight& weight);
   Tensor NewState(const Weight& weight);

@@ -14,6 +14,7 @@ import pytest
 import torch
 from double import DEVICE, load
 from helpers import Function, assert_same, config_file, export_to_file, ir_file, report, run_command
+from packages import follow, save_package, three_parts
 from ranks import on_ranks, parts, train, try_on_ranks
 from small_models import build, padded
 from torch import nn
@@ -123,6 +124,18 @@ def test_sessions_have_their_own_state_on_the_device():
     assert_same([model(ids), session(ids), session(ids)], [first, first, second])
     session.reset()
     assert_same([session(ids), model(ids)], [first, second])
+    twin = session.copy()
+    assert_same([twin(ids), session(ids)], [second, second])
+
+
+def test_the_programs_of_a_package_share_weights_and_state_on_the_device(tmp_path):
+    parts = three_parts()
+    package = geartrain.load_package(save_package(tmp_path, parts), DEVICE)
+    session = package.session()
+    follow(session, parts)
+    follow(session.copy(), parts)
+    follow(package, three_parts())
+    assert package.memory()["weights_bytes"] < 1.05 * parts["read"].table.weight.nbytes
 
 
 def test_verify_runs_on_the_device():

@@ -53,6 +53,7 @@ absl::Status CallWithOptions(const Flags& flags,
   for (const std::string& folder : flags.plugin_dirs) plugin_dirs.push_back(folder.c_str());
   Json keys = {{"disabled_passes", flags.disabled_passes},
                {"enabled_passes", flags.enabled_passes}};
+  if (!flags.program.empty()) keys["program"] = flags.program;
   if (!flags.weights_file.empty()) keys["weights"] = flags.weights_file;
   if (!flags.weights_prefix.empty()) keys["weights_prefix"] = flags.weights_prefix;
   if (flags.train) keys["training"] = true;

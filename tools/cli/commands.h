@@ -15,6 +15,7 @@ namespace geartrain::cli {
 // The command line. main.cc describes each field and says which commands take it.
 struct Flags {
   std::string model;
+  std::string program;
   std::string device = "auto";
   int threads = 0;
   std::string config_file;

@@ -54,12 +54,19 @@ void ParseShapes(const std::vector<std::string>& texts, Flags& flags) {
   }
 }
 
+void AddProgram(CLI::App& command, Flags& flags) {
+  command.add_option("--program", flags.program, "Which program of a file that has several")
+      ->type_name("NAME")
+      ->check(NotEmpty());
+}
+
 void AddModel(CLI::App& command, Flags& flags) {
   command
       .add_option("model", flags.model,
                   "A file from torch.export.save or `geartrain pack`, or IR text")
       ->type_name("FILE")
       ->required();
+  AddProgram(command, flags);
 }
 
 void AddWeights(CLI::App& command, Flags& flags) {
@@ -302,6 +309,7 @@ void AddMemoryOptions(CLI::App& command, Flags& flags) {
       .add_option("model", flags.model, "A model, or a MindSpore profile whose name ends in .pb")
       ->type_name("FILE")
       ->required();
+  AddProgram(command, flags);
   AddTrainFlag(command, flags);
   AddPlannedRanks(command, flags);
   AddShapes(command, flags, "Size of an input, if not the exported one or every gear; repeatable");

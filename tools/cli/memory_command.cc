@@ -25,6 +25,8 @@ absl::StatusOr<Profile> GetProfile(const Flags& flags) {
   const bool recorded = flags.model.ends_with(".pb");
   if (recorded && !flags.shapes.empty())
     return absl::InvalidArgumentError("--shape needs a model, not a profile");
+  if (recorded && !flags.program.empty())
+    return absl::InvalidArgumentError("--program needs a model, not a profile");
   const std::string shapes =
       Json(flags.shapes).dump(-1, ' ', false, Json::error_handler_t::replace);
   GT_RETURN_IF_ERROR(CallWithOptions(flags, [&](const gt_options* options) {

@@ -128,18 +128,19 @@ nb::object RunCall(gt_status* (*run)(Handle*, const gt_tensor*, size_t, gt_tenso
   return ToArrays(Own(outputs), as_torch);
 }
 
-// The arguments must outlive it.
+// The arguments must outlive it. `configs` is a configuration and its overrides.
 class Options {
  public:
-  Options(const nb::bytes& device, int threads, const nb::bytes& config,
+  Options(const nb::bytes& device, int threads, const nb::tuple& configs,
           const nb::tuple& plugin_dirs)
       : folders_(Strings(plugin_dirs)),
         table_{.struct_size = sizeof(gt_options),
                .device = device.c_str(),
                .threads = threads,
-               .config = config.size() > 0 ? config.c_str() : nullptr,
+               .config = nb::cast<nb::bytes>(configs[0]).c_str(),
                .plugin_dirs = folders_.data(),
-               .plugin_dir_count = folders_.size()} {}
+               .plugin_dir_count = folders_.size(),
+               .config_overrides = nb::cast<nb::bytes>(configs[1]).c_str()} {}
 
   gt_options* get() { return &table_; }
 
@@ -148,12 +149,12 @@ class Options {
   gt_options table_;
 };
 
-// Calls gt_model_load or gt_trainer_create.
+// Calls gt_model_load, gt_package_load or gt_trainer_create.
 template <typename Handle>
 Handle* Load(gt_status* (*load)(const char*, const gt_options*, Handle**), const nb::bytes& path,
-             const nb::bytes& device, int threads, const nb::bytes& config,
+             const nb::bytes& device, int threads, const nb::tuple& configs,
              const nb::tuple& plugin_dirs, const nb::callable& progress) {
-  Options options(device, threads, config, plugin_dirs);
+  Options options(device, threads, configs, plugin_dirs);
   options.get()->progress = CallProgress;
   options.get()->progress_user = progress.ptr();
   const char* file = path.c_str();
@@ -163,8 +164,8 @@ Handle* Load(gt_status* (*load)(const char*, const gt_options*, Handle**), const
 }
 
 nb::object Pack(const nb::bytes& path, const nb::bytes& output, const nb::bytes& device,
-                int threads, const nb::bytes& config, const nb::tuple& plugin_dirs) {
-  Options options(device, threads, config, plugin_dirs);
+                int threads, const nb::tuple& configs, const nb::tuple& plugin_dirs) {
+  Options options(device, threads, configs, plugin_dirs);
   const char* from = path.c_str();
   const char* to = output.c_str();
   return FetchText([&](char** json) { return gt_pack(from, options.get(), to, json); });
@@ -172,9 +173,10 @@ nb::object Pack(const nb::bytes& path, const nb::bytes& output, const nb::bytes&
 
 class Model {
  public:
-  Model(const nb::bytes& path, const nb::bytes& device, int threads, const nb::bytes& config,
+  Model(const nb::bytes& path, const nb::bytes& device, int threads, const nb::tuple& configs,
         const nb::tuple& plugin_dirs, const nb::callable& progress)
-      : model_(Load(gt_model_load, path, device, threads, config, plugin_dirs, progress)) {}
+      : model_(Load(gt_model_load, path, device, threads, configs, plugin_dirs, progress)) {}
+  explicit Model(gt_model* model) : model_(model) {}
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
   ~Model() { gt_model_free(model_); }
@@ -205,6 +207,35 @@ class Model {
   gt_model* model_ = nullptr;
 };
 
+class Package {
+ public:
+  Package(const nb::bytes& path, const nb::bytes& device, int threads, const nb::tuple& configs,
+          const nb::tuple& plugin_dirs, const nb::callable& progress)
+      : package_(Load(gt_package_load, path, device, threads, configs, plugin_dirs, progress)) {}
+  Package(const Package&) = delete;
+  Package& operator=(const Package&) = delete;
+  ~Package() { gt_package_free(package_); }
+
+  nb::list Names() const {
+    nb::list names;
+    for (size_t i = 0; i < gt_package_program_count(package_); ++i)
+      names.append(nb::bytes(gt_package_program_name(package_, i)));
+    return names;
+  }
+  Model* Program(const nb::bytes& name) const {
+    const char* program = name.c_str();
+    gt_model* model = nullptr;
+    CallApi([&] { return gt_package_model(package_, program, &model); });
+    return new Model(model);
+  }
+  nb::object Memory() const {
+    return FetchText([&](char** json) { return gt_package_memory(package_, json); });
+  }
+
+ private:
+  gt_package* package_;
+};
+
 class Session {
  public:
   explicit Session(const Model& model) : arity_(model.arity()) {
@@ -213,12 +244,18 @@ class Session {
   Session(gt_session* original, Arity arity) : arity_(arity) {
     CallApi([&] { return gt_session_copy(original, &session_); });
   }
+  Session(gt_session* sibling, const char* program, Arity arity) : arity_(arity) {
+    CallApi([&] { return gt_session_for_program(sibling, program, &session_); });
+  }
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() { gt_session_free(session_); }
 
   gt_session* get() const { return session_; }
   Session* Copy() const { return new Session(session_, arity_); }
+  Session* ForProgram(const Model& model, const nb::bytes& name) const {
+    return new Session(session_, name.c_str(), model.arity());
+  }
 
   nb::object Run(const nb::tuple& inputs, bool as_torch) {
     return RunCall(gt_session_run, session_, arity_, inputs, as_torch);
@@ -290,9 +327,9 @@ nb::list RunMany(const Model& model, const nb::list& given) {
 
 class Trainer {
  public:
-  Trainer(const nb::bytes& path, const nb::bytes& device, int threads, const nb::bytes& config,
+  Trainer(const nb::bytes& path, const nb::bytes& device, int threads, const nb::tuple& configs,
           const nb::tuple& plugin_dirs, const nb::callable& progress)
-      : trainer_(Load(gt_trainer_create, path, device, threads, config, plugin_dirs, progress)),
+      : trainer_(Load(gt_trainer_create, path, device, threads, configs, plugin_dirs, progress)),
         model_(gt_trainer_model(trainer_)) {}
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
@@ -434,9 +471,10 @@ NB_MODULE(_native, module) {
   using geartrain::python::DeviceArray;
   using geartrain::python::Gears;
   using geartrain::python::Model;
+  using geartrain::python::Package;
   using geartrain::python::Session;
   using geartrain::python::Trainer;
-  using Loading = nb::init<const nb::bytes&, const nb::bytes&, int, const nb::bytes&,
+  using Loading = nb::init<const nb::bytes&, const nb::bytes&, int, const nb::tuple&,
                            const nb::tuple&, const nb::callable&>;
 
   // A model that is still referenced at exit is no fault.
@@ -455,6 +493,11 @@ NB_MODULE(_native, module) {
       .def("partitions", &Model::Partitions)
       .def("memory", &Model::Report<gt_model_memory>)
       .def("stats", &Model::Report<gt_model_stats>);
+  nb::class_<Package>(module, "Package")
+      .def(Loading())
+      .def("names", &Package::Names)
+      .def("model", &Package::Program, nb::rv_policy::take_ownership)
+      .def("memory", &Package::Memory);
   nb::class_<Trainer>(module, "Trainer")
       .def(Loading())
       .def("step", &Trainer::Step)
@@ -491,6 +534,7 @@ NB_MODULE(_native, module) {
   nb::class_<Session>(module, "Session")
       .def(nb::init<const Model&>())
       .def("copy", &Session::Copy, nb::rv_policy::take_ownership)
+      .def("for_program", &Session::ForProgram, nb::rv_policy::take_ownership)
       .def("run", &Session::Run)
       .def("reset", &Session::Reset);
 }

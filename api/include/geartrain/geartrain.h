@@ -95,18 +95,22 @@ typedef struct gt_call {
  */
 GT_EXPORT gt_status* gt_model_run_many(gt_model* model, gt_call* calls, size_t count);
 
-/* The programs of one archive, which share their weights and their state. */
+/* The programs of one archive, which share their weights and their state; see docs/python.md. */
 typedef struct gt_package gt_package;
 
+/* As gt_model_load, with the same options for every program. */
 GT_EXPORT gt_status* gt_package_load(const char* path, const gt_options* options,
                                      gt_package** package);
 /* Models and sessions outlive their package. */
 GT_EXPORT void gt_package_free(gt_package* package);
-/* The programs' names, and the bytes that they hold together, as JSON. */
-GT_EXPORT gt_status* gt_package_describe(const gt_package* package, char** json);
-/* The caller frees the model. */
+GT_EXPORT size_t gt_package_program_count(const gt_package* package);
+/* Valid until the package is freed. NULL if there is no such program. */
+GT_EXPORT const char* gt_package_program_name(const gt_package* package, size_t index);
+/* The caller frees the model. Its own state, and that of each session that is made from it, is one
+ * for all the programs, so a reset or a copy covers them all. */
 GT_EXPORT gt_status* gt_package_model(gt_package* package, const char* program, gt_model** model);
-/* A session of one of the package's programs over the state of `session`, which is another's. */
+/* A session that runs another of the package's programs on the state of `session`. The caller frees
+ * each, and the state goes with the last. */
 GT_EXPORT gt_status* gt_session_for_program(gt_session* session, const char* program,
                                             gt_session** sibling);
 
@@ -116,6 +120,8 @@ GT_EXPORT gt_status* gt_session_for_program(gt_session* session, const char* pro
 GT_EXPORT gt_status* gt_model_signature(const gt_model* model, char** json);
 /* The bytes that the model holds, and the arena of the plan that was used last. */
 GT_EXPORT gt_status* gt_model_memory(const gt_model* model, char** json);
+/* The same for all the programs together, with the largest of those arenas. */
+GT_EXPORT gt_status* gt_package_memory(const gt_package* package, char** json);
 GT_EXPORT gt_status* gt_model_stats(const gt_model* model, char** json);
 /* Measures the most that the model's device and threads can do, which takes up to a second. */
 GT_EXPORT gt_status* gt_model_ceilings(const gt_model* model, char** json);

@@ -13,6 +13,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/graph.h"
 #include "libdeflate.h"
@@ -168,6 +169,18 @@ absl::StatusOr<Archive> Archive::OpenWithin(Bytes entry) const {
 bool Archive::HasPrefix(std::string_view prefix) const {
   const auto entry = entries_.lower_bound(prefix);
   return entry != entries_.end() && entry->first.starts_with(prefix);
+}
+
+std::vector<std::string> Archive::NamesBetween(std::string_view prefix,
+                                               std::string_view suffix) const {
+  std::vector<std::string> names;
+  for (const auto& [entry, index] : entries_) {
+    std::string_view name = entry;
+    if (absl::ConsumePrefix(&name, prefix) && absl::ConsumeSuffix(&name, suffix) && !name.empty())
+      names.emplace_back(name);
+  }
+  std::ranges::sort(names);
+  return names;
 }
 
 absl::Status Archive::CheckReadable() const {

@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -51,6 +52,8 @@ class Archive {
   // Names leave out the top folder, which PyTorch names after the file.
   bool Has(std::string_view name) const { return entries_.contains(name); }
   bool HasPrefix(std::string_view prefix) const;
+  // What stands between the two in each name that has both, in alphabetical order.
+  std::vector<std::string> NamesBetween(std::string_view prefix, std::string_view suffix) const;
   // A stored entry is a view of the mapping, and a compressed one is inflated. Its CRC is checked.
   absl::StatusOr<Bytes> Read(std::string_view name, uint64_t max_bytes = UINT64_MAX) const;
   // Leaves the check of the CRC to the caller. Empty if the entry is compressed or unreadable.

@@ -48,9 +48,6 @@ absl::Status IdentifyOtherArchive(const Archive& archive) {
   if (archive.Has("serialized_exported_program.json") || archive.Has("data/weights/model.pt")) {
     return Foreign("an older layout of .pt2, with pickled weights");
   }
-  if (archive.HasPrefix("models/")) {
-    return Foreign("a package with no program named \"model\"");
-  }
   if (archive.HasPrefix("data/aotinductor/")) {
     return Foreign("an AOTInductor package, which holds compiled code but no exported program");
   }
@@ -72,12 +69,16 @@ absl::StatusOr<Archive> OpenPt2(const std::string& path) {
   GT_ASSIGN_OR_RETURN(Bytes file, MapFile(path));
   if (!file.view.starts_with("PK")) return IdentifyOtherFile(file.view);
   GT_ASSIGN_OR_RETURN(Archive archive, Archive::Open(std::move(file)));
-  if (!archive.Has("models/model.json") || archive.Has("data/weights/model.pt")) {
+  if (ProgramNames(archive).empty() || archive.Has("data/weights/model.pt")) {
     return IdentifyOtherArchive(archive);
   }
   GT_RETURN_IF_ERROR(ExpectEntry(archive, "archive_version", "0"));
   GT_RETURN_IF_ERROR(ExpectEntry(archive, "byteorder", "little"));
   return archive;
+}
+
+std::vector<std::string> ProgramNames(const Archive& archive) {
+  return archive.NamesBetween("models/", ".json");
 }
 
 }  // namespace geartrain::pt2

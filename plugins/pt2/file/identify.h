@@ -3,6 +3,7 @@
 #define PLUGINS_PT2_FILE_IDENTIFY_H_
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "plugins/pt2/file/archive.h"
@@ -11,6 +12,9 @@ namespace geartrain::pt2 {
 
 // For any other file, the error says what it is and what to do.
 absl::StatusOr<Archive> OpenPt2(const std::string& path);
+
+// An archive that OpenPt2 gave has at least one.
+std::vector<std::string> ProgramNames(const Archive& archive);
 
 }  // namespace geartrain::pt2
 

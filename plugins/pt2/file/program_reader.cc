@@ -415,14 +415,14 @@ absl::Status ReadJson(const Archive& archive, std::string_view entry, JsonBudget
 
 }  // namespace
 
-absl::StatusOr<Program> ReadProgram(const Archive& archive) {
+absl::StatusOr<Program> ReadProgram(const Archive& archive, const std::string& name) {
   Program program;
   JsonBudget budget;
-  GT_RETURN_IF_ERROR(ReadJson(archive, "models/model.json", budget,
+  GT_RETURN_IF_ERROR(ReadJson(archive, absl::StrCat("models/", name, ".json"), budget,
                               [&](Json json) { return ReadModel(json, program, budget); }));
   for (const char* group : {"weights", "constants"}) {
     const std::string folder = absl::StrCat("data/", group, "/");
-    const std::string config = absl::StrCat(folder, "model_", group, "_config.json");
+    const std::string config = absl::StrCat(folder, name, "_", group, "_config.json");
     GT_RETURN_IF_ERROR(ReadJson(archive, config, budget, [&](Json json) {
       ReadPayloads(json, folder, program);
       return absl::OkStatus();

@@ -17,7 +17,6 @@
 namespace geartrain::pt2 {
 namespace {
 
-constexpr char kSamplesEntry[] = "data/sample_inputs/model.pt";
 constexpr uint64_t kMaxPickleBytes = uint64_t{64} << 20;
 // Objects may be shared, so a walk can take far more steps than there are objects.
 constexpr size_t kMaxWalkSteps = 20'000'000;
@@ -141,16 +140,18 @@ absl::StatusOr<std::vector<uint32_t>> IdentitiesIn(std::string_view saved, const
 }  // namespace
 
 absl::StatusOr<std::vector<uint32_t>> SampleIdentities(const Archive& archive,
+                                                       const std::string& name,
                                                        const Program& program,
                                                        const std::vector<bool>& is_tensor) {
+  const std::string entry = "data/sample_inputs/" + name + ".pt";
   Bytes saved;
-  if (archive.Has(kSamplesEntry)) {
-    GT_ASSIGN_OR_RETURN(saved, archive.Read(kSamplesEntry));
+  if (archive.Has(entry)) {
+    GT_ASSIGN_OR_RETURN(saved, archive.Read(entry));
   }
   if (saved.view.empty()) return std::vector<uint32_t>(is_tensor.size());
   absl::StatusOr<std::vector<uint32_t>> identities = IdentitiesIn(saved.view, program, is_tensor);
   saved.Evict(saved.view);
-  GT_RETURN_IF_ERROR(Annotate(identities.status(), kSamplesEntry));
+  GT_RETURN_IF_ERROR(Annotate(identities.status(), entry));
   return identities;
 }
 

@@ -3,6 +3,7 @@
 #define PLUGINS_PT2_FILE_SAMPLE_INPUTS_H_
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -14,6 +15,7 @@ namespace geartrain::pt2 {
 // Gives a number for each leaf of the program's args and kwargs, of which `is_tensor` has one
 // entry each. Tensors that were one object have the same, and 0 stands for one that is not known.
 absl::StatusOr<std::vector<uint32_t>> SampleIdentities(const Archive& archive,
+                                                       const std::string& name,
                                                        const Program& program,
                                                        const std::vector<bool>& is_tensor);
 

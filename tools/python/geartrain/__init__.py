@@ -9,9 +9,10 @@ from geartrain._caller import TensorSpec
 from geartrain._devices import current_device, device_count, empty_cache
 from geartrain._error import Error
 from geartrain._gears import Gears, Group, Groups, ResultAxes, suggest_gears
-from geartrain._load import load, pack
+from geartrain._load import load, load_package, pack
 from geartrain._model import Model, Session
 from geartrain._native import DeviceArray
+from geartrain._package import Package, PackageSession
 from geartrain._partitions import Partition, SourceNode
 from geartrain._ranks import Placement, get_mpi_config, placement, set_mpi_config, sum_over_ranks
 from geartrain._trainer import Step, Trainer
@@ -23,6 +24,8 @@ __all__ = [
     "Group",
     "Groups",
     "Model",
+    "Package",
+    "PackageSession",
     "Partition",
     "Placement",
     "ResultAxes",
@@ -36,6 +39,7 @@ __all__ = [
     "empty_cache",
     "get_mpi_config",
     "load",
+    "load_package",
     "log",
     "pack",
     "placement",

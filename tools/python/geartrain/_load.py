@@ -1,4 +1,4 @@
-"""Checks the arguments of `load` and `pack`, and hands them to the extension."""
+"""Checks the arguments of `load`, `load_package` and `pack`, and hands them to the extension."""
 
 import contextlib
 import json
@@ -13,11 +13,12 @@ from geartrain import _native
 from geartrain._arguments import encode, encode_config
 from geartrain._error import Error
 from geartrain._model import Model
+from geartrain._package import Package
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
-_Native = TypeVar("_Native", _native.Model, _native.Trainer)
+_Native = TypeVar("_Native", _native.Model, _native.Package, _native.Trainer)
 _PATH_TYPES = (str, bytes, os.PathLike)
 
 
@@ -28,6 +29,8 @@ def load(
     config: Mapping[str, Any] | str | None = None,
     plugin_dirs: Iterable[str | os.PathLike[str]] = (),
     progress: Callable[[int, int], object] | None = None,
+    *,
+    program: str | None = None,
 ) -> Model:
     """Loads and compiles a model.
 
@@ -40,14 +43,43 @@ def load(
         plugin_dirs: further folders to look for plugins in.
         progress: called with (done, total) while gears are compiled ahead. By default a bar is
             drawn if standard error is a terminal.
+        program: which one of an archive that has several.
 
     Raises:
         Error: on any failure.
     """
     return Model(
         open_native(
-            _native.Model, path_or_exported_program, device, threads, config, plugin_dirs, progress
+            _native.Model,
+            path_or_exported_program,
+            device,
+            threads,
+            config,
+            plugin_dirs,
+            progress,
+            program,
         )
+    )
+
+
+def load_package(
+    path: str | os.PathLike[str],
+    device: str = "auto",
+    threads: int | None = None,
+    config: Mapping[str, Any] | str | None = None,
+    plugin_dirs: Iterable[str | os.PathLike[str]] = (),
+    progress: Callable[[int, int], object] | None = None,
+) -> Package:
+    """Loads and compiles all the programs of an archive from PyTorch's `package_pt2`.
+
+    They share equal weights, and the buffers that have the same name and that one of them changes.
+    The arguments are those of `load`, and hold for every program.
+
+    Raises:
+        Error: on any failure.
+    """
+    return Package(
+        open_native(_native.Package, path, device, threads, config, plugin_dirs, progress)
     )
 
 
@@ -58,6 +90,8 @@ def pack(
     threads: int | None = None,
     config: Mapping[str, Any] | str | None = None,
     plugin_dirs: Iterable[str | os.PathLike[str]] = (),
+    *,
+    program: str | None = None,
 ) -> dict[str, Any]:
     """Writes a model to `output`, with its weights as the configuration leaves them.
 
@@ -72,7 +106,7 @@ def pack(
         Error: on any failure.
     """
     target = encode(output, "the output")
-    options = _encode_options(device, threads, config, plugin_dirs)
+    options = _encode_options(device, threads, config, plugin_dirs, program)
     with _as_file(path_or_exported_program) as path:
         return dict(json.loads(_native.pack(encode(path, "the path"), target, *options)))
 
@@ -85,10 +119,11 @@ def open_native(
     config: Mapping[str, Any] | str | None,
     plugin_dirs: Iterable[str | os.PathLike[str]],
     progress: Callable[[int, int], object] | None,
+    program: str | None = None,
 ) -> _Native:
     if progress is not None and not callable(progress):
         raise Error(f"progress must be a function or None, not {progress!r}")
-    options = _encode_options(device, threads, config, plugin_dirs)
+    options = _encode_options(device, threads, config, plugin_dirs, program)
     with _as_file(source) as path:
         return kind(encode(path, "the path"), *options, progress or _draw_progress)
 
@@ -98,13 +133,16 @@ def _encode_options(
     threads: int | None,
     config: Mapping[str, Any] | str | None,
     plugin_dirs: Iterable[str | os.PathLike[str]],
-) -> tuple[bytes, int, bytes, tuple[bytes, ...]]:
+    program: str | None,
+) -> tuple[bytes, int, tuple[bytes, bytes], tuple[bytes, ...]]:
+    if program is not None and not (isinstance(program, str) and program):
+        raise Error(f"program must be a name or None, not {program!r}")
     if isinstance(plugin_dirs, _PATH_TYPES) or not isinstance(plugin_dirs, Iterable):
         raise Error(f"plugin_dirs must be a list of folders, not {plugin_dirs!r}")
     return (
         encode(str(device), "device"),
         _thread_count(threads),
-        encode_config(config),
+        (encode_config(config), encode_config({"program": program} if program else None)),
         tuple(encode(folder, "a plugin folder") for folder in plugin_dirs),
     )
 

@@ -12,7 +12,7 @@ class Model:
         path: bytes,
         device: bytes,
         threads: int,
-        config: bytes,
+        configs: tuple[bytes, bytes],
         plugin_dirs: tuple[bytes, ...],
         progress: Callable[[int, int], object],
         /,
@@ -32,13 +32,28 @@ class Model:
     def memory(self) -> str: ...
     def stats(self) -> str: ...
 
+class Package:
+    def __init__(
+        self,
+        path: bytes,
+        device: bytes,
+        threads: int,
+        configs: tuple[bytes, bytes],
+        plugin_dirs: tuple[bytes, ...],
+        progress: Callable[[int, int], object],
+        /,
+    ) -> None: ...
+    def names(self) -> list[bytes]: ...
+    def model(self, name: bytes, /) -> Model: ...
+    def memory(self) -> str: ...
+
 class Trainer:
     def __init__(
         self,
         path: bytes,
         device: bytes,
         threads: int,
-        config: bytes,
+        configs: tuple[bytes, bytes],
         plugin_dirs: tuple[bytes, ...],
         progress: Callable[[int, int], object],
         /,
@@ -70,7 +85,7 @@ def pack(
     output: bytes,
     device: bytes,
     threads: int,
-    config: bytes,
+    configs: tuple[bytes, bytes],
     plugin_dirs: tuple[bytes, ...],
     /,
 ) -> str: ...
@@ -89,6 +104,8 @@ class Gears:
 
 class Session:
     def __init__(self, model: Model, /) -> None: ...
+    def for_program(self, model: Model, name: bytes, /) -> Session:
+        """A session of the package's program of this name, which is `model`, on the same state."""
     def copy(self) -> Session: ...
     def run(self, inputs: tuple[Any, ...], as_torch: bool, /) -> list[Any] | None: ...
     def reset(self) -> None: ...
