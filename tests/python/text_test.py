@@ -185,7 +185,7 @@ def test_wrong_calls_fail_before_the_stream_starts(chat, prompt, options, messag
 def test_later_loads_need_neither_torch_nor_transformers(chat, folders):
     printed = run_python(
         "import sys; sys.modules.update(torch=None, transformers=None, huggingface_hub=None)",
-        "import geartrain.text",
+        "import geartrain",
         f"load, folder = geartrain.text.from_pretrained, '{folders['qwen3']}'",
         f"print(ascii(''.join(load(folder).stream([{user('Hi')}], 12))))",
         "try: load(folder, context_size=99)\nexcept geartrain.Error as error: print(error)",

@@ -4,6 +4,9 @@
 >>> result = model(numpy_array_or_torch_tensor)
 """
 
+import importlib
+from types import ModuleType
+
 from geartrain import _native, _wheels, log
 from geartrain._caller import TensorSpec
 from geartrain._devices import current_device, device_count, empty_cache
@@ -50,3 +53,10 @@ __all__ = [
 __version__ = _native.version
 
 _wheels.announce()
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`geartrain.text` imports NumPy, so it waits for its first use."""
+    if name == "text":
+        return importlib.import_module("geartrain.text")
+    raise AttributeError(f"module 'geartrain' has no attribute {name!r}")
