@@ -27,19 +27,19 @@ constexpr int kMostTileRows = 6;
 constexpr int64_t kPairLanes = 2 * kLanes;
 constexpr int64_t kLine = 64;
 // A cache line of bfloat16, and whole pairs for every instruction set.
-constexpr int64_t kStep = 32;
+constexpr int64_t kStepFeatures = 32;
 
-using Brain = uint16_t;
+using BrainBits = uint16_t;
 
-// Neighbouring features. Of bfloat16, the first vector gets the even ones and the second the odd
+// Loads neighbouring features. Of bfloat16, one vector gets the even ones and the other the odd
 // ones, which takes one cheap instruction each. Queries and sums are kept in the same order.
 HWY_INLINE void LoadPair(const float* from, int64_t count, V& first, V& second) {
   first = Load(from, std::min(count, kLanes));
   second = count > kLanes ? Load(from + kLanes, count - kLanes) : Zeros();
 }
 
-HWY_INLINE void LoadPair(const Brain* from, int64_t count, V& first, V& second) {
-  const hn::Repartition<Brain, Floats> halves;
+HWY_INLINE void LoadPair(const BrainBits* from, int64_t count, V& first, V& second) {
+  const hn::Repartition<BrainBits, Floats> halves;
   const hn::RebindToUnsigned<Floats> words;
   auto both = hn::BitCast(
       words, count == kPairLanes ? hn::LoadU(halves, from) : hn::LoadN(halves, from, count));
@@ -134,14 +134,14 @@ HWY_INLINE void AddProducts(const T* const (&keys)[kKeys], int64_t first, int64_
   }
 }
 
-// kWhole says that the keys' length is a multiple of kStep.
+// kWhole says that the keys' length is a multiple of kStepFeatures.
 template <typename T, int kRows, bool kWhole>
 void Score(const KeyRange::Matrix& matrix, Piece& piece) {
   constexpr int kKeys = 4 * kRows + 10 <= kRegisters ? 4 : 2;
   const int64_t length = matrix.length;
   const int64_t stride = matrix.stride;
   const int64_t count = piece.count;
-  constexpr int64_t kBytes = (kWhole ? kStep : kPairLanes) * sizeof(T);
+  constexpr int64_t kBytes = (kWhole ? kStepFeatures : kPairLanes) * sizeof(T);
   Stream stream = {piece.next_keys, std::min(kBytes, kLine) * piece.share / kWholeShare};
   Stream early = {piece.next_values, kKeys * stream.step / kEarlyPart};
   const float* const queries = piece.queries;
@@ -163,11 +163,11 @@ void Score(const KeyRange::Matrix& matrix, Piece& piece) {
         GT_UNROLL for (int i = 0; i < kKeys; ++i) stream.Advance();
         early.Advance();
       }
-      GT_UNROLL for (int64_t j = 0; j < (kWhole ? kStep : kPairLanes); j += kPairLanes) {
+      GT_UNROLL for (int64_t j = 0; j < (kWhole ? kStepFeatures : kPairLanes); j += kPairLanes) {
         AddProducts(keys, k + j, kWhole ? kPairLanes : std::min(kPairLanes, length - k), queries,
                     sums);
       }
-      k += kWhole ? kStep : kPairLanes;
+      k += kWhole ? kStepFeatures : kPairLanes;
     } while (k < length);
     GT_UNROLL for (int i = 0; i < kKeys; i += 2, ++two) {
       GT_UNROLL for (int r = 0; r < kRows; ++r)(*two)[r] = SumTwo(sums[r][i], sums[r][i + 1]);
@@ -219,7 +219,8 @@ HWY_NOINLINE void AddValues(const KeyRange::Matrix& matrix, Piece& piece, int64_
 
 template <typename T, int kRows>
 void ScoreAll(const KeyRange::Matrix& matrix, Piece& piece) {
-  (matrix.length % kStep == 0 ? Score<T, kRows, true> : Score<T, kRows, false>)(matrix, piece);
+  (matrix.length % kStepFeatures == 0 ? Score<T, kRows, true> : Score<T, kRows, false>)(matrix,
+                                                                                        piece);
 }
 
 template <typename T, int kRows>
@@ -261,14 +262,14 @@ void Weigh(const KeyRange& range, int64_t first_row, int64_t rows, Piece& piece)
 
 template <int kRows>
 void AttendPiece(const KeyRange& range, int64_t first_row, Piece& piece) {
-  (range.keys.is_bfloat16 ? ScoreAll<Brain, kRows> : ScoreAll<float, kRows>)(range.keys, piece);
+  (range.keys.is_bfloat16 ? ScoreAll<BrainBits, kRows> : ScoreAll<float, kRows>)(range.keys, piece);
   Weigh(range, first_row, kRows, piece);
-  (range.values.is_bfloat16 ? AddAllValues<Brain, kRows> : AddAllValues<float, kRows>)(range.values,
-                                                                                       piece);
+  (range.values.is_bfloat16 ? AddAllValues<BrainBits, kRows>
+                            : AddAllValues<float, kRows>)(range.values, piece);
 }
 
 int64_t ElementBytes(const KeyRange::Matrix& matrix) {
-  return matrix.is_bfloat16 ? sizeof(Brain) : sizeof(float);
+  return matrix.is_bfloat16 ? sizeof(BrainBits) : sizeof(float);
 }
 
 uintptr_t AddressOf(const KeyRange::Matrix& matrix, int64_t key) {
