@@ -5,6 +5,7 @@ geartrain_plugin(
     name = "merge_products",
     srcs = ["merge_products.cc"],
     deps = [
+        "//sdk:programs",
         "//sdk:region",
         "//sdk:status_macros",
     ],

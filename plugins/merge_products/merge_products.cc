@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "geartrain/kit/programs.h"
 #include "geartrain/kit/region.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
@@ -197,8 +198,10 @@ class MergeProducts : public sdk::Pass {
     if (config.Get<bool>("training") || config.tp_size() > 1) return {};
     const bool is_named =
         std::ranges::count(config.Get<std::vector<std::string>>("enabled_passes"), kName) > 0;
-    for (const std::vector<Layer>& layers :
-         Groups(graph, context().backend() == "cpu" && !is_named)) {
+    const bool for_cpu = context().backend() == "cpu" && !is_named;
+    // A program with more rows would not join them, and the package would hold both forms.
+    if (for_cpu && !graph.metadata(sdk::record::TensorName::kKey).empty()) return {};
+    for (const std::vector<Layer>& layers : Groups(graph, for_cpu)) {
       if (layers.size() > 1) GT_RETURN_IF_ERROR(Merge(graph, layers));
     }
     return graph.EraseDeadNodes();

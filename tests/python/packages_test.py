@@ -101,7 +101,7 @@ def test_weights_stay_shared_after_the_passes(config, tmp_path):
     torch.manual_seed(0)
     layers = nn.ModuleList(nn.Linear(256, 256, bias=False) for _ in range(3)).bfloat16().float()
     part = Part(lambda m, x: torch.stack([layer(x) for layer in m.layers]), layers=layers)
-    inputs = {"prefill": torch.randn(8, 256), "step": torch.randn(1, 256)}
+    inputs = {"prefill": torch.randn(40, 256), "step": torch.randn(1, 256)}
     path = save_package(tmp_path, dict.fromkeys(inputs, part), inputs)
     package = geartrain.load_package(path, config=config)
     for name, x in inputs.items():
