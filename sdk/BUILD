@@ -133,6 +133,12 @@ cc_library(
 )
 
 cc_library(
+    name = "templates",
+    hdrs = ["include/geartrain/kit/templates.h"],
+    deps = [":sdk"],
+)
+
+cc_library(
     name = "culprits",
     hdrs = ["include/geartrain/kit/culprits.h"],
     deps = [":status_macros"],

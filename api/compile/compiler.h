@@ -63,6 +63,9 @@ class Compiler {
   Target& target() const { return *target_; }
   const PlanOptions& plan_options() const { return plan_options_; }
   absl::StatusOr<Pipeline> ChoosePasses() const;
+  // Those that Prepare chose.
+  const Pipeline& pipeline() const { return pipeline_; }
+  const PassObserver& observer() const { return observer_; }
   void set_observer(PassObserver observer) { observer_ = std::move(observer); }
   // Runs the stages that see symbolic sizes, up to that of the gears.
   absl::Status Prepare(Graph& graph);

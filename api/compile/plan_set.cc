@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "api/compile/interface.h"
 #include "api/memory/profile.h"
 #include "core/base/cancel.h"
 #include "core/base/logging.h"
@@ -16,11 +17,7 @@
 namespace geartrain {
 namespace {
 
-// Settles the buffers that something besides this list still holds, and frees the others.
-absl::Status SettleSurvivors(std::vector<BufferRef> buffers, WeightAllocator& allocator) {
-  std::ranges::sort(buffers, {}, &BufferRef::get);
-  buffers.erase(std::ranges::unique(buffers).begin(), buffers.end());
-  std::erase_if(buffers, [](const BufferRef& buffer) { return !buffer->shared(); });
+absl::Status SettleAll(absl::Span<const BufferRef> buffers, WeightAllocator& allocator) {
   for (const BufferRef& buffer : buffers) buffer->DropIfPacked();
   // Only a load has borrowed bytes to copy, and if that is cancelled they are not needed.
   for (const BufferRef& buffer : buffers) {
@@ -30,32 +27,29 @@ absl::Status SettleSurvivors(std::vector<BufferRef> buffers, WeightAllocator& al
   return absl::OkStatus();
 }
 
-struct Interface {
-  Interface(const Graph& graph, const Bindings& bindings) {
-    for (const Node& node : graph) {
-      if (node.role() == OpRole::kInput) inputs.push_back(node.result_type().Substitute(bindings));
-      if (node.role() == OpRole::kOutput)
-        outputs.push_back(node.operand_type(0).Substitute(bindings));
-      if (node.role() == OpRole::kState) state_sizes.push_back(node.result_type().bytes());
-    }
-  }
-  friend bool operator==(const Interface&, const Interface&) = default;
+// Settles the buffers that something besides this list still holds, and frees the others.
+absl::Status SettleSurvivors(std::vector<BufferRef> buffers, WeightAllocator& allocator) {
+  std::ranges::sort(buffers, {}, &BufferRef::get);
+  buffers.erase(std::ranges::unique(buffers).begin(), buffers.end());
+  std::erase_if(buffers, [](const BufferRef& buffer) { return !buffer->shared(); });
+  return SettleAll(buffers, allocator);
+}
 
-  std::vector<Type> inputs;
-  std::vector<Type> outputs;
-  std::vector<size_t> state_sizes;
-};
+std::string InputShapesText(absl::Span<const gt_tensor> inputs) {
+  return absl::StrJoin(ShapesOf(inputs), ", ",
+                       [](std::string* text, const Shape& shape) { *text += ShapeText(shape); });
+}
 
 absl::StatusOr<std::unique_ptr<Plan>> LowerWithinBudget(const Graph& graph,
                                                         const Compiler& compiler,
-                                                        WeightStore& weights) {
+                                                        WeightStore& weights, KernelCache* cache) {
   // Counting comes first, since packing weights that do not fit is the very thing to avoid.
   if (const uint64_t budget = compiler.config().Int("memory_budget"); budget > 0) {
     GT_ASSIGN_OR_RETURN(const std::unique_ptr<Plan> counted, CountPlan(graph, compiler));
     GT_RETURN_IF_ERROR(CheckBudget(ProfileOf(*counted), budget));
   }
   absl::StatusOr<std::unique_ptr<Plan>> plan =
-      Lower(graph, compiler.target(), compiler.plan_options(), weights);
+      Lower(graph, compiler.target(), compiler.plan_options(), weights, cache);
   if (!absl::IsResourceExhausted(plan.status()) ||
       compiler.target().device().accelerator() == nullptr)
     return plan;
@@ -66,7 +60,6 @@ absl::StatusOr<std::unique_ptr<Plan>> LowerWithinBudget(const Graph& graph,
 
 }  // namespace
 
-// The executor trusts that a plan takes the caller's tensors and the model's states as they are.
 absl::Status OptimizeForPlan(Compiler& compiler, Graph& graph, const Bindings& bindings) {
   const Interface before(graph, bindings);
   GT_RETURN_IF_ERROR(compiler.Optimize(graph, bindings));
@@ -74,26 +67,68 @@ absl::Status OptimizeForPlan(Compiler& compiler, Graph& graph, const Bindings& b
   return absl::InternalError("a pass changed the model's inputs, outputs or state");
 }
 
+absl::StatusOr<GraphRef> GraphOfPlan(Compiler& compiler, const GraphRef& prepared,
+                                     const Signature& signature, const Bindings& bindings) {
+  if (const auto templates = TemplateSet::Create(compiler, prepared, signature)) {
+    GT_ASSIGN_OR_RETURN(const GraphTemplate* bound, templates->Bind(bindings));
+    if (bound != nullptr) return bound->graph();
+  }
+  GraphRef graph = prepared->Clone();
+  GT_RETURN_IF_ERROR(OptimizeForPlan(compiler, *graph, bindings));
+  return graph;
+}
+
 absl::StatusOr<std::unique_ptr<Plan>> CountPlan(const Graph& graph, const Compiler& compiler) {
   WeightStore weights(WeightStore::kCount);
   return Lower(graph, compiler.target(), compiler.plan_options(), weights);
 }
 
-PlanSet::PlanSet(SharedCompiler& shared, GraphRef graph, size_t capacity)
+PlanSet::PlanSet(SharedCompiler& shared, GraphRef graph, size_t capacity,
+                 const Signature* signature)
     : shared_(shared),
       graph_(std::move(graph)),
       dynamic_(!SymbolsOf(*graph_).empty()),
+      templates_(signature != nullptr ? TemplateSet::Create(shared.compiler, graph_, *signature)
+                                      : nullptr),
       cache_(capacity) {
   if (dynamic_) std::ranges::move(BuffersOf(*graph_), std::back_inserter(shared_.buffers));
 }
 
-absl::StatusOr<std::unique_ptr<Plan>> PlanSet::Compile(GraphRef graph, const Bindings& bindings) {
+WeightStore PlanSet::NewWeightStore() const {
   // Later plans share the first one's weights, and most add only a few constants.
   constexpr size_t kFewBytes = size_t{8} << 20;
-  WeightStore weights(WeightStore::kPlace, shared_.plans_compiled > 0 ? kFewBytes : 0);
+  return WeightStore(WeightStore::kPlace, shared_.plans_compiled > 0 ? kFewBytes : 0);
+}
+
+absl::StatusOr<std::unique_ptr<Plan>> PlanSet::Compile(const Bindings& bindings) {
+  if (templates_ != nullptr) {
+    absl::StatusOr<std::unique_ptr<Plan>> plan = BindTemplate(bindings);
+    if (!plan.ok() || *plan != nullptr) return plan;
+  }
+  return RunAllPasses(dynamic_ ? graph_->Clone() : std::exchange(graph_, {}), bindings);
+}
+
+absl::StatusOr<std::unique_ptr<Plan>> PlanSet::BindTemplate(const Bindings& bindings) {
+  const size_t made_before = templates_->made();
+  WeightStore weights = NewWeightStore();
+  GT_ASSIGN_OR_RETURN(GraphTemplate * bound, templates_->Bind(bindings));
+  if (bound == nullptr) return nullptr;
+  absl::StatusOr<std::unique_ptr<Plan>> plan =
+      LowerWithinBudget(*bound->graph(), shared_.compiler, weights, &bound->kernels());
+  if (!plan.ok() && !EndsCompiling(plan.status())) return nullptr;
+  GT_RETURN_IF_ERROR(SettleAll(bound->buffers(), weights.allocator()));
+  GT_RETURN_IF_ERROR(SettleAll(shared_.buffers, weights.allocator()));
+  if (plan.ok() && templates_->made() == made_before) ++shared_.plans_bound;
+  return plan;
+}
+
+absl::StatusOr<std::unique_ptr<Plan>> PlanSet::RunAllPasses(GraphRef graph,
+                                                            const Bindings& bindings) {
+  WeightStore weights = NewWeightStore();
   const absl::Status status = OptimizeForPlan(shared_.compiler, *graph, bindings);
   absl::StatusOr<std::unique_ptr<Plan>> plan =
-      status.ok() ? LowerWithinBudget(*graph, shared_.compiler, weights) : status;
+      status.ok() ? LowerWithinBudget(*graph, shared_.compiler, weights, /*cache=*/nullptr)
+                  : status;
 
   // Even a failed attempt may have rebuilt weights that should go again.
   std::vector<BufferRef> buffers = BuffersOf(*graph);
@@ -114,20 +149,19 @@ absl::StatusOr<PlanCache::Entry> PlanSet::Get(absl::Span<const gt_tensor> inputs
   const MemoryReserve reserve;
   GT_RETURN_IF_ERROR(MemoryReserve::Check());
   const Stopwatch stopwatch;
-  const std::string shapes =
-      absl::StrJoin(ShapesOf(inputs), ", ",
-                    [](std::string* text, const Shape& shape) { *text += ShapeText(shape); });
-  absl::StatusOr<std::unique_ptr<Plan>> compiled =
-      Compile(dynamic_ ? graph_->Clone() : std::exchange(graph_, {}), bindings);
+  const uint64_t bound_before = shared_.plans_bound;
+  absl::StatusOr<std::unique_ptr<Plan>> compiled = Compile(bindings);
   if (!compiled.ok()) {
-    return dynamic_ ? Annotate(compiled.status(), "with the input shapes " + shapes)
-                    : compiled.status();
+    return dynamic_
+               ? Annotate(compiled.status(), "with the input shapes " + InputShapesText(inputs))
+               : compiled.status();
   }
   const PlanCache::Entry plan = *std::move(compiled);
   cache_.Add(plan);
   ++shared_.plans_compiled;
-  GT_LOG(INFO, "compiled a plan for ", shapes, " in ", stopwatch.milliseconds(),
-         " ms: ", plan->steps.size(), " steps, arena of ", plan->arena_bytes, " bytes");
+  GT_LOG(INFO, shared_.plans_bound > bound_before ? "bound" : "compiled", " a plan for ",
+         InputShapesText(inputs), " in ", stopwatch.milliseconds(), " ms: ", plan->steps.size(),
+         " steps, arena of ", plan->arena_bytes, " bytes");
   return plan;
 }
 

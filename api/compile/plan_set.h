@@ -11,6 +11,7 @@
 #include "absl/types/span.h"
 #include "api/compile/compiler.h"
 #include "api/compile/plan_cache.h"
+#include "api/compile/template_set.h"
 #include "core/base/turn.h"
 #include "core/compile/weight_store.h"
 
@@ -18,6 +19,10 @@ namespace geartrain {
 
 // Runs the passes of each plan on a prepared graph, and checks that they kept its interface.
 absl::Status OptimizeForPlan(Compiler& compiler, Graph& graph, const Bindings& bindings);
+
+// The graph that a model without gears lowers for these sizes, for reports.
+absl::StatusOr<GraphRef> GraphOfPlan(Compiler& compiler, const GraphRef& prepared,
+                                     const Signature& signature, const Bindings& bindings);
 
 // The plan that an optimized graph would have, without its weights. It must not be run.
 absl::StatusOr<std::unique_ptr<Plan>> CountPlan(const Graph& graph, const Compiler& compiler);
@@ -31,13 +36,17 @@ struct SharedCompiler {
   // Those of the graphs that later plans are compiled from.
   std::vector<BufferRef> buffers;
   std::atomic<uint64_t> plans_compiled = 0;
+  // Those of them for which no pass ran.
+  std::atomic<uint64_t> plans_bound = 0;
 };
 
 // Thread-safe.
 class PlanSet {
  public:
-  // A graph with fixed shapes goes once it has become its one plan.
-  PlanSet(SharedCompiler& shared, GraphRef graph, size_t capacity);
+  // A graph with fixed shapes goes once it has become its one plan. Given the graph's signature, it
+  // makes plans from templates where it can.
+  PlanSet(SharedCompiler& shared, GraphRef graph, size_t capacity,
+          const Signature* signature = nullptr);
 
   // Only the shapes of the inputs count, and the last inputs may be left out. Allocates nothing.
   PlanCache::Entry Find(absl::Span<const gt_tensor> inputs) { return cache_.Find(inputs); }
@@ -49,11 +58,16 @@ class PlanSet {
   bool DropPlan() { return cache_.DropUnused(); }
 
  private:
-  absl::StatusOr<std::unique_ptr<Plan>> Compile(GraphRef graph, const Bindings& bindings);
+  absl::StatusOr<std::unique_ptr<Plan>> Compile(const Bindings& bindings);
+  // Null if the sizes need passes of their own.
+  absl::StatusOr<std::unique_ptr<Plan>> BindTemplate(const Bindings& bindings);
+  absl::StatusOr<std::unique_ptr<Plan>> RunAllPasses(GraphRef graph, const Bindings& bindings);
+  WeightStore NewWeightStore() const;
 
   SharedCompiler& shared_;
   GraphRef graph_;
   const bool dynamic_;
+  const std::unique_ptr<TemplateSet> templates_;  // May be null.
   PlanCache cache_;
 };
 

@@ -11,7 +11,7 @@ class ExactDispatcher : public Dispatcher {
  public:
   ExactDispatcher(const Signature& signature, GraphRef graph, SharedCompiler& shared)
       : signature_(signature),
-        plans_(shared, std::move(graph), shared.compiler.config().Int("max_plans")) {}
+        plans_(shared, std::move(graph), shared.compiler.config().Int("max_plans"), &signature) {}
 
   absl::Status CompileAtLoad() override {
     std::vector<gt_tensor> inputs;

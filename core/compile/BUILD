@@ -21,6 +21,7 @@ cc_library(
         "//core/runtime",
         "//core/text",
         "//sdk",
+        "//sdk:templates",
     ],
 )
 

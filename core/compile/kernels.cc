@@ -8,6 +8,12 @@
 #include "core/plugin/host.h"
 
 namespace geartrain {
+
+struct SharedKernel {
+  std::vector<Block> weights;  // Ahead of the kernel, which points into them.
+  PreparedNode prepared;
+};
+
 namespace {
 
 Buffer* BufferOf(const Value* value) {
@@ -19,7 +25,7 @@ std::vector<const Node*> LargestWeightsFirst(const Graph& graph) {
   constexpr size_t kLargeBytes = size_t{8} << 20;
   std::vector<std::pair<size_t, const Node*>> ranked;
   for (const Node& node : graph) {
-    if (!NeedsKernel(node) || node.Has(GT_TRAIT_CONTROL_FLOW | GT_TRAIT_COLLECTIVE)) continue;
+    if (!HasOwnKernel(node)) continue;
     size_t largest = kLargeBytes;
     for (const Value* operand : node.operands) {
       if (const Buffer* buffer = BufferOf(operand)) largest = std::max(largest, buffer->size());
@@ -33,7 +39,31 @@ std::vector<const Node*> LargestWeightsFirst(const Graph& graph) {
   return nodes;
 }
 
-// A back end that ran out of memory when it was offered the node has not declined it.
+absl::StatusOr<PlacedKernel> PrepareAlone(const Node& node, Target& target, WeightStore& weights) {
+  GT_ASSIGN_OR_RETURN(const Device* device, PlaceChecked(target, node));
+  GT_ASSIGN_OR_RETURN(PreparedNode prepared, target.Prepare(*device, node, weights));
+  return PlacedKernel{device, std::move(prepared)};
+}
+
+absl::StatusOr<PlacedKernel> PrepareOrShare(const Node& node, KnownNode& known, Target& target,
+                                            WeightStore& weights) {
+  std::shared_ptr<const SharedKernel> shared = known.last.lock();
+  if (shared != nullptr) {
+    for (const Block& block : shared->weights) weights.Hold(block);
+  } else {
+    auto made = std::make_shared<SharedKernel>();
+    GT_ASSIGN_OR_RETURN(made->prepared,
+                        target.Prepare(*known.device, node, weights, &made->weights));
+    known.last = shared = std::move(made);
+  }
+  const PreparedNode& prepared = shared->prepared;
+  return PlacedKernel{known.device,
+                      {Kernel(std::shared_ptr<const Kernel>(shared, &prepared.kernel)),
+                       prepared.packed, prepared.table_bytes}};
+}
+
+}  // namespace
+
 absl::StatusOr<const Device*> PlaceChecked(Target& target, const Node& node) {
   absl::StatusOr<const Device*> device = nullptr;
   GT_RETURN_IF_ERROR(CallPlugin(Context(target.environment(), ""), [&]() -> gt_status* {
@@ -43,9 +73,8 @@ absl::StatusOr<const Device*> PlaceChecked(Target& target, const Node& node) {
   return device;
 }
 
-}  // namespace
-
-absl::StatusOr<Kernels> PrepareKernels(const Graph& graph, Target& target, WeightStore& weights) {
+absl::StatusOr<Kernels> PrepareKernels(const Graph& graph, Target& target, WeightStore& weights,
+                                       KernelCache* cache) {
   absl::flat_hash_map<const Buffer*, size_t> unpacked_uses;
   for (const Node& node : graph) {
     if (node.role() == OpRole::kConstant)
@@ -55,14 +84,15 @@ absl::StatusOr<Kernels> PrepareKernels(const Graph& graph, Target& target, Weigh
   Kernels kernels;
   kernels.reserve(nodes.size());
   for (const Node* node : nodes) {
-    GT_ASSIGN_OR_RETURN(const Device* device, PlaceChecked(target, *node));
-    GT_ASSIGN_OR_RETURN(PreparedNode prepared, target.Prepare(*device, *node, weights));
+    GT_ASSIGN_OR_RETURN(PlacedKernel placed,
+                        cache != nullptr ? PrepareOrShare(*node, cache->at(node), target, weights)
+                                         : PrepareAlone(*node, target, weights));
     for (size_t i = 0; i < node->operands.size() && weights.mode() == WeightStore::kPlace; ++i) {
       Buffer* buffer = BufferOf(node->operands[i]);
-      if (buffer != nullptr && prepared.packed[i] && --unpacked_uses[buffer] == 0)
+      if (buffer != nullptr && placed.prepared.packed[i] && --unpacked_uses[buffer] == 0)
         buffer->DropIfPacked();
     }
-    kernels.emplace(node, PlacedKernel{device, std::move(prepared)});
+    kernels.emplace(node, std::move(placed));
   }
   return kernels;
 }

@@ -23,6 +23,9 @@ class Locator {
   // The value whose memory this one shares.
   const Value* Root(const Value* value) const;
 
+  // Unless the value has a place already.
+  void Place(const Value* value, Location location);
+
   // These are about the step that is added next, and keep what they give alive until it has run.
   absl::StatusOr<Location> Operand(const Value* value, const Source* user);
   absl::StatusOr<Location> Result(const Value* result);
@@ -50,7 +53,6 @@ class Locator {
   };
 
   size_t Now() const { return plan_.steps.size(); }
-  void Place(const Value* value, Location location);
   int32_t AddTensor(PlanTensor::Kind kind, const Type& type, const Source* source);
   // The state that the result is to become, if the step may write it there. Otherwise null.
   const Value* WritableState(const Value* result, const Kernel& kernel);

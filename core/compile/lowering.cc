@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "core/base/status.h"
-#include "core/compile/kernels.h"
+#include "core/compile/compute_ahead.h"
 #include "core/compile/locator.h"
 #include "core/compile/plan_costs.h"
 #include "core/compile/traffic.h"
@@ -45,8 +45,9 @@ bool CanJoinCommit(const Node& node) {
 // Makes a step of each node that has something to compute, in the graph's order.
 class Lowering {
  public:
-  Lowering(const Graph& graph, Target& target, const PlanOptions& options, WeightStore& weights)
-      : graph_(graph), target_(target), options_(options), weights_(weights) {}
+  Lowering(const Graph& graph, Target& target, const PlanOptions& options, WeightStore& weights,
+           KernelCache* cache)
+      : graph_(graph), target_(target), options_(options), weights_(weights), cache_(cache) {}
 
   absl::StatusOr<std::unique_ptr<Plan>> Run() {
     plan_->sources = graph_.sources();
@@ -54,7 +55,7 @@ class Lowering {
     plan_->accelerator = target_.device().accelerator();
     plan_->results_on_host = options_.results_on_host;
     if (!graph_.is_body()) plan_->rendezvous = options_.rendezvous;
-    GT_ASSIGN_OR_RETURN(kernels_, PrepareKernels(graph_, target_, weights_));
+    GT_ASSIGN_OR_RETURN(kernels_, PrepareKernels(graph_, target_, weights_, cache_));
     GT_RETURN_IF_ERROR(AddSteps());
     GT_RETURN_IF_ERROR(locator_.AddFinalCopies());
     GT_RETURN_IF_ERROR(LayOutArena(*plan_, options_.poison_memory));
@@ -75,6 +76,8 @@ class Lowering {
       if (node.Has(GT_TRAIT_COLLECTIVE)) {
         GT_RETURN_IF_ERROR(StartInTurn(node));
         EndCollective(node, node);
+      } else if (IsComputedAhead(node)) {
+        GT_RETURN_IF_ERROR(AddTables(node));
       } else if (!NeedsKernel(node)) {
         continue;
       } else if (options_.state_writes == StateWrites::kInCommit && CanJoinCommit(node)) {
@@ -86,6 +89,22 @@ class Lowering {
     plan_->first_final_step = Now();
     for (const Node* node : final_steps)
       GT_RETURN_IF_ERROR(AddStep(*node, /*may_write_state=*/true));
+    return absl::OkStatus();
+  }
+
+  absl::Status AddTables(const Node& fusion) {
+    std::vector<BufferRef> tables;
+    if (weights_.mode() == WeightStore::kPlace) {
+      GT_ASSIGN_OR_RETURN(tables, ComputeAhead(fusion, target_));
+    } else {
+      for (const Value* result : fusion.results)
+        tables.push_back(Buffer::Absent(result->type.bytes()));
+    }
+    for (size_t i = 0; i < tables.size(); ++i) {
+      GT_ASSIGN_OR_RETURN(const Block block,
+                          weights_.Keep(tables[i], fusion.source, plan_->accelerator));
+      locator_.Place(fusion.results[i], {.address = block.data()});
+    }
     return absl::OkStatus();
   }
 
@@ -110,7 +129,7 @@ class Lowering {
     std::vector<std::unique_ptr<Plan>> bodies;
     for (const Graph* body : node.bodies()) {
       GT_ASSIGN_OR_RETURN(bodies.emplace_back(),
-                          Lowering(*body, target_, options_, weights_).Run());
+                          Lowering(*body, target_, options_, weights_, cache_).Run());
       plan_->own_bytes += bodies.back()->own_bytes;
     }
     Kernel kernel = node.role() == OpRole::kLoop
@@ -206,6 +225,7 @@ class Lowering {
   Target& target_;
   const PlanOptions& options_;
   WeightStore& weights_;
+  KernelCache* cache_;
   std::unique_ptr<Plan> plan_ = std::make_unique<Plan>();
   Locator locator_{graph_, target_.device(), weights_, *plan_};
   Kernels kernels_;
@@ -218,8 +238,10 @@ class Lowering {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Plan>> Lower(const Graph& graph, Target& target,
-                                            const PlanOptions& options, WeightStore& weights) {
-  GT_ASSIGN_OR_RETURN(std::unique_ptr<Plan> plan, Lowering(graph, target, options, weights).Run());
+                                            const PlanOptions& options, WeightStore& weights,
+                                            KernelCache* cache) {
+  GT_ASSIGN_OR_RETURN(std::unique_ptr<Plan> plan,
+                      Lowering(graph, target, options, weights, cache).Run());
   if (weights.mode() == WeightStore::kPlace) {
     plan->weights = weights.blocks();
   } else {

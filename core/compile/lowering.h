@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "core/compile/kernels.h"
 #include "core/compile/target.h"
 #include "core/compile/weight_store.h"
 #include "core/ir/graph.h"
@@ -37,9 +38,10 @@ struct PlanOptions {
 };
 
 // The plan needs nothing of the graph, and holds no borrowed bytes. If the weights are only
-// counted, it must not be run.
+// counted, it must not be run. With a cache, it shares the kernels that earlier plans still have.
 absl::StatusOr<std::unique_ptr<Plan>> Lower(const Graph& graph, Target& target,
-                                            const PlanOptions& options, WeightStore& weights);
+                                            const PlanOptions& options, WeightStore& weights,
+                                            KernelCache* cache = nullptr);
 
 }  // namespace geartrain
 

@@ -2,29 +2,47 @@
 
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/base/logging.h"
 #include "core/base/status.h"
+#include "core/compile/size_class.h"
+#include "core/compile/size_slots.h"
 #include "core/ops/ops.h"
 #include "core/plugin/host.h"
 #include "core/plugin/library.h"
+#include "geartrain/kit/templates.h"
 
 namespace geartrain {
 namespace {
 
 class PassContext : public Context {
  public:
-  PassContext(const Pass& pass, Graph& root, Target& target, const Bindings& bindings)
+  // `sizes` is null unless the passes run for a class of calls.
+  PassContext(const Pass& pass, Graph& root, Target& target, const Bindings& bindings,
+              SizeClass* sizes)
       : Context(target.environment(), pass.name),
         stage_(pass.stage),
         root_(root),
         target_(target),
-        bindings_(bindings) {}
+        bindings_(bindings),
+        sizes_(sizes) {}
 
   gt_stage stage() const override { return stage_; }
   Graph* noted_graph() const override { return &root_; }
-  Dim Bind(Dim size) const override { return size.Substitute(bindings_); }
+  Dim Bind(Dim size) const override {
+    if (sizes_ == nullptr) return size.Substitute(bindings_);
+    size = size.Substitute(sizes_->fixed);
+    if (const Interval range = size.bounds(); !size.fixed() && range.min >= 0 && range.max <= 1)
+      return sizes_->conditions[size.raw()] = size.Substitute(bindings_).raw();
+    return stage_ == GT_STAGE_SPECIALIZE ? size : size.Substitute(sizes_->typical);
+  }
   bool Supports(const Node& node) override {
-    return node.fixed() && (!NeedsKernel(node) || target_.Taker(node) != nullptr);
+    if (sizes_ == nullptr) return node.fixed() && IsTaken(node);
+    SizeSlots slots;
+    slots.Add(const_cast<Node&>(node));
+    if (slots.sizes().empty()) return IsTaken(node);
+    const absl::Cleanup restore = [&] { slots.Restore(); };
+    return slots.Fill(sizes_->typical) && ObeysShapeRules(node) && IsTaken(node);
   }
   absl::StatusOr<std::vector<BufferRef>> Evaluate(const Node& node) override {
     return target_.Evaluate(node);
@@ -35,10 +53,15 @@ class PassContext : public Context {
   }
 
  private:
+  bool IsTaken(const Node& node) const {
+    return !NeedsKernel(node) || target_.Taker(node) != nullptr;
+  }
+
   Stage stage_;
   Graph& root_;
   Target& target_;
   const Bindings& bindings_;
+  SizeClass* sizes_;
 };
 
 absl::Status RunPass(const Pass& pass, Graph& graph, PassContext& context);
@@ -85,16 +108,28 @@ absl::Status CheckDtypes(const Pass& pass, const Graph& graph) {
   return absl::OkStatus();
 }
 
-}  // namespace
+// Only passes that take symbolic sizes are ready for such a fusion.
+absl::Status CheckFusionsAreFixed(const Graph& graph) {
+  for (const Node& node : graph) {
+    for (const Graph* body : node.bodies()) {
+      GT_RETURN_IF_ERROR(CheckFusionsAreFixed(*body));
+      GT_REQUIRE(node.role() != OpRole::kFusion || (node.fixed() && SymbolsOf(*body).empty()),
+                 node.Describe(), ": its operands and its body cannot have symbolic sizes");
+    }
+  }
+  return absl::OkStatus();
+}
 
-absl::Status RunPasses(const std::vector<Pass>& passes, Graph& graph, Target& target,
-                       const Bindings& bindings, const PassObserver& observer) {
+absl::Status RunInOrder(const std::vector<Pass>& passes, Graph& graph, Target& target,
+                        const Bindings& bindings, SizeClass* sizes, const PassObserver& observer) {
   for (const Pass& pass : passes) {
     const Stopwatch stopwatch;
     const uint64_t revision = graph.revision();
     const size_t size = graph.size();
     GT_RETURN_IF_ERROR(CheckDtypes(pass, graph));
-    PassContext context(pass, graph, target, bindings);
+    if (!pass.symbolic_sizes || pass.stage < GT_STAGE_SPECIALIZE)
+      GT_RETURN_IF_ERROR(CheckFusionsAreFixed(graph));
+    PassContext context(pass, graph, target, bindings, sizes);
     GT_RETURN_IF_ERROR(RunPass(pass, graph, context));
     const PassRun run = {pass, graph, graph.revision() != revision, size, stopwatch.seconds()};
     GT_LOG(INFO, "pass '", pass.name, "' took ", run.seconds * 1e3, " ms: ", size, " nodes to ",
@@ -102,6 +137,21 @@ absl::Status RunPasses(const std::vector<Pass>& passes, Graph& graph, Target& ta
     if (observer) GT_RETURN_IF_ERROR(observer(run));
   }
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status RunPasses(const std::vector<Pass>& passes, Graph& graph, Target& target,
+                       const Bindings& bindings, const PassObserver& observer) {
+  return RunInOrder(passes, graph, target, bindings, /*sizes=*/nullptr, observer);
+}
+
+absl::Status RunPassesForClass(const std::vector<Pass>& passes, Graph& graph, Target& target,
+                               const Bindings& call, SizeClass& sizes,
+                               const PassObserver& observer) {
+  graph.metadata()[kTemplateNote] = "1";
+  const absl::Cleanup erase = [&] { graph.metadata().erase(kTemplateNote); };
+  return RunInOrder(passes, graph, target, call, &sizes, observer);
 }
 
 absl::Status CheckFixed(const Graph& graph) {

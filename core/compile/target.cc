@@ -4,6 +4,7 @@
 
 #include "core/base/cancel.h"
 #include "core/base/status.h"
+#include "core/compile/compute_ahead.h"
 #include "core/plugin/context.h"
 #include "core/plugin/host.h"
 
@@ -21,18 +22,20 @@ absl::StatusOr<const Node*> ConstantOperand(const Node& node, size_t index) {
 class PrepareContext : public Context {
  public:
   PrepareContext(const Target& target, std::string plugin, DeviceMemory* device, const Node& node,
-                 WeightStore& weights, PreparedNode& prepared)
+                 WeightStore& weights, PreparedNode& prepared, std::vector<Block>* blocks)
       : Context(target.environment(), std::move(plugin)),
         device_(device),
         node_(node),
         weights_(weights),
-        prepared_(prepared) {}
+        prepared_(prepared),
+        blocks_(blocks) {}
 
   absl::StatusOr<const void*> Pack(size_t operand, std::unique_ptr<Packing> packing) override {
     GT_ASSIGN_OR_RETURN(const Node* constant, ConstantOperand(node_, operand));
     GT_ASSIGN_OR_RETURN(const Block packed,
                         weights_.Pack(*constant, std::move(packing), node_.source, device_));
     prepared_.packed[operand] = true;
+    if (blocks_ != nullptr) blocks_->push_back(packed);
     return packed.data();
   }
 
@@ -41,14 +44,23 @@ class PrepareContext : public Context {
   const Node& node_;
   WeightStore& weights_;
   PreparedNode& prepared_;
+  std::vector<Block>* blocks_;
 };
 
 }  // namespace
 
 bool NeedsKernel(const Node& node) {
-  return !node.Has(GT_TRAIT_NO_KERNEL) &&
+  return !node.Has(GT_TRAIT_NO_KERNEL) && !IsComputedAhead(node) &&
          std::ranges::any_of(node.results,
                              [](const Value* result) { return result->type.bytes() > 0; });
+}
+
+bool HasOwnKernel(const Node& node) {
+  return NeedsKernel(node) && !node.Has(GT_TRAIT_CONTROL_FLOW | GT_TRAIT_COLLECTIVE);
+}
+
+bool IsComputedAhead(const Node& node) {
+  return node.role() == OpRole::kFusion && node.operands.empty();
 }
 
 const Value* StorageOf(const Value* value) {
@@ -108,12 +120,13 @@ absl::StatusOr<const Device*> Target::Place(const Node& node) {
 }
 
 absl::StatusOr<PreparedNode> Target::Prepare(const Device& device, const Node& node,
-                                             WeightStore& weights) const {
+                                             WeightStore& weights,
+                                             std::vector<Block>* packed) const {
   PreparedNode prepared;
   prepared.packed.resize(node.operands.size());
   const bool own_kernel = &device == &Device::ForPluginOps();
   PrepareContext context(*this, own_kernel ? node.def->plugin : device.backend(),
-                         device.accelerator(), node, weights, prepared);
+                         device.accelerator(), node, weights, prepared, packed);
   const size_t created = BufferBytesCreated();
   GT_ASSIGN_OR_RETURN(prepared.kernel, device.Prepare(node, context));
   prepared.table_bytes = BufferBytesCreated() - created;
@@ -139,6 +152,7 @@ absl::StatusOr<std::vector<BufferRef>> Target::Evaluate(const Node& node) {
              node.Describe());
   for (size_t i = 0; i < node.operands.size(); ++i)
     GT_RETURN_IF_ERROR(ConstantOperand(node, i).status());
+  if (IsComputedAhead(node)) return ComputeAhead(node, *this);
   // A constant or a reshape of one.
   if (node.Has(GT_TRAIT_NO_KERNEL))
     return std::vector{BufferRef::Share(&StorageOf(node.results[0])->node->data())};

@@ -20,6 +20,12 @@ namespace geartrain {
 // Whether the node becomes a step: the core does not handle it, and it has something to compute.
 bool NeedsKernel(const Node& node);
 
+// Whether it needs a kernel that a device prepares, unlike control flow and collectives.
+bool HasOwnKernel(const Node& node);
+
+// A fusion without operands is computed once, while its plan is made.
+bool IsComputedAhead(const Node& node);
+
 // The value whose memory this one shares, looking through reshapes.
 const Value* StorageOf(const Value* value);
 
@@ -62,8 +68,9 @@ class Target {
   }
   // Opened on first need. Fails if it declines the node. A plugin's op has a kernel of its own.
   absl::StatusOr<const Device*> FallbackFor(const Node& node);
-  absl::StatusOr<PreparedNode> Prepare(const Device& device, const Node& node,
-                                       WeightStore& weights) const;
+  // Adds the weights that the kernel packs to `packed`, unless that is null.
+  absl::StatusOr<PreparedNode> Prepare(const Device& device, const Node& node, WeightStore& weights,
+                                       std::vector<Block>* packed = nullptr) const;
   // Computes a node whose operands are constants.
   absl::StatusOr<std::vector<BufferRef>> Evaluate(const Node& node);
 

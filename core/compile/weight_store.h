@@ -33,17 +33,24 @@ class WeightStore {
   absl::StatusOr<Block> Pack(const Node& constant, std::unique_ptr<Packing> packing,
                              const Source* user, DeviceMemory* device);
 
-  // Each distinct form of each buffer, once.
+  // For a buffer that no node has.
+  absl::StatusOr<Block> Keep(const BufferRef& table, const Source* user, DeviceMemory* device);
+  // For a block that was placed for an earlier plan.
+  void Hold(const Block& block);
+
+  // Each distinct form of each buffer, once: the blocks when placing, the infos when counting.
   const std::vector<Block>& blocks() const { return blocks_; }
   const std::vector<PlanWeight>& infos() const { return infos_; }
 
  private:
-  Block Note(const Node& constant, std::string form, Block block, const Source* user);
+  absl::StatusOr<Block> Place(Buffer& buffer, DeviceMemory* device);
+  Block Count(const Node& constant, std::string form, Block block, const Source* user);
 
   Mode mode_;
   WeightAllocator allocator_;
-  absl::flat_hash_set<std::tuple<const Buffer*, std::string, const DeviceMemory*>> seen_;
+  absl::flat_hash_set<const std::byte*> held_;
   std::vector<Block> blocks_;
+  absl::flat_hash_set<std::tuple<const Buffer*, std::string, const DeviceMemory*>> counted_;
   std::vector<PlanWeight> infos_;
 };
 

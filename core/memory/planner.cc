@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "core/base/cancel.h"
 #include "core/base/memory.h"
 #include "core/base/status.h"
@@ -19,11 +20,11 @@ struct Range {
 };
 
 // Sorted ranges, none touching another. Neighbours merge, which keeps such a set short.
-using Ranges = std::vector<Range>;
+using Ranges = absl::InlinedVector<Range, 2>;
 
 void Add(Ranges& ranges, Range range) {
-  const auto first = std::ranges::lower_bound(ranges, range.begin, {}, &Range::end);
-  const auto last = std::ranges::upper_bound(first, ranges.end(), range.end, {}, &Range::begin);
+  Range* const first = std::ranges::lower_bound(ranges, range.begin, {}, &Range::end);
+  Range* const last = std::ranges::upper_bound(first, ranges.end(), range.end, {}, &Range::begin);
   if (first == last) {
     ranges.insert(first, range);
     return;
@@ -83,7 +84,7 @@ class Occupancy {
 
   size_t steps_;
   std::vector<TreeNode> nodes_;
-  Ranges taken_;
+  std::vector<Range> taken_;
 };
 
 // The effort spent on each kind of priority.

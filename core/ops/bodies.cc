@@ -25,12 +25,8 @@ absl::StatusOr<Types> CallBody(const Node& node, const Graph& body, size_t first
 }
 
 absl::StatusOr<Types> InferFusion(const Node& node) {
-  for (const Node& inner : node.body()) {
-    GT_REQUIRE(inner.fixed(), "its body cannot have symbolic sizes");
+  for (const Node& inner : node.body())
     GT_REQUIRE(!inner.Has(GT_TRAIT_BODIES), "its body cannot hold a body");
-  }
-  for (const Value* operand : node.operands)
-    GT_REQUIRE(operand->type.fixed(), "its operands cannot have symbolic sizes");
   return CallBody(node, node.body(), 0);
 }
 

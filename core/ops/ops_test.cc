@@ -133,7 +133,6 @@ TEST(Ops, RefuseMalformedNodes) {
       {"update(%m, %row)", "target's type"},
       {"require {holds = lt(s, 1), message = \"too long\"}", ": too long"},
       {"fusion(%m) {body = {%x = input : f32[6] output(%x)}}", "body's input 0"},
-      {"fusion(%d) {body = {%x = input : f32[s, 6] output(%x)}}", "symbolic"},
       {"fusion {body = {%x = state {data = [1]} : f32[] output(%x)}}", "cannot hold"},
   };
   for (const auto& [node, want] : cases) EXPECT_THAT(Infer(node), HasSubstr(want)) << node;

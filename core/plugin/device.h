@@ -24,13 +24,18 @@ class Kernel {
  public:
   Kernel() = default;
   explicit Kernel(const gt_step& table) : table_(table) {}
-  Kernel(Kernel&& other) noexcept : table_(std::exchange(other.table_, {})) {}
+  // Another handle to a kernel, which it keeps alive.
+  explicit Kernel(std::shared_ptr<const Kernel> owner)
+      : table_(owner->table_), owner_(std::move(owner)) {}
+  Kernel(Kernel&& other) noexcept
+      : table_(std::exchange(other.table_, {})), owner_(std::move(other.owner_)) {}
   Kernel& operator=(Kernel&& other) noexcept {
     std::swap(table_, other.table_);
+    std::swap(owner_, other.owner_);
     return *this;
   }
   ~Kernel() {
-    if (table_.destroy != nullptr) table_.destroy(table_.state);
+    if (owner_ == nullptr && table_.destroy != nullptr) table_.destroy(table_.state);
   }
 
   gt_status* Run(const void* const* operands, void* const* results, void* workspace) const {
@@ -73,6 +78,7 @@ class Kernel {
 
  private:
   gt_step table_ = {};
+  std::shared_ptr<const Kernel> owner_;
 };
 
 // What to do about a device that is not there.

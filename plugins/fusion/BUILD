@@ -12,6 +12,7 @@ geartrain_plugin(
         "//sdk:region",
         "//sdk:status_macros",
         "//sdk:strided_view",
+        "//sdk:templates",
         "@libs//:absl",
     ],
 )

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <optional>
 #include <ranges>
 #include <utility>
 #include <vector>
@@ -67,7 +68,7 @@ class Fuser {
 
   absl::Status FindHalfProducts() {
     for (const Node node : order_) {
-      const Nodes widenings = WideningsOfFactors(node);
+      const Nodes widenings = WideningsOfFactors(context_, node);
       if (widenings.empty()) continue;
       GT_ASSIGN_OR_RETURN(const bool taken, IsTaken({.nodes = {node}, .widenings = true}));
       if (!taken) continue;
@@ -80,7 +81,7 @@ class Fuser {
   // Whether the node maps element i of `member`'s result to or from its own element i.
   bool KeepsElementsInStep(Node node, Node member) const {
     if (!node.Is("reshape") && !node.Has(GT_TRAIT_ELEMENTWISE)) return false;
-    return node.result().element_count() == member.result().element_count() &&
+    return sdk::ElementCount(node.result().shape()) == sdk::ElementCount(member.result().shape()) &&
            (node.Is("reshape") || context_.Supports(node));
   }
 
@@ -159,15 +160,21 @@ class Fuser {
     return prologues;
   }
 
-  // Adds each that the back end takes.
-  absl::Status AddPrologues(const std::vector<Nodes>& prologues, Group& group) {
+  // If the back end takes the group, fuses it with each prologue that it takes as well.
+  absl::StatusOr<bool> TryFuseWithPrologues(Group group, const std::vector<Nodes>& prologues) {
+    GT_ASSIGN_OR_RETURN(std::optional<Candidate> best, Offer(group));
+    if (!best) return false;
     for (const Nodes& prologue : prologues) {
       Group larger = group;
       larger.prologue.insert(larger.prologue.end(), prologue.begin(), prologue.end());
-      GT_ASSIGN_OR_RETURN(const bool taken, IsTaken(larger));
-      if (taken) group = std::move(larger);
+      GT_ASSIGN_OR_RETURN(std::optional<Candidate> candidate, Offer(larger));
+      if (!candidate) continue;
+      GT_RETURN_IF_ERROR(best->fusion.Erase());
+      best = std::move(candidate);
+      group = std::move(larger);
     }
-    return absl::OkStatus();
+    GT_RETURN_IF_ERROR(Adopt(group, *best));
+    return true;
   }
 
   absl::Status FuseAround(Node anchor) {
@@ -185,12 +192,9 @@ class Fuser {
     for (const Nodes& nodes : std::views::reverse(choices)) {
       for (const bool other_views : {true, false}) {
         Group group = {nodes, views, other_views, widenings};
-        if (!prologues.empty()) {
-          GT_ASSIGN_OR_RETURN(const bool taken, IsTaken(group));
-          if (!taken) continue;
-          GT_RETURN_IF_ERROR(AddPrologues(prologues, group));
-        }
-        GT_ASSIGN_OR_RETURN(const bool done, TryFuse(group));
+        GT_ASSIGN_OR_RETURN(const bool done, prologues.empty()
+                                                 ? TryFuse(group)
+                                                 : TryFuseWithPrologues(group, prologues));
         if (done) return absl::OkStatus();
       }
     }
@@ -225,23 +229,32 @@ class Fuser {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<bool> IsTaken(const Group& group) {
-    GT_ASSIGN_OR_RETURN(const Candidate candidate, Outline(graph_, group));
-    const bool taken = context_.Supports(candidate.fusion);
+  // Empty if the back end declines the group.
+  absl::StatusOr<std::optional<Candidate>> Offer(const Group& group) {
+    GT_ASSIGN_OR_RETURN(Candidate candidate, Outline(graph_, context_, group));
+    if (context_.Supports(candidate.fusion)) return std::optional(std::move(candidate));
     GT_RETURN_IF_ERROR(candidate.fusion.Erase());
-    return taken;
+    return std::nullopt;
+  }
+
+  absl::StatusOr<bool> IsTaken(const Group& group) {
+    GT_ASSIGN_OR_RETURN(const std::optional<Candidate> candidate, Offer(group));
+    if (candidate) GT_RETURN_IF_ERROR(candidate->fusion.Erase());
+    return candidate.has_value();
   }
 
   // True if the group is settled: fused, or a lone node with nothing to gain.
   absl::StatusOr<bool> TryFuse(const Group& group) {
-    const bool reads_more = group.widenings || !group.prologue.empty() || ReadsView(group.nodes[0]);
-    if (group.nodes.size() == 1 && !reads_more) return true;
-    GT_ASSIGN_OR_RETURN(const Candidate candidate, Outline(graph_, group));
-    const bool lone = candidate.copied.size() == 1;
-    if (lone || !context_.Supports(candidate.fusion)) {
-      GT_RETURN_IF_ERROR(candidate.fusion.Erase());
-      return lone;
-    }
+    if (group.nodes.size() == 1 && !group.widenings && !ReadsView(group.nodes[0])) return true;
+    GT_ASSIGN_OR_RETURN(const Candidate candidate, Outline(graph_, context_, group));
+    const bool settled = candidate.copied.size() == 1 || context_.Supports(candidate.fusion);
+    GT_RETURN_IF_ERROR(settled ? Adopt(group, candidate) : ToAbsl(candidate.fusion.Erase()));
+    return settled;
+  }
+
+  // Puts the candidate in the group's place, unless it holds a lone node.
+  absl::Status Adopt(const Group& group, const Candidate& candidate) {
+    if (candidate.copied.size() == 1) return ToAbsl(candidate.fusion.Erase());
     const size_t position = positions_.at(group.nodes.back());
     for (size_t i = 0; i < candidate.fusion.result_count(); ++i)
       GT_RETURN_IF_ERROR(group.nodes.back().result(i).ReplaceUsesWith(candidate.fusion.result(i)));
@@ -255,7 +268,7 @@ class Fuser {
     }
     order_[position] = candidate.fusion;
     positions_[candidate.fusion] = position;
-    return true;
+    return absl::OkStatus();
   }
 
   sdk::Graph graph_;

@@ -8,18 +8,32 @@
 #include "geartrain/kit/region.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/kit/strided_view.h"
+#include "geartrain/kit/templates.h"
 #include "geartrain/sdk/builder.h"
 
 namespace geartrain::fusion {
 namespace {
 
+// As ApplyView, with typical sizes in place of symbolic ones.
+std::optional<StridedView> ApplyTypicalView(sdk::Context context, sdk::Node node,
+                                            const StridedView& operand) {
+  const sdk::Ints sizes = TypicalSizes(context, node.result().shape());
+  if (std::ranges::any_of(sizes, [](int64_t size) { return size <= 0; })) return std::nullopt;
+  if (node.Is("reshape")) return operand.Reshaped(sizes);
+  if (node.Is("broadcast")) return operand.BroadcastTo(sizes);
+  if (!node.Is("slice")) return ApplyView(node, operand);
+  return operand.Sliced(TypicalSizes(context, node.GetDims("starts")), sizes,
+                        node.GetInts("steps"));
+}
+
 // Whether the views can be read through strides, and that is no slower than copying them.
-bool WorthAbsorbing(std::span<const sdk::Node> chain) {
-  std::optional<StridedView> view = StridedView::Packed(chain.front().operand(0).sizes());
+bool WorthAbsorbing(sdk::Context context, std::span<const sdk::Node> chain) {
+  std::optional<StridedView> view =
+      StridedView::Packed(TypicalSizes(context, chain.front().operand(0).shape()));
   bool shared = false;
   for (const sdk::Node node : chain) {
     if (Widens(node)) continue;
-    view = ApplyView(node, *view);
+    view = ApplyTypicalView(context, node, *view);
     if (!view) return false;
     shared = shared || node.result().use_count() > 1;
   }
@@ -29,7 +43,7 @@ bool WorthAbsorbing(std::span<const sdk::Node> chain) {
 }
 
 // The views to absorb on the way to `value`, earliest first.
-std::vector<sdk::Node> ViewsLeadingTo(sdk::Value value, bool widenings) {
+std::vector<sdk::Node> ViewsLeadingTo(sdk::Context context, sdk::Value value, bool widenings) {
   constexpr size_t kMaxViews = 8;
   std::vector<sdk::Node> chain;
   const auto is_view = [&](sdk::Node node) {
@@ -39,7 +53,7 @@ std::vector<sdk::Node> ViewsLeadingTo(sdk::Value value, bool widenings) {
     chain.insert(chain.begin(), value.node());
   }
   // A leading reshape is free where it is.
-  while (!chain.empty() && (chain.front().Is("reshape") || !WorthAbsorbing(chain))) {
+  while (!chain.empty() && (chain.front().Is("reshape") || !WorthAbsorbing(context, chain))) {
     chain.erase(chain.begin());
   }
   return chain;
@@ -47,11 +61,11 @@ std::vector<sdk::Node> ViewsLeadingTo(sdk::Value value, bool widenings) {
 
 }  // namespace
 
-std::vector<sdk::Node> WideningsOfFactors(sdk::Node node) {
+std::vector<sdk::Node> WideningsOfFactors(sdk::Context context, sdk::Node node) {
   if (!node.Has(GT_TRAIT_PRODUCT) || node.operand_count() != 2) return {};
   std::vector<sdk::Node> widenings;
   for (const sdk::Value factor : node.operands()) {
-    const std::vector<sdk::Node> chain = ViewsLeadingTo(factor, /*widenings=*/true);
+    const std::vector<sdk::Node> chain = ViewsLeadingTo(context, factor, /*widenings=*/true);
     const auto found = std::ranges::find_if(chain, Widens);
     if (found == chain.end()) return {};
     widenings.push_back(*found);
@@ -65,7 +79,7 @@ bool ReadsNarrowWeight(sdk::Node node) {
   return Widens(producer) && producer.operand(0).node().Is("constant");
 }
 
-absl::StatusOr<Candidate> Outline(sdk::Graph graph, const Group& group) {
+absl::StatusOr<Candidate> Outline(sdk::Graph graph, sdk::Context context, const Group& group) {
   const sdk::Body body(graph);
   sdk::Builder inner(body);
   Candidate candidate;
@@ -99,8 +113,9 @@ absl::StatusOr<Candidate> Outline(sdk::Graph graph, const Group& group) {
         inputs[i] = take_in(inputs[i], {});
       } else {
         const bool narrow = i == 1 && !group.widenings && ReadsNarrowWeight(node);
-        inputs[i] = take_in(inputs[i], narrow ? std::vector{inputs[i].node()}
-                                              : ViewsLeadingTo(inputs[i], group.widenings));
+        inputs[i] =
+            take_in(inputs[i], narrow ? std::vector{inputs[i].node()}
+                                      : ViewsLeadingTo(context, inputs[i], group.widenings));
       }
     }
     inside[node.result()] = copy(node, inputs);

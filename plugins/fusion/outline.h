@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "geartrain/sdk/context.h"
 #include "geartrain/sdk/graph.h"
 
 namespace geartrain::fusion {
@@ -31,11 +32,11 @@ struct Candidate {
   std::vector<sdk::Node> copied;
 };
 
-absl::StatusOr<Candidate> Outline(sdk::Graph graph, const Group& group);
+absl::StatusOr<Candidate> Outline(sdk::Graph graph, sdk::Context context, const Group& group);
 
 // For a product whose factors are both widened from a half type, perhaps through views, those two
 // conversions. Otherwise none.
-std::vector<sdk::Node> WideningsOfFactors(sdk::Node node);
+std::vector<sdk::Node> WideningsOfFactors(sdk::Context context, sdk::Node node);
 
 // Whether it is a matmul or conv with a widened weight. That conversion is absorbed as a view would
 // be.

@@ -187,9 +187,7 @@ class Layout : public sdk::Pass {
   sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
     const std::vector<Node> nodes = graph.nodes();
     const auto is_conv = [](Node node) { return node.Has(GT_TRAIT_CONVOLUTION); };
-    // Without specialize, sizes may still be symbolic. The core reports that.
-    const auto is_symbolic = [](Node node) { return node.Is("input") && !node.result().fixed(); };
-    if (std::ranges::none_of(nodes, is_conv) || std::ranges::any_of(nodes, is_symbolic)) return {};
+    if (std::ranges::none_of(nodes, is_conv)) return {};
     std::unordered_set<Value> added;
     for (const Node node : nodes) {
       sdk::Builder builder(graph, node);

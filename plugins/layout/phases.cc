@@ -11,6 +11,15 @@ using sdk::Value;
 
 constexpr int64_t kMostPhases = 16;
 
+// Only the batch may be symbolic, and the image has elements.
+bool HasFixedImage(sdk::Node conv) {
+  const auto is_positive = [](sdk::Dim size) { return size.fixed() && size.raw() > 0; };
+  const sdk::Shape image = conv.operand(0).shape();
+  return image[0] != 0 && std::all_of(image.begin() + 1, image.end(), is_positive) &&
+         conv.operand(1).fixed() && std::ranges::all_of(conv.GetDims("low"), &sdk::Dim::fixed) &&
+         std::ranges::all_of(conv.GetDims("high"), &sdk::Dim::fixed);
+}
+
 // The results at `phase`, in steps of the input dilation along each axis. Null if they are all
 // zero.
 Value ConvolvePhase(sdk::Builder& builder, sdk::Node conv, const Ints& phase) {
@@ -45,7 +54,7 @@ Value SplitIntoPhases(sdk::Builder& builder, sdk::Node conv) {
   };
   // A constant filter stays whole, since a back end may then keep it in its packed form alone.
   if (conv.GetFlag("channels_last") || conv.operand(1).node().Is("constant") ||
-      conv.operand(0).element_count() == 0 || all_ones("input_dilations") || !all_ones("strides") ||
+      !HasFixedImage(conv) || all_ones("input_dilations") || !all_ones("strides") ||
       !all_ones("dilations")) {
     return {};
   }

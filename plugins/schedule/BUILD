@@ -6,6 +6,7 @@ geartrain_plugin(
     srcs = ["schedule.cc"],
     deps = [
         "//sdk:status_macros",
+        "//sdk:templates",
         "@libs//:absl",
     ],
 )

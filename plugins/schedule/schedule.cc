@@ -11,6 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "geartrain/kit/status_macros.h"
+#include "geartrain/kit/templates.h"
 #include "geartrain/sdk/plugin.h"
 
 namespace geartrain {
@@ -20,11 +21,19 @@ using sdk::Node;
 using sdk::Value;
 using Places = std::vector<size_t>;
 
+double ArenaBytes(Value value, sdk::Context context) {
+  if (IsComputedAhead(value.node())) return 0;
+  auto bytes = static_cast<double>(gt_dtype_size(value.dtype()));
+  for (const int64_t size : TypicalSizes(context, value.shape()))
+    bytes *= static_cast<double>(size);
+  return bytes;
+}
+
 // What the arena sees of the graph. A reshape shares its operand's buffer, and inputs, weights and
 // results have none.
 struct TaskGraph {
   struct Buffer {
-    int64_t bytes = 0;
+    double bytes = 0;
     Places readers;
     bool kept = false;  // Until the call ends.
   };
@@ -36,7 +45,7 @@ struct TaskGraph {
     Places writes;
   };
 
-  TaskGraph(sdk::Graph graph, bool training) {
+  TaskGraph(sdk::Graph graph, sdk::Context context, bool training) {
     absl::flat_hash_map<gt_value*, size_t> buffer_of;
     absl::flat_hash_map<gt_node*, size_t> task_of;
     std::optional<size_t> last_collective;
@@ -57,8 +66,7 @@ struct TaskGraph {
       if (node.Is("reshape") && !task.reads.empty()) buffer_of[node.result().raw()] = task.reads[0];
       for (const Value result : node.Is("reshape") ? std::vector<Value>() : node.results()) {
         task.writes.push_back(buffer_of[result.raw()] = buffers.size());
-        buffers.push_back(
-            {result.element_count() * static_cast<int64_t>(gt_dtype_size(result.dtype()))});
+        buffers.push_back({ArenaBytes(result, context)});
       }
       // Other ranks may have other sizes, and must still agree on the order.
       if (node.Has(GT_TRAIT_COLLECTIVE)) {
@@ -129,9 +137,7 @@ class Order {
   }
 
  private:
-  double Bytes(size_t buffer) const {
-    return static_cast<double>(task_graph_.buffers[buffer].bytes);
-  }
+  double Bytes(size_t buffer) const { return task_graph_.buffers[buffer].bytes; }
 
   double Growth(size_t task) const {
     double growth = 0;
@@ -185,7 +191,7 @@ class Schedule : public sdk::Pass {
   static constexpr char kName[] = "schedule";
 
   sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
-    const TaskGraph task_graph(graph, config.Get<bool>("training"));
+    const TaskGraph task_graph(graph, context(), config.Get<bool>("training"));
     // The written order tends to use a value while it is in the cache, so it wins ties.
     double lowest = BuildOrder(task_graph, /*greedy=*/false, /*lazy=*/false).peak();
     Places best;

@@ -17,6 +17,7 @@ geartrain_plugin(
         "//sdk:grid",
         "//sdk:quantized",
         "//sdk:status_macros",
+        "//sdk:templates",
         "@libs//:absl",
     ],
 )

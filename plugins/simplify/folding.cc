@@ -11,9 +11,7 @@
 namespace geartrain::simplify {
 namespace {
 
-// A fold may take this much memory, or else a few times what its constants take. The factor lets
-// a mask become float32.
-constexpr double kFreeBytes = 4 << 20;
+// A fold may take a few times what its constants take. The factor lets a mask become float32.
 constexpr double kGrowthFactor = 4;
 
 // Whether the vector is added to a product, perhaps after a reshape.
@@ -59,13 +57,7 @@ bool IsWorthFolding(Node node, sdk::Context context) {
     if (!result.fixed()) return false;
     made += static_cast<double>(Bytes(result));
   }
-  return std::max(made, expanded) <= std::max(kFreeBytes, kGrowthFactor * held);
-}
-
-bool HasFixedAttrs(Node node) {
-  return std::ranges::all_of(node.attrs(), [&](const gt_attr& attr) {
-    return attr.kind != GT_ATTR_INTS || std::ranges::all_of(node.GetDims(attr.name), &Dim::fixed);
-  });
+  return std::max(made, expanded) <= std::max<double>(kFreeBytes, kGrowthFactor * held);
 }
 
 // The buffers of the node's results, or none.
@@ -103,6 +95,12 @@ std::vector<sdk::Buffer> EvaluateExpanded(Builder& builder, Node node, sdk::Cont
 }
 
 }  // namespace
+
+bool HasFixedAttrs(Node node) {
+  return std::ranges::all_of(node.attrs(), [&](const gt_attr& attr) {
+    return attr.kind != GT_ATTR_INTS || std::ranges::all_of(node.GetDims(attr.name), &Dim::fixed);
+  });
+}
 
 bool CanFold(sdk::Graph graph, sdk::Context context) {
   const Node probe = Builder(graph).Create("iota", {}, {{"size", 1}});

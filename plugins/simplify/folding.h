@@ -2,6 +2,7 @@
 #ifndef PLUGINS_SIMPLIFY_FOLDING_H_
 #define PLUGINS_SIMPLIFY_FOLDING_H_
 
+#include <cstdint>
 #include <vector>
 
 #include "geartrain/sdk/builder.h"
@@ -9,6 +10,11 @@
 #include "geartrain/sdk/graph.h"
 
 namespace geartrain::simplify {
+
+// Any fold may take this much memory.
+inline constexpr int64_t kFreeBytes = 4 << 20;
+
+bool HasFixedAttrs(sdk::Node node);
 
 // Whether a fallback back end is installed.
 bool CanFold(sdk::Graph graph, sdk::Context context);

@@ -40,6 +40,10 @@ std::vector<sdk::Value> SimplifyControlFlow(sdk::Builder& builder, sdk::Node nod
 // Forms only what the back end takes, and so never undoes `decompose`.
 sdk::Value RecognizeComposite(sdk::Builder& builder, sdk::Node node, sdk::Context context);
 
+// Only for a template, in which positions are not constants.
+sdk::Value SimplifyPositions(sdk::Builder& builder, sdk::Node node);
+sdk::Value SimplifyGatherOfRamps(sdk::Builder& builder, sdk::Node node);
+
 // Builds arithmetic on weights, so it pays only where constants are folded.
 sdk::Value FoldIntoWeights(sdk::Builder& builder, sdk::Node node);
 

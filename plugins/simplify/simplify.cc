@@ -2,7 +2,7 @@
 //
 // A *rule* (rules.h) replaces one node with something cheaper that gives the same values. To *fold*
 // is to compute a node on constants while compiling. The pass runs at load, so that all plans share
-// the folded weights, and again for each plan, once its sizes are known.
+// the folded weights, and again for each plan or template.
 #include <algorithm>
 #include <cstddef>
 #include <string>
@@ -15,12 +15,14 @@
 #include "absl/container/node_hash_map.h"
 #include "absl/status/status.h"
 #include "geartrain/kit/status_macros.h"
+#include "geartrain/kit/templates.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/simplify/expression_key.h"
 #include "plugins/simplify/folding.h"
 #include "plugins/simplify/match.h"
 #include "plugins/simplify/quantized.h"
 #include "plugins/simplify/rules.h"
+#include "plugins/simplify/size_tables.h"
 
 namespace geartrain::simplify {
 namespace {
@@ -46,7 +48,8 @@ class Sweep {
       : graph_(graph),
         context_(context),
         fold_(fold),
-        finds_quantized_(fold && context.stage() == GT_STAGE_PREPARE && !BeforeAutodiff()) {}
+        finds_quantized_(fold && context.stage() == GT_STAGE_PREPARE && !BeforeAutodiff()),
+        makes_template_(MakesTemplate(context)) {}
 
   absl::Status Run() {
     const size_t budget = kMaxRewritesPerNode * graph_.nodes().size();
@@ -99,6 +102,9 @@ class Sweep {
       }
       if (context_.stage() == GT_STAGE_SIMPLIFY) {
         if (const Value value = SimplifyRotation(builder, node)) return {value};
+      }
+      if (makes_template_) {
+        if (const Value value = SimplifyPositions(builder, node)) return {value};
       }
       if (finds_quantized_) {
         if (const Value value = UseQuantizedWeights(builder, node, made_)) return {value};
@@ -157,6 +163,7 @@ class Sweep {
   sdk::Context context_;
   bool fold_;
   bool finds_quantized_;
+  bool makes_template_;
   MadeBuffers made_;
   size_t rewrites_ = 0;
   // The nodes that were kept, in order. Those erased since are missing from keys_.
@@ -176,7 +183,8 @@ absl::Status SweepUntilSettled(sdk::Graph graph, sdk::Context context) {
     GT_RETURN_IF_ERROR(sweep.Run());
     if (!sweep.changed()) break;
   }
-  return ToAbsl(graph.EraseDeadNodes());
+  GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
+  return fold && MakesTemplate(context) ? OutlineSizeTables(graph, context) : absl::OkStatus();
 }
 
 class Simplify : public sdk::Pass {

@@ -2,7 +2,8 @@
 //
 // To *bind* a size is to put the call's numbers in place of its symbols. A rebuilt node goes
 // through its shape rule again, which is how sizes that do not suit the model are refused. One
-// branch of a `case` may be unsuited, and then fails only the calls that take it.
+// branch of a `case` may be unsuited, and then fails only the calls that take it. For a template,
+// the host gives numbers only to the symbols that are 0 or 1.
 #include <algorithm>
 #include <cstddef>
 #include <deque>
@@ -49,6 +50,11 @@ Shape Bind(Context context, Shape shape) {
   return shape;
 }
 
+bool Agree(Context context, const Shape& actual, const Shape& expected) {
+  return std::ranges::equal(actual, expected,
+                            [&](Dim a, Dim b) { return a == b || context.Bind(Equal(a, b)) == 1; });
+}
+
 std::string Text(const Shape& shape) {
   return absl::StrJoin(shape, ", ", [](std::string* text, Dim size) { *text += size.text(); });
 }
@@ -60,7 +66,8 @@ std::vector<sdk::Attr> BoundAttrs(Node node, Context context) {
     if (attr.kind != GT_ATTR_INTS) continue;
     const Shape sizes = node.GetDims(attr.name);
     if (std::ranges::all_of(sizes, &Dim::fixed)) continue;
-    bound.emplace_back(attr.name, Bind(context, sizes));
+    if (const Shape numbers = Bind(context, sizes); numbers != sizes)
+      bound.emplace_back(attr.name, numbers);
   }
   return bound;
 }
@@ -150,7 +157,7 @@ class Binder {
     for (size_t i = 0; i < node.result_count(); ++i) {
       // Sizes that were taken to be equal may broadcast instead, which earlier passes ruled out.
       const Shape expected = Bind(context, node.result(i).shape());
-      if (const Shape actual = rebuilt.result(i).shape(); actual != expected) {
+      if (const Shape actual = rebuilt.result(i).shape(); !Agree(context, actual, expected)) {
         return Refuse(node, absl::StrCat(node.op(), " gives [", Text(actual), "] instead of [",
                                          Text(expected), "]"));
       }

@@ -1,14 +1,20 @@
 #include "geartrain/kit/region.h"
 
 #include <algorithm>
+#include <string_view>
 #include <utility>
 
 namespace geartrain {
 namespace {
 
 bool TouchesEmptyTensor(sdk::Node node) {
-  const auto empty = [](sdk::Value value) { return value.element_count() == 0; };
-  return std::ranges::any_of(node.operands(), empty) || std::ranges::any_of(node.results(), empty);
+  for (size_t i = node.operand_count(); i-- > 0;) {
+    if (node.operand(i).element_count() == 0) return true;
+  }
+  for (size_t i = node.result_count(); i-- > 0;) {
+    if (node.result(i).element_count() == 0) return true;
+  }
+  return false;
 }
 
 std::optional<Access> Through(sdk::Node view_node, std::optional<Access> access) {
@@ -29,15 +35,19 @@ bool Widens(sdk::Node node) {
 std::optional<Region> Region::Of(sdk::Node node) {
   // Bounds the recursion in Operand. The fusion pass stays far below it.
   constexpr size_t kMaxNodes = 1024;
+  constexpr size_t kUsualNodes = 16;
   if (node.result_count() == 0) return std::nullopt;
   Region region;
   region.outer_ = node;
   if (node.Is("fusion")) {
-    for (const sdk::Node inner : node.GetGraph("body").nodes()) {
-      if (inner.Is("output")) {
+    region.inputs_.reserve(node.operand_count());
+    region.nodes_.reserve(kUsualNodes);
+    for (sdk::Node inner = node.GetGraph("body").first_node(); inner; inner = inner.next()) {
+      const std::string_view op = inner.op();
+      if (op == "output") {
         region.results_.push_back(inner.operand(0));
       } else {
-        (inner.Is("input") ? region.inputs_ : region.nodes_).push_back(inner);
+        (op == "input" ? region.inputs_ : region.nodes_).push_back(inner);
       }
     }
   } else {

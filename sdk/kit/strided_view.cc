@@ -1,14 +1,24 @@
 #include "geartrain/kit/strided_view.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <numeric>
-#include <set>
 #include <utility>
 
 namespace geartrain {
 
 using sdk::Ints;
+
+namespace {
+
+// Keeps them sorted and distinct.
+void AddBoundary(Ints& boundaries, int64_t boundary) {
+  const auto place = std::lower_bound(boundaries.begin(), boundaries.end(), boundary);
+  if (place == boundaries.end() || *place != boundary) boundaries.insert(place, boundary);
+}
+
+}  // namespace
 
 StridedView StridedView::Packed(const Ints& sizes) {
   StridedView view{sizes, Ints(sizes.size())};
@@ -22,15 +32,18 @@ int64_t StridedView::element_count() const {
 }
 
 bool StridedView::IsContiguous() const {
-  const Ints collapsed = Collapsed().strides;
-  return collapsed.empty() || collapsed == Ints{1};
+  int64_t inner = 1;
+  for (size_t axis = sizes.size(); axis-- > 0; inner *= sizes[axis]) {
+    if (sizes[axis] != 1 && strides[axis] != inner) return false;
+  }
+  return true;
 }
 
 StridedView StridedView::Transposed(const Ints& permutation) const {
-  StridedView view{{}, {}, offset};
-  for (const int64_t axis : permutation) {
-    view.sizes.push_back(sizes[axis]);
-    view.strides.push_back(strides[axis]);
+  StridedView view = *this;
+  for (size_t axis = 0; axis < permutation.size(); ++axis) {
+    view.sizes[axis] = sizes[permutation[axis]];
+    view.strides[axis] = strides[permutation[axis]];
   }
   return view;
 }
@@ -56,6 +69,8 @@ StridedView StridedView::Sliced(const Ints& starts, const Ints& shape, const Int
 
 StridedView StridedView::Collapsed() const {
   StridedView view{{}, {}, offset};
+  view.sizes.reserve(sizes.size());
+  view.strides.reserve(sizes.size());
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     if (sizes[axis] == 1) continue;
     if (!view.sizes.empty() && view.strides.back() == strides[axis] * sizes[axis]) {
@@ -93,8 +108,9 @@ StridedView StridedView::Axes(int64_t first, int64_t last) const {
 }
 
 std::vector<int64_t> StridedView::Positions() const {
-  std::vector<int64_t> positions = {offset};
+  std::vector<int64_t> positions;
   positions.reserve(element_count());
+  positions.push_back(offset);
   for (size_t axis = sizes.size(); axis-- > 0;) {
     const size_t inner = positions.size();
     for (int64_t index = 1; index < sizes[axis]; ++index) {
@@ -121,19 +137,23 @@ std::optional<StridedView> ApplyView(sdk::Node node, const StridedView& operand)
 
 bool AlignViews(const std::vector<StridedView*>& views) {
   // Wherever any view has a boundary between axes, the common shape has one too.
-  std::set<int64_t> boundaries;
+  Ints boundaries;
   for (const StridedView* view : views) {
-    const Ints sizes = view->Collapsed().sizes;
     int64_t inner = 1;
-    for (auto size = sizes.rbegin(); size != sizes.rend(); ++size)
-      boundaries.insert(inner *= *size);
+    int64_t next_stride = 0;
+    for (size_t axis = view->sizes.size(); axis-- > 0;) {
+      if (view->sizes[axis] == 1) continue;
+      if (inner > 1 && view->strides[axis] != next_stride) AddBoundary(boundaries, inner);
+      inner *= view->sizes[axis];
+      next_stride = view->strides[axis] * view->sizes[axis];
+    }
+    if (inner > 1) AddBoundary(boundaries, inner);
   }
-  Ints shape;
+  Ints shape(boundaries.size());
   int64_t inner = 1;
-  for (const int64_t boundary : boundaries) {
-    if (boundary % inner != 0) return false;
-    shape.insert(shape.begin(), boundary / inner);
-    inner = boundary;
+  for (size_t i = 0; i < boundaries.size(); inner = boundaries[i++]) {
+    if (boundaries[i] % inner != 0) return false;
+    shape[shape.size() - 1 - i] = boundaries[i] / inner;
   }
   for (StridedView* view : views) {
     std::optional<StridedView> aligned = view->Reshaped(shape);
