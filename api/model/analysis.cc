@@ -26,6 +26,7 @@ absl::StatusOr<Piece> ExactPiece(const Signature& signature, const std::vector<S
 
 absl::StatusOr<GraphRef> OptimizePiece(Compiler& compiler, const PreparedModel& model,
                                        const Piece& piece) {
+  if (!model.gearing) return GraphOfPlan(compiler, model.graph, model.signature, piece.bindings);
   GraphRef graph = (piece.geared ? model.gearing->graph : model.graph)->Clone();
   GT_RETURN_IF_ERROR(OptimizeForPlan(compiler, *graph, piece.bindings));
   return graph;
