@@ -16,6 +16,7 @@ geartrain_plugin(
         "//sdk:quantized",
         "//sdk:status_macros",
         "//sdk:switches",
+        "//sdk:templates",
         "@libs//:absl",
     ],
 )

@@ -96,7 +96,7 @@ class Precision : public sdk::Pass {
     if (!rounds) return {};
     const bool awaits_split = loads && config.tp_size() > 1;
     if (!awaits_split && IsTimeForProducts()) GT_RETURN_IF_ERROR(RoundFactors(graph));
-    return context().stage() == GT_STAGE_SPECIALIZE ? RoundAttention(graph, narrow_keys)
+    return context().stage() == GT_STAGE_SPECIALIZE ? RoundAttention(graph, context(), narrow_keys)
                                                     : absl::OkStatus();
   }
 

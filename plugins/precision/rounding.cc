@@ -11,6 +11,7 @@
 #include "geartrain/kit/attention.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/kit/switches.h"
+#include "geartrain/kit/templates.h"
 #include "geartrain/sdk/builder.h"
 
 namespace geartrain::precision {
@@ -108,13 +109,13 @@ bool GainsByRounding(Node node) {
 
 // A few queries, as in decoding with a cache, take less time than rounding all the keys would. But
 // a narrow cache must not be widened whole either.
-bool RepaysRounding(Node attention, bool reads_narrow_keys) {
+bool RepaysRounding(sdk::Context context, Node attention, bool reads_narrow_keys) {
   constexpr int64_t kMostKeysPerQuery = 16;
   const Value queries = attention.operand(0);
   const Value keys = attention.operand(1);
-  if (queries.dtype() != GT_F32 || !queries.fixed() || !keys.fixed()) return false;
+  if (queries.dtype() != GT_F32) return false;
   if (IsConvertedFrom(GT_BF16, keys) && (!reads_narrow_keys || keys.use_count() > 1)) return true;
-  return keys.sizes()[2] / kMostKeysPerQuery <= queries.sizes()[2];
+  return !Holds(context, Less(queries.dim(2), FloorDiv(keys.dim(2), kMostKeysPerQuery)));
 }
 
 // float32's lowest number would round to -inf, which gives other results where a row has no more.
@@ -158,10 +159,10 @@ absl::Status RoundFactors(sdk::Graph graph) {
   return ToAbsl(graph.EraseDeadNodes());
 }
 
-absl::Status RoundAttention(sdk::Graph graph, bool reads_narrow_keys) {
+absl::Status RoundAttention(sdk::Graph graph, sdk::Context context, bool reads_narrow_keys) {
   Rounder rounder;
   for (const Node node : graph.nodes()) {
-    if (!node.Is("attention") || !RepaysRounding(node, reads_narrow_keys)) continue;
+    if (!node.Is("attention") || !RepaysRounding(context, node, reads_narrow_keys)) continue;
     Builder builder(graph, node);
     std::vector<Value> operands = node.operands();
     for (size_t i = 0; i < MaskOperand(node); ++i)

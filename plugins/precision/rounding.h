@@ -4,6 +4,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "geartrain/sdk/context.h"
 #include "geartrain/sdk/graph.h"
 
 namespace geartrain::precision {
@@ -21,9 +22,9 @@ absl::StatusOr<sdk::Buffer> RoundedCopy(const sdk::Buffer& wide);
 // product in float32. A back end that multiplies bfloat16 reads through those widenings.
 absl::Status RoundFactors(sdk::Graph graph);
 
-// Attention becomes bfloat16 as a whole, since its weights are factors too. Sizes must be fixed.
+// Attention becomes bfloat16 as a whole, since its weights are factors too.
 // The flag says whether the back end reads bfloat16 keys and values beside float32 queries.
-absl::Status RoundAttention(sdk::Graph graph, bool reads_narrow_keys);
+absl::Status RoundAttention(sdk::Graph graph, sdk::Context context, bool reads_narrow_keys);
 
 }  // namespace geartrain::precision
 

@@ -11,7 +11,7 @@ namespace geartrain::simplify {
 namespace {
 
 bool IsDenseSlice(Value x) {
-  return x.node().Is("slice") && x.fixed() && x.element_count() > 0 &&
+  return x.node().Is("slice") && sdk::ElementCount(x.shape()) != 0 &&
          std::ranges::all_of(x.node().GetInts("steps"), [](int64_t step) { return step == 1; });
 }
 

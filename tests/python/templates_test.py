@@ -253,6 +253,22 @@ def test_a_large_table_is_computed_by_each_call_and_not_kept():
     assert model.memory()["weights_bytes"] > 2 << 20
 
 
+def test_attention_is_rounded_at_the_sizes_where_it_is_without_templates():
+    torch.manual_seed(0)
+    shapes = (({2: Dim("queries", min=1, max=64)}, {2: Dim("keys", min=1, max=512)}),)
+    function = Function(lambda q, k: functional.scaled_dot_product_attention(q, k, k))
+    example = (torch.ones(1, 2, 3, 16), torch.ones(1, 2, 5, 16))
+    path = export_to_file(function, example, dynamic_shapes=shapes)
+    config = {"compute_dtype": "bfloat16"}
+    sizes = [(4, 9), (2, 100), (3, 63), (3, 64), (40, 500), (5, 500)]
+    calls = [(torch.randn(1, 2, q, 16), torch.randn(1, 2, k, 16)) for q, k in sizes]
+    assert calls_that_ran_passes(path, calls, config) == [1]
+    model = geartrain.load(path, config=config)
+    whole = geartrain.load(path, config={**config, **WITHOUT_TEMPLATES})
+    for call in calls:
+        assert torch.equal(model(*call), whole(*call))
+
+
 def test_a_pass_that_needs_fixed_sizes_runs_for_each_plan():
     path = export_to_file(Function(torch.sin), (torch.ones(3),), dynamic_shapes=(({0: LENGTH},),))
     calls = [(torch.ones(size),) for size in (4, 5, 4)]
