@@ -189,7 +189,8 @@ TEST_F(Models, TheLeastRecentlyUsedPlanGoes) {
   for (const int64_t s : {2, 3, 2, 4, 2, 3})
     EXPECT_TRUE(Gives(model, DynamicInputs(s), {Filled({2 * s}, -1)}));
   EXPECT_EQ(testing::Report(gt_model_stats, model),
-            R"({"plans_compiled":4,"plans_cached":2,"calls":6,"device":"toy","threads":1})");
+            R"({"plans_compiled":4,"plans_cached":2,"calls":6,"calls_together":0,)"
+            R"("plans_bound":0,"device":"toy","threads":1})");
 }
 
 TEST_F(Models, ReportTheirSignature) {

@@ -171,6 +171,7 @@ std::string StatsReport(const ModelStats& stats) {
                  {"plans_cached", stats.plans_cached},
                  {"calls", stats.calls},
                  {"calls_together", stats.calls_together},
+                 {"plans_bound", stats.plans_bound},
                  {"device", stats.device},
                  {"threads", stats.threads}};
   if (!stats.gears) return Dump(report);

@@ -120,6 +120,7 @@ ModelStats Model::Stats() const {
   ModelStats stats = {.device = device().name(),
                       .threads = commons_->compiler->options().threads,
                       .plans_compiled = commons_->shared.plans_compiled,
+                      .plans_bound = commons_->shared.plans_bound,
                       .calls = calls_,
                       .calls_together = merger_.calls_together(),
                       .plans_cached = plans.size(),

@@ -38,6 +38,7 @@ struct ModelStats {
   std::string device;
   int32_t threads = 0;
   uint64_t plans_compiled = 0;
+  uint64_t plans_bound = 0;  // Those of them for which no pass ran.
   uint64_t calls = 0;
   uint64_t calls_together = 0;
   size_t plans_cached = 0;

@@ -134,7 +134,7 @@ JOBS = {
     "rows": Job(Images, GEARS, dynamic=True, note="rows.output_axes"),
     "schedule": Job(Loss, SGD),
     "simplify": Job(Images),
-    "specialize": Job(Images, dynamic=True, error="no pass of the stage SPECIALIZE"),
+    "specialize": Job(Images, GEARS, dynamic=True, error="no pass of the stage SPECIALIZE"),
     "tensor_parallel": Job(Loss, {**RANKS, "tp_size": 2}, 2),
 }
 

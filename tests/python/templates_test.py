@@ -123,6 +123,8 @@ def test_generates_with_a_dynamic_cache():
         cache, eager_cache = got.past_key_values, want.past_key_values
         ids = got.logits[:, -1:].argmax(-1)
     assert cache.get_seq_length() == 45
+    # The example, the prompt and the first token each made a template.
+    assert (model.stats()["plans_compiled"], model.stats()["plans_bound"]) == (41, 38)
 
     def step(length, past):
         layers = [torch.zeros(1, 2, past, 8)] * 2

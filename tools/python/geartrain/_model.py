@@ -131,7 +131,8 @@ class Model(_Callable):
         return dict(json.loads(self._model.memory()))
 
     def stats(self) -> dict[str, Any]:
-        """`calls`, `calls_together`, `plans_compiled`, `plans_cached`, `device` and `threads`.
+        """`calls`, `calls_together`, `plans_compiled`, `plans_bound`, `plans_cached`, `device` and
+        `threads`.
 
         With gears, also `exact_calls`, and under `gears` the hits and waste of each.
         """
