@@ -258,6 +258,26 @@ def test_a_failure_puts_back_rows_that_were_written_twice(kind):
     assert model(rows, numpy.array([3, 3, 3]), everything)[:3].tolist() == [[1, 2], [3, 4], [5, 6]]
 
 
+@pytest.mark.parametrize(("starts", "steps"), [("1, 0", "1, 1"), ("0, 1", "2, 2")])
+def test_a_failure_puts_back_a_slice(starts, steps):
+    model = geartrain.load(
+        ir_file(f"""
+        %part = input : f32[2, 2]  %probe = input : i64[3]
+        %table = state {{data = {list(range(12))}}} : f32[3, 4]
+        %read = gather(%table, %probe) {{axis = 0}}  %copy = neg(%read)
+        %new = update_slice(%table, %part) {{starts = [{starts}], steps = [{steps}]}}
+        %next = iota {{size = 3}}  %beyond = add(%probe, %next)
+        %late = gather(%new, %beyond) {{axis = 0}}
+        update(%table, %new)  output(%copy)  output(%late)"""),
+        config={"disabled_passes": ["schedule"]},
+    )
+    part = numpy.full((2, 2), -1, "f")
+    with pytest.raises(geartrain.Error, match="out of range"):
+        model(part, numpy.array([0, 1, 2]))
+    before, after = model(part, numpy.array([2, 1, 0]))
+    assert (before == -numpy.arange(12).reshape(3, 4)[::-1]).all() and (after < 0).any()
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_finds_no_call_half_done():
     # Each call adds one to both ends of the table, with long work between the two.

@@ -40,9 +40,10 @@ uint64_t ReadInStep(const Expression& expression, const StridedView& target) {
 
 class LoopStep : public Step {
  public:
+  // `step` is a new one, of this class or of one that adds to it.
   static std::unique_ptr<Step> Plan(const char* kernel, std::vector<Part> parts,
-                                    const Device& device, uint64_t in_place = 0) {
-    auto step = std::make_unique<LoopStep>();
+                                    const Device& device, uint64_t in_place = 0,
+                                    std::unique_ptr<LoopStep> step = std::make_unique<LoopStep>()) {
     step->in_place_ = in_place;
     const Expression& first = parts[0].expression;
     if (in_place != 0 && first.operations[0].op == "copy") step->copied_ = first.leaves[0].operand;
@@ -80,6 +81,47 @@ class LoopStep : public Step {
   double flops_ = 0;
   uint64_t in_place_ = 0;
   std::optional<size_t> copied_;  // The operand that the first loop copies, unless it is in place.
+};
+
+// Can take back what it wrote in place.
+class UpdateSliceStep : public LoopStep {
+ public:
+  UpdateSliceStep(const Access& base, const StridedView& place)
+      : base_(base.operand),
+        element_bytes_(static_cast<int64_t>(gt_dtype_size(base.dtype))),
+        place_(place.Collapsed()) {}
+
+  size_t undo_bytes() const override {
+    return in_place_operands() != 0 ? place_.element_count() * element_bytes_ : 0;
+  }
+  sdk::Status SaveOverwritten(const void* const* operands, void* record) const override {
+    const auto* base = static_cast<const std::byte*>(operands[base_]);
+    auto* next = static_cast<std::byte*>(record);
+    ForEachRun(0, place_.offset,
+               [&](int64_t start, int64_t bytes) { next = std::copy_n(base + start, bytes, next); });
+    return {};
+  }
+  void RestoreOverwritten(const void* record, void* result) const noexcept override {
+    const auto* next = static_cast<const std::byte*>(record);
+    ForEachRun(0, place_.offset, [&](int64_t start, int64_t bytes) {
+      std::copy_n(std::exchange(next, next + bytes), bytes, static_cast<std::byte*>(result) + start);
+    });
+  }
+
+ private:
+  // Calls visit(start, bytes) for each run of neighbours in the slice.
+  template <typename Visit>
+  void ForEachRun(int64_t axis, int64_t position, const Visit& visit) const {
+    if (axis == place_.rank()) return visit(position * element_bytes_, element_bytes_);
+    if (axis + 1 == place_.rank() && place_.strides[axis] == 1)
+      return visit(position * element_bytes_, place_.sizes[axis] * element_bytes_);
+    for (int64_t i = 0; i < place_.sizes[axis]; ++i)
+      ForEachRun(axis + 1, position + i * place_.strides[axis], visit);
+  }
+
+  size_t base_;
+  int64_t element_bytes_;
+  StridedView place_;
 };
 
 std::optional<std::vector<Access>> MovedOperands(const Region& region) {
@@ -141,7 +183,7 @@ std::unique_ptr<Step> PlanUpdateSlice(const Region& region, const Device& device
   const Expression base = Expression::CopyOf((*operands)[0]);
   const uint64_t in_place = update.operand != (*operands)[0].operand ? ReadInStep(base, whole) : 0;
   return LoopStep::Plan("update_slice", {{base, whole}, {Expression::CopyOf(update), place}},
-                        device, in_place);
+                        device, in_place, std::make_unique<UpdateSliceStep>((*operands)[0], place));
 }
 
 }  // namespace geartrain::cpu
