@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "api/model/dispatcher.h"
@@ -70,8 +71,11 @@ size_t ScratchBytes(const Plan& plan, Dispatcher::Inputs inputs, bool stages_all
     if (stages_all || (!IsEmpty(inputs[i]) && !IsPacked(inputs[i])))
       staged += AlignUp(plan.inputs[i].type.bytes() + kSlackBytes);
   }
+  // Its part of the memory in which calls that run together meet.
+  size_t meeting = 0;
+  for (const Step& step : plan.steps) meeting = std::max(meeting, step.kernel.together_bytes());
   return Scratch::Footprint(plan.arena_bytes, plan.accelerator) +
-         Scratch::Footprint(staged, plan.accelerator);
+         Scratch::Footprint(staged, plan.accelerator) + meeting;
 }
 
 }  // namespace geartrain

@@ -97,14 +97,16 @@ class UpdateSliceStep : public LoopStep {
   sdk::Status SaveOverwritten(const void* const* operands, void* record) const override {
     const auto* base = static_cast<const std::byte*>(operands[base_]);
     auto* next = static_cast<std::byte*>(record);
-    ForEachRun(0, place_.offset,
-               [&](int64_t start, int64_t bytes) { next = std::copy_n(base + start, bytes, next); });
+    ForEachRun(0, place_.offset, [&](int64_t start, int64_t bytes) {
+      next = std::copy_n(base + start, bytes, next);
+    });
     return {};
   }
   void RestoreOverwritten(const void* record, void* result) const noexcept override {
     const auto* next = static_cast<const std::byte*>(record);
     ForEachRun(0, place_.offset, [&](int64_t start, int64_t bytes) {
-      std::copy_n(std::exchange(next, next + bytes), bytes, static_cast<std::byte*>(result) + start);
+      std::copy_n(std::exchange(next, next + bytes), bytes,
+                  static_cast<std::byte*>(result) + start);
     });
   }
 
