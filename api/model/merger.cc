@@ -49,9 +49,9 @@ absl::Status Merger::Run(const Frame& frame, Lockstep& lockstep) {
   return cursor.Finish();
 }
 
-absl::Status Merger::RunAll(absl::Span<Cursor* const> calls, Lockstep& lockstep) {
+absl::Status Merger::RunAll(absl::Span<Cursor* const> calls, Lockstep& lockstep, bool may_wait) {
   const auto gains = [](const Cursor* call) { return call->plan().gains_from_company; };
-  if (is_in_merger || !std::ranges::all_of(calls, gains)) {
+  if (!may_wait || is_in_merger || !std::ranges::all_of(calls, gains)) {
     if (calls.size() > 1) calls_together_ += calls.size();
     while (lockstep.Advance(calls, /*may_poll=*/true)) GT_RETURN_IF_ERROR(Poll());
     return absl::OkStatus();

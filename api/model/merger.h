@@ -28,7 +28,8 @@ class Merger : public Company {
  public:
   absl::Status Run(const Frame& frame, Lockstep& lockstep) override;
   // Takes the calls to their ends, unless it is cancelled. They are at most kMostCallsTogether.
-  absl::Status RunAll(absl::Span<Cursor* const> calls, Lockstep& lockstep);
+  // Unless they may wait, no other thread's join them.
+  absl::Status RunAll(absl::Span<Cursor* const> calls, Lockstep& lockstep, bool may_wait);
 
   // How many calls have run with at least one other.
   uint64_t calls_together() const { return calls_together_; }

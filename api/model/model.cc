@@ -63,7 +63,7 @@ absl::Status Model::WithCaller(Entry& entry, State& state, const Dispatcher::Cal
 
 absl::Status Model::Run(State& state, absl::Span<const gt_tensor> inputs,
                         absl::Span<gt_tensor> outputs) {
-  Entry entry = {&merger_};
+  Entry entry = {may_wait_for_company() ? &merger_ : nullptr};
   return around_call_([&] { return RunAs(entry, state, inputs, outputs); });
 }
 

@@ -102,6 +102,8 @@ class Model {
   absl::Status RunAs(Entry& entry, State& state, absl::Span<const gt_tensor> inputs,
                      absl::Span<gt_tensor> outputs);
   Merger& merger() { return merger_; }
+  // A fork goes ahead while a call waits, and would find a state that is marked as torn.
+  bool may_wait_for_company() const { return !updates_in_place_; }
   // Changes neither the state nor the inputs. Of a batch that is split, it runs the first piece.
   absl::StatusOr<Profile> Measure(absl::Span<const gt_tensor> inputs, int32_t repeats,
                                   bool trace_helpers = false);

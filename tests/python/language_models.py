@@ -94,5 +94,6 @@ class Reference:
         text, want = "".join(stream), self.greedy(prompt, count, **options)
         assert stream.prompt_tokens == self.encode(prompt)
         assert stream.tokens == want
-        assert text == self.tokenizer.decode(want, skip_special_tokens=True)
+        alone = self.tokenizer.decode(want, skip_special_tokens=True)
+        assert text == alone or (isinstance(prompt, str) and text == " " + alone)
         return text

@@ -89,6 +89,13 @@ def test_pieces_take_linear_work(make, text, monkeypatch):
     assert sum(lengths) < 10 * len(tokens)
 
 
+def test_pieces_that_continue_a_text_keep_their_first_space():
+    ours = Tokenizer(describe_tokenizer(byte_fallback_tokenizer()))
+    start, rest = ours.encode("gear"), ours.encode("a b")
+    assert "".join(map(ours.pieces(start).add, rest)) == " a b"
+    assert "".join(map(ours.pieces().add, rest)) == "a b"
+
+
 def test_a_character_comes_as_soon_as_it_is_whole():
     ours = Tokenizer(describe_tokenizer(byte_level_tokenizer()))
     assert list(map(ours.pieces().add, ours.encode("a歯b"))) == ["", "a", "", "", "歯", "b"]

@@ -129,7 +129,7 @@ def test_idle_conversations_give_way_when_memory_is_short(chat, monkeypatch):
 
     def only_alone(model):
         if model.memory()["sessions_bytes"] > 0:
-            raise geartrain.Error("no room")
+            raise geartrain.Error("out of memory")
         return make_session(model)
 
     monkeypatch.setattr(geartrain.Model, "session", only_alone)
@@ -138,8 +138,29 @@ def test_idle_conversations_give_way_when_memory_is_short(chat, monkeypatch):
     assert (stream.tokens, stream.reused_count) == (want, 0)
     busy = chat.stream("y" * 20)
     next(busy)
-    with pytest.raises(geartrain.Error, match="no room"):
+    with pytest.raises(geartrain.Error, match="out of memory"):
         answer(chat, "z")
+
+
+def test_another_failure_leaves_the_idle_conversations(chat, monkeypatch):
+    def refuse(*_):
+        raise geartrain.Error("index 100 is out of range")
+
+    answer(chat, "x" * 20)
+    with monkeypatch.context() as patch, pytest.raises(geartrain.Error, match="out of range"):
+        patch.setattr(geartrain.Session, "__call__", refuse)
+        answer(chat, "y")
+    assert answer(chat, "x" * 20).reused_count > 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_streams_while_its_parent_holds_the_lock(chat):
+    want = answer(chat, "x" * 20).tokens
+    with chat._conversations._lock:
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            os._exit(answer(chat, "x" * 20).tokens != want)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_a_seed_repeats_the_draws(chat):

@@ -3,6 +3,7 @@
 import concurrent.futures
 import functools
 import os
+import signal
 import threading
 
 import geartrain
@@ -213,6 +214,51 @@ def test_results_take_each_calls_kind_and_inputs_are_changed_in_place():
     assert [type(result["y"]) for result in got] == [torch.Tensor, numpy.ndarray]
     assert_same(got, [module(torch.zeros(2, 4))] * 2)
     assert tensor.eq(1).all() and (array == 1).all()
+
+
+def test_calls_that_share_a_changed_input_run_in_their_order():
+    model = geartrain.load(
+        ir_file("""
+        %x = input : f32[1, 2]  %w = constant {data = [1, 0, 0, 1]} : f32[2, 2]
+        %y = matmul(%x, %w)  %twice = add(%y, %y)  update(%x, %twice)  output(%y)""")
+    )
+    rows = numpy.ones((2, 1, 2), "f")
+    got = model.call_many([(None, (rows[0],)), (None, (rows[1],))] + [(None, (rows[0],))] * 2)
+    assert [y[0, 0] for y in got] == [1, 1, 2, 4] and list(rows[:, 0, 0]) == [8, 2]
+    assert model.stats()["calls_together"] == 0
+    model.call_many([(None, (row,)) for row in rows])
+    assert model.stats()["calls_together"] == 2
+
+
+def test_an_interrupt_has_the_results_of_the_calls_that_ran():
+    model = geartrain.load(
+        ir_file("""
+        %x = input : f32[500, 500]  %count = state {data = []} : f32[]
+        %one = constant {data = [1]} : f32[]  %y = matmul(%x, %x)
+        %next = add(%count, %one)  %z = reduce(%y) {kind = "sum", axes = [0, 1]}
+        update(%count, %next)  output(%next)  output(%z)""")
+    )
+    args = (numpy.zeros((500, 500), "f"),)
+
+    def interrupt():
+        while model.stats()["calls"] < 3:
+            pass
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt) as caught:
+        model.call_many([(None, args)] * 5000)
+    counts = [result[0] for result in caught.value.results if result is not None]
+    assert 2 <= len(counts) < 5000 and counts == list(range(1, len(counts) + 1))
+    assert model(*args)[0] == len(counts) + 1
+
+
+def test_calls_that_save_nothing_do_not_wait_for_other_threads():
+    model = geartrain.load(decoder_file(width=512), config={"update_state_in_place": True})
+    turns = [turn(1) for _ in range(40)]
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda s: [s(*args) for args in turns], [model.session() for _ in range(8)]))
+    assert model.stats()["calls_together"] == 0
 
 
 def test_threads_are_merged_and_a_lone_caller_is_not():

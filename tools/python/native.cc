@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <exception>
 #include <memory>
 #include <stdexcept>
 #include <utility>
@@ -299,9 +300,10 @@ gt_status* RunLeftCalls(const Model& model, std::vector<ListedCall*>& left) {
   return left.empty() ? nullptr : left[0]->failure.release();
 }
 
-// Each call is (session or None, inputs that can be borrowed, as_torch). It gives the list of its
-// outputs, or the message of its error.
-nb::list RunMany(const Model& model, const nb::list& given) {
+// Each call is (session or None, inputs that can be borrowed, as_torch). Its outcome is the list of
+// its outputs, or the message of its error. If an interrupt is raised, those that did not run have
+// None.
+void RunMany(const Model& model, const nb::list& given, nb::list outcomes) {
   std::deque<ListedCall> calls;
   std::vector<ListedCall*> left;
   for (const nb::handle item : given) {
@@ -313,16 +315,24 @@ nb::list RunMany(const Model& model, const nb::list& given) {
     if (!call.inputs.Are(model.arity().inputs)) throw std::logic_error("an input cannot be read");
     left.push_back(&call);
   }
-  CallApi([&] { return RunLeftCalls(model, left); });
-  nb::list outcomes;
+  std::exception_ptr interrupt;
+  try {
+    CallApi([&] { return RunLeftCalls(model, left); });
+  } catch (const nb::python_error&) {
+    interrupt = std::current_exception();
+  }
+  auto next_left = left.begin();
   for (ListedCall& call : calls) {
-    if (call.failure != nullptr) {
+    if (next_left != left.end() && *next_left == &call) {
+      ++next_left;
+      outcomes.append(nb::none());
+    } else if (call.failure != nullptr) {
       outcomes.append(Decode(gt_status_message(call.failure.get())));
     } else {
       outcomes.append(ToArrays(std::move(call.results), call.as_torch || call.inputs.has_torch()));
     }
   }
-  return outcomes;
+  if (interrupt) std::rethrow_exception(interrupt);
 }
 
 class Trainer {

@@ -10,7 +10,8 @@ namespace geartrain::cpu {
 namespace {
 
 bool HidesKey(uint8_t keep) { return keep == 0; }
-// The limit is bfloat16's lowest number. It leaves a key no weight beside any that is shown.
+// The limit is bfloat16's lowest number. It leaves a key no weight beside a shown one, unless that
+// one's score is itself about as low.
 bool HidesKey(float added) { return added <= -0x1.FEp127f; }
 bool HidesKey(uint16_t added) { return HidesKey(std::bit_cast<float>(uint32_t{added} << 16)); }
 

@@ -85,6 +85,7 @@ class Model(_Callable):
 
         Raises:
             Error: of the first call that failed, once all have run, unless `return_errors` is set.
+            KeyboardInterrupt: its `results` has None for each call that did not run.
         """
         if not isinstance(calls, Iterable):
             raise Error(f"calls must be a list of (session, args), not {type(calls).__name__}")
@@ -97,12 +98,19 @@ class Model(_Callable):
                 ready[index] = (session, *self._caller.prepare(args, kwargs))
             except Error as error:
                 results[index] = error
-        outcomes = self._model.run_many(list(ready.values()))
-        for (index, (_, inputs, _)), outcome in zip(ready.items(), outcomes, strict=True):
-            try:
-                results[index] = self._caller.conclude(inputs, outcome)
-            except Error as error:
-                results[index] = error
+        outcomes: list[list[Any] | str | None] = []
+        try:
+            self._model.run_many(list(ready.values()), outcomes)
+        except BaseException as interrupt:
+            vars(interrupt)["results"] = results
+            raise
+        finally:
+            for (index, (_, inputs, _)), outcome in zip(ready.items(), outcomes, strict=False):
+                try:
+                    if outcome is not None:
+                        results[index] = self._caller.conclude(inputs, outcome)
+                except Error as error:
+                    results[index] = error
         for index, result in enumerate(results):
             if isinstance(result, Error) and not return_errors:
                 raise Error(f"call {index}: {result}")

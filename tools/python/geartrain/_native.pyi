@@ -23,9 +23,12 @@ class Model:
         The results are torch tensors if an input is one or `as_torch` is set.
         """
     def run_many(
-        self, calls: list[tuple[Session | None, tuple[Any, ...], bool]], /
-    ) -> list[list[Any] | str]:
-        """Each call's outputs, or the message of its error. All inputs can be borrowed."""
+        self,
+        calls: list[tuple[Session | None, tuple[Any, ...], bool]],
+        outcomes: list[list[Any] | str | None],
+        /,
+    ) -> None:
+        """Appends each call's outputs, or the message of its error. All inputs can be borrowed."""
     def reset(self) -> None: ...
     def signature(self) -> str: ...
     def partitions(self, sources: tuple[bytes, ...], enclosing: bool, /) -> str: ...

@@ -5,7 +5,9 @@ So a session goes back to any earlier position simply by being called there.
 """
 
 import contextlib
+import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -48,6 +50,7 @@ class Conversations:
     def __init__(self, model: Model, most_idle: int) -> None:
         self._model, self._most_idle = model, most_idle
         self._lock = threading.Lock()
+        _ALL.add(self)
         self._idle: list[_Idle] = []  # The one that was used last is last.
 
     def open(self, prompt: Sequence[int]) -> Conversation:
@@ -111,7 +114,20 @@ class Conversations:
         """Idle conversations give way where memory is short. A failed call changes nothing."""
         try:
             return call(*args)
-        except Error:
-            if not self.forget():
+        except Error as error:
+            is_short = "out of memory" in str(error) or "memory_budget" in str(error)
+            if not (is_short and self.forget()):
                 raise
         return call(*args)
+
+
+_ALL: "weakref.WeakSet[Conversations]" = weakref.WeakSet()
+
+
+def _unlock_all() -> None:
+    """A forked child lacks the threads that held the locks. What they guard is always whole."""
+    for conversations in _ALL:
+        conversations._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_all)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +19,11 @@ from geartrain.text._tokenizer import Tokenizer
 
 _MOST_DEFAULT_CONTEXT = 4096
 # PyTorch's tracer has global state.
-_TRACING = threading.Lock()
+_TRACING = threading.RLock()
+# A child would inherit both that state and the lock.
+os.register_at_fork(
+    before=_TRACING.acquire, after_in_parent=_TRACING.release, after_in_child=_TRACING.release
+)
 
 
 @contextlib.contextmanager

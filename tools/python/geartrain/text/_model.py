@@ -11,7 +11,7 @@ from geartrain.text._conversations import Conversations
 from geartrain.text._sampling import Sampler, Sampling
 
 if TYPE_CHECKING:
-    from geartrain.text._tokenizer import Tokenizer
+    from geartrain.text._tokenizer import TextPieces, Tokenizer
 
 
 class ContextFullError(Error):
@@ -121,16 +121,16 @@ class TextModel:
         if len(prompt) > self.context_size:
             raise self._context_full(f"the prompt has {len(prompt)}")
         record, sampler = _Record(prompt), Sampler(settings.over(self._defaults), prompt)
-        return Stream(self._pieces(record, sampler, max_new_tokens), record)
+        pieces = self._tokenizer.pieces(prompt if isinstance(messages_or_text, str) else ())
+        return Stream(self._pieces(record, sampler, max_new_tokens, pieces), record)
 
     def forget(self) -> None:
         """Frees the idle conversations that are kept for later prompts to start from."""
         self._conversations.forget()
 
     def _pieces(
-        self, record: _Record, sampler: Sampler, most: int | None
+        self, record: _Record, sampler: Sampler, most: int | None, pieces: TextPieces
     ) -> Generator[str, None, None]:
-        pieces = self._tokenizer.pieces()
         for token in self._tokens(record, sampler, most):
             if piece := pieces.add(token):
                 yield piece

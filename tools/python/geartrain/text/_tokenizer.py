@@ -54,8 +54,8 @@ class Tokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._backend.decode(tokens, skip_special_tokens=True))
 
-    def pieces(self) -> "TextPieces":
-        return TextPieces(self)
+    def pieces(self, continued: Sequence[int] = ()) -> "TextPieces":
+        return TextPieces(self, continued)
 
     def spelling(self, token: int) -> str | None:
         """None for a token that decoding skips."""
@@ -76,13 +76,16 @@ def _checked_messages(messages: object) -> list[Mapping[str, Any]]:
 class TextPieces:
     """Gives the text of tokens in pieces that join to what the tokenizer decodes from them all.
 
-    How a token is written depends on its neighbours, so it is decoded with the few before it.
+    How a token is written depends on its neighbours, so it is decoded with the few before it. The
+    first are those that the text continues, without which a decoder may drop a leading space.
     """
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, continued: Sequence[int]) -> None:
         self._tokenizer = tokenizer
-        self._window: list[int] = []
-        self._given = 0  # Characters of the window's text.
+        spellings = [(token, tokenizer.spelling(token)) for token in continued]
+        words = [token for token, word in spellings if word and not _BYTE_TOKEN.fullmatch(word)]
+        self._window = words[-_CONTEXT_TOKENS:]
+        self._given = len(tokenizer.decode(self._window))  # Characters of the window's text.
 
     def add(self, token: int) -> str:
         spelling = self._tokenizer.spelling(token)
