@@ -21,6 +21,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import kinds
 import torch
 import zoo
 
@@ -89,7 +90,8 @@ def serve(contender: str, name: str, pipe: Connection) -> None:
     torch.set_num_threads(THREADS)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         try:
-            model, args = (zoo.MODELS | zoo.UNTUNED | zoo.FURTHER)[name]()
+            torch.manual_seed(0)
+            model, args = (zoo.MODELS | zoo.UNTUNED | zoo.FURTHER | kinds.MODELS)[name]()
             want = model(*args)
             run = CONTENDERS[contender](model, args, Path(folder))
             # Within 0.2% of each value, or of the typical one.
