@@ -48,7 +48,10 @@ ABSEIL_SOURCES = [
     "kit/mapping_guard.cc",
 ]
 
-EIGEN_SOURCES = ["kit/elements.cc"]
+EIGEN_SOURCES = [
+    "kit/elements.cc",
+    "kit/special.cc",
+]
 
 filegroup(
     name = "kit_sources",
@@ -100,6 +103,14 @@ cc_test(
         ":elements",
         "@libs//:gtest_main",
     ],
+)
+
+cc_library(
+    name = "special",
+    srcs = ["kit/special.cc"],
+    hdrs = ["include/geartrain/kit/special.h"],
+    implementation_deps = ["@libs//:eigen"],
+    deps = [":types"],
 )
 
 cc_library(

@@ -8,6 +8,7 @@ cc_library(
     deps = [
         "//backends/cpu/host",
         "//backends/cpu/kernels",
+        "//backends/cpu/kernels:typed",
     ],
 )
 

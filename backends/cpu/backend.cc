@@ -3,7 +3,7 @@
 // A node, or a fusion of nodes, is read as a *region* (kit/region.h), whose *anchor* is the one op
 // that is neither a view nor elementwise. The *planner* for the anchor's op makes a *step*, which
 // splits the work among threads and calls kernels. Elementwise ops after the anchor are its
-// *epilogue*. What no planner takes, such as float64, goes to the reference back end.
+// *epilogue*. What no planner takes, such as a factorization, goes to the reference back end.
 //
 // steps/ has the planners and steps, fused/ evaluates elementwise ops a tile at a time, kernels/
 // has the vector code for each instruction set, and host/ has the thread pool.
@@ -51,27 +51,38 @@ absl::StatusOr<Isa> ChooseIsa() {
 std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
   // The first planner for the anchor's op that takes the region wins.
   static constexpr std::pair<std::string_view, Planner*> kPlanners[] = {
+      {"arg_reduce", PlanScan},
       {"attention", PlanFewQueries},
       {"attention", PlanAttention},
       {"attention", PlanBfloat16Attention},
       {"attention_gradient", PlanAttentionGradient},
+      {"blend", PlanBlend},
       {"concat", PlanConcat},
       {"conv", PlanDepthwiseConv},
       {"conv", PlanWinogradConv},
+      {"conv", PlanTransposedConv},
+      {"conv", PlanFewColumnsConv},
       {"conv", PlanConv},
+      {"conv", PlanWideConv},
       {"dropout_attention", PlanAttention},
       {"filter_gradient", PlanFilterGradient},
       {"gather", PlanGather},
       {"layer_norm", PlanRowwise},
+      {"matmul", PlanFewColumnsMatmul},
       {"matmul", PlanMatmul},
+      {"matmul", PlanWideMatmul},
       {"pad", PlanPad},
       {"quantized_conv", PlanQuantized},
       {"quantized_matmul", PlanQuantized},
-      {"reduce", PlanSum},
       {"reduce", PlanReduce},
+      {"reduce", PlanSum},
       {"rms_norm", PlanRowwise},
+      {"scan", PlanScan},
       {"scatter", PlanScatter},
+      {"softmax", PlanSoftmaxColumns},
       {"softmax", PlanRowwise},
+      {"sort", PlanSort},
+      {"top_k", PlanSort},
       {"update_slice", PlanUpdateSlice},
       {"window_reduce", PlanWindows},
       {"window_scatter", PlanWindows},

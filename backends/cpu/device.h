@@ -3,7 +3,6 @@
 #define BACKENDS_CPU_DEVICE_H_
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -12,6 +11,7 @@
 #include "backends/cpu/kernels/few_queries.h"
 #include "backends/cpu/kernels/integer.h"
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/kernels/typed.h"
 
 namespace geartrain::cpu {
 
@@ -47,7 +47,6 @@ struct Device {
         rows(RowKernelsFor(isa)),
         attend(KeyRangeKernelFor(isa)),
         depthwise(DepthwiseKernelsFor(isa)),
-        winograd(WinogradKernelsFor(isa)),
         ceilings(CeilingKernelsFor(isa)),
         threads(threads) {}
 
@@ -65,7 +64,6 @@ struct Device {
   RowKernels rows;
   KeyRangeKernel attend;
   DepthwiseKernels depthwise;
-  std::array<WinogradKernels, 2> winograd;
   CeilingKernels ceilings;
   int threads;
   std::shared_ptr<WeightTally> weights = std::make_shared<WeightTally>();

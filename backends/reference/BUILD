@@ -14,6 +14,7 @@ geartrain_plugin(
         "//sdk:attention",
         "//sdk:quantized",
         "//sdk:random",
+        "//sdk:special",
         "//sdk:status_macros",
         "@libs//:absl",
         "@libs//:eigen",

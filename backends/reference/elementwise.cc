@@ -16,8 +16,8 @@
 #include "backends/reference/kernel.h"
 #include "backends/reference/lanes.h"
 #include "backends/reference/loop.h"
-#include "backends/reference/special.h"
 #include "geartrain/kit/random.h"
+#include "geartrain/kit/special.h"
 
 namespace geartrain::reference {
 namespace {
@@ -84,6 +84,8 @@ constexpr Entry<double> kForFloats[] = {
     {"expm1", [](double x) { return std::expm1(x); }},
     {"log", [](double x) { return std::log(x); }},
     {"log1p", [](double x) { return std::log1p(x); }},
+    {"log2", [](double x) { return std::log2(x); }},
+    {"log10", [](double x) { return std::log10(x); }},
     {"sqrt", [](double x) { return std::sqrt(x); }},
     {"rsqrt", [](double x) { return 1 / std::sqrt(x); }},
     {"sin", [](double x) { return std::sin(x); }},
@@ -219,9 +221,7 @@ Kernel MakeElementwise(sdk::Node node,
 Kernel Special(sdk::Node node) {
   const SpecialFunction special = FindSpecial(node.GetString("kind"), node.result().dtype());
   return MakeElementwise<double>(node, [=](double* a, const double* b, const double*, int64_t n) {
-    for (int64_t i = 0; i < n; ++i) {
-      a[i] = special.unary != nullptr ? special.unary(a[i]) : special.binary(a[i], b[i]);
-    }
+    for (int64_t i = 0; i < n; ++i) a[i] = special(a[i], special.binary != nullptr ? b[i] : 0);
   });
 }
 

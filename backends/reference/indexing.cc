@@ -1,4 +1,4 @@
-// Gather and scatter.
+// Gather, blend and scatter.
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -16,6 +16,11 @@
 
 namespace geartrain::reference {
 namespace {
+
+absl::Status OutOfRange(int64_t index, int64_t axis, int64_t size) {
+  return absl::OutOfRangeError(
+      absl::StrCat("index ", index, " is out of range for axis ", axis, " of size ", size));
+}
 
 // Sees x as [outer, addressed, inner], and the gathered tensor as [outer, picks, inner].
 class Addressing {
@@ -80,9 +85,7 @@ class Addressing {
         stray = value;
       }
     });
-    if (!stray) return absl::OkStatus();
-    return absl::OutOfRangeError(absl::StrCat("index ", *stray, " is out of range for axis ",
-                                              index.axis, " of size ", index.size));
+    return stray ? OutOfRange(*stray, index.axis, index.size) : absl::OkStatus();
   }
 
   bool wrap_;
@@ -153,6 +156,34 @@ Kernel Gather(sdk::Node node) {
     });
   };
   return kernel;
+}
+
+Kernel Blend(sdk::Node node) {
+  const int64_t axis = node.GetInt("axis");
+  const Ints sizes = node.operand(0).sizes();
+  const int64_t count = node.result().element_count();
+  const int64_t length = node.result().dim(axis).raw();
+  const int64_t inner = ProductFrom(sizes, axis + 1);
+  const gt_dtype dtype = node.result().dtype();
+  const size_t operands = node.operand_count();
+  return {.run = [=](const Call& call) {
+    for (int64_t at = 0; at < count; ++at) {
+      const int64_t place = at / inner % length;
+      double sum = 0;
+      for (size_t i = 1; i < operands; i += 2) {
+        const int64_t index = static_cast<const int64_t*>(call.operands[i])[place];
+        if (index < 0 || index >= sizes[axis]) return OutOfRange(index, axis, sizes[axis]);
+        double element = 0;
+        double weight = 0;
+        const int64_t from = (at / inner / length * sizes[axis] + index) * inner + at % inner;
+        Load(dtype, call.operands[0], {from, 1}, &element);
+        Load(dtype, call.operands[i + 1], {place, 1}, &weight);
+        sum += element * weight;
+      }
+      Store(dtype, call.results[0], {at, 1}, &sum);
+    }
+    return absl::OkStatus();
+  }};
 }
 
 Kernel Scatter(sdk::Node node) {

@@ -60,6 +60,7 @@ Kernel Concat(sdk::Node node);
 Kernel Pad(sdk::Node node);
 
 Kernel Gather(sdk::Node node);
+Kernel Blend(sdk::Node node);
 Kernel Scatter(sdk::Node node);
 
 Kernel Reduce(sdk::Node node);

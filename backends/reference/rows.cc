@@ -79,7 +79,8 @@ Kernel MakeSort(sdk::Node node) {
   const gt_dtype dtype = node.result().dtype();
   const int64_t axis = node.GetInt("axis");
   const bool descending = node.GetFlag("descending");
-  const int64_t length = node.result().dim(axis).raw();
+  const int64_t length = node.operand(0).dim(axis).raw();
+  const int64_t skip = node.Is("top_k") ? node.GetInt("skip") : 0;
   Kernel kernel = WithFlopsPerElement(node, std::log2(length));
   const size_t order_slot = kernel.Reserve({length});
   const size_t sorted_slot = kernel.Reserve({length});
@@ -94,8 +95,8 @@ Kernel MakeSort(sdk::Node node) {
       return a < b;
     });
     for (int64_t i = 0; i < length; ++i) sorted[i] = row[order[i]];
-    Store(dtype, call.results[0], place, sorted);
-    Store(GT_I64, call.results[1], place, order);
+    Store(dtype, call.results[0], place, sorted + skip);
+    Store(GT_I64, call.results[1], place, order + skip);
   };
   return ForEachRow<Lane>(kernel, node, axis, visit);
 }

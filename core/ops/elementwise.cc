@@ -147,6 +147,7 @@ std::vector<OpDef> ElementwiseOps() {
        {{"dtype", AttrType::kDtype}}},
       {{"random"}, 2, kAny, 0, nullptr, InferRandom, {{"dtype", AttrType::kDtype}}},
       {{"gelu"}, 1, kFloat, GT_TRAIT_COMPOSITE, nullptr, InferArithmetic, {Flag("tanh")}},
+      {{"log2", "log10"}, 1, kFloat, GT_TRAIT_COMPOSITE, Sensitive},
       {{"silu", "hardsigmoid", "hardswish"}, 1, kFloat, GT_TRAIT_COMPOSITE},
   };
   std::vector<OpDef> defs;

@@ -191,6 +191,27 @@ void RelateGather(const Node& node, IndexMap& map) {
   map.results[0] = RelateIndexed(node, 1, node.result_type().shape, map);
 }
 
+absl::StatusOr<Types> InferBlend(const Node& node) {
+  GT_ASSIGN_OR_RETURN(const int axis, CheckedAxis(node));
+  Type result = node.operand_type(0);
+  const Shape& length = node.operand_type(1).shape;
+  GT_REQUIRE(node.operands.size() % 2 == 1, "each list of indices needs its weights");
+  GT_REQUIRE(length.size() == 1, "the indices must have one axis");
+  for (size_t i = 1; i < node.operands.size(); ++i) {
+    const Type wanted = {i % 2 == 1 ? GT_I64 : result.dtype, length};
+    GT_REQUIRE(MayEqual(wanted, node.operand_type(i)), "operand ", i, " must be ", wanted.text());
+  }
+  result.shape[axis] = length[0];
+  return Types{result};
+}
+
+void RelateBlend(const Node& node, IndexMap& map) {
+  const int64_t axis = node.Int("axis");
+  map.operands[0] = map.results[0] = Letters(node.result_type().rank());
+  for (size_t i = 1; i < node.operands.size(); ++i) map.operands[i] = map.results[0][axis];
+  map.operands[0][axis] = '*';
+}
+
 absl::StatusOr<Types> InferScatter(const Node& node) {
   GT_RETURN_IF_ERROR(CheckSameDtype(node, 0, 2));
   GT_RETURN_IF_ERROR(CheckKind(node));
@@ -210,6 +231,11 @@ constexpr OperandTraits kIndex = {GT_OPERAND_CHECKED, 0};
 
 OperandTraits GatherOperand(const Node& /*node*/, size_t index) {
   return index == 0 ? kAdditive : kIndex;
+}
+
+OperandTraits BlendOperand(const Node& /*node*/, size_t index) {
+  if (index == 0) return {GT_OPERAND_LINEAR};
+  return index % 2 == 1 ? kIndex : OperandTraits();
 }
 
 bool Replaces(const Node& scatter) { return scatter.String("kind") == "replace"; }
@@ -284,6 +310,15 @@ std::vector<OpDef> MovementOps() {
        .infer = InferGather,
        .relate = RelateGather,
        .operand = GatherOperand},
+      {.name = "blend",
+       .min_operands = 3,
+       .max_operands = kAnyCount,
+       .attrs = {Axis()},
+       .dtypes = DtypeClass::kFloat,
+       .traits = GT_TRAIT_COMPOSITE,
+       .infer = InferBlend,
+       .relate = RelateBlend,
+       .operand = BlendOperand},
       {.name = "scatter",
        .min_operands = 3,
        .max_operands = kAnyCount,

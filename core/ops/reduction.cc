@@ -56,6 +56,18 @@ absl::StatusOr<Types> InferSort(const Node& node) {
   return Types{node.operand_type(0), {GT_I64, node.operand_type(0).shape}};
 }
 
+absl::StatusOr<Types> InferTopK(const Node& node) {
+  GT_ASSIGN_OR_RETURN(const int axis, CheckedAxis(node));
+  GT_RETURN_IF_ERROR(CheckList(node, "skip", 1, 0));
+  GT_RETURN_IF_ERROR(CheckList(node, "count", 1, 0));
+  Type result = node.operand_type(0);
+  const Dim end = Dim(node.Int("skip")) + Dim(node.Int("count"));
+  GT_REQUIRE(MayBeAtMost(end, result.dim(axis)), "axis ", axis, " has fewer than ", end,
+             " elements");
+  result.shape[axis] = node.Int("count");
+  return Types{result, {GT_I64, result.shape}};
+}
+
 absl::StatusOr<Types> InferWindowReduce(const Node& node) {
   Type result = node.operand_type(0);
   GT_RETURN_IF_ERROR(CheckKind(node));
@@ -169,6 +181,12 @@ std::vector<OpDef> ReductionOps() {
       Unary({.name = "sort",
              .attrs = {Axis(), Flag("descending")},
              .infer = InferSort,
+             .relate = RelateAllButAxis,
+             .operand = Sorted}),
+      Unary({.name = "top_k",
+             .attrs = {Axis(), Flag("descending"), Dims("skip"), Dims("count")},
+             .traits = GT_TRAIT_COMPOSITE,
+             .infer = InferTopK,
              .relate = RelateAllButAxis,
              .operand = Sorted}),
       Unary({.name = "window_reduce",

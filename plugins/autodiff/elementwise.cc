@@ -50,6 +50,8 @@ Tensor OfAbs(const Point& a) { return a.g * a.x.Op("sign"); }
 Tensor OfExp(const Point& a) { return a.KeepZeros(a.g * a.y); }
 Tensor OfExpm1(const Point& a) { return a.KeepZeros(a.g * (a.y + 1)); }
 Tensor OfLog(const Point& a) { return a.KeepZeros(a.g / a.x); }
+Tensor OfLog2(const Point& a) { return a.KeepZeros(a.g / (a.x * std::numbers::ln2)); }
+Tensor OfLog10(const Point& a) { return a.KeepZeros(a.g / (a.x * std::numbers::ln10)); }
 Tensor OfLog1p(const Point& a) { return a.KeepZeros(a.g / (a.x + 1)); }
 Tensor OfSqrt(const Point& a) { return a.KeepZeros(a.g / (a.y * 2)); }
 Tensor OfRsqrt(const Point& a) { return a.KeepZeros(a.g * -0.5 * a.y * a.y * a.y); }
@@ -180,6 +182,8 @@ Rules ElementwiseRules() {
       {"exp", Apply<OfExp>},
       {"expm1", Apply<OfExpm1>},
       {"log", Apply<OfLog>},
+      {"log2", Apply<OfLog2>},
+      {"log10", Apply<OfLog10>},
       {"log1p", Apply<OfLog1p>},
       {"sqrt", Apply<OfSqrt>},
       {"rsqrt", Apply<OfRsqrt>},

@@ -50,6 +50,27 @@ class Formulas {
     return Op("mul", x, Ramp(x));
   }
 
+  // In float64, so that exact powers of the base round to their exact exponents.
+  Value Logarithm() {
+    const double divisor = node_.Is("log2") ? std::numbers::ln2 : std::numbers::ln10;
+    return Op("div", Op("log", builder_.Convert(Operand(0), GT_F64)),
+              builder_.Scalar(GT_F64, divisor));
+  }
+
+  Value Blend() {
+    const Value x = Operand(0);
+    const int64_t axis = node_.GetInt("axis");
+    sdk::Shape along(x.rank() - axis, 1);
+    along[0] = node_.result().dim(axis);
+    Value sum;
+    for (size_t i = 1; i < node_.operand_count(); i += 2) {
+      const Value term = Op("mul", builder_.Op("gather", {x, node_.operand(i)}, {{"axis", axis}}),
+                            builder_.Reshape(Operand(i + 1), along));
+      sum = sum ? Op("add", sum, term) : term;
+    }
+    return sum;
+  }
+
   Value Softmax() {
     const int64_t axis = node_.GetInt("axis");
     const Value x = Operand(0);
@@ -172,6 +193,23 @@ class Formulas {
   gt_dtype dtype_;
 };
 
+std::vector<Value> SortAndSlice(sdk::Builder& builder, sdk::Node top_k) {
+  const int64_t axis = top_k.GetInt("axis");
+  const sdk::Node sort = builder.Create(
+      "sort", top_k.operands(), {{"axis", axis}, {"descending", top_k.GetFlag("descending")}});
+  if (!sort) return {};
+  const sdk::Shape shape = top_k.result().shape();
+  sdk::Shape starts(shape.size(), 0);
+  starts[axis] = top_k.GetDims("skip")[0];
+  std::vector<Value> results = sort.results();
+  for (Value& result : results) {
+    result =
+        builder.Op("slice", {result},
+                   {{"starts", starts}, {"shape", shape}, {"steps", sdk::Ints(shape.size(), 1)}});
+  }
+  return results;
+}
+
 }  // namespace
 
 std::vector<Value> BuildDecomposition(sdk::Builder& builder, sdk::Node node) {
@@ -180,6 +218,9 @@ std::vector<Value> BuildDecomposition(sdk::Builder& builder, sdk::Node node) {
       {"silu", &Formulas::Silu},
       {"hardsigmoid", &Formulas::HardSigmoid},
       {"hardswish", &Formulas::HardSwish},
+      {"log2", &Formulas::Logarithm},
+      {"log10", &Formulas::Logarithm},
+      {"blend", &Formulas::Blend},
       {"softmax", &Formulas::Softmax},
       {"layer_norm", &Formulas::LayerNorm},
       {"rms_norm", &Formulas::RmsNorm},
@@ -188,6 +229,7 @@ std::vector<Value> BuildDecomposition(sdk::Builder& builder, sdk::Node node) {
       {"attention", &Formulas::Attention},
       {"dropout_attention", &Formulas::Attention},
   };
+  if (node.Is("top_k")) return SortAndSlice(builder, node);
   const gt_dtype dtype = node.result().dtype();
   std::vector<Value> values;
   // Without keys there is no maximum score to take.

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <numeric>
+#include <optional>
+#include <ranges>
 #include <unordered_set>
 #include <vector>
 
@@ -56,12 +58,30 @@ bool PoolsAlongLastAxis(Node node) {
   return window[1] == 1 && window.back() > 1 && node.operand(0).sizes()[1] >= kLeastChannels;
 }
 
+// Where the axes from `first` on have come to `size` elements, if they do.
+std::optional<int64_t> EndOfFactors(Value x, int64_t first, sdk::Dim size) {
+  sdk::Dim product = 1;
+  for (int64_t axis = first;; product = product * x.dim(axis++)) {
+    if (product == size) return axis;
+    if (axis == x.rank()) return std::nullopt;
+  }
+}
+
+std::unordered_set<Node> NodesAheadOfConvolutions(const std::vector<Node>& nodes) {
+  std::unordered_set<Node> ahead;
+  for (const Node node : std::views::reverse(nodes)) {
+    if (!node.Has(GT_TRAIT_CONVOLUTION) && !ahead.contains(node)) continue;
+    for (const Value operand : node.operands()) ahead.insert(operand.node());
+  }
+  return ahead;
+}
+
 // Rewrites one node.
 class Rewriter {
  public:
   // `added` collects the transposes back to channels-first that this pass makes.
-  Rewriter(sdk::Graph graph, Node node, std::unordered_set<Value>* added)
-      : builder_(graph, node), node_(node), added_(*added) {}
+  Rewriter(sdk::Graph graph, Node node, bool feeds_convolution, std::unordered_set<Value>* added)
+      : builder_(graph, node), node_(node), feeds_convolution_(feeds_convolution), added_(*added) {}
 
   absl::Status Run() {
     if (node_.result_count() != 1 || node_.operand_count() == 0) return absl::OkStatus();
@@ -92,6 +112,7 @@ class Rewriter {
       return InChannelsLast({Converted(first), Converted(node_.operand(1))},
                             PerAxis({"starts", "steps"}));
     }
+    if (node_.Is("reshape")) return feeds_convolution_ ? RewriteReshape() : Value();
     if (!ComesFromChannelsLast(first) && !PoolsAlongLastAxis(node_)) return {};
     if (node_.Is("reduce")) {
       Ints axes = Permuted(ToChannelsFirst(rank), node_.GetInts("axes"));
@@ -107,7 +128,44 @@ class Rewriter {
       return InChannelsLast({Converted(first)}, PerAxis({"starts", "shape", "steps"}));
     if (node_.Is("pad"))
       return InChannelsLast({Converted(first), node_.operand(1)}, PerAxis({"low", "high"}));
-    return {};
+    // A result that no convolution reads is better transposed before it grows.
+    return feeds_convolution_ && added_.contains(first) ? RewriteAlongAxis() : Value();
+  }
+
+  Value RewriteAlongAxis() {
+    const Ints moved_to = ToChannelsFirst(node_.result().rank());
+    std::vector<Value> operands = node_.operands();
+    const bool picks_slices = node_.Is("blend") || (node_.Is("gather") && operands.size() == 2 &&
+                                                    operands[1].rank() == 1);
+    const bool across_channels = node_.Is("softmax") && node_.GetInt("axis") == 1;
+    if (!picks_slices && !across_channels) return {};
+    operands[0] = Converted(operands[0]);
+    return InChannelsLast(operands, {{"axis", moved_to[node_.GetInt("axis")]}});
+  }
+
+  // Where views rearrange an image into another, as a pixel shuffle or a repetition does, the one
+  // copy that they need writes the channels last.
+  Value RewriteReshape() {
+    const Value x = node_.operand(0);
+    const sdk::Shape shape = node_.result().shape();
+    Value source = x;
+    while (!added_.contains(source) && source.node().Has(GT_TRAIT_VIEW))
+      source = source.node().operand(0);
+    const bool copies = x != source && (x.node().Is("transpose") || x.node().Is("broadcast"));
+    if (!copies || !added_.contains(source) || source.rank() != std::ssize(shape)) return {};
+    const std::optional<int64_t> first = EndOfFactors(x, 0, shape[0]);
+    const std::optional<int64_t> last = first ? EndOfFactors(x, *first, shape[1]) : std::nullopt;
+    if (!first || !last) return {};
+    Ints permutation(x.rank());
+    std::iota(permutation.begin(), permutation.end(), 0);
+    std::rotate(permutation.begin() + *first, permutation.begin() + *last, permutation.end());
+    const Value moved = Transposed(x, permutation);
+    const Value image =
+        moved ? Reshaped(moved, Permuted(node_.result().sizes(), ToChannelsLast(source.rank())))
+              : moved;
+    const Value restored = image ? Transposed(image, ToChannelsFirst(image.rank())) : image;
+    if (restored && ComesFromChannelsLast(restored)) added_.insert(restored);
+    return restored;
   }
 
   Value RewriteAllOperands() {
@@ -177,6 +235,7 @@ class Rewriter {
 
   sdk::Builder builder_;
   Node node_;
+  bool feeds_convolution_;
   std::unordered_set<Value>& added_;
 };
 
@@ -194,7 +253,9 @@ class Layout : public sdk::Pass {
       if (const Value split = node.Is("conv") ? SplitIntoPhases(builder, node) : Value())
         GT_RETURN_IF_ERROR(builder.Replace(node.result(), split));
     }
-    for (const Node node : graph.nodes()) GT_RETURN_IF_ERROR(Rewriter(graph, node, &added).Run());
+    const std::unordered_set<Node> ahead = NodesAheadOfConvolutions(graph.nodes());
+    for (const Node node : graph.nodes())
+      GT_RETURN_IF_ERROR(Rewriter(graph, node, ahead.contains(node), &added).Run());
     return graph.EraseDeadNodes();
   }
 };

@@ -52,8 +52,9 @@ Value SplitIntoPhases(sdk::Builder& builder, sdk::Node conv) {
   const auto all_ones = [&](const char* name) {
     return std::ranges::all_of(conv.GetInts(name), [](int64_t number) { return number == 1; });
   };
-  // A constant filter stays whole, since a back end may then keep it in its packed form alone.
-  if (conv.GetFlag("channels_last") || conv.operand(1).node().Is("constant") ||
+  // A constant filter stays whole for the back end to pack, unless it is a small depthwise one.
+  const bool is_depthwise = conv.GetInt("groups") > 1 && conv.operand(1).dim(1) == 1;
+  if (conv.GetFlag("channels_last") || (conv.operand(1).node().Is("constant") && !is_depthwise) ||
       !HasFixedImage(conv) || all_ones("input_dilations") || !all_ones("strides") ||
       !all_ones("dilations")) {
     return {};

@@ -83,6 +83,20 @@ Value Simplified(Builder& builder, Node node) {
 
 }  // namespace
 
+// x > 0 ? x : x * slope is the larger of the two, for a slope between 0 and 1.
+Value SimplifyLeakyRelu(Builder& builder, Node node) {
+  if (!node.Is("select")) return {};
+  const Node compare = node.operand(0).node();
+  const Value x = node.operand(1);
+  const Node scaled = node.operand(2).node();
+  if (!compare.Is("lt") || !scaled.Is("mul") || compare.operand(1) != x || scaled.operand(0) != x ||
+      ScalarValue(compare.operand(0)) != 0)
+    return {};
+  const double slope = ScalarValue(scaled.operand(1)).value_or(0);
+  if (!(slope > 0 && slope < 1)) return {};
+  return builder.Broadcast(builder.Op("max", {x, scaled.result()}), node.result().shape());
+}
+
 Value SimplifyAlgebra(Builder& builder, Node node) {
   if (!node.Has(GT_TRAIT_ELEMENTWISE)) return {};
   const Value value = Simplified(builder, node);

@@ -29,6 +29,9 @@ sdk::Value SinkTransposeOfCodes(sdk::Builder& builder, sdk::Node node);
 // more easily.
 sdk::Value SimplifyRotation(sdk::Builder& builder, sdk::Node node);
 
+// Likewise, since it would change the gradient at 0.
+sdk::Value SimplifyLeakyRelu(sdk::Builder& builder, sdk::Node node);
+
 // Gives a node whose results replace all of this one's, or null.
 sdk::Node SimplifyAttention(sdk::Builder& builder, sdk::Node node);
 
@@ -39,6 +42,8 @@ std::vector<sdk::Value> SimplifyControlFlow(sdk::Builder& builder, sdk::Node nod
 
 // Forms only what the back end takes, and so never undoes `decompose`.
 sdk::Value RecognizeComposite(sdk::Builder& builder, sdk::Node node, sdk::Context context);
+// Likewise, and only for one plan's graph, since `top_k` and `blend` have no gradients.
+sdk::Value RecognizeSelection(sdk::Builder& builder, sdk::Node node, sdk::Context context);
 
 // Only for a template, in which positions are not constants.
 sdk::Value SimplifyPositions(sdk::Builder& builder, sdk::Node node);

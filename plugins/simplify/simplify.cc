@@ -102,6 +102,8 @@ class Sweep {
       }
       if (context_.stage() == GT_STAGE_SIMPLIFY) {
         if (const Value value = SimplifyRotation(builder, node)) return {value};
+        if (const Value value = SimplifyLeakyRelu(builder, node)) return {value};
+        if (const Value value = RecognizeSelection(builder, node, context_)) return {value};
       }
       if (makes_template_) {
         if (const Value value = SimplifyPositions(builder, node)) return {value};

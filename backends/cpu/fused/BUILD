@@ -7,16 +7,13 @@ cc_library(
         exclude = ["*_test.cc"],
     ),
     hdrs = glob(["*.h"]),
-    # Copies move elements of any type as integers.
-    copts = ["-fno-strict-aliasing"],
     visibility = ["//backends/cpu:__subpackages__"],
     deps = [
         "//backends/cpu:device",
         "//sdk",
         "//sdk:expression",
-        "//sdk:random",
         "//sdk:region",
+        "//sdk:special",
         "//sdk:strided_view",
-        "@libs//:highway",
     ],
 )

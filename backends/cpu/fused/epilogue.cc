@@ -107,9 +107,21 @@ std::optional<Epilogue> Epilogue::Plan(const Region& region, int64_t cols, bool 
 
 std::optional<Epilogue> Epilogue::PlanNarrowing(const Region& region, int64_t cols,
                                                 bool kernel_takes_addend, const Device& device) {
+  return PlanRows(region, cols, 1, sdk::IsHalf(region.result().dtype()), kernel_takes_addend,
+                  device);
+}
+
+std::optional<Epilogue> Epilogue::PlanInterleaved(const Region& region, int64_t cols,
+                                                  int64_t row_step, const Device& device) {
+  return PlanRows(region, cols, row_step, true, false, device);
+}
+
+std::optional<Epilogue> Epilogue::PlanRows(const Region& region, int64_t cols, int64_t row_step,
+                                           bool sums_lie_apart, bool kernel_takes_addend,
+                                           const Device& device) {
   std::optional<Expression> expression = Expression::Of(region);
-  const bool narrows = sdk::IsHalf(region.result().dtype());
-  if (!expression || (!narrows && region.result().dtype() != GT_F32)) return std::nullopt;
+  const gt_dtype dtype = region.result().dtype();
+  if (!expression || (!sdk::IsHalf(dtype) && dtype != GT_F32)) return std::nullopt;
   const sdk::Ints matrix = {region.result().element_count() / cols, cols};
   for (Access& leaf : expression->leaves) {
     std::optional<StridedView> view = leaf.view.Reshaped(matrix);
@@ -118,15 +130,18 @@ std::optional<Epilogue> Epilogue::PlanNarrowing(const Region& region, int64_t co
   }
   Epilogue epilogue;
   epilogue.cols_ = cols;
-  epilogue.narrows_ = narrows;
+  epilogue.row_step_ = row_step;
+  epilogue.result_bytes_ = static_cast<int64_t>(gt_dtype_size(dtype));
+  epilogue.sums_lie_apart_ = sums_lie_apart;
   epilogue.TakeLeadingOps(region, &*expression, kernel_takes_addend, device);
-  if (expression->operations.empty()) return epilogue;
+  if (expression->operations.empty() && !sums_lie_apart) return epilogue;
+  if (expression->operations.empty()) expression->operations.push_back({"copy", {{Term::kAnchor}}});
   WidenLeaves(&*expression);
-  if (narrows) AppendAnchorAsLeaf(&*expression, matrix);
+  if (sums_lie_apart) AppendAnchorAsLeaf(&*expression, matrix);
   epilogue.rest_ = TileProgram::Compile(*expression, device);
-  if (!epilogue.rest_) return std::nullopt;
+  if (!epilogue.rest_ || epilogue.rest_->may_fail()) return std::nullopt;
   epilogue.leaves_ = std::move(expression->leaves);
-  if (narrows) epilogue.leaves_.pop_back();
+  if (sums_lie_apart) epilogue.leaves_.pop_back();
   return epilogue;
 }
 
@@ -136,20 +151,23 @@ void Epilogue::Finish(const void* const* operands, const Tile& sums, void* out, 
   const int64_t tile_cols = std::min(cols, TileProgram::kMaxElements);
   const int64_t tile_rows = TileProgram::kMaxElements / tile_cols;
   std::array<Tile, TileProgram::kMaxLeaves> tiles;
-  for (int64_t top = row; top < row + rows; top += tile_rows) {
+  for (int64_t done = 0; done < rows; done += tile_rows) {
+    const int64_t top = row + done * row_step_;
     for (int64_t left = col; left < col + cols; left += tile_cols) {
       std::ranges::transform(leaves_, tiles.begin(), [&](const Access& leaf) {
         const StridedView& view = leaf.view;
-        return TileAt(leaf, operands[leaf.operand],
-                      view.offset + top * view.strides[0] + left * view.strides[1]);
+        Tile tile = TileAt(leaf, operands[leaf.operand],
+                           view.offset + top * view.strides[0] + left * view.strides[1]);
+        tile.row_stride *= row_step_;
+        return tile;
       });
-      Tile result = {static_cast<float*>(sums.data) + (top - row) * sums.row_stride + left - col,
+      Tile result = {static_cast<float*>(sums.data) + done * sums.row_stride + left - col,
                      sums.row_stride, 1};
-      if (narrows_) {
-        tiles[leaves_.size()] =
-            std::exchange(result, {static_cast<uint16_t*>(out) + top * cols_ + left, cols_, 1});
+      if (sums_lie_apart_) {
+        std::byte* corner = static_cast<std::byte*>(out) + (top * cols_ + left) * result_bytes_;
+        tiles[leaves_.size()] = std::exchange(result, {corner, cols_ * row_step_, 1});
       }
-      rest_->Run(tiles.data(), &result, std::min(tile_rows, row + rows - top),
+      rest_->Run(tiles.data(), &result, std::min(tile_rows, rows - done),
                  std::min(tile_cols, col + cols - left), scratch);
     }
   }

@@ -34,6 +34,10 @@ class Epilogue {
   static std::optional<Epilogue> PlanNarrowing(const Region& region, int64_t cols,
                                                bool kernel_takes_addend, const Device& device);
 
+  // The same, for a step whose blocks take every `row_step`th row. Its sums always lie apart.
+  static std::optional<Epilogue> PlanInterleaved(const Region& region, int64_t cols,
+                                                 int64_t row_step, const Device& device);
+
   // Null where there is none.
   const float* Bias(const void* const* operands, int64_t col) const {
     if (!widened_bias_.empty()) return widened_bias_.data() + col;
@@ -46,8 +50,8 @@ class Epilogue {
   const Clamp& clamp() const { return clamp_; }
 
   bool has_rest() const { return rest_.has_value(); }
-  // Whether the result has a half type, and so no room for the sums.
-  bool narrows() const { return narrows_; }
+  // Whether the result has no room for the sums, as one of a half type has not.
+  bool sums_lie_apart() const { return sums_lie_apart_; }
   // For each thread.
   int64_t scratch_bytes() const { return rest_ ? rest_->scratch_bytes() : 0; }
   // Applies the rest, in place, to the block of `out` whose corner is at `row` and `col`.
@@ -55,16 +59,21 @@ class Epilogue {
               int64_t cols, std::byte* scratch) const {
     Finish(operands, {out + row * cols_ + col, cols_, 1}, out, row, rows, col, cols, scratch);
   }
-  // The same from `sums`, which are that block itself unless the result is narrow.
+  // The same from `sums`, which are that block itself unless they lie apart.
   void Finish(const void* const* operands, const Tile& sums, void* out, int64_t row, int64_t rows,
               int64_t col, int64_t cols, std::byte* scratch) const;
 
  private:
+  static std::optional<Epilogue> PlanRows(const Region& region, int64_t cols, int64_t row_step,
+                                          bool sums_lie_apart, bool kernel_takes_addend,
+                                          const Device& device);
   void TakeLeadingOps(const Region& region, Expression* expression, bool kernel_takes_addend,
                       const Device& device);
 
   int64_t cols_ = 0;
-  bool narrows_ = false;
+  int64_t row_step_ = 1;
+  int64_t result_bytes_ = sizeof(float);
+  bool sums_lie_apart_ = false;
   std::optional<Access> bias_;
   // In its place, for a constant of a half type.
   std::vector<float> widened_bias_;

@@ -1,25 +1,62 @@
 #include "backends/cpu/fused/tile_program.h"
 
 #include <algorithm>
+#include <string_view>
 #include <utility>
 
-#include "backends/cpu/fused/scalar_kernels.h"
+#include "geartrain/sdk/dtype.h"
 
 namespace geartrain::cpu {
 namespace {
 
 bool IsCode(gt_dtype dtype) { return dtype == GT_I8 || dtype == GT_U8; }
 
-TileKernel FindVectorKernel(const Operation& operation, const Device& device) {
+// The kernels that take a column stride of 0.
+TileKernel FindSplatting(const Operation& operation, const Device& device) {
+  if (operation.op == "xor" && IsCode(operation.operand_dtype))
+    return device.elementwise.find("xor_bytes");
+  return operation.operand_dtype == GT_F32 ? device.elementwise.find(operation.op) : nullptr;
+}
+
+TileKernel CopyOf(gt_dtype dtype, const Device& device) {
+  return CopyKernelFor(device.isa, static_cast<int64_t>(gt_dtype_size(dtype)));
+}
+
+TileKernel FindConversion(gt_dtype from, gt_dtype to, const Device& device) {
   const ElementwiseKernels& kernels = device.elementwise;
-  const gt_dtype from = operation.operand_dtype;
-  const gt_dtype to = operation.result_dtype;
-  if (operation.op == "xor") return IsCode(from) ? kernels.find("xor_bytes") : nullptr;
-  if (operation.op != "convert") return from == GT_F32 ? kernels.find(operation.op) : nullptr;
+  if (from == to ||
+      (sdk::IsInteger(from) && sdk::IsInteger(to) && gt_dtype_size(from) == gt_dtype_size(to)))
+    return CopyOf(from, device);
   if (from == GT_BF16 && to == GT_F32) return device.conversions.widen;
   if (from == GT_F32 && to == GT_BF16) return device.conversions.narrow;
   if (IsCode(from) && to == GT_F32) return kernels.find(from == GT_I8 ? "from_i8" : "from_u8");
-  return from == GT_F32 && IsCode(to) ? kernels.find("to_bytes") : nullptr;
+  if (from == GT_F32 && IsCode(to)) return kernels.find("to_bytes");
+  return FindArithmetic(device.isa, "convert", from, to);
+}
+
+// The type that a conversion with no kernel goes through, where that changes no result.
+std::optional<gt_dtype> Stopover(gt_dtype from, gt_dtype to) {
+  if (from == GT_U64 || to == GT_U64) return std::nullopt;
+  if (sdk::IsHalf(from)) return GT_F32;
+  if (sdk::IsHalf(to)) return gt_dtype_size(from) <= 2 ? std::optional(GT_F32) : std::nullopt;
+  return from != GT_I64 && to != GT_I64 ? std::optional(GT_I64) : std::nullopt;
+}
+
+TileKernel FindKernel(std::string_view op, gt_dtype operand, gt_dtype result,
+                      const Device& device) {
+  const TileKernel function = FindFunction(device.isa, op, operand);
+  return function != nullptr ? function : FindArithmetic(device.isa, op, operand, result);
+}
+
+void RunSpecial(const SpecialFunction& special, const Tile& a, const Tile& b, const Tile& out,
+                int64_t rows, int64_t cols) {
+  const auto at = [](const Tile& tile, int64_t row, int64_t col) -> double& {
+    return static_cast<double*>(tile.data)[row * tile.row_stride + col];
+  };
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t col = 0; col < cols; ++col)
+      at(out, row, col) = special(at(a, row, col), at(b, row, col));
+  }
 }
 
 }  // namespace
@@ -46,30 +83,76 @@ class TileProgram::Compiler {
  private:
   bool Emit(size_t index) {
     const Operation& operation = expression_.operations[index];
-    const TileKernel vector_kernel = FindVectorKernel(operation, device_);
-    Instruction instruction{vector_kernel};
-    if (!vector_kernel) {
-      instruction.kernel =
-          FindScalarKernel(operation.op, operation.operand_dtype, operation.result_dtype);
-      if (!instruction.kernel) return false;
+    const size_t first_result = expression_.operations.size() - expression_.results;
+    const Slot result = index < first_result ? Allocate(index, std::max(index, last_use_[index]))
+                                             : Slot{Slot::kOut, index - first_result};
+    results_.push_back(result);
+    const gt_dtype dtype = operation.operand_dtype;
+    if (operation.op == "copy") {
+      program_.instructions_.push_back(
+          {CopyOf(dtype, device_), {SlotOf(operation.args[0])}, result});
+      return true;
     }
+    Instruction instruction = {FindSplatting(operation, device_), {}, result};
+    instruction.args = Arguments(operation, index, instruction.kernel != nullptr);
+    if (operation.op == "convert")
+      return Convert(instruction.args[0], dtype, operation.result_dtype, result, index);
+    if (!instruction.kernel)
+      instruction.kernel = FindKernel(operation.op, dtype, operation.result_dtype, device_);
+    if (sdk::IsInteger(dtype) && (operation.op == "div" || operation.op == "rem"))
+      program_.may_fail_ = true;
+    if (!instruction.kernel) return EmitWidened(operation, std::move(instruction), index);
+    program_.instructions_.push_back(std::move(instruction));
+    return true;
+  }
+
+  // Narrow integers are computed in int64, and special functions in float64.
+  bool EmitWidened(const Operation& operation, Instruction instruction, size_t index) {
+    const gt_dtype dtype = operation.operand_dtype;
+    const gt_dtype wide = sdk::IsFloat(dtype) ? GT_F64 : GT_I64;
+    const gt_dtype wide_result = operation.result_dtype == dtype ? wide : operation.result_dtype;
+    if (sdk::IsFloat(dtype)) {
+      instruction.special = FindSpecial(operation.op, dtype);
+      program_.may_fail_ = program_.may_fail_ || instruction.special.binary != nullptr;
+    } else if (dtype != GT_U64) {
+      instruction.kernel = FindKernel(operation.op, wide, wide_result, device_);
+    }
+    if (!instruction.kernel && !instruction.special) return false;
+    for (Slot& arg : instruction.args) {
+      const Slot narrow = std::exchange(arg, Allocate(index, index));
+      if (!Convert(narrow, dtype, wide, arg, index)) return false;
+    }
+    const Slot result = std::exchange(instruction.result, Allocate(index, index));
+    program_.instructions_.push_back(instruction);
+    return Convert(instruction.result, wide_result, operation.result_dtype, result, index);
+  }
+
+  bool Convert(Slot x, gt_dtype from, gt_dtype to, Slot result, size_t user) {
+    if (const TileKernel kernel = FindConversion(from, to, device_)) {
+      program_.instructions_.push_back({kernel, {x}, result});
+      return true;
+    }
+    const std::optional<gt_dtype> stopover = Stopover(from, to);
+    if (!stopover) return false;
+    const Slot between = Allocate(user, user);
+    return Convert(x, from, *stopover, between, user) &&
+           Convert(between, *stopover, to, result, user);
+  }
+
+  std::vector<Slot> Arguments(const Operation& operation, size_t index, bool splats) {
+    std::vector<Slot> slots;
     bool may_splat = operation.args.size() == 2;
     for (const Term arg : operation.args) {
       Slot slot = SlotOf(arg);
-      if (vector_kernel && arg.kind == Term::kLeaf) {
+      if (arg.kind == Term::kLeaf) {
         const int64_t stride = expression_.leaves[arg.index].view.strides.back();
         const bool splat =
-            stride == 0 && (operation.op == "select" || std::exchange(may_splat, false));
+            splats && stride == 0 && (operation.op == "select" || std::exchange(may_splat, false));
         if (stride != 1 && !splat) slot = Gather(slot, index);
       }
-      instruction.args.push_back(slot);
+      slots.push_back(slot);
     }
-    const size_t first_result = expression_.operations.size() - expression_.results;
-    instruction.result = index < first_result ? Allocate(index, std::max(index, last_use_[index]))
-                                              : Slot{Slot::kOut, index - first_result};
-    results_.push_back(instruction.result);
-    program_.instructions_.push_back(std::move(instruction));
-    return true;
+    return slots;
   }
 
   Slot SlotOf(Term term) const {
@@ -81,7 +164,7 @@ class TileProgram::Compiler {
   Slot Gather(Slot leaf, size_t user) {
     const Slot copy = Allocate(user, user);
     const gt_dtype dtype = expression_.leaves[leaf.index].dtype;
-    program_.instructions_.push_back({FindScalarKernel("copy", dtype, dtype), {leaf}, copy});
+    program_.instructions_.push_back({CopyOf(dtype, device_), {leaf}, copy});
     return copy;
   }
 
@@ -120,8 +203,11 @@ void TileProgram::Run(const Tile* leaves, const Tile* results, int64_t rows, int
     const Tile result = tile(instruction.result);
     // Where the rows follow one another, one long row wastes fewer lanes.
     const auto follows = [&](const Tile& t) { return t.row_stride == cols * t.col_stride; };
-    if (follows(result) &&
-        std::all_of(args.begin(), args.begin() + instruction.args.size(), follows)) {
+    if (instruction.special) {
+      RunSpecial(instruction.special, args[0], args[instruction.args.size() - 1], result, rows,
+                 cols);
+    } else if (follows(result) &&
+               std::all_of(args.begin(), args.begin() + instruction.args.size(), follows)) {
       instruction.kernel(args.data(), result, 1, rows * cols);
     } else {
       instruction.kernel(args.data(), result, rows, cols);

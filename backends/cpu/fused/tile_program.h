@@ -11,6 +11,7 @@
 
 #include "backends/cpu/device.h"
 #include "geartrain/kit/expression.h"
+#include "geartrain/kit/special.h"
 
 namespace geartrain::cpu {
 
@@ -26,6 +27,8 @@ class TileProgram {
   static std::optional<TileProgram> Compile(const Expression& expression, const Device& device);
 
   int64_t scratch_bytes() const { return registers_ * kRegisterBytes; }
+  // Whether some values make Run throw std::domain_error.
+  bool may_fail() const { return may_fail_; }
 
   // The first of `results` holds the anchor's result beforehand, if there is an anchor. Their
   // columns are consecutive, unless the program is a lone copy.
@@ -44,11 +47,14 @@ class TileProgram {
     TileKernel kernel;
     std::vector<Slot> args;
     Slot result;
+    // In place of a kernel, on float64.
+    SpecialFunction special;
   };
   class Compiler;
 
   std::vector<Instruction> instructions_;
   int64_t registers_ = 0;
+  bool may_fail_ = false;
 };
 
 // The tile of `access` that starts `position` elements into its operand. Its last two axes are the

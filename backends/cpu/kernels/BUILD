@@ -10,6 +10,7 @@ cc_library(
         "gemm.cc",
         "gemm_tile-inl.h",
         "integer_gemm.cc",
+        "lanes-inl.h",
         "math-inl.h",
         "rounding.cc",
         "rows.cc",
@@ -31,6 +32,39 @@ cc_library(
     ],
     visibility = ["//backends/cpu:__subpackages__"],
     deps = ["@libs//:highway"],
+)
+
+cc_library(
+    name = "typed",
+    srcs = [
+        "arithmetic.cc",
+        "combiners.cc",
+        "copies.cc",
+        "few_columns.cc",
+        "functions.cc",
+        "indexing.cc",
+        "keys.cc",
+        "lanes-inl.h",
+        "targets.h",
+        "vector-inl.h",
+        "wide_gemm.cc",
+    ],
+    hdrs = ["typed.h"],
+    copts = [
+        "-fno-math-errno",
+        # Copies move elements of any type as integers.
+        "-fno-strict-aliasing",
+        # These two let plain loops of any length become vector code, comparisons included.
+        "-fvect-cost-model=dynamic",
+        "-fno-trapping-math",
+    ],
+    visibility = ["//backends/cpu:__subpackages__"],
+    deps = [
+        ":kernels",
+        "//sdk:random",
+        "//sdk:types",
+        "@libs//:highway",
+    ],
 )
 
 [

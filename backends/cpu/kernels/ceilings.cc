@@ -66,7 +66,7 @@ HWY_AFTER_NAMESPACE();
 namespace geartrain::cpu {
 CeilingKernels CeilingKernelsFor(Isa isa) {
   using Table = CeilingKernels;
-  const Table all = GT_CALL_FOR_ISA(isa, Table, MakeCeilingKernels);
+  const Table all = GT_VARIANT_FOR_ISA(isa, MakeCeilingKernels)();
   return isa == Isa::kAvx512Bf16 ? all : Table{all.flops_per_round, all.compute, all.read};
 }
 }  // namespace geartrain::cpu

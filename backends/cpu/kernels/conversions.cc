@@ -65,7 +65,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace geartrain::cpu {
 ConversionKernels ConversionKernelsFor(Isa isa) {
-  return GT_CALL_FOR_ISA(isa, ConversionKernels, MakeConversionKernels);
+  return GT_VARIANT_FOR_ISA(isa, MakeConversionKernels)();
 }
 }  // namespace geartrain::cpu
 #endif

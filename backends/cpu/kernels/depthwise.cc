@@ -73,13 +73,16 @@ void ConvolveTile(const DepthwiseRow& shared_row, int64_t first_pixel) {
     GT_UNROLL for (V& sum : sums) sum = Zeros();
     for (int32_t member = 0; member < (kFill == Fill::kGroups ? row.group : 1); ++member) {
       const Members members = MemberOfEachGroup(row.group, member);
-      const float* filter = row.filter + member * row.member_stride + channel;
-      for (int64_t y = 0; y < row.filter_rows; ++y) {
-        const float* x = row.x + y * row.x_row_stride + channel;
-        for (int64_t tap = 0; tap < (kTaps == 1 ? row.filter_width : 1); ++tap) {
-          AddTaps<kTaps, kStride, kInside, kFill>(row, x, filter, start + tap * row.dilation,
-                                                  members, sums);
-          filter += kTaps * channels;
+      for (int64_t z = 0; z < (kFill == Fill::kGroups ? 1 : row.planes); ++z) {
+        const float* filter =
+            row.filter + member * row.member_stride + z * row.filter_plane_stride + channel;
+        for (int64_t y = 0; y < row.filter_rows; ++y) {
+          const float* x = row.x + z * row.x_plane_stride + y * row.x_row_stride + channel;
+          for (int64_t tap = 0; tap < (kTaps == 1 ? row.filter_width : 1); ++tap) {
+            AddTaps<kTaps, kStride, kInside, kFill>(row, x, filter, start + tap * row.dilation,
+                                                    members, sums);
+            filter += kTaps * channels;
+          }
         }
       }
     }
@@ -144,7 +147,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace geartrain::cpu {
 DepthwiseKernels DepthwiseKernelsFor(Isa isa) {
-  return GT_CALL_FOR_ISA(isa, DepthwiseKernels, MakeDepthwiseKernels);
+  return GT_VARIANT_FOR_ISA(isa, MakeDepthwiseKernels)();
 }
 }  // namespace geartrain::cpu
 #endif

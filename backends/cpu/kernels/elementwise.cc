@@ -1,6 +1,5 @@
 // Elementwise ops over tiles of float32, and the conversions to and from 8-bit codes.
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <string_view>
 #include <type_traits>
@@ -13,7 +12,6 @@
 #include "hwy/foreach_target.h"
 
 #include "backends/cpu/kernels/math-inl.h"
-#include "hwy/contrib/math/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace geartrain::cpu::HWY_NAMESPACE {
@@ -146,24 +144,6 @@ HWY_INLINE V Mul(V a, V b) { return hn::Mul(a, b); }
 HWY_INLINE V Div(V a, V b) { return hn::Div(a, b); }
 HWY_INLINE V Neg(V x) { return hn::Neg(x); }
 HWY_INLINE V Abs(V x) { return hn::Abs(x); }
-HWY_INLINE V Sqrt(V x) { return hn::Sqrt(x); }
-HWY_INLINE V Rsqrt(V x) { return hn::Div(Splat(1.0f), hn::Sqrt(x)); }
-// SSE2 has no instruction for these, and Highway's stand-ins lose the sign of a zero.
-HWY_INLINE V Round(V x) { return hn::CopySign(hn::Round(x), x); }
-HWY_INLINE V Floor(V x) { return hn::CopySign(hn::Floor(x), x); }
-// Highway's is defined only for positive finite numbers.
-HWY_INLINE V Log(V x) {
-  const V finite = hn::IfThenElse(hn::Lt(x, Splat(kInfinity)), hn::Log(kFloats, x), x);
-  const V pole = hn::IfThenElse(hn::Eq(x, Zeros()), Splat(-kInfinity), Splat(NAN));
-  return hn::IfThenElse(hn::Gt(x, Zeros()), finite, pole);
-}
-// The quotient undoes the rounding of 1 + x.
-HWY_INLINE V Log1p(V x) {
-  const V sum = hn::Add(x, Splat(1.0f));
-  const V rounded = hn::Sub(sum, Splat(1.0f));
-  const V factor = hn::IfThenElse(hn::Eq(rounded, x), Splat(1.0f), hn::Div(x, rounded));
-  return hn::IfThenElse(hn::Eq(rounded, Zeros()), x, hn::Mul(Log(sum), factor));
-}
 HWY_INLINE V Sigmoid(V x) { return Gated(Splat(1.0f), x); }
 HWY_INLINE V Silu(V x) { return Gated(x, x); }
 HWY_INLINE V HardSigmoid(V x) {
@@ -186,13 +166,7 @@ TileKernel Find(std::string_view op) {
       {"select", &Select},
       {"neg", &Unary<Neg>},
       {"abs", &Unary<Abs>},
-      {"sqrt", &Unary<Sqrt>},
-      {"rsqrt", &Unary<Rsqrt>},
-      {"round", &Unary<Round>},
-      {"floor", &Unary<Floor>},
       {"exp", &Unary<Exp>},
-      {"log", &Unary<Log>},
-      {"log1p", &Unary<Log1p>},
       {"tanh", &Unary<Tanh>},
       {"erf", &Unary<Erf>},
       {"sigmoid", &Unary<Sigmoid>},
@@ -222,7 +196,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace geartrain::cpu {
 ElementwiseKernels ElementwiseKernelsFor(Isa isa) {
-  return GT_CALL_FOR_ISA(isa, ElementwiseKernels, MakeElementwiseKernels);
+  return GT_VARIANT_FOR_ISA(isa, MakeElementwiseKernels)();
 }
 }  // namespace geartrain::cpu
 #endif

@@ -379,9 +379,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace geartrain::cpu {
-KeyRangeKernel KeyRangeKernelFor(Isa isa) {
-  return GT_CALL_FOR_ISA(isa, KeyRangeKernel, MakeKeyRangeKernel);
-}
-JoinKernel JoinKernelFor(Isa isa) { return GT_CALL_FOR_ISA(isa, JoinKernel, MakeJoinKernel); }
+KeyRangeKernel KeyRangeKernelFor(Isa isa) { return GT_VARIANT_FOR_ISA(isa, MakeKeyRangeKernel)(); }
+JoinKernel JoinKernelFor(Isa isa) { return GT_VARIANT_FOR_ISA(isa, MakeJoinKernel)(); }
 }  // namespace geartrain::cpu
 #endif

@@ -12,6 +12,7 @@
 #include "hwy/foreach_target.h"
 
 #include "backends/cpu/kernels/gemm_tile-inl.h"
+#include "backends/cpu/kernels/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace geartrain::cpu::HWY_NAMESPACE {
@@ -99,17 +100,6 @@ void Widen(Storage storage, const void* from, int64_t count, float* to) {
   if (storage == Storage::kHalf)
     return WidenAll(static_cast<const hwy::float16_t*>(from), count, to);
   WidenAll(static_cast<const hwy::bfloat16_t*>(from), count, to);
-}
-
-HWY_INLINE void Transpose(V (&square)[kLanes]) {
-  GT_UNROLL for (int64_t stage = 1; stage < kLanes; stage *= 2) {
-    V mixed[kLanes];
-    GT_UNROLL for (int64_t i = 0; i < kLanes / 2; ++i) {
-      mixed[2 * i] = hn::InterleaveWholeLower(kFloats, square[i], square[i + kLanes / 2]);
-      mixed[2 * i + 1] = hn::InterleaveWholeUpper(kFloats, square[i], square[i + kLanes / 2]);
-    }
-    GT_UNROLL for (int64_t i = 0; i < kLanes; ++i) square[i] = mixed[i];
-  }
 }
 
 void PackPanel(const Tile& matrix, int64_t depth, int64_t cols, float* panel) {
@@ -216,6 +206,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace geartrain::cpu {
-GemmKernels GemmKernelsFor(Isa isa) { return GT_CALL_FOR_ISA(isa, GemmKernels, MakeGemmKernels); }
+GemmKernels GemmKernelsFor(Isa isa) { return GT_VARIANT_FOR_ISA(isa, MakeGemmKernels)(); }
 }  // namespace geartrain::cpu
 #endif

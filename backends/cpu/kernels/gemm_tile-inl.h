@@ -48,6 +48,10 @@ struct Prefetcher {
 
 // In place of a number of streams: B is requested just ahead of where it is read.
 inline constexpr int kJustAhead = 0;
+// Likewise: one request for every kRound steps. A narrow tile has so little arithmetic in a step
+// that the processor would otherwise not decode it fast enough.
+inline constexpr int kOncePerRound = -1;
+inline constexpr int64_t kRound = 4;
 
 template <int64_t kBytes>
 HWY_INLINE void FetchJustAhead(const void* b) {
@@ -115,6 +119,11 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
     }
   }
 
+  // One vector's sums would wait on their additions, so odd steps get a set of their own.
+  constexpr bool kAlternates = kStreams == kOncePerRound && kVectors == 1;
+  V odd_sums[kRows];
+  GT_UNROLL for (V& sum : odd_sums) sum = Zeros();
+
   Prefetcher prefetcher = *shared_prefetcher;
   const auto* const corner = static_cast<const typename Terms::Left*>(block.a);
   const auto* b = static_cast<const typename Terms::Right*>(block.b);
@@ -147,6 +156,28 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
       GT_UNROLL for (int v = 0; v < kOthers * kVectors; ++v) sums[0][v] =
           hn::Add(sums[0][v], others[v]);
     }
+    if constexpr (kStreams == kOncePerRound) {
+      for (; k + kRound <= run_end; k += kRound) {
+        prefetcher.Advance<1>();
+        const float* starts[kRows];
+        GT_UNROLL for (int r = 0; r < kRows; ++r) {
+          starts[r] = a[r] + k;
+          // A multiplication takes its operand from memory at no cost only without an index.
+          if constexpr (kAlternates) asm("" : "+r"(starts[r]));
+        }
+        GT_UNROLL for (int i = 0; i < kRound; ++i, b += kVectors * kLanes) {
+          V b_row[kVectors];
+          LoadRow<Terms>(b, b_row);
+          GT_UNROLL for (int r = 0; r < kRows; ++r) {
+            const V element = Terms::LoadLeft(starts[r] + i);
+            GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+              V& sum = kAlternates && i % 2 == 1 ? odd_sums[r] : sums[r][v];
+              sum = Terms::AddProducts(element, b_row[v], sum);
+            }
+          }
+        }
+      }
+    }
     for (; k != run_end; k += step, b += kVectors * kLanes) {
       // The tiles that follow read the next line, and the hardware does not see that coming.
       if constexpr (kStrided) __builtin_prefetch(a[kRows - 1] + k + kLineFloats, 0, 2);
@@ -172,7 +203,10 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
     }
   }
   shared_prefetcher->next = prefetcher.next;
-  GT_UNROLL for (int r = 0; r < kRows; ++r) PutColumnsInOrder<Terms>(sums[r]);
+  GT_UNROLL for (int r = 0; r < kRows; ++r) {
+    if constexpr (kAlternates) sums[r][0] = hn::Add(sums[r][0], odd_sums[r]);
+    PutColumnsInOrder<Terms>(sums[r]);
+  }
 
   // Sums that started from C or the bias would round every term to the size of that.
   if (block.accumulate) {
@@ -232,11 +266,11 @@ HWY_INLINE int64_t StepsOf(const GemmBlock& block) {
 template <typename Terms, int kStreams, bool kStrided = false>
 void MultiplyTiles(const GemmBlock& block) {
   static constexpr auto kTable = TileTable<Terms, kStreams, kStrided>(
-      std::make_integer_sequence<int, kTileRows * kTileVectors>());
+      std::make_integer_sequence<int, kTileRows*(kStreams == kOncePerRound ? 2 : kTileVectors)>());
   const TileFunction* by_rows = kTable.data() + (block.cols - 1) / kLanes * kTileRows;
   const int64_t tiles = TilesOf(block);
-  const int64_t steps = StepsOf<Terms>(block);
-  const int64_t stream_bytes = block.upcoming_bytes / kStreams;
+  const int64_t steps = StepsOf<Terms>(block) / (kStreams == kOncePerRound ? kRound : 1);
+  const int64_t stream_bytes = block.upcoming_bytes / std::max(kStreams, 1);
   Prefetcher prefetcher = {reinterpret_cast<uintptr_t>(block.upcoming ? block.upcoming : block.b),
                            std::min(kLineBytes, (stream_bytes + steps - 1) / steps), stream_bytes};
   // Tiles of nearly equal height, since a last tile of one or two rows would wait on its loads.
@@ -268,6 +302,11 @@ bool TryOneStreamingTile(const GemmBlock& block) {
 template <typename Terms>
 void MultiplyStreaming(const GemmBlock& block) {
   if (TryOneStreamingTile<Terms>(block)) return;
+  if constexpr (Terms::kCount == 1) {
+    if (block.cols <= 2 * kLanes && block.run_length >= 2 * kRound &&
+        block.upcoming_bytes * kRound <= StepsOf<Terms>(block) * kLineBytes)
+      return MultiplyTiles<Terms, kOncePerRound>(block);
+  }
   if (block.upcoming_bytes <= StepsOf<Terms>(block) * kLineBytes)
     return MultiplyTiles<Terms, 1>(block);
   if (block.rows > kTileRows) return MultiplyTiles<Terms, (kLinesPerStep + 1) / 2>(block);

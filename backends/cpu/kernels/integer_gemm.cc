@@ -293,8 +293,8 @@ namespace geartrain::cpu {
 IntegerKernels IntegerKernelsFor(Isa isa) {
   using Table = IntegerKernels;
   const bool has_dot = isa != Isa::kBaseline && isa != Isa::kAvx2 && isa != Isa::kAvx512;
-  Table kernels = has_dot ? GT_CALL_FOR_ISA(isa, Table, MakeDotKernels)
-                          : GT_CALL_FOR_ISA(isa, Table, MakeIntegerKernels);
+  Table kernels = has_dot ? GT_VARIANT_FOR_ISA(isa, MakeDotKernels)()
+                          : GT_VARIANT_FOR_ISA(isa, MakeIntegerKernels)();
   kernels.round = RoundingKernelFor(isa);
   return kernels;
 }

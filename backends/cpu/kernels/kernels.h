@@ -129,7 +129,9 @@ struct ConversionKernels {
   TileKernel narrow;
 };
 
-enum class Reduction : uint8_t { kSum, kMax, kMin };
+enum class Reduction : uint8_t { kSum, kMax };
+
+inline constexpr int64_t kMostSoftmaxCols = 256;
 
 // Kernels over consecutive elements. `out` may be `x`.
 struct RowKernels {
@@ -140,6 +142,8 @@ struct RowKernels {
   // Gives zero for what lies over 85 below the row's largest.
   void (*flushed_softmax)(const float* x, int64_t count, float* out);
   void (*log_softmax)(const float* x, int64_t count, float* out);
+  // Each down the columns of `x`, which are at most kMostSoftmaxCols. `out` has its strides.
+  void (*softmax_columns)(const Tile& x, int64_t rows, int64_t cols, bool log, float* out);
   // Turns raw scores into exp(scale * score + mask - max) in place, and gives the factor that
   // normalizes them: 0 if every key is masked. At most one of the two masks is given.
   float (*attention_weights)(float* scores, float scale, const float* added, const uint8_t* keep,
@@ -147,8 +151,7 @@ struct RowKernels {
   // Turns the gradient of a softmax's weights into that of its scores, times `scale`, in place.
   void (*softmax_gradient)(const float* weights, float scale, int64_t count, float* gradient);
   void (*scale)(const float* x, float factor, int64_t count, float* out);
-  void (*divide)(const float* x, float divisor, int64_t count, float* out);
-  double (*reduce)(Reduction kind, const float* x, int64_t count);
+  double (*sum)(const float* x, int64_t count);
   // out[i] = the reduction of x[offsets[row] + i] over the rows.
   void (*reduce_rows)(Reduction kind, const float* x, const int64_t* offsets, int64_t rows,
                       int64_t count, float* out);
@@ -176,6 +179,10 @@ struct DepthwiseRow {
   const float* filter = nullptr;  // [filter_rows][filter_width][channels]
   const float* x = nullptr;
   int64_t x_row_stride = 0;
+  // In three dimensions, these rows repeat in the filter's planes that lie inside the volume.
+  int64_t planes = 1;
+  int64_t filter_plane_stride = 0;
+  int64_t x_plane_stride = 0;
 
   const float* bias = nullptr;
   Clamp clamp;
@@ -186,8 +193,8 @@ struct DepthwiseKernels {
   void (*convolve_row)(const DepthwiseRow& row);
 };
 
-// Winograd's F(n x n, 3 x 3) turns a tile of n + 2 pixels a side into that many points, and the
-// products of the points back into n x n pixels. Point i of a tile lies at i * point_stride.
+// Winograd's method turns a tile of pixels into as many points, and the products of the points back
+// into fewer pixels. Point i of a tile lies at i * point_stride.
 struct WinogradOutput {
   int64_t channels = 0;
   const float* points = nullptr;
@@ -201,18 +208,23 @@ struct WinogradOutput {
   const float* addend = nullptr;
   Clamp clamp;
   float* out = nullptr;
-  // [n][n][lanes]. A pixel's lanes are raised to the magnitudes of its channels ahead of the bias,
-  // or become NaN if one is not finite.
+  // A vector for each pixel of a whole tile. Its lanes are raised to the magnitudes of the pixel's
+  // channels ahead of the bias, or become NaN if one is not finite.
   float* peaks = nullptr;
 };
+
+// Squares of 4 or 6 points a side, for 3 x 3 taps, and a line of 8 points, for 3 to 5 taps.
+enum class WinogradTile : uint8_t { kSquareOf4, kSquareOf6, kLineOf8 };
+inline constexpr int64_t kMostLinePixels = 6;
 
 // They need at least a vector of channels.
 struct WinogradKernels {
   void (*to_points)(const float* const* pixels, int64_t channels, float* points,
                     int64_t point_stride);
-  void (*to_pixels)(const WinogradOutput& tile);
-  // Gives the largest of each pixel's lanes, or NaN if one is.
-  void (*join_peaks)(const float* peaks, int64_t pixels, float* joined);
+  // A line is one row, and has `line_pixels` outputs if it is whole.
+  void (*to_pixels)(const WinogradOutput& tile, int64_t line_pixels);
+  // Gives a bit for each pixel whose peak is under `share` of the largest, or -1 if one is NaN.
+  int32_t (*find_faint)(const float* peaks, int64_t pixels, float share);
 };
 
 // Loops that reach the machine's ceilings. Their results only keep the work from being dropped.
@@ -233,8 +245,7 @@ ConversionKernels ConversionKernelsFor(Isa isa);
 ElementwiseKernels ElementwiseKernelsFor(Isa isa);
 RowKernels RowKernelsFor(Isa isa);
 DepthwiseKernels DepthwiseKernelsFor(Isa isa);
-// Entry 0 has n = 2, and entry 1 n = 4.
-std::array<WinogradKernels, 2> WinogradKernelsFor(Isa isa);
+WinogradKernels WinogradKernelsFor(Isa isa, WinogradTile tile);
 CeilingKernels CeilingKernelsFor(Isa isa);
 
 }  // namespace geartrain::cpu

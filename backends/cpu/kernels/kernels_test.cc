@@ -57,24 +57,6 @@ TEST_P(MathTest, Exp) {
   EXPECT_EQ(edges[4], 0);
 }
 
-TEST_P(MathTest, Log) {
-  std::vector<float> sizes = {0x1p-149f, 1e-40f, 3e38f, 1 + 0x1p-23f, 1 - 0x1p-24f};
-  for (float size = 1e-37f; size < 1e38f; size *= 1.001f) sizes.push_back(size);
-  const std::vector<float> logs = Apply("log", sizes);
-  for (size_t i = 0; i < sizes.size(); ++i) {
-    const double exact = std::log(double{sizes[i]});
-    ASSERT_NEAR(logs[i], exact, 3e-7 * std::abs(exact)) << sizes[i];
-  }
-  EXPECT_LT(WorstRelativeError("log1p", 0.9999, [](double x) { return std::log1p(x); }), 4e-7);
-  EXPECT_EQ(Apply("log", {0, -0.0f, 1, INFINITY}),
-            (std::vector<float>{-INFINITY, -INFINITY, 0, INFINITY}));
-  EXPECT_EQ(Apply("log1p", {-1, 0, 1e-40f, INFINITY}),
-            (std::vector<float>{-INFINITY, 0, 1e-40f, INFINITY}));
-  for (const char* op : {"log", "log1p"}) {
-    for (const float result : Apply(op, {-2, -INFINITY, NAN})) EXPECT_TRUE(std::isnan(result));
-  }
-}
-
 TEST_P(MathTest, Tanh) {
   EXPECT_LT(WorstRelativeError("tanh", 100, [](double x) { return std::tanh(x); }), 4e-7);
 }
@@ -106,8 +88,7 @@ TEST_P(MathTest, Gelu) {
 
 TEST_P(MathTest, ALongSumDoesNotDrift) {
   const std::vector<float> tenths(1 << 22, 0.1f);
-  const double sum =
-      RowKernelsFor(GetParam()).reduce(Reduction::kSum, tenths.data(), std::ssize(tenths));
+  const double sum = RowKernelsFor(GetParam()).sum(tenths.data(), std::ssize(tenths));
   EXPECT_NEAR(sum / (1 << 22), 0.1, 1e-7);
 }
 

@@ -163,7 +163,8 @@ TEST_P(LoopTest, Winograd) {
        {Floats{1, 1, -1, -1}, Floats{0.25f, -1 / 3.0f, 1 / 3.0f, 1 / 24.0f, -7 / 24.0f, -1}}) {
     const int64_t side = std::ssize(filter);
     const int64_t out = side - 2;
-    const WinogradKernels kernels = WinogradKernelsFor(GetParam())[out / 4];
+    const WinogradKernels kernels = WinogradKernelsFor(
+        GetParam(), side == 4 ? WinogradTile::kSquareOf4 : WinogradTile::kSquareOf6);
     const Floats x = Random(side * side * kChannels);
     std::vector<const float*> pixels(side * side);
     for (int64_t i = 0; i < side * side; ++i) pixels[i] = &x[i * kChannels];
@@ -181,7 +182,6 @@ TEST_P(LoopTest, Winograd) {
                    pixels[corner + tap / 3 * side + tap % 3][i % kChannels];
     }
     Floats peaks(out * out * GemmKernelsFor(GetParam()).lanes);
-    Floats joined(out * out);
     const WinogradOutput tile = {.channels = kChannels,
                                  .points = points.data(),
                                  .point_stride = kChannels,
@@ -191,14 +191,15 @@ TEST_P(LoopTest, Winograd) {
                                  .col_stride = kChannels,
                                  .out = got.data(),
                                  .peaks = peaks.data()};
-    kernels.to_pixels(tile);
+    kernels.to_pixels(tile, 0);
     ExpectNear(got, want, 1e-4);
-    kernels.join_peaks(peaks.data(), out * out, joined.data());
-    EXPECT_EQ(std::ranges::max(joined), std::max(std::ranges::max(got), -std::ranges::min(got)));
+    EXPECT_EQ(kernels.find_faint(peaks.data(), out * out, 0.01f), 0);
+    const auto largest = std::ranges::max_element(got, {}, [](float y) { return std::abs(y); });
+    EXPECT_EQ(kernels.find_faint(peaks.data(), out * out, 1),
+              (1 << out * out) - 1 - (1 << (largest - got.begin()) / kChannels));
     points.back() = INFINITY;
-    kernels.to_pixels(tile);
-    kernels.join_peaks(peaks.data(), out * out, joined.data());
-    EXPECT_TRUE(std::isnan(joined.back()));
+    kernels.to_pixels(tile, 0);
+    EXPECT_EQ(kernels.find_faint(peaks.data(), out * out, 0.01f), -1);
   }
 }
 
@@ -248,8 +249,6 @@ TEST_P(LoopTest, Rows) {
     std::ranges::copy(y, got.begin());
     kernels.softmax_gradient(x.data(), 0.5f, count, got.data());
     expect([&](int64_t i) { return 0.5 * x[i] * (y[i] - dot); });
-    EXPECT_EQ(kernels.reduce(Reduction::kMax, x.data(), count), std::ranges::max(x));
-    EXPECT_EQ(kernels.reduce(Reduction::kMin, x.data(), count), std::ranges::min(x));
   }
 }
 
@@ -274,8 +273,6 @@ TEST_P(LoopTest, ArithmeticKeepsNan) {
       {"div", [](float a, float b) { return a / b; }},
       {"max", [](float a, float b) { return std::isnan(b) ? b : std::max(a, b); }},
       {"min", [](float a, float b) { return std::isnan(b) ? b : std::min(a, b); }},
-      {"sqrt", [](float a, float) { return std::sqrt(a); }},
-      {"rsqrt", [](float a, float) { return 1 / std::sqrt(a); }},
       {"hardswish", [](float a, float) { return a * (a + 3) / 6; }}};
   Floats a = Random(23);
   Floats b = Random(23);

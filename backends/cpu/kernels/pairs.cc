@@ -85,7 +85,7 @@ GemmKernel PairKernelFor(Isa isa) {
 #ifndef GEARTRAIN_EMULATE_PAIRS
   if (isa != Isa::kAvx512Bf16) return nullptr;
 #endif
-  return GT_CALL_FOR_ISA(isa, GemmKernel, MakePairKernel);
+  return GT_VARIANT_FOR_ISA(isa, MakePairKernel)();
 }
 }  // namespace geartrain::cpu
 #endif

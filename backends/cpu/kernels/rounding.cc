@@ -284,8 +284,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace geartrain::cpu {
 decltype(IntegerKernels::round) RoundingKernelFor(Isa isa) {
-  using Kernel = decltype(IntegerKernels::round);
-  return GT_CALL_FOR_ISA(isa, Kernel, MakeRoundingKernel);
+  return GT_VARIANT_FOR_ISA(isa, MakeRoundingKernel)();
 }
 }  // namespace geartrain::cpu
 #endif

@@ -11,6 +11,7 @@
 #include "hwy/foreach_target.h"
 
 #include "backends/cpu/kernels/softmax-inl.h"
+#include "hwy/contrib/math/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace geartrain::cpu::HWY_NAMESPACE {
@@ -40,22 +41,20 @@ HWY_INLINE double Sum(int64_t size, const Term& term) {
   return total;
 }
 
+HWY_INLINE int64_t RoundedUp(int64_t count) { return (count + kLanes - 1) / kLanes * kLanes; }
+
 HWY_INLINE float Largest(V x) {
   return hn::AllFalse(kFloats, hn::IsNaN(x)) ? hn::ReduceMax(kFloats, x) : std::nanf("");
 }
 
-// The largest of sign * x.
-HWY_INLINE float RowMax(const float* x, int64_t size, float sign = 1) {
+HWY_INLINE float RowMax(const float* x, int64_t size) {
   V largest = Splat(-kInfinity);
-  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
-    largest = Maximum(largest, hn::Mul(Splat(sign), Load(x + i, count, -sign * kInfinity)));
-  });
+  ForEachVector(size, [&](int64_t i, int64_t count)
+                          HWY_ATTR { largest = Maximum(largest, Load(x + i, count, -kInfinity)); });
   return Largest(largest);
 }
 
-double Reduce(Reduction kind, const float* x, int64_t size) {
-  if (kind == Reduction::kMax) return RowMax(x, size);
-  if (kind == Reduction::kMin) return -RowMax(x, size, -1);
+double WideSum(const float* x, int64_t size) {
   // In double precision, the mean of equal numbers is that number, and leaves no variance.
   const hn::Repartition<double, Floats> doubles;
   auto lower = hn::Zero(doubles);
@@ -87,7 +86,7 @@ void LayerNorm(const float* x, const float* scale, const float* bias, float epsi
   const V factor = InverseDeviation(x, mean, epsilon, size);
   // If that element is an outlier, the others were rounded to its size.
   if (std::abs(shift) * hn::GetLane(factor) > 4)
-    mean = Splat(static_cast<float>(Reduce(Reduction::kSum, x, size) / static_cast<double>(size)));
+    mean = Splat(static_cast<float>(WideSum(x, size) / static_cast<double>(size)));
   ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
     const V normal = hn::Mul(hn::Sub(Load(x + i, count), mean), factor);
     Store(hn::MulAdd(normal, Load(scale + i, count), Load(bias + i, count)), out + i, count);
@@ -104,12 +103,6 @@ void RmsNorm(const float* x, const float* scale, float epsilon, int64_t size, fl
 void Scale(const float* x, float factor, int64_t size, float* out) {
   ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
     Store(hn::Mul(Load(x + i, count), Splat(factor)), out + i, count);
-  });
-}
-
-void Divide(const float* x, float divisor, int64_t size, float* out) {
-  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
-    Store(hn::Div(Load(x + i, count), Splat(divisor)), out + i, count);
   });
 }
 
@@ -137,6 +130,48 @@ void LogSoftmax(const float* x, int64_t size, float* out) {
   const V log_sum = Splat(static_cast<float>(std::log(sum)));
   ForEachVector(size, [&](int64_t i, int64_t count)
                           HWY_ATTR { Store(hn::Sub(shifted(i, count), log_sum), out + i, count); });
+}
+
+void SoftmaxColumns(const Tile& x, int64_t rows, int64_t cols, bool log, float* out) {
+  constexpr int64_t kPiece = 64;
+  const auto for_each = [&](int64_t first, int64_t last, const auto& body) HWY_ATTR {
+    for (int64_t row = first; row < last; ++row) {
+      const float* from = static_cast<const float*>(x.data) + row * x.row_stride;
+      float* to = out + row * x.row_stride;
+      ForEachVector(cols,
+                    [&](int64_t i, int64_t count) HWY_ATTR { body(from + i, to + i, i, count); });
+    }
+  };
+  std::array<float, kMostSoftmaxCols> largest;
+  std::array<float, kMostSoftmaxCols> sums;
+  std::array<double, kMostSoftmaxCols> totals;
+  std::fill_n(largest.begin(), RoundedUp(cols), -kInfinity);
+  std::fill_n(totals.begin(), cols, 0.0);
+  // A NaN is passed over here, and spoils the sum.
+  for_each(0, rows, [&](const float* from, float*, int64_t i, int64_t count) HWY_ATTR {
+    Store(AtLeast(Load(&largest[i]), Load(from, count)), &largest[i]);
+  });
+  for (int64_t first = 0; first < rows; first += kPiece) {
+    std::fill_n(sums.begin(), RoundedUp(cols), 0.0f);
+    for_each(first, std::min(rows, first + kPiece),
+             [&](const float* from, float* to, int64_t i, int64_t count) HWY_ATTR {
+               const V shifted = hn::Sub(Load(from, count), Load(&largest[i]));
+               const V weight = Exp(shifted);
+               Store(log ? shifted : weight, to, count);
+               Store(hn::Add(Load(&sums[i]), weight), &sums[i]);
+             });
+    for (int64_t i = 0; i < cols; ++i) totals[i] += sums[i];
+  }
+  if (rows > kPiece) std::copy_n(totals.begin(), cols, sums.begin());
+  ForEachVector(cols, [&](int64_t i, int64_t /*count*/) HWY_ATTR {
+    const V sum = Load(&sums[i]);
+    Store(log ? hn::IfThenElse(hn::IsNaN(sum), sum, hn::Log(kFloats, sum)) : hn::Div(Splat(1), sum),
+          &sums[i]);
+  });
+  for_each(0, rows, [&](const float*, float* to, int64_t i, int64_t count) HWY_ATTR {
+    const V held = Load(to, count);
+    Store(log ? hn::Sub(held, Load(&sums[i])) : hn::Mul(held, Load(&sums[i])), to, count);
+  });
 }
 
 float AttentionWeights(float* scores, float scale, const float* added, const uint8_t* keep,
@@ -219,14 +254,14 @@ void ReduceRows(Reduction kind, const float* x, const int64_t* offsets, int64_t 
                 float* out) {
   if (kind == Reduction::kSum) SumRows(x, offsets, rows, size, out);
   if (kind == Reduction::kMax) CombineRows<Maximum>(x, offsets, rows, -kInfinity, size, out);
-  if (kind == Reduction::kMin) CombineRows<Minimum>(x, offsets, rows, kInfinity, size, out);
 }
 
 }  // namespace
 
 RowKernels MakeRowKernels() {
-  return {&LayerNorm,       &RmsNorm, &Softmax, &FlushedSoftmax, &LogSoftmax, &AttentionWeights,
-          &SoftmaxGradient, &Scale,   &Divide,  &Reduce,         &ReduceRows, &AddToLargest};
+  return {&LayerNorm,  &RmsNorm,        &Softmax,          &FlushedSoftmax,
+          &LogSoftmax, &SoftmaxColumns, &AttentionWeights, &SoftmaxGradient,
+          &Scale,      &WideSum,        &ReduceRows,       &AddToLargest};
 }
 
 }  // namespace geartrain::cpu::HWY_NAMESPACE
@@ -234,6 +269,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace geartrain::cpu {
-RowKernels RowKernelsFor(Isa isa) { return GT_CALL_FOR_ISA(isa, RowKernels, MakeRowKernels); }
+RowKernels RowKernelsFor(Isa isa) { return GT_VARIANT_FOR_ISA(isa, MakeRowKernels)(); }
 }  // namespace geartrain::cpu
 #endif

@@ -1,8 +1,7 @@
-// The transforms of Winograd's convolution, at the points 0, 1, -1, then 2, -2, and infinity.
+// The transforms of Winograd's convolution, at the points 0, 1, -1, then 2, -2, then 1/2, -1/2, and
+// infinity.
 // steps/winograd_filter.cc has the filter's.
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <cstdint>
 
 #include "backends/cpu/kernels/targets.h"
@@ -37,6 +36,23 @@ HWY_INLINE void Forward(const V (&d)[6], V (&to)[6]) {
   to[3] = Plus(2, odd_at_2, even_at_2);
   to[4] = Plus(-2, odd_at_2, even_at_2);
   to[5] = Plus(4, d[1], Plus(-5, d[3], d[5]));
+}
+
+HWY_INLINE void Forward(const V (&d)[8], V (&to)[8]) {
+  const V even_at_1 = Plus(-4.25f, d[4], hn::Add(d[2], d[6]));
+  const V odd_at_1 = Plus(-4.25f, d[3], hn::Add(d[1], d[5]));
+  const V even_at_2 = Plus(0.25f, d[2], Plus(-1.25f, d[4], d[6]));
+  const V odd_at_2 = Plus(0.25f, d[1], Plus(-1.25f, d[3], d[5]));
+  const V even_at_half = Plus(4, d[2], Plus(-5, d[4], d[6]));
+  const V odd_at_half = Plus(4, d[1], Plus(-5, d[3], d[5]));
+  to[0] = Plus(5.25f, hn::Sub(d[2], d[4]), hn::Sub(d[6], d[0]));
+  to[1] = hn::Add(even_at_1, odd_at_1);
+  to[2] = hn::Sub(even_at_1, odd_at_1);
+  to[3] = Plus(2, odd_at_2, even_at_2);
+  to[4] = Plus(-2, odd_at_2, even_at_2);
+  to[5] = Plus(0.5f, odd_at_half, even_at_half);
+  to[6] = Plus(-0.5f, odd_at_half, even_at_half);
+  to[7] = Plus(5.25f, hn::Sub(d[3], d[5]), hn::Sub(d[7], d[1]));
 }
 
 HWY_INLINE void Backward(const V (&m)[4], V (&to)[2]) {
@@ -77,8 +93,51 @@ void ToPoints(const float* const* pixels, int64_t channels, float* points, int64
   }
 }
 
+void LineToPoints(const float* const* pixels, int64_t channels, float* points,
+                  int64_t point_stride) {
+  for (int64_t next = 0; next < channels; next += kLanes) {
+    const int64_t channel = std::min(next, channels - kLanes);
+    V line[8];
+    V moved[8];
+    GT_UNROLL for (int i = 0; i < 8; ++i) line[i] = Load(pixels[i] + channel);
+    Forward(line, moved);
+    GT_UNROLL for (int i = 0; i < 8; ++i) Store(moved[i], points + i * point_stride + channel);
+  }
+}
+
+HWY_INLINE void PutPixel(const WinogradOutput& tile, V sum, V bias, int64_t number, int64_t at,
+                         int64_t count) {
+  float* const peak = tile.peaks + number * kLanes;
+  Store(hn::MulAdd(sum, Zeros(), AtLeast(Load(peak), hn::Abs(sum))), peak);
+  V pixel = hn::Add(sum, bias);
+  if (tile.addend) pixel = hn::Add(pixel, Load(tile.addend + at, count));
+  if (tile.clamp.enabled) pixel = Clamped(pixel, tile.clamp.low, tile.clamp.high);
+  Store(pixel, tile.out + at, count);
+}
+
+void LineToPixels(const WinogradOutput& shared_tile, int64_t line_pixels) {
+  const WinogradOutput tile = shared_tile;
+  ForEachVector(tile.channels, [&](int64_t channel, int64_t count) HWY_ATTR {
+    V m[8];
+    GT_UNROLL for (int i = 0; i < 8; ++i) m[i] =
+        Load(tile.points + i * tile.point_stride + channel, count);
+    const V bias = tile.bias ? Load(tile.bias + channel, count) : Zeros();
+    GT_UNROLL for (int col = 0; col < kMostLinePixels; ++col) {
+      if (col == tile.cols) break;
+      const auto pair = [&](int i) HWY_ATTR {
+        return col % 2 == 0 ? hn::Add(m[i], m[i + 1]) : hn::Sub(m[i], m[i + 1]);
+      };
+      const auto power = static_cast<float>(1 << col);
+      V sum = Plus(power, pair(3), Plus(1 / power, pair(5), pair(1)));
+      if (col == 0) sum = hn::Add(sum, m[0]);
+      if (col + 1 == line_pixels) sum = hn::Add(sum, m[7]);
+      PutPixel(tile, sum, bias, col, col * tile.col_stride + channel, count);
+    }
+  });
+}
+
 template <int kSide>
-void ToPixels(const WinogradOutput& shared_tile) {
+void ToPixels(const WinogradOutput& shared_tile, int64_t /*line_pixels*/) {
   constexpr int kOut = kSide - 2;
   const WinogradOutput tile = shared_tile;
   ForEachVector(tile.channels, [&](int64_t channel, int64_t count) HWY_ATTR {
@@ -96,33 +155,34 @@ void ToPixels(const WinogradOutput& shared_tile) {
       Backward(line, pixels);
       GT_UNROLL for (int col = 0; col < kOut; ++col) {
         if (col == tile.cols) break;
-        const int64_t at = row * tile.row_stride + col * tile.col_stride + channel;
-        float* const peak = tile.peaks + (row * kOut + col) * kLanes;
-        const V raised = AtLeast(Load(peak), hn::Abs(pixels[col]));
-        Store(hn::MulAdd(pixels[col], Zeros(), raised), peak);
-        V pixel = hn::Add(pixels[col], bias);
-        if (tile.addend) pixel = hn::Add(pixel, Load(tile.addend + at, count));
-        if (tile.clamp.enabled) pixel = Clamped(pixel, tile.clamp.low, tile.clamp.high);
-        Store(pixel, tile.out + at, count);
+        PutPixel(tile, pixels[col], bias, row * kOut + col,
+                 row * tile.row_stride + col * tile.col_stride + channel, count);
       }
     }
   });
 }
 
-// NaN where a lane is.
-HWY_INLINE float Peak(const float* lanes) {
-  const V x = Load(lanes);
-  return hn::AllFalse(kFloats, hn::IsNaN(x)) ? hn::ReduceMax(kFloats, x) : std::nanf("");
-}
-
-void JoinPeaks(const float* peaks, int64_t pixels, float* joined) {
-  for (int64_t i = 0; i < pixels; ++i) joined[i] = Peak(peaks + i * kLanes);
+int32_t FindFaint(const float* peaks, int64_t pixels, float share) {
+  V largest = Zeros();
+  V spoiled = Zeros();
+  for (int64_t i = 0; i < pixels; ++i) {
+    largest = hn::Max(largest, Load(peaks + i * kLanes));
+    spoiled = hn::MulAdd(Load(peaks + i * kLanes), Zeros(), spoiled);
+  }
+  if (!hn::AllFalse(kFloats, hn::IsNaN(spoiled))) return -1;
+  const V least = hn::Mul(hn::MaxOfLanes(kFloats, largest), Splat(share));
+  int32_t faint = 0;
+  for (int64_t i = 0; i < pixels; ++i)
+    faint |= int32_t{hn::AllTrue(kFloats, hn::Lt(Load(peaks + i * kLanes), least))} << i;
+  return faint;
 }
 
 }  // namespace
 
-std::array<WinogradKernels, 2> MakeWinogradKernels() {
-  return {{{&ToPoints<4>, &ToPixels<4>, &JoinPeaks}, {&ToPoints<6>, &ToPixels<6>, &JoinPeaks}}};
+WinogradKernels MakeWinogradKernels(WinogradTile tile) {
+  if (tile == WinogradTile::kSquareOf4) return {&ToPoints<4>, &ToPixels<4>, &FindFaint};
+  if (tile == WinogradTile::kSquareOf6) return {&ToPoints<6>, &ToPixels<6>, &FindFaint};
+  return {&LineToPoints, &LineToPixels, &FindFaint};
 }
 
 }  // namespace geartrain::cpu::HWY_NAMESPACE
@@ -130,9 +190,8 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace geartrain::cpu {
-std::array<WinogradKernels, 2> WinogradKernelsFor(Isa isa) {
-  using Table = std::array<WinogradKernels, 2>;
-  return GT_CALL_FOR_ISA(isa, Table, MakeWinogradKernels);
+WinogradKernels WinogradKernelsFor(Isa isa, WinogradTile tile) {
+  return GT_VARIANT_FOR_ISA(isa, MakeWinogradKernels)(tile);
 }
 }  // namespace geartrain::cpu
 #endif

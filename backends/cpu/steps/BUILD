@@ -22,5 +22,6 @@ cc_library(
         "//sdk:status_macros",
         "//sdk:strided_view",
         "@libs//:absl",
+        "@libs//:highway_sort",
     ],
 )

@@ -1,15 +1,18 @@
 #include "backends/cpu/steps/conv_shape.h"
 
 #include <cstddef>
+#include <numeric>
 
 namespace geartrain::cpu {
 
 std::optional<ConvShape> ConvShape::Of(const Region& region) {
+  return region.anchor().result().dtype() == GT_F32 ? OfAnyType(region) : std::nullopt;
+}
+
+std::optional<ConvShape> ConvShape::OfAnyType(const Region& region) {
   const sdk::Node node = region.anchor();
   const std::optional<std::vector<Access>> operands = region.AnchorOperands();
-  if (!operands || node.result().dtype() != GT_F32 || !node.GetFlag("channels_last")) {
-    return std::nullopt;
-  }
+  if (!operands || !node.GetFlag("channels_last")) return std::nullopt;
   ConvShape shape{(*operands)[0], (*operands)[1]};
   const bool is_gradient = node.Is("filter_gradient");
   if (is_gradient) shape.filter = {.view = StridedView::Packed(node.result().sizes())};
@@ -32,6 +35,13 @@ std::optional<ConvShape> ConvShape::Of(const Region& region) {
     shape.axes.push_back(axis);
   }
   return shape;
+}
+
+StridedView ConvShape::FilterByTaps() const {
+  sdk::Ints permutation(filter.view.rank() - 2);
+  std::iota(permutation.begin(), permutation.end(), 2);
+  permutation.insert(permutation.end(), {1, 0});
+  return filter.view.Transposed(permutation);
 }
 
 double ConvShape::flops() const {

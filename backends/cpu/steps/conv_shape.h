@@ -1,4 +1,4 @@
-// The geometry of a channels-last float32 convolution.
+// The geometry of a channels-last convolution.
 #ifndef BACKENDS_CPU_STEPS_CONV_SHAPE_H_
 #define BACKENDS_CPU_STEPS_CONV_SHAPE_H_
 
@@ -25,11 +25,14 @@ struct ConvAxis {
 };
 
 struct ConvShape {
-  // Of a conv or a filter_gradient. Empty for other types and layouts.
+  // Of a conv or a filter_gradient. Empty for other layouts, and unless it gives float32.
   static std::optional<ConvShape> Of(const Region& region);
+  static std::optional<ConvShape> OfAnyType(const Region& region);
 
   int64_t taps() const { return filter.view.element_count() / out_channels / (channels / groups); }
   double flops() const;
+  // As [taps..., a group's channels, outputs].
+  StridedView FilterByTaps() const;
 
   Access x;
   Access filter;  // Of a filter_gradient, only the view is set.

@@ -1,12 +1,12 @@
 // Convolution and its filter's gradient, as matrix products that read the input image in place.
 #include <cstddef>
 #include <memory>
-#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "backends/cpu/fused/loop.h"
+#include "backends/cpu/steps/conv_products.h"
 #include "backends/cpu/steps/conv_shape.h"
 #include "backends/cpu/steps/gemm.h"
 #include "backends/cpu/steps/padded_image.h"
@@ -49,32 +49,6 @@ class ConvStep : public Step {
   int64_t product_bytes_;
 };
 
-// The last axis of `depth` becomes the runs if its elements are consecutive, or else if `any_step`.
-GemmGeometry GeometryOf(const ConvShape& shape, const StridedView& rows, StridedView depth,
-                        bool any_step) {
-  GemmGeometry geometry{rows};
-  depth = depth.Collapsed();
-  const bool has_runs =
-      depth.rank() > 0 && (depth.strides.back() == 1 || (any_step && depth.strides.back() > 0));
-  geometry.run_length = has_runs ? depth.sizes.back() : 1;
-  geometry.step = has_runs ? depth.strides.back() : 1;
-  geometry.runs = depth.Axes(0, depth.rank() - (has_runs ? 1 : 0));
-  geometry.out_cols = shape.out_channels;
-  for (int64_t group = 0; group < shape.groups; ++group) {
-    geometry.products.push_back({group * (shape.channels / shape.groups), group, 0,
-                                 group * (shape.out_channels / shape.groups)});
-  }
-  return geometry;
-}
-
-// The last axis of the view is the output channels, which the groups share out.
-Panels PanelsByGroup(const ConvShape& shape, Access matrix, const Device& device,
-                     int64_t paired_run = 0) {
-  const int64_t cols = matrix.view.sizes.back() /= shape.groups;
-  const StridedView groups = {{shape.groups}, {cols * matrix.view.strides.back()}};
-  return {matrix, groups.Positions(), device, paired_run};
-}
-
 }  // namespace
 
 // A row is an output pixel, and its elements are the window's taps times the group's channels.
@@ -86,10 +60,7 @@ std::unique_ptr<Step> PlanDirectConv(const ConvShape& shape, const Region& regio
   std::optional<PaddedImage> image = PaddedImage::Plan(shape, device);
   if (!epilogue || !image) return nullptr;
   Access filter = shape.filter;
-  sdk::Ints taps_first(filter.view.rank() - 2);
-  std::iota(taps_first.begin(), taps_first.end(), 2);
-  taps_first.insert(taps_first.end(), {1, 0});
-  filter.view = filter.view.Transposed(taps_first);
+  filter.view = shape.FilterByTaps();
   GemmGeometry geometry = GeometryOf(shape, image->pixels(), image->window(), /*any_step=*/false);
   Panels panels = PanelsByGroup(shape, filter, device, PairedRun(shape.x, geometry.run_length));
   Gemm gemm(std::move(geometry), std::move(panels), *std::move(epilogue), device);

@@ -1,10 +1,11 @@
-// Convolution whose groups are single channels or fit in a vector, in one or two dimensions.
+// Convolution whose groups are single channels or fit in a vector.
 #include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "backends/cpu/fused/epilogue.h"
@@ -52,11 +53,26 @@ class TapMajorFilter : public sdk::Packing {
   GemmKernels kernels_;
 };
 
+// The taps of one output that lie inside the input along an axis.
+struct TapsInside {
+  TapsInside(const ConvAxis& axis, int64_t out) {
+    const int64_t start = out * axis.stride - axis.low;
+    first = start < 0 ? CeilDiv(-start, axis.dilation) : 0;
+    count = std::min(axis.taps, CeilDiv(axis.in - start, axis.dilation)) - first;
+    first_input = start + first * axis.dilation;
+  }
+
+  int64_t first;
+  int64_t count;
+  int64_t first_input;
+};
+
 class DepthwiseStep : public Step {
  public:
   DepthwiseStep(ConvShape shape, Epilogue epilogue, const Device& device)
       : shape_(std::move(shape)),
-        height_(shape_.axes.size() == 2 ? shape_.axes[0] : ConvAxis()),
+        depth_(shape_.axes.size() == 3 ? shape_.axes[0] : ConvAxis()),
+        height_(shape_.axes.size() >= 2 ? shape_.axes.end()[-2] : ConvAxis()),
         width_(shape_.axes.back()),
         group_(static_cast<int32_t>(shape_.channels / shape_.groups)),
         epilogue_(std::move(epilogue)),
@@ -66,7 +82,10 @@ class DepthwiseStep : public Step {
         threads_(device.ThreadsForFlops(4 * shape_.flops())) {}
 
   absl::Status Prepare(sdk::Context context) override {
-    if (!shape_.filter.packable) return absl::OkStatus();
+    if (!shape_.filter.packable) {
+      tap_offsets_ = shape_.filter.view.Axes(1, shape_.filter.view.rank()).Positions();
+      return absl::OkStatus();
+    }
     auto packing = std::make_unique<TapMajorFilter>(shape_.channels, group_ * shape_.taps(),
                                                     StorageOf(shape_.filter.dtype), gemm_);
     return ToAbsl(context.Pack(shape_.filter.operand, std::move(packing), &filter_));
@@ -77,14 +96,14 @@ class DepthwiseStep : public Step {
     const float* filter = shape_.filter.packable
                               ? static_cast<const float*>(filter_)
                               : PackNow(operands, static_cast<float*>(workspace));
-    ParallelRanges(
-        threads_, shape_.batch * height_.out, [&](int64_t first, int64_t last, int thread) {
-          std::byte* scratch =
-              static_cast<std::byte*>(workspace) + FilterBytes() + thread * ScratchBytes();
-          for (int64_t row = first; row < last; ++row) {
-            RunRow(row, operands, filter, results[0], scratch);
-          }
-        });
+    ParallelRanges(threads_, shape_.batch * depth_.out * height_.out,
+                   [&](int64_t first, int64_t last, int thread) {
+                     std::byte* scratch = static_cast<std::byte*>(workspace) + FilterBytes() +
+                                          thread * ScratchBytes();
+                     for (int64_t row = first; row < last; ++row) {
+                       RunRow(row, operands, filter, results[0], scratch);
+                     }
+                   });
     return {};
   }
   const char* kernel() const override { return "depthwise_conv"; }
@@ -98,21 +117,18 @@ class DepthwiseStep : public Step {
 
   // A narrow result has no room for a row's sums.
   int64_t SumsBytes() const {
-    return epilogue_.narrows() ? AlignedBytes(width_.out * shape_.channels) : 0;
+    return epilogue_.sums_lie_apart() ? AlignedBytes(width_.out * shape_.channels) : 0;
   }
   int64_t ScratchBytes() const { return SumsBytes() + epilogue_.scratch_bytes(); }
 
   // For a filter that is being trained, which its gradient also reads backwards.
   const float* PackNow(const void* const* operands, float* packed) const {
-    const StridedView& view = shape_.filter.view;
+    const int64_t stride = shape_.filter.view.strides[0];
     float* next = packed;
-    for (int64_t row = 0; row < group_ * height_.taps; ++row) {
-      for (int64_t col = 0; col < width_.taps; ++col) {
-        const float* tap = shape_.filter.Floats(operands) + row / height_.taps * view.strides[1] +
-                           row % height_.taps * view.strides[2] + col * view.strides.back();
-        for (int64_t channel = 0; channel < shape_.channels; ++channel)
-          *next++ = tap[channel * view.strides[0]];
-      }
+    for (const int64_t offset : tap_offsets_) {
+      const float* tap = shape_.filter.Floats(operands) + offset;
+      for (int64_t channel = 0; channel < shape_.channels; ++channel)
+        *next++ = tap[channel * stride];
     }
     return packed;
   }
@@ -120,9 +136,8 @@ class DepthwiseStep : public Step {
   void RunRow(int64_t index, const void* const* operands, const float* filter, void* out,
               std::byte* scratch) const {
     const int64_t channels = shape_.channels;
-    const int64_t top = index % height_.out * height_.stride - height_.low;
-    const int64_t first_tap = top < 0 ? CeilDiv(-top, height_.dilation) : 0;
-    const int64_t last_tap = std::min(height_.taps, CeilDiv(height_.in - top, height_.dilation));
+    const TapsInside rows(height_, index % height_.out);
+    const TapsInside planes(depth_, index / height_.out % depth_.out);
     const int64_t row_elements = width_.in * channels;
 
     DepthwiseRow row{channels,      width_.in,       width_.out, width_.taps,
@@ -130,24 +145,27 @@ class DepthwiseStep : public Step {
     row.group = group_;
     row.member_stride = height_.taps * width_.taps * channels;
     row.filter = filter;
-    if (first_tap < last_tap) {
-      row.filter_rows = last_tap - first_tap;
-      row.filter += first_tap * width_.taps * channels;
-      row.x =
-          shape_.x.Floats(operands) +
-          (index / height_.out * height_.in + top + first_tap * height_.dilation) * row_elements;
+    if (rows.count > 0 && planes.count > 0) {
+      const int64_t plane = index / height_.out / depth_.out * depth_.in + planes.first_input;
+      row.filter_rows = rows.count;
+      row.filter += (planes.first * height_.taps + rows.first) * width_.taps * channels;
+      row.x = shape_.x.Floats(operands) + (plane * height_.in + rows.first_input) * row_elements;
       row.x_row_stride = height_.dilation * row_elements;
+      row.planes = planes.count;
+      row.filter_plane_stride = row.member_stride;
+      row.x_plane_stride = depth_.dilation * height_.in * row_elements;
     }
     row.bias = epilogue_.Bias(operands, 0);
     row.clamp = epilogue_.clamp();
-    row.out = epilogue_.narrows() ? reinterpret_cast<float*>(scratch)
-                                  : static_cast<float*>(out) + index * width_.out * channels;
+    row.out = epilogue_.sums_lie_apart() ? reinterpret_cast<float*>(scratch)
+                                         : static_cast<float*>(out) + index * width_.out * channels;
     kernels_.convolve_row(row);
     epilogue_.Finish(operands, {row.out, channels, 1}, out, index * width_.out, width_.out, 0,
                      channels, scratch + SumsBytes());
   }
 
   ConvShape shape_;
+  ConvAxis depth_;
   ConvAxis height_;
   ConvAxis width_;
   int32_t group_;
@@ -156,6 +174,7 @@ class DepthwiseStep : public Step {
   GemmKernels gemm_;
   int threads_;
   const void* filter_ = nullptr;
+  std::vector<int64_t> tap_offsets_;  // Unless that is packed ahead.
 };
 
 }  // namespace
@@ -166,7 +185,7 @@ bool SuitsDepthwise(const ConvShape& shape, const Device& device) {
   const int64_t group = shape.channels / shape.groups;
   const int64_t lanes = device.gemm.lanes;
   const auto is_dense = [](const ConvAxis& axis) { return axis.input_dilation == 1; };
-  return shape.channels == shape.out_channels && shape.axes.size() <= 2 &&
+  return shape.channels == shape.out_channels && shape.axes.size() <= (group == 1 ? 3 : 2) &&
          shape.taps() <= kMostTaps && std::ranges::all_of(shape.axes, is_dense) &&
          (group == 1 || (shape.groups > 1 && group <= kWidestGroup && lanes % group == 0 &&
                          shape.channels >= lanes));
@@ -175,11 +194,10 @@ bool SuitsDepthwise(const ConvShape& shape, const Device& device) {
 std::unique_ptr<Step> PlanDepthwiseConv(const Region& region, const Device& device) {
   std::optional<ConvShape> shape = ConvShape::Of(region);
   if (!shape || !SuitsDepthwise(*shape, device) || !shape->x.view.IsContiguous()) return nullptr;
-  const Access& filter = shape->filter;
-  const bool is_whole =
-      filter.view.IsContiguous() && filter.view.element_count() == filter.operand_elements;
-  if (shape->x.dtype != GT_F32 || (filter.packable ? !is_whole : filter.dtype != GT_F32))
-    return nullptr;
+  Access& filter = shape->filter;
+  filter.packable = filter.packable && filter.view.IsContiguous() &&
+                    filter.view.element_count() == filter.operand_elements;
+  if (shape->x.dtype != GT_F32 || (!filter.packable && filter.dtype != GT_F32)) return nullptr;
   std::optional<Epilogue> epilogue =
       Epilogue::PlanNarrowing(region, shape->channels, false, device);
   if (!epilogue) return nullptr;

@@ -1,7 +1,6 @@
 #include "backends/cpu/steps/exactness.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstddef>
 #include <unordered_map>
@@ -14,19 +13,18 @@
 namespace geartrain::cpu {
 namespace {
 
-bool IsHandMadeChannel(std::span<const float> weights) {
-  constexpr size_t kTaps = 9;
-  std::array<bool, kTaps> used = {};
+bool IsHandMadeChannel(std::span<const float> weights, size_t taps) {
+  std::vector<uint8_t> used(taps);
   size_t positive = 0;
   size_t negative = 0;
   const auto is_mixed = [&] {
     return positive > 0 && negative > 0 && 4 * (positive + negative) > weights.size() &&
-           std::ranges::count(used, false) == 0;
+           std::ranges::count(used, 0) == 0;
   };
-  for (size_t first = 0; first < weights.size() && !is_mixed(); first += kTaps) {
-    for (size_t tap = 0; tap < kTaps; ++tap) {
+  for (size_t first = 0; first < weights.size() && !is_mixed(); first += taps) {
+    for (size_t tap = 0; tap < taps; ++tap) {
       const float weight = weights[first + tap];
-      used[tap] |= weight != 0;
+      used[tap] |= weight != 0 ? 1 : 0;
       positive += weight > 0 ? 1 : 0;
       negative += weight < 0 ? 1 : 0;
     }
@@ -120,10 +118,10 @@ class NoiseWalk {
 
 }  // namespace
 
-bool IsHandMade(std::span<const float> filter, int64_t outputs) {
+bool IsHandMade(std::span<const float> filter, int64_t outputs, int64_t taps) {
   const size_t size = filter.size() / outputs;
   for (size_t first = 0; first < filter.size(); first += size) {
-    if (IsHandMadeChannel(filter.subspan(first, size))) return true;
+    if (IsHandMadeChannel(filter.subspan(first, size), taps)) return true;
   }
   return false;
 }

@@ -10,9 +10,9 @@
 
 namespace geartrain::cpu {
 
-// Whether some output channel of a filter [outputs, channels, 3, 3] counts, averages, picks or
+// Whether some output channel of a filter [outputs, channels, taps] counts, averages, picks or
 // leaves a tap out, as no learned one does.
-bool IsHandMade(std::span<const float> filter, int64_t outputs);
+bool IsHandMade(std::span<const float> filter, int64_t outputs, int64_t taps);
 
 // Whether the anchor's result reaches an op with a jump or an unbounded slope, before a sum has
 // mixed it with others.

@@ -1,7 +1,6 @@
 // Reads the rows or elements that indices name, as embeddings do.
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <memory>
 #include <optional>
 #include <span>
@@ -58,7 +57,8 @@ class GatherStep : public Step {
  public:
   GatherStep(sdk::Node node, const std::vector<Access>& operands, const Device& device)
       : table_(operands[0]),
-        places_(node, std::span(operands).subspan(1), node.result().sizes()),
+        places_(node, std::span(operands).subspan(1), node.result().sizes(), device),
+        gather_(IndexKernelsFor(device.isa).gather),
         element_bytes_(static_cast<int64_t>(gt_dtype_size(table_.dtype))),
         threads_(device.ThreadsForElements(node.result().element_count())) {
     if (node.GetInt("axis") != 0 || operands.size() != 2) return;
@@ -89,33 +89,21 @@ class GatherStep : public Step {
     const std::byte* table = static_cast<const std::byte*>(operands[table_.operand]) +
                              table_.view.offset * element_bytes_;
     const int64_t count = places_.count();
-    const int64_t row_bytes = places_.row() * element_bytes_;
-    ParallelRanges(threads_, places_.outer() * count,
-                   [&](int64_t first, int64_t last, int /*thread*/) {
-                     auto* out = static_cast<std::byte*>(results[0]) + first * row_bytes;
-                     for (int64_t outer = first / count; outer * count < last; ++outer) {
-                       const std::byte* slab = table + outer * places_.slab() * element_bytes_;
-                       const int64_t end = std::min(count, last - outer * count);
-                       for (int64_t i = std::max<int64_t>(0, first - outer * count); i < end;
-                            ++i, out += row_bytes)
-                         CopyRow(slab + places[i] * element_bytes_, row_bytes, out);
-                     }
-                   });
+    ParallelRanges(threads_, places_.outer() * count, [&](int64_t first, int64_t last, int) {
+      for (int64_t outer = first / count; first < last; ++outer) {
+        const int64_t rows = std::min(last, (outer + 1) * count) - first;
+        gather_(table + outer * places_.slab() * element_bytes_, places + (first - outer * count),
+                rows, places_.row(), element_bytes_,
+                static_cast<std::byte*>(results[0]) + first * places_.row() * element_bytes_);
+        first += rows;
+      }
+    });
     return {};
   }
   const char* kernel() const override { return "gather"; }
   size_t workspace_bytes() const override { return places_.bytes(); }
 
  private:
-  static void CopyRow(const std::byte* from, int64_t bytes, std::byte* to) {
-    // A size that the compiler knows spares single numbers the call.
-    if (bytes == sizeof(float)) {
-      std::memcpy(to, from, sizeof(float));
-    } else {
-      std::memcpy(to, from, bytes);
-    }
-  }
-
   template <typename T>
   void GatherColumns(const void* panels, const int64_t* places, void* result) const {
     const PanelLayout& layout = panels_->layout();
@@ -141,6 +129,7 @@ class GatherStep : public Step {
 
   Access table_;
   Places places_;
+  decltype(IndexKernels::gather) gather_;
   int64_t element_bytes_;
   int threads_;
   std::optional<Panels> panels_;

@@ -149,7 +149,7 @@ void Gemm::ChooseBlocking(const Device& device) {
 
 // Each panel is then finished before the next starts.
 bool Gemm::ReadsInOrder() const {
-  return rows_ <= kernels_.tile_rows && !packs_parts_ && !epilogue_.narrows() &&
+  return rows_ <= kernels_.tile_rows && !packs_parts_ && !epilogue_.sums_lie_apart() &&
          b_.layout().depth() <= kFlushDepth;
 }
 
@@ -175,7 +175,7 @@ void Gemm::PlanTotals() {
 
 // With one block of depth, a panel is finished before the next starts, and all use the same place.
 void Gemm::PlanSums() {
-  if (!epilogue_.narrows()) return;
+  if (!epilogue_.sums_lie_apart()) return;
   sums_stride_ = depth_blocks_.size() > 1 ? TaskCols() : std::min(TaskCols(), kernels_.panel_width);
   sums_bytes_ = AlignedBytes(TaskRows() * sums_stride_);
 }
@@ -188,6 +188,8 @@ absl::Status Gemm::Prepare(sdk::Context context) {
   }
   row_offsets_ = OffsetTable(rows);
   run_offsets_ = geometry_.runs.Positions();
+  if (const std::optional<StridedView>& out = geometry_.out_rows)
+    out_lines_ = OffsetTable(out->Axes(0, out->rank() - 1));
   return b_.Prepare(context);
 }
 
@@ -230,14 +232,14 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
   block.whole_depth = layout.depth();
   block.a_step = geometry_.step;
   block.streams = b_.streams();
-  block.c_stride = epilogue_.narrows() ? sums_stride_ : geometry_.out_cols;
+  block.c_stride = epilogue_.sums_lie_apart() ? sums_stride_ : geometry_.out_cols;
   block.addend_stride = epilogue_.addend_stride();
   const int64_t first_col = layout.first_col(first_panel);
   float* const sums =
-      epilogue_.narrows()
+      epilogue_.sums_lie_apart()
           ? reinterpret_cast<float*>(scratch + part_bytes_ + epilogue_.scratch_bytes())
           : static_cast<float*>(call.out) + out_row * block.c_stride + product.out_col + first_col;
-  const bool panels_share_sums = epilogue_.narrows() && depth_blocks_.size() == 1;
+  const bool panels_share_sums = epilogue_.sums_lie_apart() && depth_blocks_.size() == 1;
   Totals totals = {sums, block.c_stride, block.rows,
                    std::min(layout.first_col(last_panel), layout.cols()) - first_col,
                    reinterpret_cast<double*>(scratch + ScratchBytes() - totals_bytes_)};
@@ -275,8 +277,19 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
     kernels_.For(block.storage)(block);
   };
   const auto finish = [&](float* corner, int64_t col, int64_t cols) {
-    epilogue_.Finish(call.operands, {corner, block.c_stride, 1}, call.out, out_row, block.rows,
-                     product.out_col + col, cols, scratch + part_bytes_);
+    for (int64_t row = first_row; row < last_row;) {
+      int64_t place = product.out_row + row;
+      int64_t count = last_row - row;
+      if (const std::optional<StridedView>& out = geometry_.out_rows) {
+        const int64_t along = row % out->sizes.back();
+        place = out->offset + out_lines_[row / out->sizes.back()] + along * out->strides.back();
+        count = std::min(count, out->sizes.back() - along);
+      }
+      epilogue_.Finish(call.operands,
+                       {corner + (row - first_row) * block.c_stride, block.c_stride, 1}, call.out,
+                       place, count, product.out_col + col, cols, scratch + part_bytes_);
+      row += count;
+    }
   };
   // After this task's last block, the thread most likely goes on to the next group of panels.
   const auto after = [&](int64_t panel) { return panel + 1 < layout.panels() ? panel + 1 : 0; };

@@ -36,6 +36,9 @@ struct GemmGeometry {
   std::vector<Product> products;
   int64_t out_cols = 0;
   int64_t step = 1;
+  // Which rows of the output a product gives, if not consecutive ones. The last axis has the step
+  // that an interleaved epilogue was planned for.
+  std::optional<StridedView> out_rows;
 };
 
 // Whether the kernels take these factors: float32 times float32 or a narrow constant, or else two
@@ -108,7 +111,7 @@ class Gemm {
   int64_t part_bytes_ = 0;
   // Not 0 where a product is so deep that its parts meet in double precision.
   int64_t totals_bytes_ = 0;
-  // Not 0 where the result is narrow, so that each thread keeps its sums to itself.
+  // Not 0 where each thread keeps its sums to itself.
   int64_t sums_bytes_ = 0;
   int64_t sums_stride_ = 0;
   // A task is one product's block of rows, times a group of panels.
@@ -117,6 +120,7 @@ class Gemm {
   // Rows that are evenly spaced need only one block's offsets.
   std::optional<int64_t> row_stride_;
   OffsetTable row_offsets_;
+  OffsetTable out_lines_;
   std::vector<int64_t> run_offsets_;
 };
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
@@ -64,8 +65,11 @@ class LoopStep : public Step {
   sdk::Status Run(const void* const* operands, void* const* results,
                   void* workspace) const override {
     const bool already_there = copied_ && operands[*copied_] == results[0];
-    for (size_t i = already_there ? 1 : 0; i < loops_.size(); ++i) {
-      loops_[i].Run(operands, results, static_cast<std::byte*>(workspace));
+    try {
+      for (size_t i = already_there ? 1 : 0; i < loops_.size(); ++i)
+        loops_[i].Run(operands, results, static_cast<std::byte*>(workspace));
+    } catch (const std::domain_error& error) {
+      return {GT_INVALID_ARGUMENT, error.what()};
     }
     return {};
   }
@@ -134,6 +138,12 @@ StridedView WholeResult(const Region& region) {
   return StridedView::Packed(region.result().sizes());
 }
 
+StridedView Narrowed(StridedView view, int64_t axis, int64_t first, int64_t last) {
+  view.offset += first * view.strides[axis];
+  view.sizes[axis] = last - first;
+  return view;
+}
+
 Part CopyInto(const StridedView& whole, const Access& source, const sdk::Ints& starts) {
   return {Expression::CopyOf(source),
           whole.Sliced(starts, source.view.sizes, sdk::Ints(starts.size(), 1))};
@@ -167,12 +177,23 @@ std::unique_ptr<Step> PlanPad(const Region& region, const Device& device) {
   const std::optional<std::vector<Access>> operands = MovedOperands(region);
   if (!operands) return nullptr;
   const StridedView whole = WholeResult(region);
-  Access fill = (*operands)[1];
-  fill.view = fill.view.BroadcastTo(whole.sizes);
-  return LoopStep::Plan("pad",
-                        {{Expression::CopyOf(fill), whole},
-                         CopyInto(whole, (*operands)[0], region.anchor().GetInts("low"))},
-                        device);
+  const Access& x = (*operands)[0];
+  const sdk::Ints low = region.anchor().GetInts("low");
+  std::vector<Part> parts = {CopyInto(whole, x, low)};
+  // The borders along each axis, less those along the axes before it.
+  StridedView inside = whole;
+  for (int64_t axis = 0; axis < whole.rank(); ++axis) {
+    const int64_t end = low[axis] + x.view.sizes[axis];
+    for (const auto& [first, last] : {std::pair{int64_t{0}, low[axis]}, {end, whole.sizes[axis]}}) {
+      if (first == last) continue;
+      const StridedView border = Narrowed(inside, axis, first, last);
+      Access fill = (*operands)[1];
+      fill.view = fill.view.BroadcastTo(border.sizes);
+      parts.push_back({Expression::CopyOf(fill), border});
+    }
+    inside = Narrowed(inside, axis, low[axis], end);
+  }
+  return LoopStep::Plan("pad", std::move(parts), device);
 }
 
 std::unique_ptr<Step> PlanUpdateSlice(const Region& region, const Device& device) {

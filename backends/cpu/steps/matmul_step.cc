@@ -88,6 +88,13 @@ StridedView BroadcastBatch(const StridedView& view, sdk::Ints result_sizes) {
 
 }  // namespace
 
+std::pair<StridedView, StridedView> BatchedFactors(sdk::Node matmul, const StridedView& a,
+                                                   const StridedView& b) {
+  const sdk::Ints sizes = matmul.result().sizes();
+  return {BroadcastBatch(matmul.GetFlag("transpose_a") ? SwapLastAxes(a) : a, sizes),
+          BroadcastBatch(matmul.GetFlag("transpose_b") ? SwapLastAxes(b) : b, sizes)};
+}
+
 std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
   const sdk::Node node = region.anchor();
   const std::optional<Access> left = region.Operand(node, 0);

@@ -76,7 +76,7 @@ void PaddedImage::PlanZeros(const sdk::Ints& starts, const sdk::Ints& kept, cons
 
 const void* PaddedImage::Get(const void* const* operands, void* workspace) const {
   if (!copy_) return TileAt(x_, operands[x_.operand], x_.view.offset).data;
-  alignas(float) static constexpr std::byte kZero[sizeof(float)] = {};
+  alignas(double) static constexpr std::byte kZero[sizeof(double)] = {};
   const void* const zero = kZero;
   for (const Loop& loop : zeros_) loop.Run(&zero, workspace, nullptr);
   copy_->Run(operands, workspace, nullptr);

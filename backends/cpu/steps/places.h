@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/device.h"
 #include "backends/cpu/steps/offset_table.h"
 #include "geartrain/kit/region.h"
 #include "geartrain/sdk/graph.h"
@@ -18,7 +19,8 @@ namespace geartrain::cpu {
 // row].
 class Places {
  public:
-  Places(sdk::Node node, std::span<const Access> indices, const sdk::Ints& moved_sizes);
+  Places(sdk::Node node, std::span<const Access> indices, const sdk::Ints& moved_sizes,
+         const Device& device);
 
   int64_t outer() const { return outer_; }
   int64_t count() const { return count_; }
@@ -40,13 +42,22 @@ class Places {
     OffsetTable run_starts;
   };
 
+  // False if one of them is out of range.
+  bool AddOffsets(const Index& index, const void* const* operands, int64_t first, int64_t last,
+                  int64_t* places) const;
+  sdk::Status FirstFault(const void* const* operands) const;
+
   std::vector<Index> indices_;
+  decltype(IndexKernels::add_offsets) add_offsets_;
   bool wrap_;
   int64_t outer_;
   int64_t count_;
   int64_t row_;
   int64_t slab_;
+  int threads_;
 };
+
+sdk::Status OutOfRange(int64_t index, int64_t size);
 
 }  // namespace geartrain::cpu
 

@@ -37,8 +37,8 @@ class RowwiseStep : public Step {
       std::byte* scratch = static_cast<std::byte*>(workspace) + thread * ScratchBytes();
       for (int64_t row = first; row < last; ++row) {
         const float* x = operand(0) + PlaceOf(row);
-        float* out = epilogue_.narrows() ? reinterpret_cast<float*>(scratch)
-                                         : static_cast<float*>(results[0]) + row * cols_;
+        float* out = epilogue_.sums_lie_apart() ? reinterpret_cast<float*>(scratch)
+                                                : static_cast<float*>(results[0]) + row * cols_;
         if (kind_ == kLayerNorm)
           kernels_.layer_norm(x, operand(1), operand(2), epsilon_, cols_, out);
         if (kind_ == kRmsNorm) kernels_.rms_norm(x, operand(1), epsilon_, cols_, out);
@@ -73,7 +73,7 @@ class RowwiseStep : public Step {
       place += row % row_places_.sizes[axis] * row_places_.strides[axis];
     return row_places_.rank() > 0 ? place + row * row_places_.strides[0] : 0;
   }
-  int64_t RowBytes() const { return epilogue_.narrows() ? AlignedBytes(cols_) : 0; }
+  int64_t RowBytes() const { return epilogue_.sums_lie_apart() ? AlignedBytes(cols_) : 0; }
   int64_t ScratchBytes() const { return RowBytes() + epilogue_.scratch_bytes(); }
 
   Kind kind_;
@@ -86,20 +86,6 @@ class RowwiseStep : public Step {
   StridedView row_places_;
   int threads_;
 };
-
-// The weights of an attention that is written out. A mask such as -100 would leave denormal numbers
-// in them, which slow the product down fifty times.
-bool OnlyFeedsMatmuls(sdk::Value weights) {
-  return std::ranges::all_of(weights.users(), [&](sdk::Node user) {
-    if (user.Is("reshape")) return OnlyFeedsMatmuls(user.result());
-    const std::optional<Region> region = Region::Of(user);
-    if (!region || !region->anchor().Is("matmul")) return false;
-    const std::optional<Access> left = region->Operand(region->anchor(), 0);
-    const std::optional<Expression> epilogue = Expression::Of(*region);
-    const auto reads = [&](const Access& x) { return user.operand(x.operand) == weights; };
-    return left && reads(*left) && epilogue && std::ranges::none_of(epilogue->leaves, reads);
-  });
-}
 
 // A norm takes on what follows it only if that starts by rounding. A row at a time must be worth
 // the calls.
@@ -118,6 +104,18 @@ std::optional<Epilogue> RoundingOfNorm(const Region& region, const Device& devic
 }
 
 }  // namespace
+
+bool OnlyFeedsMatmuls(sdk::Value weights) {
+  return std::ranges::all_of(weights.users(), [&](sdk::Node user) {
+    if (user.Is("reshape")) return OnlyFeedsMatmuls(user.result());
+    const std::optional<Region> region = Region::Of(user);
+    if (!region || !region->anchor().Is("matmul")) return false;
+    const std::optional<Access> left = region->Operand(region->anchor(), 0);
+    const std::optional<Expression> epilogue = Expression::Of(*region);
+    const auto reads = [&](const Access& x) { return user.operand(x.operand) == weights; };
+    return left && reads(*left) && epilogue && std::ranges::none_of(epilogue->leaves, reads);
+  });
+}
 
 std::unique_ptr<Step> PlanRowwise(const Region& region, const Device& device) {
   std::optional<std::vector<Access>> operands = region.AnchorOperands();

@@ -1,4 +1,5 @@
-// Writes rows to the places that indices name, as a cache does, or adds them, as gradients do.
+// Writes rows to the places that indices name, as a cache does, or combines them with what is
+// there.
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
@@ -11,25 +12,30 @@
 #include "backends/cpu/fused/loop.h"
 #include "backends/cpu/fused/prologues.h"
 #include "backends/cpu/host/thread_pool.h"
+#include "backends/cpu/steps/lines.h"
 #include "backends/cpu/steps/places.h"
 #include "backends/cpu/steps/steps.h"
 
 namespace geartrain::cpu {
 namespace {
 
-// Threads share out the outer axis and the row, so each place takes its updates in order.
+// Threads share out the outer axis, and then long rows or else the table's places. So each element
+// takes its updates in order.
 class ScatterStep : public Step {
  public:
   ScatterStep(sdk::Node node, const std::vector<Access>& operands, Prologues prologues, Loop copy,
-              const Device& device)
+              const Combiner& combiner, const Device& device)
       : base_(operands[0]),
         updates_(operands[1]),
         prologues_(std::move(prologues)),
         copy_(std::move(copy)),
-        places_(node, std::span(operands).subspan(2), updates_.view.sizes),
-        add_(node.GetString("kind") == "sum" ? device.elementwise.find("add") : nullptr) {
+        places_(node, std::span(operands).subspan(2), updates_.view.sizes, device),
+        combiner_(combiner) {
+    constexpr int64_t kLeastPiece = 128;
     threads_ = device.ThreadsForElements(updates_.view.element_count());
-    piece_ = RoundUp(CeilDiv(places_.row(), CeilDiv(threads_, places_.outer())), 16);
+    // Each part would look at every single element's place, which is most of its work.
+    parts_ = places_.row() == 1 ? 1 : CeilDiv(threads_, places_.outer());
+    splits_rows_ = places_.row() >= kLeastPiece * parts_;
     may_overwrite_ = base_.view.IsContiguous() &&
                      base_.operand_elements == base_.view.element_count() && base_.operand < 64 &&
                      std::ranges::count(operands, base_.operand, &Access::operand) == 1;
@@ -47,25 +53,10 @@ class ScatterStep : public Step {
     if (sdk::Status status = places_.Find(operands, places); !status.ok()) return status;
     if (!may_overwrite_ || operands[base_.operand] != results[0])
       copy_.Run(operands, results[0], nullptr);
-    const int64_t pieces = CeilDiv(places_.row(), piece_);
-    ParallelRanges(
-        threads_, places_.outer() * pieces, [&](int64_t first, int64_t last, int /*thread*/) {
-          for (int64_t task = first; task < last; ++task) {
-            const int64_t start = task % pieces * piece_;
-            const int64_t from =
-                updates_.view.offset + task / pieces * places_.count() * places_.row() + start;
-            const int64_t to = task / pieces * places_.slab() + start;
-            const int64_t width = std::min(piece_, places_.row() - start);
-            const void* rows = operands[updates_.operand];
-            if (add_ != nullptr) {
-              AddRows(static_cast<const float*>(rows) + from, places, width,
-                      static_cast<float*>(results[0]) + to);
-            } else {
-              WriteRows(static_cast<const std::byte*>(rows) + from * element_bytes(), places, width,
-                        static_cast<std::byte*>(results[0]) + to * element_bytes());
-            }
-          }
-        });
+    ParallelRanges(threads_, places_.outer() * parts_, [&](int64_t first, int64_t last, int) {
+      for (int64_t task = first; task < last; ++task)
+        RunTask(task / parts_, task % parts_, StartOf(updates_, operands), places, results[0]);
+    });
     return {};
   }
   const char* kernel() const override { return "scatter"; }
@@ -112,24 +103,26 @@ class ScatterStep : public Step {
     }
   }
 
-  int64_t element_bytes() const { return static_cast<int64_t>(gt_dtype_size(base_.dtype)); }
+  int64_t element_bytes() const { return BytesOf(base_.dtype); }
 
-  void WriteRows(const std::byte* rows, const int64_t* places, int64_t width,
-                 std::byte* out) const {
-    const int64_t bytes = element_bytes();
-    for (int64_t i = 0; i < places_.count(); ++i)
-      std::memcpy(out + places[i] * bytes, rows + i * places_.row() * bytes, width * bytes);
-  }
-
-  void AddRows(const float* rows, const int64_t* places, int64_t width, float* out) const {
-    for (int64_t i = 0; i < places_.count(); ++i, rows += places_.row()) {
-      if (width == 1) {
-        out[places[i]] += *rows;
-        continue;
-      }
-      const Tile arguments[] = {{out + places[i], 0, 1}, {const_cast<float*>(rows), 0, 1}};
-      add_(arguments, arguments[0], 1, width);
-    }
+  void RunTask(int64_t outer, int64_t part, const void* updates, const int64_t* places,
+               void* out) const {
+    const int64_t row = places_.row();
+    const int64_t col_parts = splits_rows_ ? parts_ : 1;
+    const int64_t piece = RoundUp(CeilDiv(row, col_parts), 16);
+    const int64_t col = splits_rows_ ? part * piece : 0;
+    if (col >= row) return;
+    const int64_t span = CeilDiv(places_.slab(), parts_ / col_parts);
+    const int64_t first_place = splits_rows_ ? 0 : part * span;
+    combiner_.scatter(
+        {.updates = Advance(updates, outer * places_.count() * row + col, base_.dtype),
+         .row_stride = row,
+         .places = places,
+         .rows = places_.count(),
+         .cols = std::min(piece, row - col),
+         .first_place = first_place,
+         .last_place = first_place + span,
+         .out = Advance(out, outer * places_.slab() + col, base_.dtype)});
   }
 
   Access base_;
@@ -137,8 +130,9 @@ class ScatterStep : public Step {
   Prologues prologues_;
   Loop copy_;
   Places places_;
-  TileKernel add_;  // Null where rows replace.
-  int64_t piece_;
+  const Combiner& combiner_;
+  int64_t parts_;  // For each place on the outer axis.
+  bool splits_rows_;
   int threads_;
   bool may_overwrite_;
 };
@@ -148,8 +142,9 @@ class ScatterStep : public Step {
 std::unique_ptr<Step> PlanScatter(const Region& region, const Device& device) {
   const sdk::Node node = region.anchor();
   const bool replaces = node.GetString("kind") == "replace";
-  const bool adds = node.GetString("kind") == "sum" && node.result().dtype() == GT_F32;
-  if (region.result().node() != node || !(replaces || adds)) return nullptr;
+  const Combiner* combiner =
+      FindCombiner(device.isa, node.GetString("kind"), node.result().dtype());
+  if (region.result().node() != node || combiner == nullptr) return nullptr;
   Prologues prologues(region);
   std::vector<Access> operands;
   for (size_t i = 0; i < node.operand_count(); ++i) {
@@ -164,7 +159,7 @@ std::unique_ptr<Step> PlanScatter(const Region& region, const Device& device) {
                                         StridedView::Packed(node.result().sizes()), device);
   if (!copy) return nullptr;
   return std::make_unique<ScatterStep>(node, operands, std::move(prologues), *std::move(copy),
-                                       device);
+                                       *combiner, device);
 }
 
 }  // namespace geartrain::cpu

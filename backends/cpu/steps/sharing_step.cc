@@ -140,7 +140,7 @@ void SharingStep::Finish(const gt_step_call& call, const Tile& sums, int64_t row
   const Epilogue& epilogue = *sharing_.epilogue;
   const int64_t out_cols = sharing_.layout->cols();
   const Tile target =
-      epilogue.narrows()
+      epilogue.sums_lie_apart()
           ? sums
           : Tile{static_cast<float*>(call.results[0]) + row * out_cols + col, out_cols, 1};
   const auto row_of = [](const Tile& tile, int64_t i) {

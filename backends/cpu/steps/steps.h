@@ -3,6 +3,7 @@
 #define BACKENDS_CPU_STEPS_STEPS_H_
 
 #include <memory>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "backends/cpu/device.h"
@@ -33,15 +34,32 @@ Planner PlanQuantized;
 Planner PlanConv;
 Planner PlanDepthwiseConv;
 Planner PlanWinogradConv;
+Planner PlanTransposedConv;
+Planner PlanFewColumnsConv;
+Planner PlanFewColumnsMatmul;
 Planner PlanFilterGradient;
 Planner PlanFewQueries;
 Planner PlanAttention;
 Planner PlanBfloat16Attention;
 Planner PlanAttentionGradient;
 Planner PlanRowwise;
+Planner PlanSoftmaxColumns;
 Planner PlanSum;
 Planner PlanReduce;
 Planner PlanWindows;
+Planner PlanScan;
+Planner PlanSort;
+Planner PlanBlend;
+Planner PlanWideMatmul;
+Planner PlanWideConv;
+
+// As [the result's batch..., m, k] and [the same..., k, n].
+std::pair<StridedView, StridedView> BatchedFactors(sdk::Node matmul, const StridedView& a,
+                                                   const StridedView& b);
+
+// The weights of an attention that is written out. A mask such as -100 would leave denormal numbers
+// in them, which slow the product down fifty times.
+bool OnlyFeedsMatmuls(sdk::Value weights);
 
 struct ConvShape;
 bool SuitsDepthwise(const ConvShape& shape, const Device& device);

@@ -25,13 +25,11 @@ constexpr int64_t kTasks = 32;
 // where that is 1, across the outer axis and the summed one.
 class SumStep : public Step {
  public:
-  SumStep(std::vector<Access> leaves, TileProgram program, double factor, bool is_plain,
-          const Device& device)
+  SumStep(std::vector<Access> leaves, TileProgram program, double factor, const Device& device)
       : leaves_(std::move(leaves)),
         program_(std::move(program)),
         kernels_(device.rows),
-        factor_(factor),
-        is_plain_(is_plain) {
+        factor_(factor) {
     const sdk::Ints& sizes = leaves_[0].view.sizes;
     along_rows_ = sizes.size() == 2;
     outer_ = sizes[0];
@@ -90,15 +88,6 @@ class SumStep : public Step {
     const Tile result = {sums, along_rows_ ? summed_tile_ : inner_tile_, 1};
     const int64_t tiles = CeilDiv(summed_, summed_tile_);
     const int64_t end = tiles * (part + 1) / parts_;
-    if (is_plain_ && along_rows_) {
-      const int64_t start = tiles * part / parts_ * summed_tile_;
-      const float* x = leaves_[0].Floats(operands) + outer * summed_ + start;
-      for (int64_t i = 0; i < kept; ++i) {
-        totals[i] = kernels_.reduce(Reduction::kSum, x + i * summed_,
-                                    std::min(end * summed_tile_, summed_) - start);
-      }
-      return;
-    }
     for (int64_t tile = tiles * part / parts_; tile < end;) {
       std::fill_n(sums, outer_tile_ * summed_tile_ * inner_tile_, 0.0f);
       for (const int64_t flush = std::min(end, tile + kTilesPerFlush); tile < flush; ++tile) {
@@ -123,9 +112,7 @@ class SumStep : public Step {
     if (!along_rows_)
       kernels_.reduce_rows(Reduction::kSum, sums, row_offsets_.data(), summed_tile_, kept, row);
     for (int64_t i = 0; i < kept; ++i) {
-      totals[i] += along_rows_
-                       ? kernels_.reduce(Reduction::kSum, sums + i * summed_tile_, summed_tile_)
-                       : row[i];
+      totals[i] += along_rows_ ? kernels_.sum(sums + i * summed_tile_, summed_tile_) : row[i];
     }
   }
 
@@ -133,7 +120,6 @@ class SumStep : public Step {
   TileProgram program_;
   RowKernels kernels_;
   double factor_;
-  bool is_plain_;  // The operand lies in memory, where rows are summed with no tiles.
   bool along_rows_;
   int64_t outer_, summed_, inner_;
   int64_t outer_tile_, summed_tile_, inner_tile_;
@@ -159,15 +145,12 @@ std::optional<sdk::Ints> MergedSizes(sdk::Node reduce) {
 }  // namespace
 
 std::unique_ptr<Step> PlanSum(const Region& region, const Device& device) {
-  // A plain operand is reduced sooner without tiles, unless its sums need sharing among threads.
-  constexpr int64_t kLongSum = 4096;
   const sdk::Node node = region.anchor();
   const bool is_mean = node.GetString("kind") == "mean";
   if (node.result().dtype() != GT_F32 || (!is_mean && node.GetString("kind") != "sum"))
     return nullptr;
   const std::optional<sdk::Ints> sizes = MergedSizes(node);
-  const bool is_plain = region.PlainAnchorOperands().has_value();
-  if (!sizes || (is_plain && (*sizes)[1] < kLongSum)) return nullptr;
+  if (!sizes) return nullptr;
   std::optional<Expression> expression = Expression::OfAnchorOperand(region);
   if (!expression) return nullptr;
   // Each tile is added to what the output already holds.
@@ -180,10 +163,9 @@ std::unique_ptr<Step> PlanSum(const Region& region, const Device& device) {
     leaf.view = *std::move(view);
   }
   std::optional<TileProgram> program = TileProgram::Compile(*expression, device);
-  if (!program) return nullptr;
+  if (!program || program->may_fail()) return nullptr;
   return std::make_unique<SumStep>(std::move(expression->leaves), *std::move(program),
-                                   is_mean ? 1 / static_cast<double>((*sizes)[1]) : 1, is_plain,
-                                   device);
+                                   is_mean ? 1 / static_cast<double>((*sizes)[1]) : 1, device);
 }
 
 }  // namespace geartrain::cpu

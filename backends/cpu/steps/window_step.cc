@@ -6,18 +6,21 @@
 #include <vector>
 
 #include "backends/cpu/host/thread_pool.h"
+#include "backends/cpu/steps/lines.h"
 #include "backends/cpu/steps/steps.h"
 
 namespace geartrain::cpu {
 namespace {
 
-// Vectors run along the trailing axes that have no window: the channels, after the layout pass.
+// Vectors run along the trailing axes that have no window, which are the channels after the layout
+// pass, or else along neighbouring windows.
 class WindowStep : public Step {
  public:
   WindowStep(sdk::Node node, const std::vector<Access>& operands, const Device& device)
       : kind_(node.GetString("kind") == "max" ? Reduction::kMax : Reduction::kSum),
         x_(operands[0]),
-        kernels_(device.rows) {
+        kernels_(device.rows),
+        combiner_(*FindCombiner(device.isa, node.GetString("kind"), x_.dtype)) {
     if (node.Is("window_scatter")) shares_ = operands[1];
     const Access& x = x_;
     const sdk::Value windows = shares_ ? node.operand(1) : node.result();
@@ -42,8 +45,13 @@ class WindowStep : public Step {
                   void* workspace) const override {
     auto* out = static_cast<float*>(results[0]);
     auto* taps = static_cast<int64_t*>(workspace);
-    shares_ ? Scatter(x_.Floats(operands), shares_->Floats(operands), out, taps)
-            : Reduce(x_.Floats(operands), out, taps);
+    if (shares_) {
+      Scatter(x_.Floats(operands), shares_->Floats(operands), out, taps);
+    } else if (x_.dtype == GT_F32 && run_ > 1) {
+      ReduceChannels(x_.Floats(operands), out, taps);
+    } else {
+      ReduceNeighbours(StartOf(x_, operands), results[0], taps);
+    }
     return {};
   }
   const char* kernel() const override { return shares_ ? "window_scatter" : "window_reduce"; }
@@ -69,12 +77,27 @@ class WindowStep : public Step {
     }
   }
 
-  void Reduce(const float* x, float* out, int64_t* all_taps) const {
+  void ReduceChannels(const float* x, float* out, int64_t* all_taps) const {
     ParallelRanges(threads_, places_, [&](int64_t first, int64_t last, int thread) {
       int64_t* taps = all_taps + thread * TapsPerThread();
       ForEachWindow(first, last, taps, [&](int64_t place, int64_t shift, int64_t count) {
         kernels_.reduce_rows(kind_, x + shift, taps, count, run_, out + place * run_);
       });
+    });
+  }
+
+  void ReduceNeighbours(const void* x, void* out, int64_t* all_taps) const {
+    const bool adjacent = place_stride_ == run_;
+    ParallelRanges(threads_, places_, [&](int64_t place, int64_t last, int thread) {
+      int64_t* taps = all_taps + thread * TapsPerThread();
+      while (place < last) {
+        const int64_t count = ListTaps(place, taps);
+        const int64_t alike =
+            run_ == 1 || adjacent ? std::min(last - place, PlacesWithSameTaps(place)) : 1;
+        combiner_.reduce_windows(x, taps, count, run_ == 1 ? place_stride_ : 1, alike * run_,
+                                 Advance(out, place * run_, x_.dtype));
+        place += alike;
+      }
     });
   }
 
@@ -128,6 +151,7 @@ class WindowStep : public Step {
   Access x_;
   std::optional<Access> shares_;
   RowKernels kernels_;
+  const Combiner& combiner_;
   std::vector<Axis> axes_;
   int64_t run_ = 1;
   int64_t max_taps_ = 1;
@@ -141,7 +165,9 @@ class WindowStep : public Step {
 
 std::unique_ptr<Step> PlanWindows(const Region& region, const Device& device) {
   const std::optional<std::vector<Access>> operands = region.PlainAnchorOperands();
-  if (!operands || region.result().dtype() != GT_F32) return nullptr;
+  const gt_dtype dtype = region.result().dtype();
+  if (!operands || (dtype != GT_F32 && (dtype != GT_F64 || !region.anchor().Is("window_reduce"))))
+    return nullptr;
   return std::make_unique<WindowStep>(region.anchor(), *operands, device);
 }
 

@@ -9,88 +9,172 @@
 namespace geartrain::cpu {
 namespace {
 
-using Line = std::array<double, 6>;
-using Taps = std::array<double, 3>;
+// One number for each of some output channels, so that the loops over them become vector code.
+constexpr int64_t kBundle = 8;
+using Bundle = std::array<double, kBundle>;
+using Bundles = std::array<Bundle, 36>;
+// By result and then by operand.
+using Matrix = std::vector<std::vector<double>>;
 
-[[gnu::always_inline]] inline Line ToPoints(int64_t side, const Taps& g) {
-  const double at_1 = g[0] + g[1] + g[2];
-  const double at_minus_1 = g[0] - g[1] + g[2];
-  if (side == 4) return {g[0], at_1 / 2, at_minus_1 / 2, g[2]};
-  constexpr double kSixth = 1.0 / 6;
-  const double even = g[0] / 4 + g[2];
-  return {g[0] / 4,
-          -kSixth * at_1,
-          -kSixth * at_minus_1,
-          kSixth * (even + g[1] / 2),
-          kSixth * (even - g[1] / 2),
-          g[2]};
+// A point is the polynomial of the taps at a place, over a divisor. The last is its highest tap.
+constexpr double kPlaces[] = {0, 1, -1, 2, -2, 0.5, -0.5};
+
+std::vector<double> DivisorsOf(int64_t points) {
+  if (points == 4) return {1, 2, 2};
+  if (points == 6) return {4, -6, -6, 24, 24};
+  return {-1, -4.5, -4.5, 90, 90, 1.40625, 1.40625};
 }
 
-Taps ToTaps(int64_t side, const Line& u) {
-  return side == 4 ? Taps{u[0], u[1] - u[2], u[3]} : Taps{4 * u[0], 3 * (u[2] - u[1]), u[5]};
+Matrix ToPoints(const TiledAxis& axis) {
+  Matrix matrix;
+  for (const double divisor : DivisorsOf(axis.points())) {
+    const double place = kPlaces[matrix.size()];
+    std::vector<double>& row = matrix.emplace_back(1, 1 / divisor);
+    while (std::ssize(row) < axis.piece_taps) row.push_back(row.back() * place);
+  }
+  matrix.emplace_back(axis.piece_taps, 0).back() = 1;
+  return matrix;
+}
+
+Matrix ToTaps(const TiledAxis& axis) {
+  const std::vector<double> divisors = DivisorsOf(axis.points());
+  Matrix matrix(axis.piece_taps, std::vector<double>(axis.points()));
+  for (int64_t point = 0; point < axis.points(); ++point) {
+    const auto at = [&](int64_t i) { return i == point ? divisors[i] : 0; };
+    const double first = at(0);
+    const double last = point + 1 == axis.points() ? 1 : 0;
+    const double even = (at(1) + at(2)) / 2;
+    const double odd = (at(1) - at(2)) / 2;
+    std::vector<double> taps = {first, odd, last};
+    if (axis.piece_taps == 4) taps = {first, odd - last, even - first, last};
+    if (axis.piece_taps == 5) {
+      const double cubic = ((at(3) - at(4)) / 2 - 2 * odd) / 6;
+      taps = {first, odd - cubic, even - first - last, cubic, last};
+    }
+    for (size_t tap = 0; tap < taps.size(); ++tap) matrix[tap][point] = taps[tap];
+  }
+  return matrix;
+}
+
+// Applies the matrix to each of the rows of `from`, and writes them as columns.
+void Apply(const Matrix& matrix, int64_t rows, const Bundles& from, Bundles& to) {
+  const int64_t cols = std::ssize(matrix[0]);
+  for (int64_t result = 0; result < std::ssize(matrix); ++result) {
+    for (int64_t row = 0; row < rows; ++row) {
+      Bundle sum = {};
+      for (int64_t col = 0; col < cols; ++col) {
+        const double factor = matrix[result][col];
+        for (int64_t i = 0; i < kBundle; ++i) sum[i] += factor * from[row * cols + col][i];
+      }
+      to[result * rows + row] = sum;
+    }
+  }
+}
+
+// Along each transformed axis, in place.
+void Transform(const Matrix& matrix, WinogradTile tile, Bundles& values) {
+  const bool is_line = tile == WinogradTile::kLineOf8;
+  Bundles across;
+  Apply(matrix, is_line ? 1 : std::ssize(matrix[0]), values, across);
+  if (is_line) {
+    std::copy_n(across.begin(), matrix.size(), values.begin());
+  } else {
+    Apply(matrix, std::ssize(matrix), across, values);
+  }
 }
 
 }  // namespace
 
 std::string WinogradFilter::key() const {
-  return absl::StrCat("cpu winograd ", side_, " ", layout_.depth(), " ", layout_.panels(), " ",
-                      layout_.size());
+  std::string key =
+      absl::StrCat("cpu winograd ", layout_.depth(), " ", layout_.panels(), " ", layout_.size());
+  for (const TiledAxis& axis : tiling_.axes)
+    absl::StrAppend(&key, " ", axis.taps, "/", axis.piece_taps, "/", axis.pixels);
+  return key;
+}
+
+std::vector<std::vector<int64_t>> WinogradFilter::TapsOfPieces() const {
+  std::vector<std::vector<int64_t>> pieces = {{0}};
+  for (const TiledAxis& axis : tiling_.axes) {
+    std::vector<std::vector<int64_t>> longer;
+    for (const std::vector<int64_t>& outer_taps : pieces) {
+      for (int64_t first = 0; first < axis.taps; first += axis.piece_taps) {
+        std::vector<int64_t>& taps = longer.emplace_back();
+        for (const int64_t outer : outer_taps) {
+          for (int64_t tap = first; tap < first + axis.piece_taps; ++tap)
+            taps.push_back(outer >= 0 && tap < axis.taps ? outer * axis.taps + tap : -1);
+        }
+      }
+    }
+    pieces = std::move(longer);
+  }
+  return pieces;
 }
 
 void WinogradFilter::Pack(const void* original, void* packed) const {
-  const int64_t channels = layout_.depth();
-  ParallelFor(threads_, layout_.panels(), [&](int64_t panel, int /*thread*/) {
-    const int64_t width = layout_.width(panel);
-    const int64_t cols = layout_.cols(panel);
-    float* to = static_cast<float*>(packed) + offset(panel, 0);
-    // The points lie far apart, so a row of each is collected first.
-    std::array<std::array<float, 64>, 36> rows = {};
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      for (int64_t out = 0; out < cols; ++out) {
-        const int64_t first = ((layout_.first_col(panel) + out) * channels + channel) * 9;
-        std::array<float, 9> g;
-        if (storage_ == Storage::kFloat) {
-          std::copy_n(static_cast<const float*>(original) + first, g.size(), g.begin());
-        } else {
-          kernels_.widen(storage_, static_cast<const uint16_t*>(original) + first, g.size(),
-                         g.data());
-        }
-        const std::array across = {ToPoints(side_, {g[0], g[1], g[2]}),
-                                   ToPoints(side_, {g[3], g[4], g[5]}),
-                                   ToPoints(side_, {g[6], g[7], g[8]})};
-        for (int64_t col = 0; col < side_; ++col) {
-          const Line down = ToPoints(side_, {across[0][col], across[1][col], across[2][col]});
-          for (int64_t row = 0; row < side_; ++row)
-            rows[row * side_ + col][out] = static_cast<float>(down[row]);
+  const Matrix matrix = ToPoints(tiling_.axes[tiling_.across]);
+  const std::vector<std::vector<int64_t>> pieces = TapsOfPieces();
+  const int64_t taps = tiling_.taps();
+  const auto weight = [&](int64_t index) {
+    if (storage_ == Storage::kFloat) return static_cast<const float*>(original)[index];
+    float wide = 0;
+    kernels_.widen(storage_, static_cast<const uint16_t*>(original) + index, 1, &wide);
+    return wide;
+  };
+  ParallelRanges(threads_, layout_.panels() * channels_, [&](int64_t first, int64_t last, int) {
+    Bundles values;
+    for (int64_t task = first; task < last; ++task) {
+      const int64_t panel = task / channels_;
+      const int64_t channel = task % channels_;
+      const int64_t width = layout_.width(panel);
+      for (int64_t piece = 0; piece < std::ssize(pieces); ++piece) {
+        for (int64_t col = 0; col < width; col += kBundle) {
+          const int64_t count = std::min(kBundle, layout_.cols(panel) - col);
+          const int64_t start = ((layout_.first_col(panel) + col) * channels_ + channel) * taps;
+          for (size_t i = 0; i < pieces[piece].size(); ++i) {
+            values[i] = {};
+            for (int64_t out = 0; pieces[piece][i] >= 0 && out < count; ++out)
+              values[i][out] = weight(start + out * channels_ * taps + pieces[piece][i]);
+          }
+          Transform(matrix, tiling_.tile, values);
+          float* to = static_cast<float*>(packed) + offset(panel, 0) +
+                      (piece * channels_ + channel) * width + col;
+          for (int64_t point = 0; point < tiling_.points(); ++point, to += layout_.depth() * width)
+            std::copy_n(values[point].begin(), std::min(kBundle, width - col), to);
         }
       }
-      for (int64_t point = 0; point < points(); ++point)
-        std::copy_n(rows[point].begin(), width, to + (point * channels + channel) * width);
     }
   });
 }
 
 void WinogradFilter::Recover(const float* packed, float* filter) const {
-  const int64_t channels = layout_.depth();
-  ParallelFor(threads_, layout_.cols(), [&](int64_t out, int /*thread*/) {
-    const int64_t panel = layout_.PanelOf(out);
-    const int64_t width = layout_.width(panel);
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      const float* u = packed + offset(panel, 0) + channel * width + out - layout_.first_col(panel);
-      std::array<Line, 3> across = {};
-      for (int64_t col = 0; col < side_; ++col) {
-        Line down = {};
-        for (int64_t row = 0; row < side_; ++row)
-          down[row] = u[(row * side_ + col) * channels * width];
-        const Taps taps = ToTaps(side_, down);
-        for (size_t row = 0; row < taps.size(); ++row) across[row][col] = taps[row];
-      }
-      float* g = filter + (out * channels + channel) * 9;
-      for (const Line& line : across) {
-        for (const double tap : ToTaps(side_, line)) *g++ = static_cast<float>(tap);
-      }
-    }
-  });
+  const Matrix matrix = ToTaps(tiling_.axes[tiling_.across]);
+  const std::vector<std::vector<int64_t>> pieces = TapsOfPieces();
+  const int64_t taps = tiling_.taps();
+  ParallelRanges(
+      threads_, layout_.panels() * layout_.depth(), [&](int64_t first, int64_t last, int) {
+        Bundles values = {};
+        for (int64_t task = first; task < last; ++task) {
+          const int64_t panel = task / layout_.depth();
+          const int64_t row = task % layout_.depth();
+          const int64_t width = layout_.width(panel);
+          const std::vector<int64_t>& piece = pieces[row / channels_];
+          for (int64_t col = 0; col < layout_.cols(panel); col += kBundle) {
+            const int64_t count = std::min(kBundle, layout_.cols(panel) - col);
+            const float* from = packed + offset(panel, 0) + row * width + col;
+            for (int64_t point = 0; point < tiling_.points();
+                 ++point, from += layout_.depth() * width)
+              std::copy_n(from, count, values[point].begin());
+            Transform(matrix, tiling_.tile, values);
+            float* to =
+                filter + ((layout_.first_col(panel) + col) * channels_ + row % channels_) * taps;
+            for (size_t i = 0; i < piece.size(); ++i) {
+              for (int64_t out = 0; piece[i] >= 0 && out < count; ++out)
+                to[out * channels_ * taps + piece[i]] = static_cast<float>(values[i][out]);
+            }
+          }
+        }
+      });
 }
 
 }  // namespace geartrain::cpu

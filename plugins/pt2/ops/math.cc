@@ -12,7 +12,6 @@ namespace geartrain::pt2 {
 namespace {
 
 using enum Promotion;
-using std::numbers::ln10;
 using std::numbers::ln2;
 using std::numbers::pi;
 
@@ -109,15 +108,12 @@ Tensor NanToNum(Call& call, Tensor x) {
 
 Rows MathOps() {
   return {
-      {"exp expm1 log log1p sqrt rsqrt sin cos tan tanh erf sigmoid special_expm1 special_log1p "
-       "special_erf",
+      {"exp expm1 log log1p log2 log10 sqrt rsqrt sin cos tan tanh erf sigmoid special_expm1 "
+       "special_log1p special_erf",
        kFloat, SameName},
       {"special_expit", kFloat, [](Call&, Tensor x) { return x.Op("sigmoid"); }},
       {"reciprocal", kFloat, [](Call&, Tensor x) { return 1 / x; }},
       {"exp2 special_exp2", kFloat, [](Call&, Tensor x) { return Binary("pow", 2, x); }},
-      // In float64, so that exact powers of the base round to their exact exponents.
-      {"log2", kFloat, [](Call&, Tensor x) { return Log(x.To(GT_F64)) / ln2; }},
-      {"log10", kFloat, [](Call&, Tensor x) { return Log(x.To(GT_F64)) / ln10; }},
       {"floor", kCommon, [](Call&, Tensor x) { return Rounded(x, "floor"); }},
       {"ceil", kCommon, [](Call&, Tensor x) { return Rounded(x, "ceil"); }},
       {"trunc fix", kCommon, [](Call&, Tensor x) { return Rounded(x, "trunc"); }},

@@ -1,4 +1,5 @@
 // Layer, RMS, batch, instance, group and weight norm, and the gradients of two of them.
+#include <functional>
 #include <limits>
 
 #include "plugins/pt2/ops/shared.h"
@@ -9,12 +10,19 @@ namespace {
 
 constexpr double kDefaultEpsilon = 1e-5;
 
-// The reduced axes stay, with size 1.
+// What to square for the variance. Training keeps the centered input anyway. Otherwise that would
+// be stored only because two steps read it, so the variance gets a difference of its own.
+Tensor Deviations(Tensor x, Tensor mean, Tensor centered) {
+  return x.emitter().for_training() ? centered : mean - x;
+}
+
+// The reduced axes stay, with size 1. `pool` may join the means of several channels.
 struct Moments {
-  Moments(Tensor x, const Ints& axes)
-      : mean(x.Reduce("mean", axes)),
-        centered(x - mean),
-        variance((centered * centered).Reduce("mean", axes)) {}
+  Moments(Tensor x, const Ints& axes, const std::function<Tensor(Tensor)>& pool = std::identity())
+      : mean(pool(x.Reduce("mean", axes))), centered(x - mean) {
+    const Tensor deviations = Deviations(x, mean, centered);
+    variance = pool((deviations * deviations).Reduce("mean", axes));
+  }
 
   Tensor InverseDeviation(double epsilon) const { return (variance + epsilon).Op("rsqrt"); }
 
@@ -92,9 +100,11 @@ Tensor ScaleAndShift(Call& call, Tensor x, Tensor mean, Tensor scale) {
   return x * scale + shift;
 }
 
-Tensor Affine(Call& call, Tensor x) {
-  if (call.Has("weight")) x = x * PerChannel(call, "weight", x);
-  return call.Has("bias") ? x + PerChannel(call, "bias", x) : x;
+// With one factor for each channel, the backward pass keeps only the centered input.
+Tensor Affine(Call& call, Tensor centered, Tensor scale) {
+  const Tensor y =
+      centered * (call.Has("weight") ? scale * PerChannel(call, "weight", centered) : scale);
+  return call.Has("bias") ? y + PerChannel(call, "bias", y) : y;
 }
 
 Tensor UpdatedRunning(Call& call, Key key, Tensor statistic) {
@@ -136,10 +146,7 @@ Results ChannelNorm(Call& call) {
   const Ints axes = per_instance ? Span(2, x.rank()) : OtherAxes({1}, x.rank());
   const Moments moments(x, axes);
   const Tensor scale = moments.InverseDeviation(epsilon);
-  // With one factor for each channel, the backward pass keeps only the centered input.
-  Tensor y =
-      moments.centered * (call.Has("weight") ? scale * PerChannel(call, "weight", x) : scale);
-  y = (call.Has("bias") ? y + PerChannel(call, "bias", x) : y).To(dtype);
+  const Tensor y = Affine(call, moments.centered, scale).To(dtype);
   Results results = WithReserve(call, WithStatistics(call, y, moments.mean, scale));
   const auto update = [&](Key key, Tensor statistic) {
     if (!call.Has(key)) return;
@@ -160,11 +167,16 @@ Results GroupNorm(Call& call) {
   call.Ignore({"cudnn_enabled", "N", "C", "HxW"});  // The sizes repeat the input's.
   const Tensor x = call.Input().Widen();
   const Dim groups = call.Size(call.op() == "group_norm" ? "num_groups" : "group");
-  const Dim members = FloorDiv(x.dim(1), groups) * sdk::ElementCount(SizesOf(x, Span(2, x.rank())));
-  const Moments moments(x.Reshape({x.dim(0), groups, members}), {2});
+  // Statistics are taken for each channel first, which suits any layout of the image.
+  const Shape grouped = {x.dim(0), groups, FloorDiv(x.dim(1), groups)};
+  const Moments moments(x, Span(2, x.rank()), [&](Tensor means) {
+    return means.Reshape(grouped).Reduce("mean", {2}).Broadcast(grouped).Reshape(means.shape());
+  });
   const Tensor scale = moments.InverseDeviation(call.Float("eps", kDefaultEpsilon));
-  const Tensor y = Affine(call, (moments.centered * scale).Reshape(x.shape()));
-  return WithStatistics(call, y.To(call.Input().dtype()), moments.mean, scale);
+  const Tensor y = Affine(call, moments.centered, scale).To(call.Input().dtype());
+  if (call.node().outputs.size() == 1) return {y};
+  return WithStatistics(call, y, moments.mean.Reshape(grouped).Reduce("mean", {2}),
+                        scale.Reshape(grouped).Reduce("mean", {2}));
 }
 
 // The gradients of the input, the weight and the bias. The input is normalized along the last axis

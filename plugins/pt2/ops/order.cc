@@ -23,42 +23,49 @@ Results Sort(Call& call) {
   return {sorted[0].Narrow(axis, 0, count), sorted[1].Narrow(axis, 0, count)};
 }
 
-// Picks one element from each line along `dim`. `choose` gives its place in the sorted line.
-Results Pick(Call& call, Tensor x, Tensor (*choose)(Call&, Tensor sorted, int64_t axis)) {
+// Picks one element from each line along `dim`. `choose` gives its place in the line.
+Results Pick(Call& call, Tensor x, Tensor (*choose)(Call&, Tensor x, int64_t axis)) {
   const int64_t axis = call.Axis("dim", x.rank(), -1);
-  const Tensors sorted = SortAlong(x, axis);
-  Shape shape = x.shape();
-  shape[axis] = 1;
-  const Tensor place = choose(call, sorted[0], axis).Broadcast(shape);
+  const Tensor place = choose(call, x, axis);
   Results results;
-  for (const Tensor line : sorted) {
-    const Tensor picked = TakeAlong(line, axis, place);
+  for (const Tensor picked : {TakeAlong(x, axis, place), place})
     results.emplace_back(call.Flag("keepdim") ? picked : picked.Squeeze({axis}));
-  }
   return results;
 }
 
 Tensor CountNumbers(Tensor x, int64_t axis) { return Eq(x, x).To(GT_I64).Reduce("sum", {axis}); }
 
-Tensor KthPlace(Call& call, Tensor, int64_t) {
-  return call.emitter().Size(GT_I64, call.Size("k") - 1);
+// A slice of a sort needs no full sort.
+Tensor KthPlace(Call& call, Tensor x, int64_t axis) {
+  return SortAlong(x, axis)[1].Narrow(axis, call.Size("k") - 1, 1);
 }
 
 // The lower of two middles. Unless NaN is skipped, the first one is the median.
-Tensor MedianPlace(Call& call, Tensor sorted, int64_t axis) {
-  const Tensor numbers = CountNumbers(sorted, axis);
+Tensor MedianPlace(Call& call, Tensor x, int64_t axis) {
+  const Tensor order = SortAlong(x, axis)[1];
+  const Dim length = x.dim(axis);
+  const bool skips_nan = call.op() == "nanmedian" && IsFloat(x.dtype());
+  if (length.fixed() && !skips_nan) {
+    const Tensor middle = order.Narrow(axis, FloorDiv(length - 1, 2), 1);
+    if (!IsFloat(x.dtype())) return middle;
+    const Tensor largest = x.Op("arg_reduce", {{"kind", "max"}, {"axis", axis}});
+    return Where(IsNan(TakeAlong(x, axis, largest)), largest, middle);
+  }
+  const Tensor numbers = CountNumbers(x, axis);
   const Tensor middle = Maximum(numbers - 1, 0) / 2;
-  if (call.op() == "nanmedian") return middle;
-  return Where(numbers < numbers.Size(sorted.dim(axis)), numbers, middle);
+  return TakeAlong(order, axis,
+                   skips_nan ? middle : Where(numbers < numbers.Size(length), numbers, middle));
 }
 
 // The end of the first of the longest runs of equal values.
-Tensor ModePlace(Call&, Tensor sorted, int64_t axis) {
-  const Tensor place = sorted.Iota(axis);
-  const Tensor previous = sorted.Take(axis, Maximum(place.Flatten() - 1, 0));
+Tensor ModePlace(Call&, Tensor x, int64_t axis) {
+  const Tensors sorted = SortAlong(x, axis);
+  const Tensor place = x.Iota(axis);
+  const Tensor previous = sorted[0].Take(axis, Maximum(place.Flatten() - 1, 0));
   const Tensor start =
-      Where(Ne(sorted, previous), place, 0).Op("scan", {{"kind", "max"}, {"axis", axis}});
-  return (place - start).Op("arg_reduce", {{"kind", "max"}, {"axis", axis}});
+      Where(Ne(sorted[0], previous), place, 0).Op("scan", {{"kind", "max"}, {"axis", axis}});
+  return TakeAlong(sorted[1], axis,
+                   (place - start).Op("arg_reduce", {{"kind", "max"}, {"axis", axis}}));
 }
 
 Results Median(Call& call) {
@@ -116,13 +123,33 @@ Tensor Search(Call& call) {
   return SearchSorted(x[0], x[1], right).To(call.Flag("out_int32") ? GT_I32 : GT_I64);
 }
 
+Tensor IsAmong(Tensor x, Tensor candidates) {
+  constexpr int64_t kMostCompared = 16;
+  const Dim count = candidates.dim(0);
+  if (count.fixed() && count.raw() <= kMostCompared) {
+    Tensor found = x.emitter().Integer(GT_BOOL, 0).Broadcast(x.shape());
+    for (int64_t i = 0; i < count.raw(); ++i)
+      found = found | Eq(x, candidates.Narrow(0, i, 1).Reshape({}));
+    return found;
+  }
+  const bool is_float = IsFloat(x.dtype());
+  const Tensor highest =
+      is_float
+          ? x.Real(INFINITY)
+          : x.emitter().Integer(x.dtype(), static_cast<int64_t>(sdk::HighestInteger(x.dtype())));
+  Tensor sorted = SortAlong(candidates, 0)[0];
+  if (count.lower_bound() == 0) sorted = Concat({sorted, highest.Unsqueeze(0)}, 0);
+  // A NaN would send the search past what it looks for.
+  const Tensor place =
+      SearchSorted(is_float ? Where(IsNan(sorted), highest, sorted) : sorted, x, /*right=*/false);
+  const Tensor met = sorted.Take(0, Minimum(place, place.Size(sorted.dim(0) - 1)));
+  return Eq(met, x) & (place < place.Size(count));
+}
+
 Tensor IsIn(Call& call, Tensor x, Tensor candidates) {
   call.Ignore({"assume_unique"});  // It only permits a faster method.
-  const Tensor matches = Eq(x.Unsqueeze(-1), candidates.Flatten());
-  const Tensor found = matches.dim(-1).lower_bound() > 0
-                           ? matches.Reduce("max", {x.rank()})
-                           : Ne(matches.To(GT_I64).Reduce("sum", {x.rank()}), 0);
-  return (call.Flag("invert") ? ~found : found).Squeeze({x.rank()});
+  const Tensor found = IsAmong(x, candidates.Flatten());
+  return call.Flag("invert") ? ~found : found;
 }
 
 }  // namespace

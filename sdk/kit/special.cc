@@ -1,20 +1,19 @@
 // Eigen and the standard library do most of the work. What is written here gives poles and the
 // edges of domains PyTorch's values, and covers the ranges where those libraries fail.
-#include "backends/reference/special.h"
+#include "geartrain/kit/special.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <numbers>
 #include <stdexcept>
-#include <string>
 #include <string_view>
 #include <utility>
 
-#include "backends/reference/lanes.h"
 #include "unsupported/Eigen/SpecialFunctions"
 
-namespace geartrain::reference {
+namespace geartrain {
 namespace {
 
 namespace eigen = Eigen::numext;
@@ -22,6 +21,9 @@ using std::numbers::inv_sqrtpi;
 using std::numbers::pi;
 using std::numbers::sqrt2;
 using std::numbers::sqrt3;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 double Digamma(double x) { return x == 0 ? std::copysign(kInfinity, -x) : eigen::digamma(x); }
 
@@ -199,7 +201,7 @@ SpecialFunction FindSpecial(std::string_view kind, gt_dtype dtype) {
   for (const auto& [name, function] : kFunctions) {
     if (name == kind) return function;
   }
-  throw std::invalid_argument("there is no reference kernel for " + std::string(kind));
+  return {};
 }
 
-}  // namespace geartrain::reference
+}  // namespace geartrain
