@@ -117,6 +117,8 @@ class Cases {
     Add("gather", {Weight({3, 37}), Index({2, 5})}, "axis = 0");
     Add("gather", {Of({2, 3, 5}), Index({7}, kWrapping)}, "axis = 1, wrap = 1");
     Add("gather", {Of({3, 3, 2}), Index({4, 1}), Index({5})}, "axis = 0");
+    Add("blend", {Of({2, 3, 19}), Index({7}), Of({7}), Index({7}), Of({7})}, "axis = 1");
+    Add("blend", {Of({5, 3}), Index({37}), Of({37})}, "axis = 1");
     // These three are out of range, which must be an error.
     Add("gather", {Of({2, 5}), Index({19})}, "axis = 0");
     Add("scatter", {Of({3, 5}), Of({19, 5}), Index({19}, kWrapping)}, "axis = 0");
@@ -158,6 +160,8 @@ class Cases {
     }
     Add("sort", {Of({3, 37}, kEdgeCases)}, "axis = 1", 2);
     Add("sort", {Of({19, 3}, kIndices)}, "axis = 0, descending = 1", 2);
+    Add("top_k", {Of({3, 2001}, kEdgeCases)}, "axis = 1, descending = 1, skip = 0, count = 5", 2);
+    Add("top_k", {Of({19, 3}, kIndices)}, "axis = 0, skip = 9, count = 2", 2);
   }
 
   void Rows() {
@@ -227,7 +231,9 @@ class Cases {
       Add("attention", operands, "scale = 0.4, causal = 1");
       operands.push_back(Flags({2, 1, 1, keys}));
       Add("attention", operands, "scale = 0.4, causal = 1");
+      Add("plain_attention", operands, "scale = 0.4, fill = -2.0");
       operands.back() = Of({1, 4, queries, keys});
+      Add("plain_attention", operands, "scale = 0.4, fill = 0.0");
       Add("attention", operands, "scale = 0.4");
       operands.insert(operands.begin() + 3, Index({2, 4, queries, 1}, kAny));
       Add("dropout_attention", operands, "scale = 0.4, dropout = 0.25");

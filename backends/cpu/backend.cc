@@ -72,6 +72,7 @@ std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
       {"matmul", PlanMatmul},
       {"matmul", PlanWideMatmul},
       {"pad", PlanPad},
+      {"plain_attention", PlanAttention},
       {"quantized_conv", PlanQuantized},
       {"quantized_matmul", PlanQuantized},
       {"reduce", PlanReduce},

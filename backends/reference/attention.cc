@@ -22,7 +22,9 @@ class Attend {
   Attend(sdk::Node node, Kernel& kernel)
       : dtype_(node.result().dtype()),
         scale_(node.GetFloat("scale")),
-        causal_(node.GetFlag("causal")),
+        is_plain_(node.Is("plain_attention")),
+        fill_(is_plain_ ? node.GetFloat("fill") : -kInfinity),
+        causal_(!is_plain_ && node.GetFlag("causal")),
         is_gradient_(node.Is("attention_gradient")),
         dropout_(DropoutOf(node)),
         mask_operand_(MaskOperand(node)),
@@ -81,7 +83,8 @@ class Attend {
       const std::span<double> row(scores + i * keys_, keys_);
       for (double& score : row) score *= scale_;
       Mask(call, batch, head, first + i, row);
-      if (std::ranges::all_of(row, [](double score) { return score == -kInfinity; })) {
+      if (!is_plain_ &&
+          std::ranges::all_of(row, [](double score) { return score == -kInfinity; })) {
         std::ranges::fill(row, 0);
       } else {
         SoftmaxInPlace(row, /*log=*/false);
@@ -143,7 +146,7 @@ class Attend {
         if (mask_dtype_ != GT_BOOL) {
           row[key] += mask[key];
         } else if (mask[key] == 0) {
-          row[key] = -kInfinity;
+          row[key] = fill_;
         }
       }
     }
@@ -154,6 +157,8 @@ class Attend {
 
   gt_dtype dtype_;
   double scale_;
+  bool is_plain_;
+  double fill_;
   bool causal_;
   bool is_gradient_;
   double dropout_;

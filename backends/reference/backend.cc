@@ -52,6 +52,7 @@ Maker FindMaker(std::string_view op) {
       {"quantized_conv", Conv},
       {"filter_gradient", Conv},
       {"attention", Attention},
+      {"plain_attention", Attention},
       {"dropout_attention", Attention},
       {"attention_gradient", Attention},
       {"lu", Lu},

@@ -60,7 +60,8 @@ void RelateAttention(const Node& node, IndexMap& map) {
   const std::string heads =
       node.operand_type(0).dim(1) == node.operand_type(1).dim(1) ? "ab" : "a*";
   const bool gradient = node.results.size() == 3;
-  const std::string rows = heads + (gradient || node.Int("causal") != 0 ? "*" : "c");
+  const bool causal = node.Has(GT_TRAIT_ATTENTION) && node.Int("causal") != 0;
+  const std::string rows = heads + (gradient || causal ? "*" : "c");
   map.operands[0] = rows + "*";
   map.operands[1] = heads + "**";
   map.operands[2] = heads + (gradient ? "**" : "*d");
@@ -86,11 +87,19 @@ OpDef Form(const char* name, size_t operands, decltype(OpDef::infer) infer) {
           .relate = RelateAttention};
 }
 
+// The passes' rules for attention do not hold for it, so it lacks that trait.
+OpDef Plain() {
+  OpDef def = Form("plain_attention", 3, InferAttention);
+  def.attrs = {{"scale", AttrType::kFloat}, {"fill", AttrType::kFloat}};
+  def.traits = GT_TRAIT_COMPOSITE | GT_TRAIT_SUMS;
+  return def;
+}
+
 }  // namespace
 
 std::vector<OpDef> AttentionOps() {
   return {Form("attention", 3, InferAttention), Form("dropout_attention", 4, InferWithDropout),
-          Form("attention_gradient", 5, InferGradient)};
+          Form("attention_gradient", 5, InferGradient), Plain()};
 }
 
 }  // namespace geartrain::ops

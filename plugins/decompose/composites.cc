@@ -108,6 +108,18 @@ class Formulas {
     return builder_.Reshape(Op("matmul", weights, Operand(2)), node_.result().shape());
   }
 
+  Value PlainAttention() {
+    Value scores = Scores();
+    if (HasMask(node_)) {
+      const Value mask = node_.operand(MaskOperand(node_));
+      scores = mask.dtype() == GT_BOOL
+                   ? builder_.Op("select", {mask, scores, Number(node_.GetFloat("fill"))})
+                   : Op("add", scores, Operand(MaskOperand(node_)));
+    }
+    const Value weights = Stacked(builder_.Op("softmax", {scores}, {{"axis", 3}}));
+    return builder_.Reshape(Op("matmul", weights, Operand(2)), node_.result().shape());
+  }
+
   std::vector<Value> AttentionGradients() {
     const Value weights = AttentionWeights();
     const Value gradient = Stacked(Operand(kGradientOperand));
@@ -131,12 +143,16 @@ class Formulas {
     return builder_.Op("matmul", {a, b}, {{flag, 1}});
   }
 
-  Value AttentionWeights() {
+  Value Scores() {
     const Value q = Operand(0);
     const Value k = Operand(1);
     const Value products = builder_.Reshape(Product(Stacked(q), k, "transpose_b"),
                                             {q.dim(0), q.dim(1), q.dim(2), k.dim(2)});
-    const Value scores = Mask(Op("mul", products, node_.GetFloat("scale")));
+    return Op("mul", products, node_.GetFloat("scale"));
+  }
+
+  Value AttentionWeights() {
+    const Value scores = Mask(Scores());
     const Value all_masked = Op("eq", Reduce("max", scores, 3), kMinusInfinity);
     // Not even a softmax that is thrown away may be NaN, or its gradient would be.
     const Value safe = builder_.Op("select", {all_masked, Number(0), scores});
@@ -227,6 +243,7 @@ std::vector<Value> BuildDecomposition(sdk::Builder& builder, sdk::Node node) {
       {"quantized_matmul", &Formulas::QuantizedMatmul},
       {"quantized_conv", &Formulas::QuantizedConv},
       {"attention", &Formulas::Attention},
+      {"plain_attention", &Formulas::PlainAttention},
       {"dropout_attention", &Formulas::Attention},
   };
   if (node.Is("top_k")) return SortAndSlice(builder, node);

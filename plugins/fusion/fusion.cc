@@ -33,6 +33,7 @@ using Nodes = std::vector<Node>;
 constexpr size_t kMaxGroupSize = 24;
 constexpr size_t kMaxUses = 2 * kMaxGroupSize;
 constexpr size_t kMaxOperandsTriedSingly = 4;
+constexpr size_t kMaxOperandsWithPrologues = 20;
 
 bool ReadsView(Node node) {
   return ReadsNarrowWeight(node) || std::ranges::any_of(node.operands(), [](sdk::Value x) {
@@ -141,6 +142,7 @@ class Fuser {
   // kernel may skip elements, so none of them may have a fault to report.
   std::vector<Nodes> Prologues(Node anchor) const {
     std::vector<Nodes> prologues;
+    if (anchor.operand_count() > kMaxOperandsWithPrologues) return prologues;
     for (sdk::Value operand : anchor.operands()) {
       Nodes reshapes;
       for (; operand.use_count() == 1 && operand.node().Is("reshape");

@@ -1,5 +1,6 @@
 #include <string>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
 #include "tests/support/ir_testing.h"
@@ -48,6 +49,25 @@ TEST(Layout, SplitsAnInputDilationIntoPhases) {
     EXPECT_EQ(CountOps(*after, "conv"), 1 + 2 * 2) << *after;
     EXPECT_TRUE(MatchesReference(ir, {.device = "cpu", .passes = true}));
   }
+}
+
+TEST(Layout, FollowsWhatRearrangesAnImageForAnotherConvolution) {
+  constexpr char kHead[] = R"(
+    %w2 = constant {data = random} : f32[4, 2, 1, 1]
+    %y = conv(%image, %w2) {strides = [1, 1], dilations = [1, 1], input_dilations = [1, 1],
+                            low = [0, 0], high = [0, 0]}
+    output(%y))";
+  constexpr char kShuffle[] = R"(
+    %split = reshape(%c) {shape = [2, 2, 2, 2, 6, 5]}
+    %moved = transpose(%split) {permutation = [0, 1, 4, 2, 5, 3]}
+    %shuffled = reshape(%moved) {shape = [2, 2, 12, 10]}
+    %i = input : i64[14]
+    %padded = gather(%shuffled, %i) {axis = 2}
+    %image = softmax(%padded) {axis = 1})";
+  // The middle two are views that the shuffle's one copy reads through.
+  ExpectTransposes(absl::StrCat(kShuffle, kHead), 4);
+  const auto after = RunPasses(absl::StrCat(kStem, kShuffle, kHead), "layout", "cpu");
+  EXPECT_TRUE(absl::StrContains(after.value_or(""), "{axis = 3} : f32[2, 14, 10, 2]"));
 }
 
 TEST(Layout, PoolsWithChannelsLastWhereTheyAreMany) {

@@ -81,10 +81,8 @@ Value RecognizeComposite(Builder& builder, Node node, sdk::Context context) {
   const gt_dtype dtype = node.result().dtype();
   if (!node.Is("mul") || (dtype != GT_F32 && dtype != GT_F64)) return {};
   for (const auto match : {TanhGelu, RmsNorm, RoundedRmsNorm}) {
-    const Node composite = match(builder, node.result());
-    if (!composite) continue;
-    if (context.Supports(composite)) return composite.result();
-    builder.Fail(composite.Erase());
+    const Value composite = Builder::First(match(builder, node.result()));
+    if (const Value taken = IfTaken(builder, composite, context)) return taken;
   }
   return {};
 }

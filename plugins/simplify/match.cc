@@ -1,5 +1,6 @@
 #include "plugins/simplify/match.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -27,6 +28,22 @@ Shape ShapeAtRank(Value x, int64_t rank) {
 Shape WithoutOnes(Shape shape) {
   std::erase(shape, Dim(1));
   return shape;
+}
+
+Value IfTaken(Builder& builder, Value value, sdk::Context context) {
+  if (!value || context.Supports(value.node())) return value;
+  std::vector<Node> unused = {value.node()};
+  while (!unused.empty() && builder.status().ok()) {
+    const Node node = unused.back();
+    unused.pop_back();
+    const std::vector<Value> operands = node.operands();
+    builder.Fail(node.Erase());
+    for (const Value operand : operands) {
+      if (operand.use_count() == 0 && std::ranges::count(unused, operand.node()) == 0)
+        unused.push_back(operand.node());
+    }
+  }
+  return {};
 }
 
 Elements::Elements(Value constant)

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "geartrain/sdk/builder.h"
+#include "geartrain/sdk/context.h"
 #include "geartrain/sdk/graph.h"
 
 namespace geartrain::simplify {
@@ -33,6 +34,10 @@ Value Unbroadcast(Value x);
 Shape ShapeAtRank(Value x, int64_t rank);
 
 Shape WithoutOnes(Shape shape);
+
+// Gives a new value if the back end takes its node. Otherwise it erases that, and what was built
+// for it alone.
+Value IfTaken(Builder& builder, Value value, sdk::Context context);
 
 // The elements of a constant.
 class Elements {

@@ -42,8 +42,9 @@ std::vector<sdk::Value> SimplifyControlFlow(sdk::Builder& builder, sdk::Node nod
 
 // Forms only what the back end takes, and so never undoes `decompose`.
 sdk::Value RecognizeComposite(sdk::Builder& builder, sdk::Node node, sdk::Context context);
-// Likewise, and only for one plan's graph, since `top_k` and `blend` have no gradients.
+// Likewise, and only for one plan's graph, since these composites have no gradients.
 sdk::Value RecognizeSelection(sdk::Builder& builder, sdk::Node node, sdk::Context context);
+sdk::Value RecognizeWrittenAttention(sdk::Builder& builder, sdk::Node node, sdk::Context context);
 
 // Only for a template, in which positions are not constants.
 sdk::Value SimplifyPositions(sdk::Builder& builder, sdk::Node node);

@@ -85,12 +85,9 @@ Value Blend(Builder& builder, Node sum) {
 }  // namespace
 
 Value RecognizeSelection(Builder& builder, Node node, sdk::Context context) {
-  const Value value = node.Is("slice")                                    ? TopK(builder, node)
-                      : node.Is("add") && node.result().dtype() == GT_F32 ? Blend(builder, node)
-                                                                          : Value();
-  if (!value || context.Supports(value.node())) return value;
-  builder.Fail(value.node().Erase());
-  return {};
+  if (node.Is("slice")) return IfTaken(builder, TopK(builder, node), context);
+  const bool adds_floats = node.Is("add") && node.result().dtype() == GT_F32;
+  return adds_floats ? IfTaken(builder, Blend(builder, node), context) : Value();
 }
 
 }  // namespace geartrain::simplify

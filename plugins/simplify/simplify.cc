@@ -103,6 +103,7 @@ class Sweep {
       if (context_.stage() == GT_STAGE_SIMPLIFY) {
         if (const Value value = SimplifyRotation(builder, node)) return {value};
         if (const Value value = SimplifyLeakyRelu(builder, node)) return {value};
+        if (const Value value = RecognizeWrittenAttention(builder, node, context_)) return {value};
         if (const Value value = RecognizeSelection(builder, node, context_)) return {value};
       }
       if (makes_template_) {

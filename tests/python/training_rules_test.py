@@ -49,7 +49,7 @@ CASES = [
     ],
     ("%y = gelu(%a) {tanh = 1}", [ANY]),
     ("%y = tan(%a)", [between(-1, 1)]),
-    *[(f"%y = {op}(%a)", [POSITIVE]) for op in ["log", "log1p", "sqrt", "rsqrt"]],
+    *[(f"%y = {op}(%a)", [POSITIVE]) for op in ["log", "log1p", "log2", "log10", "sqrt", "rsqrt"]],
     *[
         (f"%y = {op}(%a, %b)", [normal(2, 1, 3), normal(4, 1)])
         for op in ["add", "sub", "mul", "max", "min", "atan2"]
@@ -173,7 +173,7 @@ CASES = [
 
 # Those that give no float or take none, those that only a backward pass has, and the two that are
 # refused.
-WITHOUT_RULE = """quantized_matmul quantized_conv
+WITHOUT_RULE = """quantized_matmul quantized_conv top_k blend plain_attention
     eq ne lt le not and or xor shift_left shift_right random arg_reduce iota size
     assert filter_gradient window_scatter attention_gradient loop fusion"""
 

@@ -37,7 +37,7 @@ class Expression(torch.nn.Module):
 
     def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         scope = dict(zip(self.names, inputs, strict=True), torch=torch, F=torch.nn.functional)
-        return tree_leaves(eval(self.code, scope))
+        return list(tree_leaves(eval(self.code, scope)))
 
 
 class Timing(NamedTuple):
@@ -66,7 +66,7 @@ def one_round(run: Callable[[], Any]) -> float:
 
 def agrees(got: torch.Tensor, want: torch.Tensor) -> bool:
     if not want.is_floating_point():
-        return got.equal(want)
+        return bool(got.equal(want))
     scale = float(want.nan_to_num(0, 0, 0).abs().mean())
     return bool(torch.isclose(got, want, rtol=1e-3, atol=1e-3 * scale, equal_nan=True).all())
 

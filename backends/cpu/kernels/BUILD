@@ -110,6 +110,7 @@ cc_test(
     name = "kernels_test",
     size = "small",
     srcs = [
+        "functions_test.cc",
         "integer_test.cc",
         "kernels_test.cc",
         "loops_test.cc",
@@ -118,6 +119,7 @@ cc_test(
     deps = [
         ":kernels",
         ":pairs",
+        ":typed",
         "@libs//:gtest_main",
     ],
 )

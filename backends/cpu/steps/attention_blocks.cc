@@ -1,5 +1,7 @@
 #include "backends/cpu/steps/attention_blocks.h"
 
+#include <cmath>
+
 #include "backends/cpu/fused/tile_program.h"
 #include "geartrain/kit/attention.h"
 #include "geartrain/kit/random.h"
@@ -13,12 +15,14 @@ AttentionBlocks::AttentionBlocks(sdk::Node node, const std::vector<Access>& oper
       v_(operands[2]),
       scale_(static_cast<float>(node.GetFloat("scale"))),
       dropout_(DropoutOf(node)),
-      causal_(node.GetFlag("causal")),
+      fill_(IsAttention(node) ? std::nullopt : std::optional<float>(node.GetFloat("fill"))),
+      causal_(!fill_ && node.GetFlag("causal")),
       heads_(q_.view.sizes[1]),
       queries_(q_.view.sizes[2]),
       keys_(k_.view.sizes[2]),
       gemm_(device.gemm),
       rows_(device.rows),
+      select_(device.elementwise.find("select")),
       // An odd number of cache lines keeps the rows of a tile in different cache sets.
       score_stride_((CeilDiv(keys_, 16) | 1) * 16) {
   if (HasMask(node)) mask_ = operands.back();
@@ -73,6 +77,7 @@ void AttentionBlocks::Multiply(GemmBlock product, const PanelLayout& layout, con
 
 float AttentionBlocks::WeighRow(const Block& block, int64_t row, const void* mask,
                                 float* scores) const {
+  if (fill_) return WeighPlainRow(mask, scores);
   const auto [first, end] = block.keys;
   const int64_t visible = causal_ ? std::clamp(block.first_query + row + 1, first, end) : end;
   std::fill(scores + visible, scores + end, 0.0f);
@@ -80,6 +85,20 @@ float AttentionBlocks::WeighRow(const Block& block, int64_t row, const void* mas
   return rows_.attention_weights(
       scores + first, scale_, mask_ && !keeps ? static_cast<const float*>(mask) + first : nullptr,
       keeps ? static_cast<const uint8_t*>(mask) + first : nullptr, visible - first);
+}
+
+float AttentionBlocks::WeighPlainRow(const void* mask, float* scores) const {
+  const bool fills = mask_ && mask_->dtype == GT_BOOL;
+  if (fills) {
+    float fill = fill_.value_or(0);
+    const Tile arguments[] = {{const_cast<void*>(mask), 0, 1}, {scores, 0, 1}, {&fill, 0, 0}};
+    rows_.scale(scores, scale_, keys_, scores);
+    select_(arguments, arguments[1], 1, keys_);
+  }
+  const float factor =
+      rows_.attention_weights(scores, fills ? 1 : scale_,
+                              fills ? nullptr : static_cast<const float*>(mask), nullptr, keys_);
+  return factor == 0 ? NAN : factor;
 }
 
 void AttentionBlocks::Drop(const Block& block, int64_t row, const void* const* operands,

@@ -58,6 +58,7 @@ class AttentionBlocks : public Step {
   // Turns one row's scores into weights, and gives the factor that normalizes them. `mask` is bool
   // or float32. It and the scores start at key 0.
   float WeighRow(const Block& block, int64_t row, const void* mask, float* scores) const;
+  float WeighPlainRow(const void* mask, float* scores) const;
   // Multiplies the numbers of one row of the block by 0 where dropout takes the key, and scales up
   // the others.
   void Drop(const Block& block, int64_t row, const void* const* operands, float* numbers) const;
@@ -69,12 +70,14 @@ class AttentionBlocks : public Step {
   std::optional<Access> seeds_;  // Only with dropout.
   float scale_;
   double dropout_;
+  std::optional<float> fill_;  // Only for `plain_attention`.
   bool causal_;
   int64_t heads_;
   int64_t queries_;
   int64_t keys_;
   GemmKernels gemm_;
   RowKernels rows_;
+  TileKernel select_;
   int64_t score_stride_;
   int64_t block_rows_;
   RowOffsets query_offsets_;

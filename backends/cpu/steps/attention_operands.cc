@@ -24,7 +24,7 @@ std::optional<StridedView> AttentionOutput(const Region& region) {
 bool ArrangeAttentionOperands(sdk::Node anchor, std::vector<Access>& operands) {
   sdk::Ints scores = anchor.operand(0).sizes();
   scores[3] = operands[1].view.sizes[2];
-  if (!anchor.Is("attention")) {
+  if (HasSeeds(anchor)) {
     StridedView& seeds = operands[kSeedsOperand].view;
     seeds = seeds.BroadcastTo(scores);
   }

@@ -23,7 +23,7 @@ class AttentionStep : public AttentionBlocks {
       : AttentionBlocks(node, read.operands, device),
         prologues_(std::move(read.prologues)),
         out_(std::move(read.out)),
-        spans_(mask_, causal_, keys_, device),
+        spans_(fill_ ? std::nullopt : mask_, causal_, keys_, device),
         conversions_(device.conversions),
         narrow_(q_.dtype == GT_BF16),
         pairs_(narrow_ && gemm_.multiply_pairs != nullptr),

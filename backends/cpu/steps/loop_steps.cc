@@ -160,15 +160,19 @@ std::unique_ptr<Step> PlanElementwise(const Region& region, const Device& device
 }
 
 std::unique_ptr<Step> PlanConcat(const Region& region, const Device& device) {
-  const std::optional<std::vector<Access>> operands = MovedOperands(region);
-  if (!operands) return nullptr;
+  const sdk::Node node = region.anchor();
+  if (region.result().node() != node) return nullptr;
   const StridedView whole = WholeResult(region);
-  const int64_t axis = region.anchor().GetInt("axis");
-  sdk::Ints starts(whole.rank(), 0);
+  const int64_t axis = node.GetInt("axis");
   std::vector<Part> parts;
-  for (const Access& operand : *operands) {
-    parts.push_back(CopyInto(whole, operand, starts));
-    starts[axis] += operand.view.sizes[axis];
+  for (int64_t start = 0; parts.size() < node.operand_count();) {
+    // A part that is computed is written straight into its place.
+    const std::optional<Access> stored = region.Operand(node, parts.size());
+    std::optional<Expression> part =
+        stored ? Expression::CopyOf(*stored) : Expression::OfPrologue(region, parts.size());
+    if (!part) return nullptr;
+    const int64_t end = start + node.operand(parts.size()).dim(axis).raw();
+    parts.push_back({*std::move(part), Narrowed(whole, axis, std::exchange(start, end), end)});
   }
   return LoopStep::Plan("concat", std::move(parts), device);
 }

@@ -183,5 +183,17 @@ TEST_P(CpuTest, ANormReadsTheHeadsOfASliceInPlace) {
   EXPECT_THAT(StepsOf(ir, OnCpu()).value(), ElementsAre("cpu:rms_norm", "cpu:softmax"));
 }
 
+TEST_P(CpuTest, PlainAttentionKeepsTheNanOfARowWithNoKey) {
+  for (const char* fill : {"-inf", "-1e9"}) {
+    const std::string ir = absl::StrCat(R"(
+      %q = input : f32[1, 2, 20, 8]  %k = input : f32[1, 2, 3, 8]  %m = input : bool[1, 1, 20, 3]
+      %y = plain_attention(%q, %k, %k, %m) {scale = 0.5, fill = )",
+                                        fill, "} output(%y)");
+    Tensors inputs = RandomInputs(ir).value_or(Tensors(3));
+    std::fill_n(inputs[2].values.begin(), 3, 0);
+    ExpectOnCpu(ir, inputs, "attention");
+  }
+}
+
 }  // namespace
 }  // namespace geartrain::testing

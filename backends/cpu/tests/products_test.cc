@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
 #include "backends/cpu/tests/cpu_testing.h"
 
@@ -138,8 +139,83 @@ TEST_P(CpuTest, ConvOfEveryGeometry) {
     }
     const std::string ir = conv.Ir(Between(0, 31));
     if (ir.empty()) continue;
-    ExpectOnCpu(ir, "conv|depthwise_conv");
+    ExpectOnCpu(ir, ".*conv");
     ++done;
+  }
+}
+
+TEST_P(CpuTest, TransposedConvOfEveryGeometry) {
+  for (int done = 0; done < 50;) {
+    ConvCase conv{OneOf({1, 2}), OneOf({1, 1, 2}), OneOf({3, 20}), OneOf({1, 16, 70})};
+    for (int64_t axes = OneOf({1, 2, 2, 3}); axes > 0; --axes) {
+      const int64_t spacing = axes == 1 ? Between(2, 4) : Between(1, 2);
+      conv.sizes.push_back(Between(2, 7));
+      conv.taps.push_back(spacing + Between(0, 3));
+      conv.strides.push_back(spacing > 1 ? 1 : Between(1, 2));
+      conv.dilations.push_back(spacing > 1 ? 1 : Between(1, 2));
+      conv.input_dilations.push_back(spacing);
+      conv.low.push_back(Between(0, 4));
+      conv.high.push_back(Between(0, 4));
+    }
+    const std::string ir = conv.Ir(Between(0, 31));
+    if (ir.empty()) continue;
+    ExpectOnCpu(ir, "transposed_conv");
+    ++done;
+  }
+}
+
+TEST_P(CpuTest, WinogradAlongLinesAndOverSquares) {
+  const ConvCase cases[] = {
+      {1, 1, 80, 70, {333}, {3}, {1}, {1}, {1}, {1}, {1}},
+      {2, 1, 48, 48, {201}, {7}, {1}, {3}, {1}, {18}, {0}},
+      {1, 1, 40, 33, {290}, {11}, {1}, {5}, {1}, {25}, {25}},
+      {1, 1, 48, 40, {13, 23}, {5, 5}, {1, 1}, {1, 1}, {1, 1}, {2, 2}, {2, -1}},
+      {1, 1, 64, 64, {39, 17}, {7, 2}, {1, 2}, {2, 1}, {1, 1}, {6, 0}, {3, 1}},
+      {1, 1, 48, 48, {31, 37}, {3, 3}, {1, 1}, {2, 3}, {1, 1}, {2, 3}, {2, 3}},
+      {1, 1, 24, 40, {5, 15, 16}, {3, 3, 3}, {2, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}},
+      {1, 1, 96, 80, {11, 5, 6}, {3, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 0, 0}, {1, 0, 0}}};
+  for (const ConvCase& conv : cases) {
+    SCOPED_TRACE(List(conv.taps));
+    ExpectOnCpu(conv.Ir(0), "winograd_conv", 5e-5);
+    const std::string ir = conv.Ir(0b10011);
+    ExpectOnCpu(ir, "winograd_conv", 1e-4);
+    // The first stretch is mended, and the outlier takes the direct method.
+    Tensors inputs = RandomInputs(ir).value_or(Tensors(1));
+    std::fill_n(inputs[0].values.begin(), inputs[0].values.size() / 3, 0);
+    ExpectOnCpu(ir, inputs, "winograd_conv", 1e-4);
+    inputs[0].values[inputs[0].values.size() * 3 / 4] = std::nan("");
+    ExpectOnCpu(ir, inputs, "winograd_conv", 1e-4);
+  }
+}
+
+TEST_P(CpuTest, ProductsWithAFewColumns) {
+  for (const int64_t cols : {1, 2, 3, 4}) {
+    const ConvCase conv{2, 1, 27, cols, {9, 11}, {3, 3}, {1, 2}, {2, 1}, {1, 1}, {1, 0}, {2, 1}};
+    ExpectOnCpu(conv.Ir(Between(0, 31)), "conv");
+    for (const int64_t depth : {77, 9001}) {
+      ExpectOnCpu(absl::StrCat(Operand("a", {2, 7, depth}, false),
+                               Operand("b", {depth, cols}, cols % 2 == 0), "%p = matmul(%a, %b)\n",
+                               EpilogueOf({2, 7, cols}, Between(0, 31))),
+                  "matmul", 3e-5);
+    }
+  }
+}
+
+TEST_P(CpuTest, ProductsInFloat64AndInt64) {
+  for (int trial = 0; trial < 30; ++trial) {
+    const int64_t m = OneOf({1, 5, 50}), k = OneOf({1, 9, 700}), n = OneOf({1, 8, 75});
+    const int64_t flip_a = Between(0, 1), flip_b = Between(0, 1);
+    const char* type = trial % 3 == 0 ? "i64" : "f64";
+    ExpectOnCpu(
+        absl::StrCat("%a = input : ", type, List({2, 1, flip_a ? k : m, flip_a ? m : k}),
+                     "\n%b = input : ", type, List({OneOf({1, 3}), flip_b ? n : k, flip_b ? k : n}),
+                     "\n%y = matmul(%a, %b) {transpose_a = ", flip_a, ", transpose_b = ", flip_b,
+                     "}\noutput(%y)"),
+        "wide_matmul", 1e-13);
+  }
+  for (const int64_t filters : {1, 37}) {
+    const ConvCase conv{2, 2, 50, filters, {6, 7}, {3, 2}, {1, 2}, {2, 1}, {1, 2}, {1, 0}, {2, 1}};
+    ExpectOnCpu(absl::StrReplaceAll(conv.Ir(1), {{"f32", "f64"}}), "wide_conv", 1e-13);
   }
 }
 
@@ -153,8 +229,8 @@ TEST_P(CpuTest, DepthwiseConvOfEveryGeometry) {
     const int64_t group = OneOf({1, 1, 2, 4});
     ConvCase conv{OneOf({1, 2}), group == 1 ? OneOf({1, 3, 12, 16, 24, 37}) : OneOf({8, 11}), group,
                   group};
-    for (int64_t axes = OneOf({1, 2, 2}); axes > 0; --axes) {
-      conv.sizes.push_back(OneOf({1, 7, 14, 37}));
+    for (int64_t axes = OneOf({1, 2, 2, group == 1 ? 3 : 2}); axes > 0; --axes) {
+      conv.sizes.push_back(OneOf({1, 7, 14, axes == 1 ? 37 : 5}));
       conv.taps.push_back(OneOf({1, 3, 4, 5, 7}));
       conv.strides.push_back(OneOf({1, 1, 2, 2, 3}));
       conv.dilations.push_back(OneOf({1, 1, 1, 2}));
