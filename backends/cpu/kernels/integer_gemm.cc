@@ -105,8 +105,8 @@ void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
   constexpr int64_t kWidth = kVectors * kLanes;
   // A chunk has `kBits` rows of B, and each of those this many fields.
   constexpr int kFields = (Unit::kDot == Dot::kWords ? 16 : 8) / kBits;
-  // Rows of B in one turn of the loop. Unrolling a large tile would gain nothing.
-  constexpr int kTurn = Unit::kDot == Dot::kHalfChunks || kRows * kVectors <= 4 ? kBits : 1;
+  // Whether the loop takes a chunk at a time. A large tile would gain nothing.
+  constexpr bool kUnrolls = Unit::kDot == Dot::kHalfChunks || kRows * kVectors <= 4;
   constexpr int kStreams = std::max<int>(kWidth / kLineFloats, 1);
   const int64_t group_bytes = Unit::kDot == Dot::kHalfChunks ? IntegerFormat::kHeaderBytes + kChunk
                                                              : block.format.group_bytes();
@@ -139,26 +139,34 @@ void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
         GT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = SplatBits(a[r]);
       }
       int64_t k = IntegerFormat::kHeaderBytes;
-      do {
-        GT_UNROLL for (int row = 0; row < kTurn; ++row, b += kWidth) {
-          if constexpr (kIsStreaming) {
-            FetchJustAhead<kWidth * sizeof(*b)>(b);
-          } else {
-            prefetcher.Advance<kStreams>();
+      const auto add_row = [&]() HWY_ATTR __attribute__((always_inline)) {
+        if constexpr (kIsStreaming) {
+          FetchJustAhead<kWidth * sizeof(*b)>(b);
+        } else {
+          prefetcher.Advance<kStreams>();
+        }
+        GT_UNROLL for (int field = 0; field < kFields; ++field, k += 4) {
+          Ints weights[kVectors];
+          GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+            weights[v] = FieldOf<Unit, kBits>(hn::LoadU(kInts, b + v * kLanes), field);
           }
-          GT_UNROLL for (int field = 0; field < kFields; ++field, k += 4) {
-            Ints weights[kVectors];
-            GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-              weights[v] = FieldOf<Unit, kBits>(hn::LoadU(kInts, b + v * kLanes), field);
-            }
-            GT_UNROLL for (int r = 0; r < kRows; ++r) {
-              const Ints elements = SplatBits(a[r] + k);
-              GT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
-                  Unit::Add(weights[v], elements, sums[r][v]);
-            }
+          GT_UNROLL for (int r = 0; r < kRows; ++r) {
+            const Ints elements = SplatBits(a[r] + k);
+            GT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
+                Unit::Add(weights[v], elements, sums[r][v]);
           }
         }
-      } while (k != group_bytes);
+        b += kWidth;
+      };
+      if constexpr (kUnrolls) {
+        do {
+          GT_UNROLL for (int row = 0; row < kBits; ++row) add_row();
+        } while (k != group_bytes);
+      } else {
+        // Around an unrolled loop of one turn, GCC 12 keeps the sums in memory, at a third of the
+        // speed.
+        while (k != group_bytes) add_row();
+      }
 
       if (groups_per_scale == 0) {
         EndGroup<Unit>(sums, nullptr, a, group_bytes, totals);
@@ -291,10 +299,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace geartrain::cpu {
 IntegerKernels IntegerKernelsFor(Isa isa) {
-  using Table = IntegerKernels;
   const bool has_dot = isa != Isa::kBaseline && isa != Isa::kAvx2 && isa != Isa::kAvx512;
-  Table kernels = has_dot ? GT_VARIANT_FOR_ISA(isa, MakeDotKernels)()
-                          : GT_VARIANT_FOR_ISA(isa, MakeIntegerKernels)();
+  IntegerKernels kernels = has_dot ? GT_VARIANT_FOR_ISA(isa, MakeDotKernels)()
+                                   : GT_VARIANT_FOR_ISA(isa, MakeIntegerKernels)();
   kernels.round = RoundingKernelFor(isa);
   return kernels;
 }
