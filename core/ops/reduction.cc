@@ -184,7 +184,8 @@ std::vector<OpDef> ReductionOps() {
              .relate = RelateAllButAxis,
              .operand = Sorted}),
       Unary({.name = "top_k",
-             .attrs = {Axis(), Flag("descending"), Dims("skip"), Dims("count")},
+             .attrs =
+                 {Axis(), Flag("descending"), {"skip", AttrType::kDim}, {"count", AttrType::kDim}},
              .traits = GT_TRAIT_COMPOSITE,
              .infer = InferTopK,
              .relate = RelateAllButAxis,

@@ -113,13 +113,13 @@ TEST(Fusion, AReshapeThatNeedsACopyKeepsIt) {
 
 TEST(Fusion, AnOpThatTheBackEndLacksStaysOutside) {
   ExpectSteps(R"(
-    %x = input : f32[6, 4]
-    %e = exp(%x)
-    %a = atan2(%e, %x)
-    %n = neg(%a)
-    %y = abs(%n)
-    output(%y))",
-              {"cpu:elementwise", "reference:atan2", "cpu:elementwise"});
+    %x = input : u64[6, 4]
+    %flags = input : bool[6, 4]
+    %e = select(%flags, %x, %x)
+    %a = mul(%e, %x)
+    %n = select(%flags, %a, %x)
+    output(%n))",
+              {"cpu:elementwise", "reference:mul", "cpu:elementwise"});
 }
 
 TEST(Fusion, FusesInsideBranchesAndNeverAcrossACase) {

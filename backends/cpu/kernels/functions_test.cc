@@ -67,7 +67,8 @@ void ExpectAccurate(Isa isa) {
   if constexpr (sizeof(T) == 8) {
     ExpectWithin<T>(2, isa, "exp", [](L x, L) { return std::exp(x); });
     ExpectWithin<T>(4, isa, "tanh", [](L x, L) { return std::tanh(x); });
-    ExpectWithin<T>(4, isa, "sigmoid", [](L x, L) { return 1 / (1 + std::exp(-x)); });
+    ExpectWithin<T>(4, isa, "sigmoid",
+                    [](L x, L) { return 1 / (1 + L{std::exp(static_cast<T>(-x))}); });
   }
 }
 

@@ -107,7 +107,6 @@ void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
   constexpr int kFields = (Unit::kDot == Dot::kWords ? 16 : 8) / kBits;
   // Whether the loop takes a chunk at a time. A large tile would gain nothing.
   constexpr bool kUnrolls = Unit::kDot == Dot::kHalfChunks || kRows * kVectors <= 4;
-  constexpr int kStreams = std::max<int>(kWidth / kLineFloats, 1);
   const int64_t group_bytes = Unit::kDot == Dot::kHalfChunks ? IntegerFormat::kHeaderBytes + kChunk
                                                              : block.format.group_bytes();
 
@@ -143,7 +142,7 @@ void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
         if constexpr (kIsStreaming) {
           FetchJustAhead<kWidth * sizeof(*b)>(b);
         } else {
-          prefetcher.Advance<kStreams>();
+          prefetcher.Advance<std::max<int>(kWidth / kLineFloats, 1)>();
         }
         GT_UNROLL for (int field = 0; field < kFields; ++field, k += 4) {
           Ints weights[kVectors];

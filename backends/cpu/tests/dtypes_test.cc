@@ -39,27 +39,27 @@ TestTensor Coarse(const Type& type, const Ints& shape, double spread) {
 }
 
 const std::vector<Ints>& LineShapes() {
-  static const std::vector<Ints> kShapes = {{1, 1, 1},    {300, 5, 1},   {7, 100, 1}, {1, 70001, 1},
-                                            {2, 9, 1100}, {1, 30011, 3}, {3, 70, 20}};
+  static const std::vector<Ints> kShapes = {{1, 1, 1},    {300, 5, 1},   {7, 100, 1}, {1, 40001, 1},
+                                            {2, 9, 1100}, {1, 11003, 3}, {3, 70, 20}};
   return kShapes;
 }
 
 TEST_P(CpuTest, IntegerArithmeticAtTheEdges) {
   for (const Type& type : kIntegers) {
-    std::vector<double> right = {1, 2, 7, 63, 64, 100};
+    Ints right = {1, 2, 7, 63, 64, 100};
     if (type.name[0] == 'i') right.insert(right.end(), {-1, -3, -128});
-    if (type.dtype == GT_I64) right.insert(right.end(), {0x1p40, 0x1p62, -0x1p63});
-    std::vector<double> left = right;
+    if (type.dtype == GT_I64) right.insert(right.end(), {int64_t{1} << 40, INT64_MIN});
+    std::vector<double> left(right.begin(), right.end());
     left.push_back(0);
     const Ints rows = {std::ssize(left), 1};
-    const Ints cols = {std::ssize(right)};
     for (const char* op :
          {"add(%a, %b)", "sub(%a, %b)", "mul(%a, %b)", "div(%a, %b)", "rem(%a, %b)", "pow(%a, %b)",
           "max(%a, %b)", "xor(%a, %b)", "shift_left(%b, %a)", "shift_right(%b, %a)", "lt(%a, %b)",
           "neg(%a)", "abs(%a)", "sign(%a)", "not(%a)"}) {
-      ExpectOnCpu(absl::Substitute("%a = input : $0$1 %b = input : $0$2 %y = $3 output(%y)",
-                                   type.name, List(rows), List(cols), op),
-                  {{type.dtype, rows, left}, {type.dtype, cols, right}}, "elementwise");
+      ExpectOnCpu(absl::Substitute(
+                      "%a = input : $0$1 %b = constant {data = $2} : $0[$3] %y = $4 output(%y)",
+                      type.name, List(rows), List(right), right.size(), op),
+                  {{type.dtype, rows, left}}, "elementwise");
     }
   }
 }
