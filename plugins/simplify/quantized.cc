@@ -196,14 +196,34 @@ bool SumsBytes(Node matmul, const Dequantized& right) {
          depth.upper_bound() <= kDeepest;
 }
 
-Value MultiplyByCodes(Builder& builder, Node matmul, gt_dtype dtype, MadeBuffers& made) {
+// Whether `excess` is what the sums gain if signed activations are raised by 128. A file has that
+// form when it was exported on a processor whose instructions want unsigned activations.
+bool UndoesRaising(Value excess, Node matmul, const CodedRows& coded) {
+  const std::optional<Dequantized> left = Dequantized::Of(matmul.operand(0));
+  excess = Unbroadcast(excess);
+  if (!left || left->codes.dtype() != GT_U8 || !IsConstant(excess) ||
+      excess.element_count() != coded.rows || excess.dim(-1) != coded.rows) {
+    return false;
+  }
+  const Elements numbers(excess);
+  for (int64_t row = 0; row < coded.rows; ++row) {
+    const double offset = coded.offsets.empty() ? 0 : coded.offsets[row];
+    if (numbers[row] != 128 * (coded.sums[row] + offset * static_cast<double>(coded.depth)))
+      return false;
+  }
+  return true;
+}
+
+// Gives the product, less `excess` if there is one.
+Value MultiplyByCodes(Builder& builder, Node matmul, gt_dtype dtype, MadeBuffers& made,
+                      Value excess = {}) {
   const Value matrix = matmul.operand(1);
   const std::optional<Dequantized> source = Dequantized::Of(matrix);
   if (!source || matrix.rank() != 2) return {};
   Value x = matmul.operand(0);
   if (!sdk::IsFloat(x.dtype()) && !SumsBytes(matmul, *source)) return {};
   std::optional<CodedRows> coded = RowsOf(matrix, *source, !matmul.GetFlag("transpose_b"), 4);
-  if (!coded) return {};
+  if (!coded || (excess && !UndoesRaising(excess, matmul, *coded))) return {};
   StoredWeight weight(builder, made, *source, *std::move(coded));
 
   if (matmul.GetFlag("transpose_a")) {
@@ -214,6 +234,7 @@ Value MultiplyByCodes(Builder& builder, Node matmul, gt_dtype dtype, MadeBuffers
     if (!x) return {};
   }
   Activations from = ActivationsOf(builder, x, /*by_rows=*/true);
+  if (excess) from.known_zero = 0;
   const bool has_offsets = !weight.coded().offsets.empty();
   if (has_offsets && sdk::IsFloat(from.x.dtype())) from.x = builder.Convert(from.x, GT_F32);
   Value sums =
@@ -341,9 +362,12 @@ Value UseQuantizedWeights(Builder& builder, Node node, MadeBuffers& made) {
   if (node.Is("gather")) return LookUpCodes(builder, node, made);
   // float32 does not hold every integer sum, so such a product is taken where it is converted.
   const Value sums = node.Is("convert") ? node.operand(0) : Value();
-  return sums.dtype() == GT_I32 && sums.node().Is("matmul")
-             ? MultiplyByCodes(builder, sums.node(), dtype, made)
-             : Value();
+  if (sums.dtype() != GT_I32) return {};
+  const bool is_lessened = sums.node().Is("sub");
+  const Node product = is_lessened ? sums.node().operand(0).node() : sums.node();
+  if (!product.Is("matmul") || product.result().shape() != sums.shape()) return {};
+  return MultiplyByCodes(builder, product, dtype, made,
+                         is_lessened ? sums.node().operand(1) : Value());
 }
 
 }  // namespace geartrain::simplify

@@ -157,5 +157,22 @@ TEST(QuantizedActivations, AnIntegerProductIsTakenOnlyWhereItBecomesAFloat) {
   EXPECT_TRUE(LoadsAs(start + "%y = mul(%sums, %sums)", "convert matmul mul"));
 }
 
+TEST(QuantizedActivations, RaisedCodesAreLoweredWhereTheModelTakesTheGainOff) {
+  const auto lessened_by = [](const std::string& excess) {
+    return absl::StrCat(R"(%x = input : u8[5, 4]
+      %q = constant {data = [100, -7, 3, 90, -128, 5, 127, 1]} : i8[4, 2]
+      %excess = constant {data = [)",
+                        excess, R"(]} : i32[1, 2]
+      %a = convert(%x) {dtype = i32}
+      %b = convert(%q) {dtype = i32}
+      %sums = matmul(%a, %b)
+      %less = sub(%sums, %excess)
+      %f = convert(%less) {dtype = f32}
+      %y = mul(%f, %f))");
+  };
+  EXPECT_TRUE(LoadsAs(lessened_by("13056, 11392"), "xor convert quantized_matmul mul"));
+  EXPECT_TRUE(LoadsAs(lessened_by("13056, 11393"), "convert matmul sub convert mul"));
+}
+
 }  // namespace
 }  // namespace geartrain::testing
