@@ -68,6 +68,8 @@ class Model {
   // The compiler's device is open.
   static absl::StatusOr<std::unique_ptr<Model>> Create(std::unique_ptr<Compiler> compiler,
                                                        Program program);
+  // Callers go before plans: after a failed wait, a caller's queue may still hold their kernels.
+  ~Model() { commons_->callers->ShrinkTo(0); }
 
   const Signature& signature() const { return signature_; }
   const Device& device() const { return commons_->compiler->target().device(); }
