@@ -129,7 +129,7 @@ class TextModel:
         self._conversations.forget()
 
     def _pieces(
-        self, record: _Record, sampler: Sampler, most: int | None, pieces: TextPieces
+        self, record: _Record, sampler: Sampler, most: int | None, pieces: "TextPieces"
     ) -> Generator[str, None, None]:
         for token in self._tokens(record, sampler, most):
             if piece := pieces.add(token):
