@@ -34,7 +34,7 @@ std::vector<WinogradTiling> Candidates(const ConvShape& shape) {
   return all;
 }
 
-// In multiplications of a vector, for one tile. The transforms' shares were fitted on an Ice Lake.
+// In multiplications of a vector, for one tile. The transforms' shares are rough estimates.
 double CostOf(const WinogradTiling& tiling, const ConvShape& shape, const Device& device) {
   constexpr double kPerTile = 300;
   const double per_point = tiling.tile == WinogradTile::kLineOf8 ? 9 : 12;
