@@ -253,8 +253,10 @@ Kernel Svd(sdk::Node node) {
   return ForEachMatrix(node, [](Matrices& x) {
     if (!x[0].allFinite()) return NotFinite();
     constexpr int kOptions =
-        int{Eigen::NoQRPreconditioner} | int{Eigen::ComputeFullU} | int{Eigen::ComputeFullV};
-    const Eigen::JacobiSVD<MatrixXd, kOptions> svd(x[0]);
+        int{Eigen::DisableQRDecomposition} | int{Eigen::ComputeFullU} | int{Eigen::ComputeFullV};
+    const Eigen::BDCSVD<MatrixXd, kOptions> svd(x[0]);
+    if (svd.info() != Eigen::Success)
+      return absl::InvalidArgumentError("the singular values did not converge");
     x = {svd.matrixU(), svd.singularValues(), svd.matrixV()};
     return absl::OkStatus();
   });

@@ -41,6 +41,9 @@ Value Binary(Builder& builder, Node node) {
   if (node.Has(GT_TRAIT_COMMUTATIVE) && IsConstant(a) && !IsConstant(b)) {
     return Builder::First(builder.Clone(node, {b, a}));
   }
+  // As in the test for NaN, which no integer is.
+  if (a == b && !sdk::IsFloat(a.dtype()) && (node.Is("eq") || node.Is("ne")))
+    return builder.Scalar(GT_BOOL, node.Is("eq") ? 1 : 0);
   const std::optional<double> number = ScalarValue(b);
   if (!number) return {};
   if (IsNeutral(node, *number)) return a;

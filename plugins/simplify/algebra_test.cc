@@ -24,6 +24,11 @@ TEST(Algebra, NeutralElementsGo) {
   EXPECT_TRUE(Becomes(WithNumber("mul", "0"), "mul"));
 }
 
+TEST(Algebra, OnlyAFloatMayDifferFromItself) {
+  EXPECT_TRUE(Becomes("%x = input : i64[8] %y = ne(%x, %x)", "broadcast"));
+  EXPECT_TRUE(Becomes("%x = input : f32[8] %y = ne(%x, %x)", "ne"));
+}
+
 TEST(Algebra, TheSignOfZeroMatters) {
   EXPECT_TRUE(Becomes(WithNumber("add", "-0.0"), ""));
   EXPECT_TRUE(Becomes(WithNumber("sub", "0"), ""));

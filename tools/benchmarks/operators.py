@@ -76,7 +76,7 @@ def measure(name: str, dtype: torch.dtype) -> Timing | None:
     inputs = tuple(made(input_name, dtype) for input_name in module.names)
     try:
         want = module(*inputs)
-    except (RuntimeError, NotImplementedError):
+    except (RuntimeError, ValueError, TypeError):
         return None
     # An integer that a function only converts shows nothing new.
     if not dtype.is_floating_point and want[0].is_floating_point():

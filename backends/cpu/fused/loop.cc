@@ -45,14 +45,14 @@ std::optional<Loop> Loop::Plan(Expression expression, StridedView target, const 
 
   Loop loop;
   loop.program_ = *std::move(program);
+  const int64_t elements = loop.program_.best_elements();
   const int64_t rows = target.sizes[target.rank() - 2];
   const int64_t cols = target.sizes.back();
   // A transposed leaf has a cache line per column, which the following rows should use up.
   constexpr int64_t kTransposedCols = 32;
-  const int64_t widest = transposing ? std::max(kTransposedCols, TileProgram::kMaxElements / rows)
-                                     : TileProgram::kMaxElements;
+  const int64_t widest = transposing ? std::max(kTransposedCols, elements / rows) : elements;
   loop.tile_cols_ = std::min(cols, widest);
-  loop.tile_rows_ = std::min(rows, TileProgram::kMaxElements / loop.tile_cols_);
+  loop.tile_rows_ = std::min(rows, elements / loop.tile_cols_);
   loop.row_tiles_ = CeilDiv(rows, loop.tile_rows_);
   loop.col_tiles_ = CeilDiv(cols, loop.tile_cols_);
   loop.tiles_ = target.element_count() / (rows * cols) * loop.row_tiles_ * loop.col_tiles_;

@@ -11,10 +11,7 @@ namespace {
 
 bool IsCode(gt_dtype dtype) { return dtype == GT_I8 || dtype == GT_U8; }
 
-// The kernels that take a column stride of 0.
-TileKernel FindSplatting(const Operation& operation, const Device& device) {
-  if (operation.op == "xor" && IsCode(operation.operand_dtype))
-    return device.elementwise.find("xor_bytes");
+TileKernel FindInFloat32(const Operation& operation, const Device& device) {
   return operation.operand_dtype == GT_F32 ? device.elementwise.find(operation.op) : nullptr;
 }
 
@@ -40,12 +37,6 @@ std::optional<gt_dtype> Stopover(gt_dtype from, gt_dtype to) {
   if (sdk::IsHalf(from)) return GT_F32;
   if (sdk::IsHalf(to)) return gt_dtype_size(from) <= 2 ? std::optional(GT_F32) : std::nullopt;
   return from != GT_I64 && to != GT_I64 ? std::optional(GT_I64) : std::nullopt;
-}
-
-TileKernel FindKernel(std::string_view op, gt_dtype operand, gt_dtype result,
-                      const Device& device) {
-  const TileKernel function = FindFunction(device.isa, op, operand);
-  return function != nullptr ? function : FindArithmetic(device.isa, op, operand, result);
 }
 
 void RunSpecial(const SpecialFunction& special, const Tile& a, const Tile& b, const Tile& out,
@@ -88,19 +79,28 @@ class TileProgram::Compiler {
                                              : Slot{Slot::kOut, index - first_result};
     results_.push_back(result);
     const gt_dtype dtype = operation.operand_dtype;
+    if (gt_dtype_size(dtype) == 8) program_.best_elements_ = kMaxElements / 2;
     if (operation.op == "copy") {
       program_.instructions_.push_back(
           {CopyOf(dtype, device_), {SlotOf(operation.args[0])}, result});
       return true;
     }
-    Instruction instruction = {FindSplatting(operation, device_), {}, result};
-    instruction.args = Arguments(operation, index, instruction.kernel != nullptr);
-    if (operation.op == "convert")
-      return Convert(instruction.args[0], dtype, operation.result_dtype, result, index);
-    if (!instruction.kernel)
-      instruction.kernel = FindKernel(operation.op, dtype, operation.result_dtype, device_);
-    if (sdk::IsInteger(dtype) && (operation.op == "div" || operation.op == "rem"))
-      program_.may_fail_ = true;
+    if (operation.op == "convert") {
+      return Convert(Arguments(operation, index, /*most_splats=*/0)[0], dtype,
+                     operation.result_dtype, result, index);
+    }
+    const bool divides = sdk::IsInteger(dtype) && (operation.op == "div" || operation.op == "rem");
+    program_.may_fail_ = program_.may_fail_ || divides;
+    Instruction instruction = {FindInFloat32(operation, device_), {}, result};
+    int most_splats = operation.op == "select" ? 3 : operation.args.size() == 2 ? 1 : 0;
+    if (!instruction.kernel) {
+      const TileKernel arithmetic =
+          FindArithmetic(device_.isa, operation.op, dtype, operation.result_dtype);
+      most_splats = arithmetic != nullptr && !divides ? 3 : 0;
+      instruction.kernel =
+          arithmetic != nullptr ? arithmetic : FindFunction(device_.isa, operation.op, dtype);
+    }
+    instruction.args = Arguments(operation, index, most_splats);
     if (!instruction.kernel) return EmitWidened(operation, std::move(instruction), index);
     program_.instructions_.push_back(std::move(instruction));
     return true;
@@ -115,7 +115,7 @@ class TileProgram::Compiler {
       instruction.special = FindSpecial(operation.op, dtype);
       program_.may_fail_ = program_.may_fail_ || instruction.special.binary != nullptr;
     } else if (dtype != GT_U64) {
-      instruction.kernel = FindKernel(operation.op, wide, wide_result, device_);
+      instruction.kernel = FindArithmetic(device_.isa, operation.op, wide, wide_result);
     }
     if (!instruction.kernel && !instruction.special) return false;
     for (Slot& arg : instruction.args) {
@@ -139,15 +139,14 @@ class TileProgram::Compiler {
            Convert(between, *stopover, to, result, user);
   }
 
-  std::vector<Slot> Arguments(const Operation& operation, size_t index, bool splats) {
+  // So many of them may have a column stride of 0.
+  std::vector<Slot> Arguments(const Operation& operation, size_t index, int most_splats) {
     std::vector<Slot> slots;
-    bool may_splat = operation.args.size() == 2;
     for (const Term arg : operation.args) {
       Slot slot = SlotOf(arg);
       if (arg.kind == Term::kLeaf) {
         const int64_t stride = expression_.leaves[arg.index].view.strides.back();
-        const bool splat =
-            splats && stride == 0 && (operation.op == "select" || std::exchange(may_splat, false));
+        const bool splat = stride == 0 && most_splats-- > 0;
         if (stride != 1 && !splat) slot = Gather(slot, index);
       }
       slots.push_back(slot);

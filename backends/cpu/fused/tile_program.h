@@ -27,6 +27,8 @@ class TileProgram {
   static std::optional<TileProgram> Compile(const Expression& expression, const Device& device);
 
   int64_t scratch_bytes() const { return registers_ * kRegisterBytes; }
+  // Of a tile, so that the program's fit in L1 together.
+  int64_t best_elements() const { return best_elements_; }
   // Whether some values make Run throw std::domain_error.
   bool may_fail() const { return may_fail_; }
 
@@ -54,6 +56,7 @@ class TileProgram {
 
   std::vector<Instruction> instructions_;
   int64_t registers_ = 0;
+  int64_t best_elements_ = kMaxElements;
   bool may_fail_ = false;
 };
 

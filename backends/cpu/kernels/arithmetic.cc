@@ -1,5 +1,6 @@
 // Elementwise arithmetic, logic and conversions, as plain loops that the compiler turns into vector
 // code.
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -31,14 +32,45 @@ HWY_INLINE void MapRow(int64_t cols, std::invoke_result_t<Function, Args...>* to
   GT_INDEPENDENT for (int64_t col = 0; col < cols; ++col) to[col] = Function()(from[col]...);
 }
 
+// One row of an argument. A lone number is repeated over a short piece, which is read again and
+// again.
+constexpr int64_t kPiece = 128;
+template <typename T>
+class Stream {
+ public:
+  // NOLINTNEXTLINE(modernize-use-equals-default): that would clear the piece.
+  Stream() {}
+
+  HWY_INLINE void Start(const Tile& tile, int64_t row, int64_t cols) {
+    start_ = RowOf<T>(tile, row);
+    step_ = tile.col_stride;
+    if (step_ != 0) return;
+    std::fill_n(repeated_, std::min(cols, kPiece), T{*start_});
+    start_ = repeated_;
+  }
+  HWY_INLINE const T* From(int64_t col) const { return start_ + col * step_; }
+
+ private:
+  alignas(64) T repeated_[kPiece];
+  const T* start_ = nullptr;
+  int64_t step_ = 0;
+};
+
 template <typename Function, typename... Args>
 struct Mapping {
   template <size_t... kIndex>
   static void Run(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
-    for (int64_t row = 0; row < rows; ++row) {
-      MapRow<Function, Args...>(cols, RowOf<std::invoke_result_t<Function, Args...>>(out, row),
-                                RowOf<Args>(args[kIndex], row)...);
-    }
+    const int64_t piece = ((args[kIndex].col_stride == 0) || ...) ? kPiece : cols;
+    [&](Stream<Args>&&... streams) HWY_ATTR {
+      for (int64_t row = 0; row < rows; ++row) {
+        (streams.Start(args[kIndex], row, cols), ...);
+        for (int64_t col = 0; col < cols; col += piece) {
+          MapRow<Function, Args...>(std::min(piece, cols - col),
+                                    RowOf<std::invoke_result_t<Function, Args...>>(out, row) + col,
+                                    streams.From(col)...);
+        }
+      }
+    }(Stream<Args>()...);
   }
   template <size_t... kIndex>
   static TileKernel Kernel(std::index_sequence<kIndex...> /*indices*/) {
@@ -136,6 +168,11 @@ TileKernel Sign() {
 }
 
 template <typename T>
+TileKernel SignBit() {
+  return Map<hwy::MakeSigned<T>>([](hwy::MakeSigned<T> bits) -> T { return bits < 0 ? 1 : 0; });
+}
+
+template <typename T>
 TileKernel Ring(std::string_view op) {
   using W = Wrapping<T>;
   if (op == "add") return Map<W, W>([](W a, W b) { return a + b; });
@@ -225,6 +262,8 @@ TileKernel ArithmeticKernel(std::string_view op, gt_dtype operand, gt_dtype resu
   switch (operand) {
     case GT_BOOL:
       return op == "not" ? Map<Flag>([](Flag x) -> Flag { return x == 0; }) : Logic<Flag>(op);
+    case GT_I8:
+      return op == "xor" ? Logic<uint8_t>(op) : nullptr;
     case GT_U8:
       return Logic<uint8_t>(op);
     case GT_I32:
@@ -232,8 +271,10 @@ TileKernel ArithmeticKernel(std::string_view op, gt_dtype operand, gt_dtype resu
     case GT_I64:
       return Either(Either(Ring<int64_t>(op), Logic<int64_t>(op)), Int64Only(op));
     case GT_F32:
+      if (op == "signbit") return SignBit<float>();
       return op == "sign" ? Sign<float>() : nullptr;
     case GT_F64:
+      if (op == "signbit") return SignBit<double>();
       if (op == "sign") return Sign<double>();
       if (op == "abs") return Map<double>([](double x) { return std::abs(x); });
       if (op == "div") return Map<double, double>([](double a, double b) { return a / b; });

@@ -73,15 +73,34 @@ struct Loops {
     return Fold<kWidth>(totals);
   }
 
-  static constexpr int64_t kShortRun = 24;
+  static constexpr bool kPicks = kKind == Kind::kMax || kKind == Kind::kMin;
+
+  // With no branch on the elements, which would be mispredicted.
+  static HWY_INLINE T PickInShortRun(const T* x, int64_t count) {
+    const Tag<T> d;
+    auto extremes = hn::Set(d, Identity());
+    auto numbers = hn::FirstN(d, kLanesOf<T>);
+    ForEachVectorOf<T>(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
+      const auto next = LoadLanes(x + i, lanes, Identity());
+      extremes = kKind == Kind::kMax ? hn::Max(extremes, next) : hn::Min(extremes, next);
+      numbers = hn::And(numbers, hn::Eq(next, next));
+    });
+    if (!hn::AllTrue(d, numbers)) return std::numeric_limits<T>::quiet_NaN();
+    return kKind == Kind::kMax ? hn::ReduceMax(d, extremes) : hn::ReduceMin(d, extremes);
+  }
+
+  static HWY_INLINE Total ReduceRun(const T* x, int64_t count) {
+    constexpr int64_t kShortSum = 24;
+    if (count > (kPicks ? 4 * kWidth : kShortSum)) return ReduceLongRun(x, count);
+    if constexpr (kPicks) return PickInShortRun(x, count);
+    Total total = Identity();
+    for (int64_t i = 0; i < count; ++i) total = Combine(total, x[i]);
+    return total;
+  }
 
   static void ReduceRows(const Tile& x, int64_t rows, int64_t cols, void* out) {
-    for (int64_t row = 0; row < rows; ++row) {
-      const T* run = RowOf<T>(x, row);
-      Total total = cols > kShortRun ? ReduceLongRun(run, cols) : Identity();
-      for (int64_t i = 0; cols <= kShortRun && i < cols; ++i) total = Combine(total, run[i]);
-      static_cast<Total*>(out)[row] = total;
-    }
+    for (int64_t row = 0; row < rows; ++row)
+      static_cast<Total*>(out)[row] = ReduceRun(RowOf<T>(x, row), cols);
   }
 
   static void ReduceColumns(const Tile& x, int64_t rows, int64_t cols, void* out) {
@@ -175,35 +194,28 @@ struct Loops {
   }
 
   // Finds the piece that holds the extreme, and then its place there.
-  static int64_t SearchLongRun(const T* x, int64_t count) {
+  static HWY_INLINE int64_t SearchRun(const T* x, int64_t count) {
     constexpr int64_t kPiece = 32 * kWidth;
     int64_t start = 0;
-    T best = x[0];
-    for (int64_t first = 0; first < count; first += kPiece) {
-      const T extreme = ReduceLongRun(x + first, std::min(kPiece, count - first));
+    T best = ReduceRun(x, std::min(kPiece, count));
+    for (int64_t first = kPiece; first < count; first += kPiece) {
+      const T extreme = ReduceRun(x + first, std::min(kPiece, count - first));
       if (!Beats(extreme, best)) continue;
       best = extreme;
       start = first;
     }
     const Tag<T> d;
-    for (;; start += kLanesOf<T>) {
+    for (; start < count; start += kLanesOf<T>) {
       const auto lanes = LoadLanes(x + start, std::min(kLanesOf<T>, count - start));
       const auto found = hn::Or(hn::Eq(lanes, hn::Set(d, best)), hn::Not(hn::Eq(lanes, lanes)));
-      if (const auto lane = hn::FindFirstTrue(d, found); lane >= 0) return start + lane;
+      if (const auto lane = hn::FindFirstTrue(d, found); lane >= 0)
+        return std::min(start + lane, count - 1);
     }
+    return 0;  // The caller has changed its input meanwhile.
   }
 
   static void SearchRows(const Tile& x, int64_t rows, int64_t cols, int64_t* places) {
-    for (int64_t row = 0; row < rows; ++row) {
-      const T* run = RowOf<T>(x, row);
-      int64_t place = cols > kShortRun ? SearchLongRun(run, cols) : 0;
-      T best = run[0];
-      for (int64_t i = 1; cols <= kShortRun && i < cols; ++i) {
-        place += (i - place) & -static_cast<int64_t>(Beats(run[i], best));
-        best = Combine(best, run[i]);
-      }
-      places[row] = place;
-    }
+    for (int64_t row = 0; row < rows; ++row) places[row] = SearchRun(RowOf<T>(x, row), cols);
   }
 
   static void SearchColumns(const Tile& x, int64_t rows, int64_t cols, int64_t* places) {
@@ -230,9 +242,9 @@ struct Loops {
         table.scan_rows = &ScanRows;
         table.scan_columns = &ScanColumns;
       }
-      if constexpr (std::is_floating_point_v<T> && (kKind == Kind::kSum || kKind == Kind::kMax))
+      if constexpr (kKind == Kind::kSum || kKind == Kind::kMax)
         table.reduce_windows = &ReduceWindows;
-      if constexpr (kKind == Kind::kMax || kKind == Kind::kMin) {
+      if constexpr (kPicks) {
         table.search_rows = &SearchRows;
         table.search_columns = &SearchColumns;
       }

@@ -1,7 +1,6 @@
 // Copies tiles of any strides, moving elements as integers of their size.
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <utility>
 
 #include "backends/cpu/kernels/targets.h"
@@ -19,8 +18,6 @@ namespace {
 
 template <typename Bits>
 void CopyRuns(const Tile& from, const Tile& to, int64_t rows, int64_t cols) {
-  // From here on, the library's copy repays its call.
-  constexpr int64_t kLongRunBytes = 1024;
   for (int64_t row = 0; row < rows; ++row) {
     const Bits* source = RowOf<Bits>(from, row);
     Bits* target = RowOf<Bits>(to, row);
@@ -28,8 +25,6 @@ void CopyRuns(const Tile& from, const Tile& to, int64_t rows, int64_t cols) {
       const auto splat = hn::Set(Tag<Bits>(), *source);
       ForEachVectorOf<Bits>(
           cols, [&](int64_t i, int64_t count) HWY_ATTR { StoreLanes(splat, target + i, count); });
-    } else if (cols * int64_t{sizeof(Bits)} >= kLongRunBytes) {
-      std::memcpy(target, source, cols * sizeof(Bits));
     } else {
       ForEachVectorOf<Bits>(cols, [&](int64_t i, int64_t count) HWY_ATTR {
         StoreLanes(LoadLanes(source + i, count), target + i, count);

@@ -1,5 +1,4 @@
 // Elementwise ops over tiles of float32, and the conversions to and from 8-bit codes.
-#include <algorithm>
 #include <cstdint>
 #include <string_view>
 #include <type_traits>
@@ -117,20 +116,16 @@ void ToBytes(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
   }
 }
 
-// Flipping the highest bit takes unsigned codes to signed ones.
-void XorBytes(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
-  const hn::ScalableTag<uint8_t> bytes;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(bytes));
+// The first argument plus the product of the others.
+void AddProduct(const Tile* args, const Tile& out, int64_t rows, int64_t cols) {
   for (int64_t row = 0; row < rows; ++row) {
-    uint8_t* y = static_cast<uint8_t*>(out.data) + row * out.row_stride;
-    for (int64_t i = 0; i < cols; i += lanes) {
-      const int64_t count = std::min(lanes, cols - i);
-      const auto load = [&](const Tile& tile) HWY_ATTR {
-        const uint8_t* x = static_cast<const uint8_t*>(tile.data) + row * tile.row_stride;
-        return tile.col_stride == 0 ? hn::Set(bytes, *x) : hn::LoadN(bytes, x + i, count);
-      };
-      hn::StoreN(hn::Xor(load(args[0]), load(args[1])), bytes, y + i, count);
-    }
+    const auto* sum = static_cast<const float*>(args[0].data) + row * args[0].row_stride;
+    const auto* a = static_cast<const float*>(args[1].data) + row * args[1].row_stride;
+    const auto* b = static_cast<const float*>(args[2].data) + row * args[2].row_stride;
+    float* y = static_cast<float*>(out.data) + row * out.row_stride;
+    ForEachVector(cols, [&](int64_t i, int64_t count) HWY_ATTR {
+      Store(hn::MulAdd(Load(a + i, count), Load(b + i, count), Load(sum + i, count)), y + i, count);
+    });
   }
 }
 
@@ -178,7 +173,7 @@ TileKernel Find(std::string_view op) {
       {"from_i8", &FromBytes<int8_t>},
       {"from_u8", &FromBytes<uint8_t>},
       {"to_bytes", &ToBytes},
-      {"xor_bytes", &XorBytes},
+      {"add_product", &AddProduct},
   };
   for (const auto& [name, kernel] : kKernels) {
     if (name == op) return kernel;

@@ -169,7 +169,7 @@ struct Functions {
   }
 
   // For float32. In float64, the logarithm's error stays far below the last bit.
-  static HWY_INLINE Partial Power(Vector base, Vector exponent) {
+  static HWY_INLINE Partial AnyPower(Vector base, Vector exponent) {
     const hn::Repartition<double, D> wide;
     const hn::Half<D> half;
     const Vector size = hn::Abs(base);
@@ -190,6 +190,17 @@ struct Functions {
     return {
         hn::IfThenElse(unreal, Of(NAN), hn::IfThenElse(odd, hn::CopySign(result, base), result)),
         hn::AndNot(pole, hn::And(hn::IsFinite(base), hn::IsFinite(exponent)))};
+  }
+
+  // Powers of two are common, and have a quicker formula.
+  static HWY_INLINE Partial Power(Vector base, Vector exponent) {
+    const Mask of_two = hn::And(hn::Eq(base, Of(2)), Within(exponent, Limits::max_exponent - 2));
+    if (hn::AllTrue(d, of_two) || !kIsFloat32) return {hn::Exp2(d, exponent), of_two};
+    Partial power = {base, of_two};
+    if constexpr (kIsFloat32) power = AnyPower(base, exponent);
+    if (!hn::AllFalse(d, of_two))
+      power.values = hn::IfThenElse(of_two, hn::Exp2(d, exponent), power.values);
+    return power;
   }
 
   static T ExactSin(T x, T) { return std::sin(x); }
@@ -222,15 +233,14 @@ struct Functions {
     if (op == "expm1") return &Mended<1, Expm1, ExactExpm1>;
     if (op == "rem")
       return HWY_NATIVE_FMA ? &Mended<2, Remainder, ExactRemainder> : &Scalar<2, ExactRemainder>;
-    if constexpr (kIsFloat32) {
-      return op == "pow" ? &Mended<2, Power, ExactPower> : nullptr;
-    } else {
+    if (op == "pow") return &Mended<2, Power, ExactPower>;
+    if constexpr (!kIsFloat32) {
       if (op == "exp") return &Mended<1, Exp, ExactExp>;
       if (op == "tanh") return &Mended<1, Tanh, ExactTanh>;
       if (op == "sigmoid") return &Mended<1, Sigmoid, ExactSigmoid>;
       if (op == "erf") return &Scalar<1, ExactErf>;
-      return op == "pow" ? &Scalar<2, ExactPower> : nullptr;
     }
+    return nullptr;
   }
 };
 

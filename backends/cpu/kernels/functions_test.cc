@@ -81,6 +81,10 @@ void ExpectExactPowers(Isa isa) {
       exponents.push_back(static_cast<T>(exponent));
       powers.push_back(static_cast<T>(std::pow(static_cast<long double>(base), exponent)));
     }
+    // Most powers of ten have no exact value.
+    if (base == 2) {
+      EXPECT_EQ(Apply(isa, "pow", std::vector<T>(exponents.size(), base), exponents), powers);
+    }
     EXPECT_EQ(Apply(isa, base == 2 ? "log2" : "log10", powers), exponents);
   }
   EXPECT_EQ(Apply<T>(isa, "pow", {2, -3, 10, 0}, {10, 3, 5, 2}),

@@ -13,12 +13,12 @@ namespace geartrain::cpu {
 // Takes any strides. `out` must lie apart from the argument.
 TileKernel CopyKernelFor(Isa isa, int64_t element_bytes);
 
-// These two need column strides of 1, and give null where they have no kernel.
+// These two give null where they have no kernel.
 //
-// Arithmetic, logic, comparisons and conversions. Integer division by zero throws
-// std::domain_error.
+// Arithmetic, logic, comparisons and conversions. Column strides are 1, or for an argument 0,
+// except in integer division. That throws std::domain_error if a divisor is 0.
 TileKernel FindArithmetic(Isa isa, std::string_view op, gt_dtype operand, gt_dtype result);
-// The functions of float32 and float64 that ElementwiseKernels lacks.
+// The functions of float32 and float64 that ElementwiseKernels lacks. Column strides are 1.
 TileKernel FindFunction(Isa isa, std::string_view op, gt_dtype dtype);
 
 // Combines row i of `updates` into `out` at places[i], if that lies in [first_place, last_place).

@@ -154,8 +154,13 @@ std::unique_ptr<Step> PlanSum(const Region& region, const Device& device) {
   std::optional<Expression> expression = Expression::OfAnchorOperand(region);
   if (!expression) return nullptr;
   // Each tile is added to what the output already holds.
-  Operation& last = expression->operations.back();
-  last.op = "add";
+  std::vector<Operation>& operations = expression->operations;
+  const bool multiplies =
+      operations.size() > 1 && operations.end()[-2].op == "mul" &&
+      operations.back().args[0] == Term{Term::kOperation, operations.size() - 2};
+  if (multiplies) operations.pop_back();
+  Operation& last = operations.back();
+  last.op = multiplies ? "add_product" : "add";
   last.args.insert(last.args.begin(), {Term::kAnchor});
   for (Access& leaf : expression->leaves) {
     std::optional<StridedView> view = leaf.view.Reshaped(*sizes);

@@ -166,9 +166,11 @@ class WindowStep : public Step {
 std::unique_ptr<Step> PlanWindows(const Region& region, const Device& device) {
   const std::optional<std::vector<Access>> operands = region.PlainAnchorOperands();
   const gt_dtype dtype = region.result().dtype();
-  if (!operands || (dtype != GT_F32 && (dtype != GT_F64 || !region.anchor().Is("window_reduce"))))
+  const sdk::Node node = region.anchor();
+  if (!operands || FindCombiner(device.isa, node.GetString("kind"), dtype) == nullptr ||
+      (dtype != GT_F32 && node.Is("window_scatter")))
     return nullptr;
-  return std::make_unique<WindowStep>(region.anchor(), *operands, device);
+  return std::make_unique<WindowStep>(node, *operands, device);
 }
 
 }  // namespace geartrain::cpu
