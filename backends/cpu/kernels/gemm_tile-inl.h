@@ -52,6 +52,8 @@ inline constexpr int kJustAhead = 0;
 // that the processor would otherwise not decode it fast enough.
 inline constexpr int kOncePerRound = -1;
 inline constexpr int64_t kRound = 4;
+// The same requests, for a tile that SumInFours computes.
+inline constexpr int kInFours = -2;
 
 template <int64_t kBytes>
 HWY_INLINE void FetchJustAhead(const void* b) {
@@ -94,6 +96,44 @@ HWY_INLINE void PutColumnsInOrder(V (&sums)[kVectors]) {
   }
 }
 
+// A tile of one vector would wait on its loads, one for each multiplication. Here each load of A
+// brings four terms, and the lanes of a column hold the sums of one term each.
+template <int kRows>
+HWY_INLINE void SumInFours(const GemmBlock& block, int64_t first_row, Prefetcher& prefetcher,
+                           V (&sums)[kRows][1]) {
+  const auto lower = [](V a, V b) HWY_ATTR { return hn::InterleaveLower(kFloats, a, b); };
+  const auto upper = [](V a, V b) HWY_ATTR { return hn::InterleaveUpper(kFloats, a, b); };
+  // In each block of four lanes, parts[r][j] is for that block's column j.
+  V parts[kRows][4];
+  GT_UNROLL for (int r = 0; r < kRows; ++r) { GT_UNROLL for (V& part : parts[r]) part = Zeros(); }
+  const auto* b = static_cast<const float*>(block.b);
+  for (int64_t run = 0; run < block.runs; ++run) {
+    const float* a[kRows];
+    GT_UNROLL for (int r = 0; r < kRows; ++r) {
+      a[r] = static_cast<const float*>(block.a) + block.row_offsets[first_row + r] +
+             block.run_offsets[run];
+    }
+    for (int64_t k = 0; k < block.run_length; k += 4, b += 4 * kLanes) {
+      prefetcher.Advance<1>();
+      const V rows[] = {Load(b), Load(b + kLanes), Load(b + 2 * kLanes), Load(b + 3 * kLanes)};
+      const V mixed[] = {lower(rows[0], rows[2]), lower(rows[1], rows[3]), upper(rows[0], rows[2]),
+                         upper(rows[1], rows[3])};
+      const V columns[] = {lower(mixed[0], mixed[1]), upper(mixed[0], mixed[1]),
+                           lower(mixed[2], mixed[3]), upper(mixed[2], mixed[3])};
+      GT_UNROLL for (int r = 0; r < kRows; ++r) {
+        const V terms = hn::LoadDup128(kFloats, a[r] + k);
+        GT_UNROLL for (int j = 0; j < 4; ++j) {
+          parts[r][j] = hn::MulAdd(terms, columns[j], parts[r][j]);
+        }
+      }
+    }
+  }
+  const auto halve = [&](V a, V b) HWY_ATTR { return hn::Add(lower(a, b), upper(a, b)); };
+  GT_UNROLL for (int r = 0; r < kRows; ++r) {
+    sums[r][0] = halve(halve(parts[r][0], parts[r][2]), halve(parts[r][1], parts[r][3]));
+  }
+}
+
 template <typename Terms, int kRows, int kVectors, int kStreams, bool kStrided>
 void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_prefetcher) {
   const int64_t last_count = block.cols - (kVectors - 1) * kLanes;
@@ -129,7 +169,8 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
   const auto* b = static_cast<const typename Terms::Right*>(block.b);
   const int64_t step = kStrided ? block.a_step : Terms::kCount;
   const int64_t run_end = block.run_length / Terms::kCount * step;
-  for (int64_t run = 0; run < block.runs; ++run) {
+  if constexpr (kStreams == kInFours) SumInFours(block, first_row, prefetcher, sums);
+  for (int64_t run = 0; kStreams != kInFours && run < block.runs; ++run) {
     const typename Terms::Left* a[kRows];
     GT_UNROLL for (int r = 0; r < kRows; ++r) {
       a[r] = corner + block.row_offsets[first_row + r] + block.run_offsets[run];
@@ -265,11 +306,12 @@ HWY_INLINE int64_t StepsOf(const GemmBlock& block) {
 
 template <typename Terms, int kStreams, bool kStrided = false>
 void MultiplyTiles(const GemmBlock& block) {
-  static constexpr auto kTable = TileTable<Terms, kStreams, kStrided>(
-      std::make_integer_sequence<int, kTileRows*(kStreams == kOncePerRound ? 2 : kTileVectors)>());
+  constexpr int kWidest = kStreams == kInFours ? 1 : kStreams == kOncePerRound ? 2 : kTileVectors;
+  static constexpr auto kTable =
+      TileTable<Terms, kStreams, kStrided>(std::make_integer_sequence<int, kTileRows * kWidest>());
   const TileFunction* by_rows = kTable.data() + (block.cols - 1) / kLanes * kTileRows;
   const int64_t tiles = TilesOf(block);
-  const int64_t steps = StepsOf<Terms>(block) / (kStreams == kOncePerRound ? kRound : 1);
+  const int64_t steps = StepsOf<Terms>(block) / (kStreams <= kOncePerRound ? kRound : 1);
   const int64_t stream_bytes = block.upcoming_bytes / std::max(kStreams, 1);
   Prefetcher prefetcher = {reinterpret_cast<uintptr_t>(block.upcoming ? block.upcoming : block.b),
                            std::min(kLineBytes, (stream_bytes + steps - 1) / steps), stream_bytes};
@@ -304,8 +346,14 @@ void MultiplyStreaming(const GemmBlock& block) {
   if (TryOneStreamingTile<Terms>(block)) return;
   if constexpr (Terms::kCount == 1) {
     if (block.cols <= 2 * kLanes && block.run_length >= 2 * kRound &&
-        block.upcoming_bytes * kRound <= StepsOf<Terms>(block) * kLineBytes)
+        block.upcoming_bytes * kRound <= StepsOf<Terms>(block) * kLineBytes) {
+      if constexpr (kLanes == 16) {
+        if (block.cols <= kLanes && block.run_length % 4 == 0 &&
+            block.runs * block.run_length >= 32)
+          return MultiplyTiles<Terms, kInFours>(block);
+      }
       return MultiplyTiles<Terms, kOncePerRound>(block);
+    }
   }
   if (block.upcoming_bytes <= StepsOf<Terms>(block) * kLineBytes)
     return MultiplyTiles<Terms, 1>(block);

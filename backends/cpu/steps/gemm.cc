@@ -84,12 +84,16 @@ void Gemm::ChooseBlocking(const Device& device) {
   const int64_t l2_floats = device.l2_bytes / int64_t{sizeof(float)};
   const int64_t tile = kernels_.tile_rows;
 
+  b_is_near_ = geometry_.b_recurs && rows_ <= tile &&
+               layout.size() * b_.element_bytes() <= threads_ * device.l2_bytes * 3 / 4;
+
   // A block of one panel and the next, which is being fetched, share L2 with the rows of A. Few
   // rows wait on memory, and gain from a block that starts as soon as a little has arrived.
   constexpr int64_t kStreamingDepth = 128;
   // A single tile is through a block of a narrow panel in the time that it takes to start one.
   constexpr int64_t kSingleTileElements = kStreamingDepth * 64;
-  const int64_t max_depth = rows_ <= tile ? kSingleTileElements / kernels_.panel_width
+  const int64_t max_depth = b_is_near_      ? kFlushDepth
+                            : rows_ <= tile ? kSingleTileElements / kernels_.panel_width
                             : rows_ <= 4 * tile
                                 ? kStreamingDepth
                                 : std::max(kStreamingDepth, l2_floats / 8 / kernels_.panel_width);
@@ -231,7 +235,7 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
   if (part_bytes_ == 0 || multiplies_pairs()) block.storage = b_.storage();
   block.whole_depth = layout.depth();
   block.a_step = geometry_.step;
-  block.streams = b_.streams();
+  block.streams = b_.streams() && !b_is_near_;
   block.c_stride = epilogue_.sums_lie_apart() ? sums_stride_ : geometry_.out_cols;
   block.addend_stride = epilogue_.addend_stride();
   const int64_t first_col = layout.first_col(first_panel);
@@ -270,6 +274,8 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
       } else {
         block.b = part_of_b(panel, depth);
       }
+    }
+    if (!packs_parts_ && !b_is_near_) {
       block.upcoming = part_of_b(next_panel, next_depth);
       block.upcoming_bytes =
           next_depth.runs * next_depth.run_length * layout.width(next_panel) * b_.element_bytes();

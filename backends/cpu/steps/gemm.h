@@ -39,6 +39,8 @@ struct GemmGeometry {
   // Which rows of the output a product gives, if not consecutive ones. The last axis has the step
   // that an interleaved epilogue was planned for.
   std::optional<StridedView> out_rows;
+  // Whether many steps read the same B, as those of a recurrent layer do.
+  bool b_recurs = false;
 };
 
 // Whether the kernels take these factors: float32 times float32 or a narrow constant, or else two
@@ -107,6 +109,8 @@ class Gemm {
   std::vector<DepthBlock> depth_blocks_;
   // Whether each block of B is packed just ahead of its use, rather than all of B at once.
   bool packs_parts_ = false;
+  // Whether B is in L2 from the step before. To request it would then only hold up its loads.
+  bool b_is_near_ = false;
   // Not 0 where a block is packed or widened.
   int64_t part_bytes_ = 0;
   // Not 0 where a product is so deep that its parts meet in double precision.

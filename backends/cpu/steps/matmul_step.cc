@@ -129,6 +129,9 @@ std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
   GemmGeometry geometry{
       a_view.Axes(batch_axes, rank - 1), {}, a_view.sizes.back(), {}, sizes.back(),
       is_transposed ? step : 1};
+  constexpr size_t kFewestRecurrences = 8;
+  geometry.b_recurs =
+      b.packable && region.outer().operand(b.operand).use_count() >= kFewestRecurrences;
   const std::vector<int64_t> a_offsets = a_view.Axes(0, batch_axes).Positions();
   const std::vector<int64_t> b_offsets = b_view.Axes(0, batch_axes).Positions();
   std::vector<int64_t> matrices = b_offsets;
