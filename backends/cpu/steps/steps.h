@@ -52,6 +52,7 @@ Planner PlanSort;
 Planner PlanBlend;
 Planner PlanWideMatmul;
 Planner PlanWideConv;
+Planner PlanFactorization;
 
 // As [the result's batch..., m, k] and [the same..., k, n].
 std::pair<StridedView, StridedView> BatchedFactors(sdk::Node matmul, const StridedView& a,

@@ -67,6 +67,19 @@ TEST_P(CpuTest, MatmulLargeEnoughForEveryKindOfBlock) {
   }
 }
 
+TEST_P(CpuTest, AWeightThatManyStepsRead) {
+  for (const Ints& sizes : {Ints{1, 200}, Ints{5, 16}}) {
+    std::string ir = Operand("h0", sizes, false) + Operand("w", {sizes[1], sizes[1]}, true) +
+                     "%tenth = constant {data = [0.1]} : f32[]\n";
+    for (int step = 0; step < 9; ++step) {
+      absl::SubstituteAndAppend(
+          &ir, "%p$0 = matmul(%h$0, %w) %q$0 = mul(%p$0, %tenth) %h$1 = tanh(%q$0)\n", step,
+          step + 1);
+    }
+    ExpectOnCpu(ir + "output(%h9)", "matmul");
+  }
+}
+
 TEST_P(CpuTest, AWeightThatIsPackedAndAlsoReadAsItIs) {
   ExpectOnCpu(R"(
     %x = input : f32[20, 20]
