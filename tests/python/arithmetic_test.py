@@ -71,7 +71,10 @@ def test_convolution_counts_exactly():
 def test_filters_that_average_pick_or_hide_are_applied_directly():
     causal = learned()
     causal[:, :, 2] = 0
-    for weight in (torch.rand(32, 32, 3, 3), torch.eye(32)[:, :, None, None] * learned(), causal):
+    infinite = learned()
+    infinite[30, 20, 1, 1] = torch.inf
+    picking = torch.eye(32)[:, :, None, None] * learned()
+    for weight in (torch.rand(32, 32, 3, 3), picking, causal, infinite):
         assert not uses_winograd(convolve, image(), weight)
     assert uses_winograd(convolve, image(), learned().bfloat16().float())
 
@@ -88,6 +91,17 @@ def test_winograd_keeps_zeros_and_faint_regions(isa, monkeypatch):
     x[..., :30] *= 1e4
     ours, eager = both(convolve, (x,), weight)
     assert_same(ours[..., 16:], eager[..., 16:])
+
+
+@pytest.mark.parametrize("taps", [(3, 3), (5, 5), (1, 7)])
+@pytest.mark.parametrize("outlier", [1e9, torch.inf])
+def test_a_pruned_weight_takes_nothing_from_an_outlier(taps, outlier):
+    weight = torch.randn(64, 64, *taps) / 20 * (torch.rand(64, 64, *taps) > 0.3)
+    x = torch.randn(1, 64, 64, 64)
+    assert uses_winograd(convolve, x, weight)
+    x[0, 3, 30, 30] = outlier
+    ours, eager = both(convolve, (x,), weight)
+    torch.testing.assert_close(ours, eager, rtol=1e-3, atol=1e-3, equal_nan=True)
 
 
 @pytest.mark.parametrize(

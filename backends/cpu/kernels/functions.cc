@@ -134,14 +134,16 @@ struct Functions {
   }
 
   static constexpr double kLargestAngle = 39000;
-  static HWY_INLINE Partial Sin(Vector x, Vector) {
-    return {hn::Sin(d, x), Within(x, kLargestAngle)};
+  // Highway's own loses the sign of a zero.
+  static HWY_INLINE Vector Sine(Vector x) {
+    return hn::IfThenElse(hn::Eq(x, Of(0)), x, hn::Sin(d, x));
   }
+  static HWY_INLINE Partial Sin(Vector x, Vector) { return {Sine(x), Within(x, kLargestAngle)}; }
   static HWY_INLINE Partial Cos(Vector x, Vector) {
     return {hn::Cos(d, x), Within(x, kLargestAngle)};
   }
   static HWY_INLINE Partial Tan(Vector x, Vector) {
-    return {hn::Div(hn::Sin(d, x), hn::Cos(d, x)), Within(x, kLargestAngle)};
+    return {hn::Div(Sine(x), hn::Cos(d, x)), Within(x, kLargestAngle)};
   }
   static HWY_INLINE Partial Atan2(Vector y, Vector x) {
     return {hn::Atan2(d, y, x), hn::Or(hn::Ne(x, Of(0)), hn::Ne(y, Of(0)))};

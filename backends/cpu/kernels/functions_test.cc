@@ -106,6 +106,13 @@ TEST_P(FunctionTest, PowersOfTheBaseAreExact) {
   ExpectExactPowers<double>(GetParam());
 }
 
+TEST_P(FunctionTest, ZeroKeepsItsSign) {
+  for (const char* op : {"sin", "tan", "expm1", "log1p", "sqrt", "round", "ceil"}) {
+    EXPECT_TRUE(std::signbit(Apply<float>(GetParam(), op, {-0.0f})[0])) << op;
+    EXPECT_TRUE(std::signbit(Apply<double>(GetParam(), op, {-0.0})[0])) << op;
+  }
+}
+
 TEST_P(FunctionTest, EdgesOfLogarithms) {
   EXPECT_EQ(Apply<float>(GetParam(), "log", {0, -0.0f, 1, INFINITY}),
             (std::vector<float>{-INFINITY, -INFINITY, 0, INFINITY}));

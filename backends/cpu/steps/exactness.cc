@@ -119,6 +119,9 @@ class NoiseWalk {
 }  // namespace
 
 bool IsHandMade(std::span<const float> filter, int64_t outputs, int64_t taps) {
+  // The transform would spread infinity over the other taps, and may overflow short of it.
+  if (!std::ranges::all_of(filter, [](float weight) { return std::abs(weight) < 0x1p100f; }))
+    return true;
   const size_t size = filter.size() / outputs;
   for (size_t first = 0; first < filter.size(); first += size) {
     if (IsHandMadeChannel(filter.subspan(first, size), taps)) return true;

@@ -11,7 +11,7 @@
 namespace geartrain::cpu {
 
 // Whether some output channel of a filter [outputs, channels, taps] counts, averages, picks or
-// leaves a tap out, as no learned one does.
+// leaves a tap out, or has a weight that is huge or NaN, as no learned one does.
 bool IsHandMade(std::span<const float> filter, int64_t outputs, int64_t taps);
 
 // Whether the anchor's result reaches an op with a jump or an unbounded slope, before a sum has

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "absl/strings/str_cat.h"
 #include "backends/cpu/host/thread_pool.h"
@@ -83,6 +84,42 @@ void Transform(const Matrix& matrix, WinogradTile tile, Bundles& values) {
   }
 }
 
+// Turns points that were rounded to float32 back into taps. A tap that is within that rounding of
+// zero becomes zero, since a pruned weight must take nothing from a huge pixel.
+class Recovery {
+ public:
+  explicit Recovery(const WinogradTiling& tiling)
+      : tile_(tiling.tile),
+        points_(tiling.points()),
+        matrix_(ToTaps(tiling.axes[tiling.across])),
+        sizes_(matrix_) {
+    for (std::vector<double>& row : sizes_) {
+      for (double& factor : row) factor = std::abs(factor);
+    }
+  }
+
+  void operator()(Bundles& values, size_t taps) const {
+    Bundles noise;
+    for (int64_t point = 0; point < points_; ++point) {
+      for (int64_t i = 0; i < kBundle; ++i)
+        noise[point][i] = std::abs(values[point][i]) * 0x1.1p-24;
+    }
+    Transform(matrix_, tile_, values);
+    Transform(sizes_, tile_, noise);
+    for (size_t tap = 0; tap < taps; ++tap) {
+      for (int64_t i = 0; i < kBundle; ++i) {
+        if (std::abs(values[tap][i]) <= noise[tap][i]) values[tap][i] = 0;
+      }
+    }
+  }
+
+ private:
+  WinogradTile tile_;
+  int64_t points_;
+  Matrix matrix_;
+  Matrix sizes_;
+};
+
 }  // namespace
 
 std::string WinogradFilter::key() const {
@@ -148,7 +185,7 @@ void WinogradFilter::Pack(const void* original, void* packed) const {
 }
 
 void WinogradFilter::Recover(const float* packed, float* filter) const {
-  const Matrix matrix = ToTaps(tiling_.axes[tiling_.across]);
+  const Recovery recover(tiling_);
   const std::vector<std::vector<int64_t>> pieces = TapsOfPieces();
   const int64_t taps = tiling_.taps();
   ParallelRanges(
@@ -165,7 +202,7 @@ void WinogradFilter::Recover(const float* packed, float* filter) const {
             for (int64_t point = 0; point < tiling_.points();
                  ++point, from += layout_.depth() * width)
               std::copy_n(from, count, values[point].begin());
-            Transform(matrix, tiling_.tile, values);
+            recover(values, piece.size());
             float* to =
                 filter + ((layout_.first_col(panel) + col) * channels_ + row % channels_) * taps;
             for (size_t i = 0; i < piece.size(); ++i) {
