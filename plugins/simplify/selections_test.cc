@@ -90,6 +90,8 @@ TEST(Selections, WrittenAttentionIsOneNode) {
               {"{axis = 2}", "{axis = 1}"},
               {"{axis = 2}", "{axis = 2, log = 1}"},
               {"%v = input : f32[6,", "%v = input : f32[1,"},
+              {"%v = input : f32[6, 20, 20]", "%v = input : f32[6, 20, 60]"},
+              {"%k = input", "%k = constant {data = random}"},
               {"output(%y)", "output(%y) output(%w)"}});
 }
 

@@ -1,6 +1,7 @@
 // Finds attention that is written out as two products with a softmax between them.
 #include <cmath>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "plugins/simplify/match.h"
@@ -79,6 +80,19 @@ std::optional<Scores> MatchScores(Value x) {
 
 Value Swapped(Builder& builder, Value x) { return x ? builder.Transpose(x, {0, 1, 3, 2}) : x; }
 
+// The fused kernel saves the scores' memory, but each thread packs a head's keys and values in
+// every call. Two products pack them once for all threads, and constants only once at all.
+bool RepaysPacking(const Scores& scores, Value values, bool values_transposed) {
+  const Value keys = scores.product.operand(1);
+  if (IsConstant(keys) || IsConstant(values)) return false;
+  double queries = 1;
+  for (const Dim size : std::span(scores.shape).first(scores.shape.size() - 1))
+    queries *= static_cast<double>(size.upper_bound());
+  const Dim depth = keys.dim(scores.product.GetFlag("transpose_b") ? -1 : -2);
+  const Dim width = values.dim(values_transposed ? -2 : -1);
+  return queries >= 2 * static_cast<double>(depth.lower_bound() + width.lower_bound());
+}
+
 // `side` is the place of the weights in the last product. On the right, they are transposed.
 Value Match(Builder& builder, Node last, size_t side, sdk::Context context) {
   const Node softmax = SourceOf(last.operand(side));
@@ -90,7 +104,10 @@ Value Match(Builder& builder, Node last, size_t side, sdk::Context context) {
       weights.dim(-2).upper_bound() <= kMostQueriesLeftAlone)
     return {};
   const std::optional<Scores> scores = MatchScores(softmax.operand(0));
-  if (!scores || scores->shape.size() > 4) return {};
+  const Value values = last.operand(1 - side);
+  const bool values_transposed = last.GetFlag(flags[1 - side]) != (side == 1);
+  if (!scores || scores->shape.size() > 4 || !RepaysPacking(*scores, values, values_transposed))
+    return {};
 
   Shape batch(scores->shape.begin(), scores->shape.end() - 2);
   batch.insert(batch.begin(), 2 - batch.size(), 1);
@@ -99,10 +116,9 @@ Value Match(Builder& builder, Node last, size_t side, sdk::Context context) {
     return transposed ? Swapped(builder, heads) : heads;
   };
   const Node product = scores->product;
-  std::vector<Value> operands = {
-      rows(product.operand(0), product.GetFlag("transpose_a")),
-      rows(product.operand(1), !product.GetFlag("transpose_b")),
-      rows(last.operand(1 - side), last.GetFlag(flags[1 - side]) != (side == 1))};
+  std::vector<Value> operands = {rows(product.operand(0), product.GetFlag("transpose_a")),
+                                 rows(product.operand(1), !product.GetFlag("transpose_b")),
+                                 rows(values, values_transposed)};
   if (const Value mask = scores->mask) {
     operands.push_back(builder.Reshape(scores->fills_where_true ? builder.Op("not", {mask}) : mask,
                                        ShapeAtRank(mask, 4)));

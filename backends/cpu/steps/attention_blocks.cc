@@ -98,7 +98,9 @@ float AttentionBlocks::WeighPlainRow(const void* mask, float* scores) const {
   const float factor =
       rows_.attention_weights(scores, fills ? 1 : scale_,
                               fills ? nullptr : static_cast<const float*>(mask), nullptr, keys_);
-  return factor == 0 ? NAN : factor;
+  // As written, the weights sum to 1 before they meet the values, whose sum so cannot overflow.
+  rows_.scale(scores, factor, keys_, scores);
+  return factor == 0 ? NAN : 1;
 }
 
 void AttentionBlocks::Drop(const Block& block, int64_t row, const void* const* operands,

@@ -183,6 +183,15 @@ TEST_P(CpuTest, ANormReadsTheHeadsOfASliceInPlace) {
   EXPECT_THAT(StepsOf(ir, OnCpu()).value(), ElementsAre("cpu:rms_norm", "cpu:softmax"));
 }
 
+TEST_P(CpuTest, PlainAttentionAveragesHugeValues) {
+  const std::string ir = R"(
+    %q = input : f32[1, 1, 32, 4]  %v = input : f32[1, 1, 32, 4]
+    %y = plain_attention(%q, %q, %v) {scale = 0.5, fill = 0} output(%y))";
+  Tensors inputs = RandomInputs(ir).value_or(Tensors(2));
+  std::ranges::fill(inputs[1].values, 0x1p126);
+  ExpectOnCpu(ir, inputs, "attention");
+}
+
 TEST_P(CpuTest, PlainAttentionKeepsTheNanOfARowWithNoKey) {
   for (const char* fill : {"-inf", "-1e9"}) {
     const std::string ir = absl::StrCat(R"(
