@@ -157,6 +157,7 @@ void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
         }
         b += kWidth;
       };
+      // NOLINTBEGIN(bugprone-infinite-loop): add_row advances k.
       if constexpr (kUnrolls) {
         do {
           GT_UNROLL for (int row = 0; row < kBits; ++row) add_row();
@@ -166,6 +167,7 @@ void MultiplyIntegerTile(const IntegerBlock& block, int64_t first_row,
         // speed.
         while (k != group_bytes) add_row();
       }
+      // NOLINTEND(bugprone-infinite-loop)
 
       if (groups_per_scale == 0) {
         EndGroup<Unit>(sums, nullptr, a, group_bytes, totals);

@@ -13,9 +13,9 @@ namespace {
 // One number for each of some output channels, so that the loops over them become vector code.
 constexpr int64_t kBundle = 8;
 using Bundle = std::array<double, kBundle>;
-using Bundles = std::array<Bundle, 36>;
+using BundleTile = std::array<Bundle, 36>;
 // By result and then by operand.
-using Matrix = std::vector<std::vector<double>>;
+using Coefficients = std::vector<std::vector<double>>;
 
 // A point is the polynomial of the taps at a place, over a divisor. The last is its highest tap.
 constexpr double kPlaces[] = {0, 1, -1, 2, -2, 0.5, -0.5};
@@ -26,8 +26,8 @@ std::vector<double> DivisorsOf(int64_t points) {
   return {-1, -4.5, -4.5, 90, 90, 1.40625, 1.40625};
 }
 
-Matrix ToPoints(const TiledAxis& axis) {
-  Matrix matrix;
+Coefficients ToPoints(const TiledAxis& axis) {
+  Coefficients matrix;
   for (const double divisor : DivisorsOf(axis.points())) {
     const double place = kPlaces[matrix.size()];
     std::vector<double>& row = matrix.emplace_back(1, 1 / divisor);
@@ -37,9 +37,9 @@ Matrix ToPoints(const TiledAxis& axis) {
   return matrix;
 }
 
-Matrix ToTaps(const TiledAxis& axis) {
+Coefficients ToTaps(const TiledAxis& axis) {
   const std::vector<double> divisors = DivisorsOf(axis.points());
-  Matrix matrix(axis.piece_taps, std::vector<double>(axis.points()));
+  Coefficients matrix(axis.piece_taps, std::vector<double>(axis.points()));
   for (int64_t point = 0; point < axis.points(); ++point) {
     const auto at = [&](int64_t i) { return i == point ? divisors[i] : 0; };
     const double first = at(0);
@@ -58,7 +58,7 @@ Matrix ToTaps(const TiledAxis& axis) {
 }
 
 // Applies the matrix to each of the rows of `from`, and writes them as columns.
-void Apply(const Matrix& matrix, int64_t rows, const Bundles& from, Bundles& to) {
+void Apply(const Coefficients& matrix, int64_t rows, const BundleTile& from, BundleTile& to) {
   const int64_t cols = std::ssize(matrix[0]);
   for (int64_t result = 0; result < std::ssize(matrix); ++result) {
     for (int64_t row = 0; row < rows; ++row) {
@@ -73,9 +73,9 @@ void Apply(const Matrix& matrix, int64_t rows, const Bundles& from, Bundles& to)
 }
 
 // Along each transformed axis, in place.
-void Transform(const Matrix& matrix, WinogradTile tile, Bundles& values) {
+void Transform(const Coefficients& matrix, WinogradTile tile, BundleTile& values) {
   const bool is_line = tile == WinogradTile::kLineOf8;
-  Bundles across;
+  BundleTile across;
   Apply(matrix, is_line ? 1 : std::ssize(matrix[0]), values, across);
   if (is_line) {
     std::copy_n(across.begin(), matrix.size(), values.begin());
@@ -98,8 +98,8 @@ class Recovery {
     }
   }
 
-  void operator()(Bundles& values, size_t taps) const {
-    Bundles noise;
+  void operator()(BundleTile& values, size_t taps) const {
+    BundleTile noise;
     for (int64_t point = 0; point < points_; ++point) {
       for (int64_t i = 0; i < kBundle; ++i)
         noise[point][i] = std::abs(values[point][i]) * 0x1.1p-24;
@@ -116,8 +116,8 @@ class Recovery {
  private:
   WinogradTile tile_;
   int64_t points_;
-  Matrix matrix_;
-  Matrix sizes_;
+  Coefficients matrix_;
+  Coefficients sizes_;
 };
 
 }  // namespace
@@ -149,7 +149,7 @@ std::vector<std::vector<int64_t>> WinogradFilter::TapsOfPieces() const {
 }
 
 void WinogradFilter::Pack(const void* original, void* packed) const {
-  const Matrix matrix = ToPoints(tiling_.axes[tiling_.across]);
+  const Coefficients matrix = ToPoints(tiling_.axes[tiling_.across]);
   const std::vector<std::vector<int64_t>> pieces = TapsOfPieces();
   const int64_t taps = tiling_.taps();
   const auto weight = [&](int64_t index) {
@@ -159,7 +159,7 @@ void WinogradFilter::Pack(const void* original, void* packed) const {
     return wide;
   };
   ParallelRanges(threads_, layout_.panels() * channels_, [&](int64_t first, int64_t last, int) {
-    Bundles values;
+    BundleTile values;
     for (int64_t task = first; task < last; ++task) {
       const int64_t panel = task / channels_;
       const int64_t channel = task % channels_;
@@ -190,7 +190,7 @@ void WinogradFilter::Recover(const float* packed, float* filter) const {
   const int64_t taps = tiling_.taps();
   ParallelRanges(
       threads_, layout_.panels() * layout_.depth(), [&](int64_t first, int64_t last, int) {
-        Bundles values = {};
+        BundleTile values = {};
         for (int64_t task = first; task < last; ++task) {
           const int64_t panel = task / layout_.depth();
           const int64_t row = task % layout_.depth();
