@@ -282,7 +282,7 @@ def test_bench_judges_a_step_by_the_ceiling_of_its_type(config, ceiling, tmp_pat
 
 
 def test_the_fallback_back_end_is_pointed_out():
-    rare = export_to_file(Function(lambda x: x.sort().values), (torch.ones(4).double(),))
+    rare = export_to_file(Function(torch.linalg.matrix_exp), (torch.ones(4, 4),))
     assert "fallback back end 'reference'" in run_command("bench", rare, "--runs", 1).stdout
     assert "fallback" in run_command("check", rare).stdout
     common = export_to_file(torch.nn.Linear(8, 8), (torch.ones(4, 8),))

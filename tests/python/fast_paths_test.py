@@ -28,7 +28,7 @@ class Residual(nn.Module):
         super().__init__()
         self.stem = nn.Conv2d(35, 35, 1)
         self.first, self.second = nn.Conv2d(35, 70, 3, padding=1), nn.Conv2d(70, 70, 3, padding=1)
-        self.last, self.activation = nn.Conv2d(70, 32, 3, padding=(0, 2), bias=False), activation
+        self.last, self.activation = nn.Conv2d(70, 64, 3, padding=(0, 2), bias=False), activation
 
     def forward(self, x):
         x = self.activation(self.first(self.stem(x)))

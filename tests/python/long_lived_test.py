@@ -256,7 +256,7 @@ def test_the_tables_of_kernels_are_small_or_counted():
     x = numpy.arange(400_000, dtype=numpy.float32).reshape(-1, 4)
     assert (model(x, numpy.eye(4, dtype=numpy.float32)) == x).all()
     assert resident_mib() < before + 20 and model.memory()["plans_bytes"] < MIB
-    text = '%x = input : f32[1000000, 2] %y = reduce(%x) {kind = "max", axes = [1]} output(%y)'
+    text = "%x = input : f64[1000000, 2] %w = input : f64[2, 2] %y = matmul(%x, %w) output(%y)"
     assert geartrain.load(ir_file(text)).memory()["plans_bytes"] > 8_000_000
 
 

@@ -345,8 +345,13 @@ template <typename Terms>
 void MultiplyStreaming(const GemmBlock& block) {
   if (TryOneStreamingTile<Terms>(block)) return;
   if constexpr (Terms::kCount == 1) {
-    if (block.cols <= 2 * kLanes && block.run_length >= 2 * kRound &&
-        block.upcoming_bytes * kRound <= StepsOf<Terms>(block) * kLineBytes) {
+    // One vector's terms are added in another order. Up to four tiles of rows may read a narrow B
+    // as it is, so they keep the plain order, and how B is stored changes no bit of the result.
+    const bool in_rounds = block.cols <= kLanes
+                               ? block.rows > 4 * int64_t{kTileRows}
+                               : block.cols <= 2 * kLanes && block.upcoming_bytes * kRound <=
+                                                                 StepsOf<Terms>(block) * kLineBytes;
+    if (in_rounds && block.run_length >= 2 * kRound) {
       if constexpr (kLanes == 16) {
         if (block.cols <= kLanes && block.run_length % 4 == 0 &&
             block.runs * block.run_length >= 32)
