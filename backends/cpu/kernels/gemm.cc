@@ -33,19 +33,28 @@ struct SingleTerms {
       return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<Stored, Floats>(), from));
     }
   }
-  static HWY_INLINE V AddProducts(V a, V b, V sum) { return hn::MulAdd(a, b, sum); }
+  static HWY_INLINE V AddProducts(V a, V b, V sum) {
+#if HWY_TARGET == HWY_AVX2
+    // The tile needs 15 of the 16 registers. Given a choice of instruction and order, GCC moves the
+    // sums between them, and keeps some in memory.
+    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+    return sum;
+#else
+    return hn::MulAdd(a, b, sum);
+#endif
+  }
 };
 
 template <typename Stored>
 void MultiplyNarrow(const GemmBlock& block) {
   if (!TryOneStreamingTile<SingleTerms<Stored>>(block))
-    MultiplyTiles<SingleTerms<Stored>, kLinesPerStep>(block);
+    MultiplyTiles<SingleTerms<Stored>, InSteps<kLinesPerStep>>(block);
 }
 
 void MultiplyChain(const GemmBlock& block) {
   if (block.storage == Storage::kHalf) return MultiplyNarrow<hwy::float16_t>(block);
   if (block.storage == Storage::kBrainFloat) return MultiplyNarrow<hwy::bfloat16_t>(block);
-  if (block.a_step != 1) return MultiplyTiles<SingleTerms<float>, 1, true>(block);
+  if (block.a_step != 1) return MultiplyTiles<SingleTerms<float>, InSteps<1, true>>(block);
   MultiplyStreaming<SingleTerms<float>>(block);
 }
 

@@ -46,15 +46,6 @@ struct Prefetcher {
   }
 };
 
-// In place of a number of streams: B is requested just ahead of where it is read.
-inline constexpr int kJustAhead = 0;
-// Likewise: one request for every kRound steps. A narrow tile has so little arithmetic in a step
-// that the processor would otherwise not decode it fast enough.
-inline constexpr int kOncePerRound = -1;
-inline constexpr int64_t kRound = 4;
-// The same requests, for a tile that SumInFours computes.
-inline constexpr int kInFours = -2;
-
 template <int64_t kBytes>
 HWY_INLINE void FetchJustAhead(const void* b) {
   constexpr int64_t kDistance = 1024;
@@ -96,45 +87,195 @@ HWY_INLINE void PutColumnsInOrder(V (&sums)[kVectors]) {
   }
 }
 
-// A tile of one vector would wait on its loads, one for each multiplication. Here each load of A
-// brings four terms, and the lanes of a column hold the sums of one term each.
-template <int kRows>
-HWY_INLINE void SumInFours(const GemmBlock& block, int64_t first_row, Prefetcher& prefetcher,
-                           V (&sums)[kRows][1]) {
-  const auto lower = [](V a, V b) HWY_ATTR { return hn::InterleaveLower(kFloats, a, b); };
-  const auto upper = [](V a, V b) HWY_ATTR { return hn::InterleaveUpper(kFloats, a, b); };
-  // In each block of four lanes, parts[r][j] is for that block's column j.
-  V parts[kRows][4];
-  GT_UNROLL for (int r = 0; r < kRows; ++r) { GT_UNROLL for (V& part : parts[r]) part = Zeros(); }
-  const auto* b = static_cast<const float*>(block.b);
-  for (int64_t run = 0; run < block.runs; ++run) {
-    const float* a[kRows];
-    GT_UNROLL for (int r = 0; r < kRows; ++r) {
-      a[r] = static_cast<const float*>(block.a) + block.row_offsets[first_row + r] +
-             block.run_offsets[run];
-    }
-    for (int64_t k = 0; k < block.run_length; k += 4, b += 4 * kLanes) {
-      prefetcher.Advance<1>();
-      const V rows[] = {Load(b), Load(b + kLanes), Load(b + 2 * kLanes), Load(b + 3 * kLanes)};
-      const V mixed[] = {lower(rows[0], rows[2]), lower(rows[1], rows[3]), upper(rows[0], rows[2]),
-                         upper(rows[1], rows[3])};
-      const V columns[] = {lower(mixed[0], mixed[1]), upper(mixed[0], mixed[1]),
-                           lower(mixed[2], mixed[3]), upper(mixed[2], mixed[3])};
-      GT_UNROLL for (int r = 0; r < kRows; ++r) {
-        const V terms = hn::LoadDup128(kFloats, a[r] + k);
-        GT_UNROLL for (int j = 0; j < 4; ++j) {
-          parts[r][j] = hn::MulAdd(terms, columns[j], parts[r][j]);
-        }
-      }
-    }
-  }
-  const auto halve = [&](V a, V b) HWY_ATTR { return hn::Add(lower(a, b), upper(a, b)); };
+template <typename Terms, int kRows>
+HWY_INLINE void FindRun(const GemmBlock& block, int64_t first_row, int64_t run,
+                        const typename Terms::Left* (&a)[kRows]) {
   GT_UNROLL for (int r = 0; r < kRows; ++r) {
-    sums[r][0] = halve(halve(parts[r][0], parts[r][2]), halve(parts[r][1], parts[r][3]));
+    a[r] = static_cast<const typename Terms::Left*>(block.a) + block.row_offsets[first_row + r] +
+           block.run_offsets[run];
   }
 }
 
-template <typename Terms, int kRows, int kVectors, int kStreams, bool kStrided>
+// One step along the depth: element `k` of each row of A, times the row of B that it then passes.
+template <typename Terms, int kRows, int kVectors>
+HWY_INLINE void AddStep(const typename Terms::Left* const (&a)[kRows], int64_t k,
+                        const typename Terms::Right*& b, V (&sums)[kRows][kVectors]) {
+  V b_row[kVectors];
+  LoadRow<Terms>(b, b_row);
+  b += kVectors * kLanes;
+  GT_UNROLL for (int r = 0; r < kRows; ++r) {
+    const V element = Terms::LoadLeft(a[r] + k);
+    GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = Terms::AddProducts(element, b_row[v], sums[r][v]);
+    }
+  }
+}
+
+// Takes the last term of a run of pairs, if its length is odd.
+template <typename Terms, int kRows, int kVectors>
+HWY_INLINE void AddHalfStep(const typename Terms::Left* const (&a)[kRows], int64_t run_length,
+                            const typename Terms::Right*& b, V (&sums)[kRows][kVectors]) {
+  if constexpr (Terms::kCount == 2) {
+    if (run_length % 2 == 0) return;
+    GT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const V last = Terms::LoadLastRight(b + v * kLanes);
+      GT_UNROLL for (int r = 0; r < kRows; ++r) {
+        sums[r][v] =
+            Terms::AddProducts(Terms::LoadLastLeft(a[r] + run_length - 1), last, sums[r][v]);
+      }
+    }
+    b += kVectors * kLanes;
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void Clear(V (&sums)[kRows][kVectors]) {
+  GT_UNROLL for (int r = 0; r < kRows; ++r) { GT_UNROLL for (V& sum : sums[r]) sum = Zeros(); }
+}
+
+// A *walk* is a way through the depth. Its Sum adds a tile's products to sums that start as zeros.
+// It takes tiles of up to kWidest vectors, and asks for kStreams lines of upcoming memory once in
+// kRound steps.
+
+// A step at a time.
+template <int kRequests, bool kStrided = false>
+struct InSteps {
+  static constexpr int kWidest = kTileVectors;
+  static constexpr int kStreams = kRequests;
+  static constexpr int64_t kRound = 1;
+
+  template <typename Terms, int kRows, int kVectors>
+  static HWY_INLINE void Sum(const GemmBlock& block, int64_t first_row, Prefetcher& prefetcher,
+                             V (&sums)[kRows][kVectors]) {
+    const auto* b = static_cast<const typename Terms::Right*>(block.b);
+    const int64_t step = kStrided ? block.a_step : Terms::kCount;
+    const int64_t run_end = block.run_length / Terms::kCount * step;
+    for (int64_t run = 0; run < block.runs; ++run) {
+      const typename Terms::Left* a[kRows];
+      FindRun<Terms>(block, first_row, run, a);
+      for (int64_t k = 0; k != run_end; k += step) {
+        // The tiles that follow read the next line, and the hardware does not see that coming.
+        if constexpr (kStrided) __builtin_prefetch(a[kRows - 1] + k + kLineFloats, 0, 2);
+        prefetcher.Advance<kStreams>();
+        AddStep<Terms>(a, k, b, sums);
+      }
+      AddHalfStep<Terms>(a, block.run_length, b, sums);
+    }
+  }
+};
+
+// Two steps at a time, with B requested just ahead of where it is read, past the outer caches.
+struct JustAhead {
+  template <typename Terms, int kRows, int kVectors>
+  static HWY_INLINE void Sum(const GemmBlock& block, int64_t first_row, Prefetcher& /*unused*/,
+                             V (&sums)[kRows][kVectors]) {
+    constexpr int64_t kStep = Terms::kCount;
+    // So few sums would wait on their additions, so odd steps get a set of their own.
+    constexpr bool kAlternates = kRows == 1 && kVectors <= 2;
+    const auto* b = static_cast<const typename Terms::Right*>(block.b);
+    const int64_t run_end = block.run_length / kStep * kStep;
+    for (int64_t run = 0; run < block.runs; ++run) {
+      const typename Terms::Left* a[kRows];
+      FindRun<Terms>(block, first_row, run, a);
+      V odd_sums[kRows][kVectors];
+      Clear(odd_sums);
+      int64_t k = 0;
+      for (; k + kStep < run_end; k += 2 * kStep) {
+        FetchJustAhead<2 * kVectors * kLanes * sizeof(*b)>(b);
+        AddStep<Terms>(a, k, b, sums);
+        AddStep<Terms>(a, k + kStep, b, kAlternates ? odd_sums : sums);
+      }
+      GT_UNROLL for (int v = 0; kAlternates && v < kVectors; ++v) {
+        sums[0][v] = hn::Add(sums[0][v], odd_sums[0][v]);
+      }
+      if (k != run_end) AddStep<Terms>(a, k, b, sums);
+      AddHalfStep<Terms>(a, block.run_length, b, sums);
+    }
+  }
+};
+
+// Four steps at a time. A narrow tile, as all of AVX2's are, has so little arithmetic in a step
+// that the processor would otherwise not decode it fast enough.
+struct InRounds {
+  static constexpr int kWidest = 2;
+  static constexpr int kStreams = 1;
+  static constexpr int64_t kRound = 4;
+
+  template <typename Terms, int kRows, int kVectors>
+  static HWY_INLINE void Sum(const GemmBlock& block, int64_t first_row, Prefetcher& prefetcher,
+                             V (&sums)[kRows][kVectors]) {
+    // One vector's sums would wait on their additions, so odd steps get a set of their own.
+    constexpr bool kAlternates = kVectors == 1;
+    V odd_sums[kRows][kVectors];
+    Clear(odd_sums);
+    const auto* b = static_cast<const float*>(block.b);
+    for (int64_t run = 0; run < block.runs; ++run) {
+      const float* a[kRows];
+      FindRun<Terms>(block, first_row, run, a);
+      int64_t k = 0;
+      for (; k + kRound <= block.run_length; k += kRound) {
+        prefetcher.Advance<1>();
+        const float* starts[kRows];
+        GT_UNROLL for (int r = 0; r < kRows; ++r) {
+          starts[r] = a[r] + k;
+          // A multiplication takes its operand from memory at no cost only without an index.
+          if constexpr (kAlternates) asm("" : "+r"(starts[r]));
+        }
+        GT_UNROLL for (int i = 0; i < kRound; i += 2) {
+          AddStep<Terms>(starts, i, b, sums);
+          AddStep<Terms>(starts, i + 1, b, kAlternates ? odd_sums : sums);
+        }
+      }
+      for (; k < block.run_length; ++k) AddStep<Terms>(a, k, b, sums);
+    }
+    GT_UNROLL for (int r = 0; kAlternates && r < kRows; ++r) {
+      sums[r][0] = hn::Add(sums[r][0], odd_sums[r][0]);
+    }
+  }
+};
+
+// A tile of one vector would wait on its loads, one for each multiplication. Here each load of A
+// brings four terms, and the lanes of a column hold the sums of one term each.
+struct InFours {
+  static constexpr int kWidest = 1;
+  static constexpr int kStreams = 1;
+  static constexpr int64_t kRound = 4;
+
+  template <typename Terms, int kRows>
+  static HWY_INLINE void Sum(const GemmBlock& block, int64_t first_row, Prefetcher& prefetcher,
+                             V (&sums)[kRows][1]) {
+    const auto lower = [](V a, V b) HWY_ATTR { return hn::InterleaveLower(kFloats, a, b); };
+    const auto upper = [](V a, V b) HWY_ATTR { return hn::InterleaveUpper(kFloats, a, b); };
+    // In each block of four lanes, parts[r][j] is for that block's column j.
+    V parts[kRows][4];
+    Clear(parts);
+    const auto* b = static_cast<const float*>(block.b);
+    for (int64_t run = 0; run < block.runs; ++run) {
+      const float* a[kRows];
+      FindRun<Terms>(block, first_row, run, a);
+      for (int64_t k = 0; k < block.run_length; k += 4, b += 4 * kLanes) {
+        prefetcher.Advance<1>();
+        const V rows[] = {Load(b), Load(b + kLanes), Load(b + 2 * kLanes), Load(b + 3 * kLanes)};
+        const V mixed[] = {lower(rows[0], rows[2]), lower(rows[1], rows[3]),
+                           upper(rows[0], rows[2]), upper(rows[1], rows[3])};
+        const V columns[] = {lower(mixed[0], mixed[1]), upper(mixed[0], mixed[1]),
+                             lower(mixed[2], mixed[3]), upper(mixed[2], mixed[3])};
+        GT_UNROLL for (int r = 0; r < kRows; ++r) {
+          const V terms = hn::LoadDup128(kFloats, a[r] + k);
+          GT_UNROLL for (int j = 0; j < 4; ++j) {
+            parts[r][j] = hn::MulAdd(terms, columns[j], parts[r][j]);
+          }
+        }
+      }
+    }
+    const auto halve = [&](V a, V b) HWY_ATTR { return hn::Add(lower(a, b), upper(a, b)); };
+    GT_UNROLL for (int r = 0; r < kRows; ++r) {
+      sums[r][0] = halve(halve(parts[r][0], parts[r][2]), halve(parts[r][1], parts[r][3]));
+    }
+  }
+};
+
+template <typename Terms, typename Walk, int kRows, int kVectors>
 void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_prefetcher) {
   const int64_t last_count = block.cols - (kVectors - 1) * kLanes;
   const auto count = [&](int vector)
@@ -144,110 +285,20 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
   const int64_t addend_stride = block.addend_stride;
   const float* const addend = block.addend ? block.addend + first_row * addend_stride : nullptr;
 
-  V sums[kRows][kVectors];
+  constexpr int kVectorsPerLine = kLineFloats / kLanes;
   GT_UNROLL for (int r = 0; r < kRows; ++r) {
-    GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = Zeros();
+    GT_UNROLL for (int v = 0; v < kVectors; v += kVectorsPerLine) {
       __builtin_prefetch(c + r * c_stride + v * kLanes, 1, 3);
-    }
-  }
-  if (addend) {
-    GT_UNROLL for (int r = 0; r < kRows; ++r) {
-      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        __builtin_prefetch(addend + r * addend_stride + v * kLanes, 0, 2);
-      }
+      if (addend) __builtin_prefetch(addend + r * addend_stride + v * kLanes, 0, 2);
     }
   }
 
-  // One vector's sums would wait on their additions, so odd steps get a set of their own.
-  constexpr bool kAlternates = kStreams == kOncePerRound && kVectors == 1;
-  V odd_sums[kRows];
-  GT_UNROLL for (V& sum : odd_sums) sum = Zeros();
-
+  V sums[kRows][kVectors];
+  Clear(sums);
   Prefetcher prefetcher = *shared_prefetcher;
-  const auto* const corner = static_cast<const typename Terms::Left*>(block.a);
-  const auto* b = static_cast<const typename Terms::Right*>(block.b);
-  const int64_t step = kStrided ? block.a_step : Terms::kCount;
-  const int64_t run_end = block.run_length / Terms::kCount * step;
-  if constexpr (kStreams == kInFours) SumInFours(block, first_row, prefetcher, sums);
-  for (int64_t run = 0; kStreams != kInFours && run < block.runs; ++run) {
-    const typename Terms::Left* a[kRows];
-    GT_UNROLL for (int r = 0; r < kRows; ++r) {
-      a[r] = corner + block.row_offsets[first_row + r] + block.run_offsets[run];
-    }
-    int64_t k = 0;
-    if constexpr (kStreams == kJustAhead) {
-      // Two steps at a time, into two sets of sums where one would wait on its additions.
-      constexpr int kOthers = kRows * kVectors <= 2 ? 1 : 0;
-      V others[kVectors];
-      GT_UNROLL for (V& sum : others) sum = Zeros();
-      for (; k + step < run_end; k += 2 * step) {
-        FetchJustAhead<2 * kVectors * kLanes * sizeof(*b)>(b);
-        GT_UNROLL for (int half = 0; half < 2; ++half, b += kVectors * kLanes) {
-          V b_row[kVectors];
-          LoadRow<Terms>(b, b_row);
-          GT_UNROLL for (int r = 0; r < kRows; ++r) {
-            const V element = Terms::LoadLeft(a[r] + k + half * step);
-            V(&into)[kVectors] = half * kOthers == 1 && r == 0 ? others : sums[r];
-            GT_UNROLL for (int v = 0; v < kVectors; ++v) into[v] =
-                Terms::AddProducts(element, b_row[v], into[v]);
-          }
-        }
-      }
-      GT_UNROLL for (int v = 0; v < kOthers * kVectors; ++v) sums[0][v] =
-          hn::Add(sums[0][v], others[v]);
-    }
-    if constexpr (kStreams == kOncePerRound) {
-      for (; k + kRound <= run_end; k += kRound) {
-        prefetcher.Advance<1>();
-        const float* starts[kRows];
-        GT_UNROLL for (int r = 0; r < kRows; ++r) {
-          starts[r] = a[r] + k;
-          // A multiplication takes its operand from memory at no cost only without an index.
-          if constexpr (kAlternates) asm("" : "+r"(starts[r]));
-        }
-        GT_UNROLL for (int i = 0; i < kRound; ++i, b += kVectors * kLanes) {
-          V b_row[kVectors];
-          LoadRow<Terms>(b, b_row);
-          GT_UNROLL for (int r = 0; r < kRows; ++r) {
-            const V element = Terms::LoadLeft(starts[r] + i);
-            GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-              V& sum = kAlternates && i % 2 == 1 ? odd_sums[r] : sums[r][v];
-              sum = Terms::AddProducts(element, b_row[v], sum);
-            }
-          }
-        }
-      }
-    }
-    for (; k != run_end; k += step, b += kVectors * kLanes) {
-      // The tiles that follow read the next line, and the hardware does not see that coming.
-      if constexpr (kStrided) __builtin_prefetch(a[kRows - 1] + k + kLineFloats, 0, 2);
-      V b_row[kVectors];
-      LoadRow<Terms>(b, b_row);
-      prefetcher.Advance<kStreams>();
-      GT_UNROLL for (int r = 0; r < kRows; ++r) {
-        const V element = Terms::LoadLeft(a[r] + k);
-        GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-          sums[r][v] = Terms::AddProducts(element, b_row[v], sums[r][v]);
-        }
-      }
-    }
-    if constexpr (Terms::kCount == 2) {
-      if (run_end == block.run_length) continue;
-      GT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const V last = Terms::LoadLastRight(b + v * kLanes);
-        GT_UNROLL for (int r = 0; r < kRows; ++r) {
-          sums[r][v] = Terms::AddProducts(Terms::LoadLastLeft(a[r] + run_end), last, sums[r][v]);
-        }
-      }
-      b += kVectors * kLanes;
-    }
-  }
+  Walk::template Sum<Terms>(block, first_row, prefetcher, sums);
   shared_prefetcher->next = prefetcher.next;
-  GT_UNROLL for (int r = 0; r < kRows; ++r) {
-    if constexpr (kAlternates) sums[r][0] = hn::Add(sums[r][0], odd_sums[r]);
-    PutColumnsInOrder<Terms>(sums[r]);
-  }
+  GT_UNROLL for (int r = 0; r < kRows; ++r) PutColumnsInOrder<Terms>(sums[r]);
 
   // Sums that started from C or the bias would round every term to the size of that.
   if (block.accumulate) {
@@ -288,11 +339,10 @@ void MultiplyTile(const GemmBlock& block, int64_t first_row, Prefetcher* shared_
 using TileFunction = void (*)(const GemmBlock&, int64_t, Prefetcher*);
 
 // Indexed by (vectors - 1) * kTileRows + rows - 1.
-template <typename Terms, int kStreams, bool kStrided, int... kIndex>
+template <typename Terms, typename Walk, int... kIndex>
 inline constexpr std::array<TileFunction, sizeof...(kIndex)> TileTable(
     std::integer_sequence<int, kIndex...> /*indices*/) {
-  return {
-      &MultiplyTile<Terms, kIndex % kTileRows + 1, kIndex / kTileRows + 1, kStreams, kStrided>...};
+  return {&MultiplyTile<Terms, Walk, kIndex % kTileRows + 1, kIndex / kTileRows + 1>...};
 }
 
 HWY_INLINE int64_t TilesOf(const GemmBlock& block) {
@@ -304,15 +354,14 @@ HWY_INLINE int64_t StepsOf(const GemmBlock& block) {
   return TilesOf(block) * block.runs * ((block.run_length + Terms::kCount - 1) / Terms::kCount);
 }
 
-template <typename Terms, int kStreams, bool kStrided = false>
+template <typename Terms, typename Walk>
 void MultiplyTiles(const GemmBlock& block) {
-  constexpr int kWidest = kStreams == kInFours ? 1 : kStreams == kOncePerRound ? 2 : kTileVectors;
   static constexpr auto kTable =
-      TileTable<Terms, kStreams, kStrided>(std::make_integer_sequence<int, kTileRows * kWidest>());
+      TileTable<Terms, Walk>(std::make_integer_sequence<int, kTileRows * Walk::kWidest>());
   const TileFunction* by_rows = kTable.data() + (block.cols - 1) / kLanes * kTileRows;
   const int64_t tiles = TilesOf(block);
-  const int64_t steps = StepsOf<Terms>(block) / (kStreams <= kOncePerRound ? kRound : 1);
-  const int64_t stream_bytes = block.upcoming_bytes / std::max(kStreams, 1);
+  const int64_t steps = StepsOf<Terms>(block) / Walk::kRound;
+  const int64_t stream_bytes = block.upcoming_bytes / Walk::kStreams;
   Prefetcher prefetcher = {reinterpret_cast<uintptr_t>(block.upcoming ? block.upcoming : block.b),
                            std::min(kLineBytes, (stream_bytes + steps - 1) / steps), stream_bytes};
   // Tiles of nearly equal height, since a last tile of one or two rows would wait on its loads.
@@ -328,10 +377,9 @@ void MultiplyTiles(const GemmBlock& block) {
 // False, with nothing done, unless the block streams and is one short tile of the full width.
 template <typename Terms>
 bool TryOneStreamingTile(const GemmBlock& block) {
-  static constexpr TileFunction kByRows[] = {
-      &MultiplyTile<Terms, 1, kTileVectors, kJustAhead, false>,
-      &MultiplyTile<Terms, 2, kTileVectors, kJustAhead, false>,
-      &MultiplyTile<Terms, 3, kTileVectors, kJustAhead, false>};
+  static constexpr TileFunction kByRows[] = {&MultiplyTile<Terms, JustAhead, 1, kTileVectors>,
+                                             &MultiplyTile<Terms, JustAhead, 2, kTileVectors>,
+                                             &MultiplyTile<Terms, JustAhead, 3, kTileVectors>};
   if (!block.streams || block.rows > std::ssize(kByRows) || block.a_step != 1 ||
       block.cols <= (kTileVectors - 1) * kLanes)
     return false;
@@ -347,23 +395,23 @@ void MultiplyStreaming(const GemmBlock& block) {
   if constexpr (Terms::kCount == 1) {
     // One vector's terms are added in another order. Up to four tiles of rows may read a narrow B
     // as it is, so they keep the plain order, and how B is stored changes no bit of the result.
-    const bool in_rounds = block.cols <= kLanes
-                               ? block.rows > 4 * int64_t{kTileRows}
-                               : block.cols <= 2 * kLanes && block.upcoming_bytes * kRound <=
-                                                                 StepsOf<Terms>(block) * kLineBytes;
-    if (in_rounds && block.run_length >= 2 * kRound) {
+    const bool in_rounds = block.cols <= kLanes ? block.rows > 4 * int64_t{kTileRows}
+                                                : block.cols <= 2 * kLanes &&
+                                                      block.upcoming_bytes * InRounds::kRound <=
+                                                          StepsOf<Terms>(block) * kLineBytes;
+    if (in_rounds && block.run_length >= 2 * InRounds::kRound) {
       if constexpr (kLanes == 16) {
         if (block.cols <= kLanes && block.run_length % 4 == 0 &&
             block.runs * block.run_length >= 32)
-          return MultiplyTiles<Terms, kInFours>(block);
+          return MultiplyTiles<Terms, InFours>(block);
       }
-      return MultiplyTiles<Terms, kOncePerRound>(block);
+      return MultiplyTiles<Terms, InRounds>(block);
     }
   }
   if (block.upcoming_bytes <= StepsOf<Terms>(block) * kLineBytes)
-    return MultiplyTiles<Terms, 1>(block);
-  if (block.rows > kTileRows) return MultiplyTiles<Terms, (kLinesPerStep + 1) / 2>(block);
-  MultiplyTiles<Terms, kLinesPerStep>(block);
+    return MultiplyTiles<Terms, InSteps<1>>(block);
+  if (block.rows > kTileRows) return MultiplyTiles<Terms, InSteps<(kLinesPerStep + 1) / 2>>(block);
+  MultiplyTiles<Terms, InSteps<kLinesPerStep>>(block);
 }
 
 }  // namespace geartrain::cpu::HWY_NAMESPACE

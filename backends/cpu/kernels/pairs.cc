@@ -68,7 +68,7 @@ struct PairedTerms {
 
 GemmKernel MakePairKernel() {
 #ifdef GEARTRAIN_EMULATE_PAIRS
-  return &MultiplyTiles<PairedTerms, 1>;
+  return &MultiplyTiles<PairedTerms, InSteps<1>>;
 #elif HWY_TARGET == HWY_AVX3
   return &MultiplyStreaming<PairedTerms>;
 #else
