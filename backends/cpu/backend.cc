@@ -3,7 +3,7 @@
 // A node, or a fusion of nodes, is read as a *region* (kit/region.h), whose *anchor* is the one op
 // that is neither a view nor elementwise. The *planner* for the anchor's op makes a *step*, which
 // splits the work among threads and calls kernels. Elementwise ops after the anchor are its
-// *epilogue*. What no planner takes, such as a factorization, goes to the reference back end.
+// *epilogue*. What no planner takes, such as an SVD, goes to the reference back end.
 //
 // steps/ has the planners and steps, fused/ evaluates elementwise ops a tile at a time, kernels/
 // has the vector code for each instruction set, and host/ has the thread pool.
@@ -73,12 +73,15 @@ std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
       {"matmul", PlanFewColumnsMatmul},
       {"matmul", PlanMatmul},
       {"matmul", PlanWideMatmul},
+      {"matrix_exp", PlanFactorization},
       {"pad", PlanPad},
       {"plain_attention", PlanAttention},
+      {"qr", PlanFactorization},
       {"quantized_conv", PlanQuantized},
       {"quantized_matmul", PlanQuantized},
       {"reduce", PlanReduce},
       {"reduce", PlanSum},
+      {"reflect", PlanFactorization},
       {"rms_norm", PlanRowwise},
       {"scan", PlanScan},
       {"scatter", PlanScatter},

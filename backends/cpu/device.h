@@ -21,6 +21,17 @@ inline int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
 // Parts of a workspace start on cache lines.
 inline int64_t AlignedBytes(int64_t floats) { return RoundUp(floats * int64_t{sizeof(float)}, 64); }
 
+// A stride of at least `count` elements. Rows that are an odd number of cache lines apart do not
+// crowd the same sets.
+inline int64_t OddLines(int64_t count, int64_t element_bytes = sizeof(float)) {
+  return (CeilDiv(count * element_bytes, 64) | 1) * 64 / element_bytes;
+}
+
+// Handing work to another thread costs about a microsecond, so each must get a few.
+inline int ThreadsForFlops(double flops, int most) {
+  return static_cast<int>(std::clamp<double>(flops / 250e3, 1, most));
+}
+
 // Counts the weights that a model has packed, to tell whether any will still be in a cache when the
 // next call reads them. Thread-safe.
 class WeightTally {
@@ -50,10 +61,9 @@ struct Device {
         ceilings(CeilingKernelsFor(isa)),
         threads(threads) {}
 
-  // Handing work to another thread costs about a microsecond, so each must get a few.
-  int ThreadsForFlops(double flops) const { return ThreadsForShares(flops / 250e3); }
+  int ThreadsForFlops(double flops) const { return cpu::ThreadsForFlops(flops, threads); }
   int ThreadsForElements(int64_t count) const {
-    return ThreadsForShares(static_cast<double>(count) / 8192);
+    return static_cast<int>(std::clamp<int64_t>(count / 8192, 1, threads));
   }
 
   Isa isa;
@@ -70,11 +80,6 @@ struct Device {
   // Only while a step is prepared: choosing the method reads the filter, and takes no more nodes.
   bool allows_winograd = false;
   int64_t l2_bytes = L2CacheBytes();
-
- private:
-  int ThreadsForShares(double shares) const {
-    return static_cast<int>(std::clamp<double>(shares, 1, threads));
-  }
 };
 
 }  // namespace geartrain::cpu

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <numbers>
+#include <numeric>
 #include <stdexcept>
 #include <string_view>
 #include <type_traits>
@@ -154,6 +155,11 @@ constexpr Entry<Lane> kForIntegers[] = {
     {"rem", [](Lane a, Lane b) { return IsMinusOne(b) ? 0 : a % b; }},
     {"pow", [](Lane a, Lane b) { return Power(a, b); }},
     {"random", [](int64_t key, int64_t counter) { return RandomBits(key, counter); }},
+    {"gcd",
+     [](Lane a, Lane b) {
+       return static_cast<Lane>(std::gcd<uint64_t, uint64_t>(IsNegative(a) ? Negate(a) : a,
+                                                             IsNegative(b) ? Negate(b) : b));
+     }},
     {"not", [](Lane x) { return ~x; }},
     {"not/bool", [](Lane x) { return x ^ 1; }},
     {"and", [](Lane a, Lane b) { return a & b; }},

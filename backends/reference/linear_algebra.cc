@@ -177,6 +177,19 @@ MatrixXd Exponential(MatrixXd a) {
   return power;
 }
 
+constexpr int kBothVectors = int{Eigen::ComputeFullU} | int{Eigen::ComputeFullV};
+
+template <int kVectors>
+absl::Status DecomposeSquare(Matrices& x) {
+  const Eigen::BDCSVD<MatrixXd, int{Eigen::DisableQRDecomposition} | kVectors> svd(x[0]);
+  if (svd.info() != Eigen::Success)
+    return absl::InvalidArgumentError("the singular values did not converge");
+  x[0].setZero();
+  x = {kVectors != 0 ? svd.matrixU() : x[0], svd.singularValues(),
+       kVectors != 0 ? svd.matrixV() : x[0]};
+  return absl::OkStatus();
+}
+
 absl::Status NotFinite() { return absl::InvalidArgumentError("the matrix holds NaN or infinity"); }
 
 }  // namespace
@@ -250,27 +263,23 @@ Kernel Reflect(sdk::Node node) {
 }
 
 Kernel Svd(sdk::Node node) {
-  return ForEachMatrix(node, [](Matrices& x) {
+  return ForEachMatrix(node, [values_only = node.GetFlag("values_only")](Matrices& x) {
     if (!x[0].allFinite()) return NotFinite();
-    constexpr int kOptions =
-        int{Eigen::DisableQRDecomposition} | int{Eigen::ComputeFullU} | int{Eigen::ComputeFullV};
-    const Eigen::BDCSVD<MatrixXd, kOptions> svd(x[0]);
-    if (svd.info() != Eigen::Success)
-      return absl::InvalidArgumentError("the singular values did not converge");
-    x = {svd.matrixU(), svd.singularValues(), svd.matrixV()};
-    return absl::OkStatus();
+    return values_only ? DecomposeSquare<0>(x) : DecomposeSquare<kBothVectors>(x);
   });
 }
 
 Kernel Eigh(sdk::Node node) {
-  return ForEachMatrix(node, [](Matrices& x) {
+  return ForEachMatrix(node, [values_only = node.GetFlag("values_only")](Matrices& x) {
     for (Index k = 0; k < x[0].rows(); ++k) x[0].col(k).head(k).setZero();
     if (!x[0].allFinite()) return NotFinite();
-    const Eigen::SelfAdjointEigenSolver<MatrixXd> solver(x[0]);
+    const Eigen::SelfAdjointEigenSolver<MatrixXd> solver(
+        x[0], values_only ? Eigen::EigenvaluesOnly : Eigen::ComputeEigenvectors);
     if (solver.info() != Eigen::Success) {
       return absl::InvalidArgumentError("the eigenvalues did not converge");
     }
-    x = {solver.eigenvalues(), solver.eigenvectors()};
+    x[0].setZero();
+    x = {solver.eigenvalues(), values_only ? x[0] : solver.eigenvectors()};
     return absl::OkStatus();
   });
 }

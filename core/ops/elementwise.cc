@@ -134,7 +134,7 @@ std::vector<OpDef> ElementwiseOps() {
       {{"atan2"}, 2, kFloat, 0, Sensitive},
       {{"not"}, 1, kIntegerOrBool},
       {{"and", "or", "xor"}, 2, kIntegerOrBool, GT_TRAIT_COMMUTATIVE},
-      {{"shift_left", "shift_right"}, 2, kInteger},
+      {{"shift_left", "shift_right", "gcd"}, 2, kInteger},
       {{"eq", "ne"}, 2, kAny, GT_TRAIT_COMMUTATIVE, Sensitive, InferComparison},
       {{"lt", "le"}, 2, kAny, 0, Sensitive, InferComparison},
       {{"select"}, 3, kAny, GT_TRAIT_MOVES_DATA, SelectOperand, InferSelect},

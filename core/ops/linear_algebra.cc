@@ -122,8 +122,8 @@ std::vector<OpDef> LinearAlgebraOps() {
       Batched("triangular_solve", 2, InferTriangularSolve, {Flag("upper"), Flag("unit")}),
       Batched("qr", 1, InferQr),
       Batched("reflect", 3, InferReflect, {Flag("inverse")}),
-      Batched("svd", 1, InferSvd, {}, LastIsChecked),
-      Batched("eigh", 1, InferEigh, {}, LastIsChecked),
+      Batched("svd", 1, InferSvd, {Flag("values_only")}, LastIsChecked),
+      Batched("eigh", 1, InferEigh, {Flag("values_only")}, LastIsChecked),
       Batched("matrix_exp", 1, InferSquare),
   };
 }

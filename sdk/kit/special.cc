@@ -64,7 +64,32 @@ double AboveZero(double x) {
   return x > 0 ? kFunction(x) : kNan;
 }
 
+// The polygamma functions ask for small whole x, which need no logarithms: a few terms, and then
+// the Euler-Maclaurin series.
+double ZetaOfWhole(int x, double q) {
+  // B(2k) / (2k)!
+  constexpr double kBernoulli[] = {1 / 12.0,          -1 / 720.0,
+                                   1 / 30240.0,       -1 / 1209600.0,
+                                   1 / 47900160.0,    -691 / 1307674368000.0,
+                                   1 / 74724249600.0, -3617 / 10670622842880000.0};
+  const auto power = [x](double base) {
+    double product = base;
+    for (int i = 1; i < x; ++i) product *= base;
+    return product;
+  };
+  double sum = 0;
+  const int terms = 7 + 2 * x;
+  for (int k = 0; k < terms; ++k) sum += power(1 / (q + k));
+  const double inverse = 1 / (q + terms);
+  double series = 0;
+  for (int k = std::ssize(kBernoulli) - 1; k >= 0; --k)
+    series = kBernoulli[k] + series * ((x + 2 * k + 1) * (x + 2 * k + 2) * inverse * inverse);
+  return sum + power(inverse) * ((q + terms) / (x - 1) + 0.5 + series * x * inverse);
+}
+
 double Zeta(double x, double q) {
+  if (x >= 2 && x <= 6 && x == static_cast<int>(x) && q > 0 && q < 1e15)
+    return ZetaOfWhole(static_cast<int>(x), q);
   if (x == kInfinity && q > 1) return kNan;
   if (q > 0 || std::isnan(q) || x <= 1) return eigen::zeta(x, q);
   if (q == std::floor(q)) return kInfinity;
@@ -163,6 +188,7 @@ double Legendre(double x, double degree) {
 constexpr std::pair<std::string_view, SpecialFunction> kFunctions[] = {
     {"lgamma", {[](double x) { return eigen::lgamma(x); }}},
     {"digamma", {Digamma}},
+    {"erf", {[](double x) { return std::erf(x); }}},
     {"erfc", {[](double x) { return std::erfc(x); }}},
     {"erfcx", {Erfcx}},
     {"erfinv", {Erfinv}},

@@ -1,4 +1,4 @@
-load("//tools/build_defs:cc.bzl", "cc_library")
+load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
 
 cc_library(
     name = "fused",
@@ -15,5 +15,16 @@ cc_library(
         "//sdk:region",
         "//sdk:special",
         "//sdk:strided_view",
+    ],
+)
+
+cc_test(
+    name = "function_table_test",
+    size = "small",
+    srcs = ["function_table_test.cc"],
+    deps = [
+        ":fused",
+        "//sdk:special",
+        "@libs//:gtest_main",
     ],
 )

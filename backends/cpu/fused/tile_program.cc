@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "geartrain/kit/special.h"
 #include "geartrain/sdk/dtype.h"
 
 namespace geartrain::cpu {
@@ -39,14 +40,15 @@ std::optional<gt_dtype> Stopover(gt_dtype from, gt_dtype to) {
   return from != GT_I64 && to != GT_I64 ? std::optional(GT_I64) : std::nullopt;
 }
 
-void RunSpecial(const SpecialFunction& special, const Tile& a, const Tile& b, const Tile& out,
-                int64_t rows, int64_t cols) {
-  const auto at = [](const Tile& tile, int64_t row, int64_t col) -> double& {
-    return static_cast<double*>(tile.data)[row * tile.row_stride + col];
-  };
+double* DoublesOf(const Tile& tile, int64_t row) {
+  return static_cast<double*>(tile.data) + row * tile.row_stride;
+}
+
+void RunBinary(double (*function)(double, double), const Tile* args, const Tile& out, int64_t rows,
+               int64_t cols) {
   for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t col = 0; col < cols; ++col)
-      at(out, row, col) = special(at(a, row, col), at(b, row, col));
+    const double* a = DoublesOf(args[0], row);
+    std::transform(a, a + cols, DoublesOf(args[1], row), DoublesOf(out, row), function);
   }
 }
 
@@ -112,12 +114,19 @@ class TileProgram::Compiler {
     const gt_dtype wide = sdk::IsFloat(dtype) ? GT_F64 : GT_I64;
     const gt_dtype wide_result = operation.result_dtype == dtype ? wide : operation.result_dtype;
     if (sdk::IsFloat(dtype)) {
-      instruction.special = FindSpecial(operation.op, dtype);
-      program_.may_fail_ = program_.may_fail_ || instruction.special.binary != nullptr;
+      const SpecialFunction special = FindSpecial(operation.op, dtype);
+      if (special.unary != nullptr)
+        instruction.table = &FunctionTable::Of(special.unary, dtype == GT_F64);
+      instruction.binary = special.binary;
+      program_.may_fail_ = program_.may_fail_ || special.binary != nullptr;
     } else if (dtype != GT_U64) {
       instruction.kernel = FindArithmetic(device_.isa, operation.op, wide, wide_result);
     }
-    if (!instruction.kernel && !instruction.special) return false;
+    if (!instruction.kernel && !instruction.table && !instruction.binary) return false;
+    if (dtype == wide) {
+      program_.instructions_.push_back(std::move(instruction));
+      return true;
+    }
     for (Slot& arg : instruction.args) {
       const Slot narrow = std::exchange(arg, Allocate(index, index));
       if (!Convert(narrow, dtype, wide, arg, index)) return false;
@@ -202,9 +211,11 @@ void TileProgram::Run(const Tile* leaves, const Tile* results, int64_t rows, int
     const Tile result = tile(instruction.result);
     // Where the rows follow one another, one long row wastes fewer lanes.
     const auto follows = [&](const Tile& t) { return t.row_stride == cols * t.col_stride; };
-    if (instruction.special) {
-      RunSpecial(instruction.special, args[0], args[instruction.args.size() - 1], result, rows,
-                 cols);
+    if (instruction.table != nullptr) {
+      for (int64_t row = 0; row < rows; ++row)
+        instruction.table->Apply(DoublesOf(args[0], row), cols, DoublesOf(result, row));
+    } else if (instruction.binary != nullptr) {
+      RunBinary(instruction.binary, args.data(), result, rows, cols);
     } else if (follows(result) &&
                std::all_of(args.begin(), args.begin() + instruction.args.size(), follows)) {
       instruction.kernel(args.data(), result, 1, rows * cols);

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "backends/cpu/device.h"
+#include "backends/cpu/fused/function_table.h"
 #include "geartrain/kit/expression.h"
-#include "geartrain/kit/special.h"
 
 namespace geartrain::cpu {
 
@@ -50,7 +50,8 @@ class TileProgram {
     std::vector<Slot> args;
     Slot result;
     // In place of a kernel, on float64.
-    SpecialFunction special;
+    const FunctionTable* table = nullptr;
+    double (*binary)(double, double) = nullptr;
   };
   class Compiler;
 

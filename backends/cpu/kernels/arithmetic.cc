@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <stdexcept>
 #include <string_view>
 #include <type_traits>
@@ -232,6 +233,11 @@ TileKernel Int64Only(std::string_view op) {
   if (op == "rem") return &Divide<true>;
   if (op == "abs") return Map<int64_t>([](int64_t x) { return x < 0 ? Negated(x) : x; });
   if (op == "sign") return Sign<int64_t>();
+  if (op == "gcd") {
+    return Map<int64_t, int64_t>([](int64_t a, int64_t b) {
+      return std::gcd<U, U>(a < 0 ? Negated(a) : a, b < 0 ? Negated(b) : b);
+    });
+  }
   if (op == "not") return Map<U>([](U x) { return ~x; });
   if (op == "pow") return Map<int64_t, int64_t>([](int64_t a, int64_t b) { return Power(a, b); });
   if (op == "shift_left")

@@ -213,7 +213,6 @@ struct Functions {
   static T ExactExpm1(T x, T) { return std::expm1(x); }
   static T ExactTanh(T x, T) { return std::tanh(x); }
   static T ExactSigmoid(T x, T) { return 1 / (1 + std::exp(-x)); }
-  static T ExactErf(T x, T) { return std::erf(x); }
   static T ExactRemainder(T a, T b) { return std::fmod(a, b); }
   static T ExactPower(T a, T b) { return std::pow(a, b); }
 
@@ -240,7 +239,6 @@ struct Functions {
       if (op == "exp") return &Mended<1, Exp, ExactExp>;
       if (op == "tanh") return &Mended<1, Tanh, ExactTanh>;
       if (op == "sigmoid") return &Mended<1, Sigmoid, ExactSigmoid>;
-      if (op == "erf") return &Scalar<1, ExactErf>;
     }
     return nullptr;
   }

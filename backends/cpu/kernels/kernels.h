@@ -133,11 +133,26 @@ enum class Reduction : uint8_t { kSum, kMax };
 
 inline constexpr int64_t kMostSoftmaxCols = 256;
 
+// A few short rows, whose sums and roots are computed side by side.
+struct ShortRows {
+  static constexpr int64_t kMostRows = 16;
+  static constexpr int64_t kMostCols = 256;
+
+  std::array<const float*, kMostRows> x;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  const float* scale = nullptr;
+  const float* bias = nullptr;  // Null for an RMS norm.
+  float epsilon = 0;
+  float* out = nullptr;
+};
+
 // Kernels over consecutive elements. `out` may be `x`.
 struct RowKernels {
   void (*layer_norm)(const float* x, const float* scale, const float* bias, float epsilon,
                      int64_t count, float* out);
   void (*rms_norm)(const float* x, const float* scale, float epsilon, int64_t count, float* out);
+  void (*normalize_short_rows)(const ShortRows& block);
   void (*softmax)(const float* x, int64_t count, float* out);
   // Gives zero for what lies over 85 below the row's largest.
   void (*flushed_softmax)(const float* x, int64_t count, float* out);

@@ -18,11 +18,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace geartrain::cpu::HWY_NAMESPACE {
 
-template <typename T>
-using Tag = hn::ScalableTag<T>;
-template <typename T>
-inline constexpr int64_t kLanesOf = hn::MaxLanes(Tag<T>());
-
 // Unsigned arithmetic wraps, where signed overflow is undefined.
 template <typename T>
 using Wrapping = std::conditional_t<std::is_integral_v<T>, hwy::MakeUnsigned<T>, T>;
@@ -45,25 +40,6 @@ HWY_INLINE T Smaller(T a, T b) {
 template <typename T>
 HWY_INLINE T* RowOf(const Tile& tile, int64_t row) {
   return static_cast<T*>(tile.data) + row * tile.row_stride;
-}
-
-// These touch `count` elements and nothing beyond.
-template <typename T>
-HWY_INLINE hn::Vec<Tag<T>> LoadLanes(const T* from, int64_t count, T rest = 0) {
-  const Tag<T> d;
-  return count == kLanesOf<T> ? hn::LoadU(d, from) : hn::LoadNOr(hn::Set(d, rest), d, from, count);
-}
-template <typename T>
-HWY_INLINE void StoreLanes(hn::Vec<Tag<T>> value, T* to, int64_t count) {
-  count == kLanesOf<T> ? hn::StoreU(value, Tag<T>(), to) : hn::StoreN(value, Tag<T>(), to, count);
-}
-
-// Calls body(start, count) for whole vectors, then for what remains.
-template <typename T, typename Body>
-HWY_INLINE void ForEachVectorOf(int64_t size, const Body& body) {
-  int64_t start = 0;
-  for (; start + kLanesOf<T> <= size; start += kLanesOf<T>) body(start, kLanesOf<T>);
-  if (start < size) body(start, size - start);
 }
 
 template <typename Vector, int64_t kSide>

@@ -100,6 +100,72 @@ void RmsNorm(const float* x, const float* scale, float epsilon, int64_t size, fl
   });
 }
 
+// Lane i is the sum of the lanes of vector i.
+HWY_INLINE V SumEach(V (&vectors)[kLanes]) {
+  GT_UNROLL for (int64_t count = kLanes / 2; count > 0; count /= 2) {
+    GT_UNROLL for (int64_t i = 0; i < count; ++i) {
+      vectors[i] = hn::Add(hn::ConcatEven(kFloats, vectors[2 * i + 1], vectors[2 * i]),
+                           hn::ConcatOdd(kFloats, vectors[2 * i + 1], vectors[2 * i]));
+    }
+  }
+  return vectors[0];
+}
+
+// Lane i is the mean of term(x[i] - centres[i]), for the first `rows`.
+template <typename Term>
+HWY_INLINE V MeanOfEach(const float* const* x, int64_t rows, int64_t cols, const float* centres,
+                        const Term& term) {
+  V sums[kLanes];
+  for (int64_t row = 0; row < kLanes; ++row) {
+    V sum = Zeros();
+    ForEachVector(row < rows ? cols : 0, [&](int64_t i, int64_t count) HWY_ATTR {
+      sum = hn::Add(sum, term(hn::Sub(Load(x[row] + i, count, centres[row]), Splat(centres[row]))));
+    });
+    sums[row] = sum;
+  }
+  return hn::Div(SumEach(sums), Splat(static_cast<float>(cols)));
+}
+
+void NormalizeShortRows(const ShortRows& block) {
+  const int64_t cols = block.cols;
+  const auto itself = [](V x) HWY_ATTR { return x; };
+  const auto square = [](V x) HWY_ATTR { return hn::Mul(x, x); };
+  for (int64_t first = 0; first < block.rows; first += kLanes) {
+    const float* const* x = &block.x[first];
+    const int64_t rows = std::min(kLanes, block.rows - first);
+    float means[kLanes] = {};
+    float factors[kLanes];
+    const auto refine_means = [&]() HWY_ATTR {
+      const V shift = MeanOfEach(x, rows, cols, means, itself);
+      Store(hn::Add(Load(means), shift), means);
+      return shift;
+    };
+    // As in LayerNorm, from one element, and again where that is an outlier.
+    for (int64_t row = 0; block.bias != nullptr && row < rows; ++row) means[row] = x[row][0];
+    const V shift = block.bias != nullptr ? refine_means() : Zeros();
+    const V variance = MeanOfEach(x, rows, cols, means, square);
+    const V factor = hn::Div(Splat(1), hn::Sqrt(hn::Add(variance, Splat(block.epsilon))));
+    Store(factor, factors);
+    if (const auto rough = hn::Gt(hn::Mul(hn::Abs(shift), factor), Splat(4));
+        !hn::AllFalse(kFloats, rough)) {
+      const V before = Load(means);
+      refine_means();
+      Store(hn::IfThenElse(rough, Load(means), before), means);
+    }
+    for (int64_t row = 0; row < rows; ++row) {
+      float* out = block.out + (first + row) * cols;
+      ForEachVector(cols, [&](int64_t i, int64_t count) HWY_ATTR {
+        const V normal =
+            hn::Mul(hn::Sub(Load(x[row] + i, count), Splat(means[row])), Splat(factors[row]));
+        const V scale = Load(block.scale + i, count);
+        Store(block.bias != nullptr ? hn::MulAdd(normal, scale, Load(block.bias + i, count))
+                                    : hn::Mul(normal, scale),
+              out + i, count);
+      });
+    }
+  }
+}
+
 void Scale(const float* x, float factor, int64_t size, float* out) {
   ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
     Store(hn::Mul(Load(x + i, count), Splat(factor)), out + i, count);
@@ -259,9 +325,9 @@ void ReduceRows(Reduction kind, const float* x, const int64_t* offsets, int64_t 
 }  // namespace
 
 RowKernels MakeRowKernels() {
-  return {&LayerNorm,  &RmsNorm,        &Softmax,          &FlushedSoftmax,
-          &LogSoftmax, &SoftmaxColumns, &AttentionWeights, &SoftmaxGradient,
-          &Scale,      &WideSum,        &ReduceRows,       &AddToLargest};
+  return {&LayerNorm,  &RmsNorm,        &NormalizeShortRows, &Softmax,         &FlushedSoftmax,
+          &LogSoftmax, &SoftmaxColumns, &AttentionWeights,   &SoftmaxGradient, &Scale,
+          &WideSum,    &ReduceRows,     &AddToLargest};
 }
 
 }  // namespace geartrain::cpu::HWY_NAMESPACE

@@ -20,10 +20,15 @@ namespace geartrain::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-using Floats = hn::ScalableTag<float>;
+template <typename T>
+using Tag = hn::ScalableTag<T>;
+template <typename T>
+inline constexpr int64_t kLanesOf = hn::MaxLanes(Tag<T>());
+
+using Floats = Tag<float>;
 using V = hn::Vec<Floats>;
 inline constexpr Floats kFloats;
-inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+inline constexpr int64_t kLanes = kLanesOf<float>;
 inline constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 16 : 32;
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
@@ -33,15 +38,31 @@ HWY_INLINE V Load(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void Store(V value, float* to) { hn::StoreU(value, kFloats, to); }
 
 // These touch `count` elements and nothing beyond.
-HWY_INLINE V Load(const float* from, int64_t count, float rest = 0) {
-  return count == kLanes ? Load(from) : hn::LoadNOr(Splat(rest), kFloats, from, count);
+template <typename T>
+HWY_INLINE hn::Vec<Tag<T>> LoadLanes(const T* from, int64_t count, T rest = 0) {
+  const Tag<T> d;
+  return count == kLanesOf<T> ? hn::LoadU(d, from) : hn::LoadNOr(hn::Set(d, rest), d, from, count);
 }
-HWY_INLINE void Store(V value, float* to, int64_t count) {
-  if (count == kLanes) {
-    Store(value, to);
-  } else {
-    hn::StoreN(value, kFloats, to, count);
-  }
+template <typename T>
+HWY_INLINE void StoreLanes(hn::Vec<Tag<T>> value, T* to, int64_t count) {
+  count == kLanesOf<T> ? hn::StoreU(value, Tag<T>(), to) : hn::StoreN(value, Tag<T>(), to, count);
+}
+
+// Calls body(start, count) for whole vectors, then for what remains.
+template <typename T, typename Body>
+HWY_INLINE void ForEachVectorOf(int64_t size, const Body& body) {
+  int64_t start = 0;
+  for (; start + kLanesOf<T> <= size; start += kLanesOf<T>) body(start, kLanesOf<T>);
+  if (start < size) body(start, size - start);
+}
+
+HWY_INLINE V Load(const float* from, int64_t count, float rest = 0) {
+  return LoadLanes(from, count, rest);
+}
+HWY_INLINE void Store(V value, float* to, int64_t count) { StoreLanes(value, to, count); }
+template <typename Body>
+HWY_INLINE void ForEachVector(int64_t size, const Body& body) {
+  ForEachVectorOf<float>(size, body);
 }
 
 // Where each of `count` bools is false.
@@ -50,14 +71,6 @@ HWY_INLINE hn::Mask<Floats> AreClear(const uint8_t* bools, int64_t count) {
   const hn::RebindToSigned<Floats> words;
   const auto flags = count == kLanes ? hn::LoadU(bytes, bools) : hn::LoadN(bytes, bools, count);
   return hn::RebindMask(kFloats, hn::Eq(hn::PromoteTo(words, flags), hn::Zero(words)));
-}
-
-// Calls body(start, count) for whole vectors, then for what remains.
-template <typename Body>
-HWY_INLINE void ForEachVector(int64_t size, const Body& body) {
-  int64_t start = 0;
-  for (; start + kLanes <= size; start += kLanes) body(start, kLanes);
-  if (start < size) body(start, size - start);
 }
 
 // These pass a NaN in `x` through. Highway's Max and Min treat it differently on each target.

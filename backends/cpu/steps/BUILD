@@ -7,6 +7,8 @@ cc_library(
         exclude = ["*_test.cc"],
     ),
     hdrs = glob(["*.h"]),
+    # Plain loops of any length become vector code.
+    copts = ["-fvect-cost-model=dynamic"],
     visibility = ["//backends/cpu:__subpackages__"],
     deps = [
         "//backends/cpu:device",

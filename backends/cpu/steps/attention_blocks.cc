@@ -23,8 +23,7 @@ AttentionBlocks::AttentionBlocks(sdk::Node node, const std::vector<Access>& oper
       gemm_(device.gemm),
       rows_(device.rows),
       select_(device.elementwise.find("select")),
-      // An odd number of cache lines keeps the rows of a tile in different cache sets.
-      score_stride_((CeilDiv(keys_, 16) | 1) * 16) {
+      score_stride_(OddLines(keys_)) {
   if (HasMask(node)) mask_ = operands.back();
   if (dropout_ > 0) seeds_ = operands[kSeedsOperand];
   const int64_t fitting = device.l2_bytes / 4 / AlignedBytes(score_stride_);

@@ -2,6 +2,7 @@
 #ifndef BACKENDS_CPU_STEPS_CONV_SHAPE_H_
 #define BACKENDS_CPU_STEPS_CONV_SHAPE_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -30,6 +31,9 @@ struct ConvShape {
   static std::optional<ConvShape> OfAnyType(const Region& region);
 
   int64_t taps() const { return filter.view.element_count() / out_channels / (channels / groups); }
+  bool is_transposed() const {
+    return std::ranges::any_of(axes, [](const ConvAxis& axis) { return axis.input_dilation > 1; });
+  }
   double flops() const;
   // As [taps..., a group's channels, outputs].
   StridedView FilterByTaps() const;

@@ -89,8 +89,7 @@ std::unique_ptr<Step> PlanFilterGradient(const Region& region, const Device& dev
 
   const int64_t taps = shape->taps();
   const int64_t channels = shape->channels / shape->groups;
-  // An odd number of cache lines keeps the rows in different cache sets while they are reordered.
-  const int64_t stride = (CeilDiv(outputs, 16) | 1) * 16;
+  const int64_t stride = OddLines(outputs);
   const Access product = {.view = {{outputs, channels, taps}, {1, stride, channels * stride}}};
   std::optional<Loop> reorder =
       Loop::Plan(Expression::CopyOf(product), StridedView::Packed(product.view.sizes), device);

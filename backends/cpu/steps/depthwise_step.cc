@@ -184,9 +184,8 @@ bool SuitsDepthwise(const ConvShape& shape, const Device& device) {
   constexpr int64_t kMostTaps = 1024;  // The kernel adds them all in one chain.
   const int64_t group = shape.channels / shape.groups;
   const int64_t lanes = device.gemm.lanes;
-  const auto is_dense = [](const ConvAxis& axis) { return axis.input_dilation == 1; };
   return shape.channels == shape.out_channels && shape.axes.size() <= (group == 1 ? 3 : 2) &&
-         shape.taps() <= kMostTaps && std::ranges::all_of(shape.axes, is_dense) &&
+         shape.taps() <= kMostTaps && !shape.is_transposed() &&
          (group == 1 || (shape.groups > 1 && group <= kWidestGroup && lanes % group == 0 &&
                          shape.channels >= lanes));
 }

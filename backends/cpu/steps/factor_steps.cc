@@ -6,6 +6,7 @@
 #include <memory>
 #include <numeric>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -18,21 +19,22 @@
 namespace geartrain::cpu {
 namespace {
 
-// Rows of an odd number of cache lines do not crowd the same sets.
 Matrix PaddedLike(sdk::Value x) {
   const int64_t cols = x.dim(-1).raw();
-  return {nullptr, x.dim(-2).raw(), cols, cols < 32 ? cols : (CeilDiv(cols, 8) | 1) * 8};
+  return {nullptr, x.dim(-2).raw(), cols, cols < 32 ? cols : OddLines(cols, sizeof(double))};
 }
 
 template <typename T>
 class FactorStep : public Step {
  public:
   FactorStep(sdk::Node node, std::vector<Access> operands, const Device& device)
-      : kind_(node.Is("lu")         ? Kind::kLu
-              : node.Is("cholesky") ? Kind::kCholesky
-                                    : Kind::kSolve),
+      : kind_(KindOf(node)),
         upper_(kind_ == Kind::kSolve && node.GetFlag("upper")),
         unit_(kind_ == Kind::kSolve && node.GetFlag("unit")),
+        inverse_(kind_ == Kind::kReflect && node.GetFlag("inverse")),
+        scales_(kind_ == Kind::kQr        ? node.result(1).dim(-1).raw()
+                : kind_ == Kind::kReflect ? node.operand(1).dim(-1).raw()
+                                          : 0),
         operands_(std::move(operands)),
         a_(PaddedLike(node.operand(0))),
         result_(PaddedLike(node.result())),
@@ -54,17 +56,30 @@ class FactorStep : public Step {
   const char* kernel() const override { return "factorization"; }
   size_t workspace_bytes() const override { return workers_ * RoomOfAWorker() * sizeof(double); }
   double flops() const override {
-    const double share = kind_ == Kind::kSolve ? 1 : kind_ == Kind::kLu ? 2.0 / 3 : 1.0 / 3;
-    return share * static_cast<double>(count_ * result_.rows * result_.cols) *
+    constexpr double kShares[] = {2.0 / 3, 1.0 / 3, 1, 4.0 / 3, 2, 20};
+    return kShares[static_cast<int>(kind_)] *
+           static_cast<double>(count_ * result_.rows * result_.cols) *
            static_cast<double>(std::min(a_.rows, a_.cols));
   }
 
  private:
-  enum class Kind : uint8_t { kLu, kCholesky, kSolve };
+  enum class Kind : uint8_t { kLu, kCholesky, kSolve, kQr, kReflect, kExponential };
 
-  // For A, and then for B or a copy of the diagonal.
+  static Kind KindOf(sdk::Node node) {
+    constexpr std::string_view kOps[] = {"lu", "cholesky", "triangular_solve",
+                                         "qr", "reflect",  "matrix_exp"};
+    return static_cast<Kind>(std::ranges::find(kOps, node.op()) - std::begin(kOps));
+  }
+
+  bool has_b() const { return operands_.size() > 1; }
+
+  // For A, for B, for the scales, and for what the Factorizer needs beside them.
   int64_t RoomOfAWorker() const {
-    return RoundUp(a_.rows * (a_.row_stride + (kind_ == Kind::kSolve ? result_.row_stride : 1)), 8);
+    const int64_t spare = kind_ == Kind::kExponential ? Factorizer::kSpareMatrices * a_.row_stride
+                          : scales_ > 0               ? Factorizer::kReflectors
+                                                      : 1;
+    return RoundUp(a_.rows * (a_.row_stride + (has_b() ? result_.row_stride : 0) + spare) + scales_,
+                   8);
   }
 
   template <typename Copy>
@@ -90,13 +105,29 @@ class FactorStep : public Step {
     };
     const Matrix a = load(operands_[0], a_, room);
     room += a.rows * a.row_stride;
-    const Matrix result = kind_ == Kind::kSolve ? load(operands_[1], result_, room) : a;
-    if (kind_ == Kind::kLu) {
-      factorizer_.Lu(a, static_cast<int64_t*>(results[1]) + index * std::min(a.rows, a.cols));
-    } else if (kind_ == Kind::kCholesky) {
-      factorizer_.Cholesky(a, room);
-    } else {
-      factorizer_.Solve(a, upper_, unit_, result);
+    const Matrix result = has_b() ? load(operands_.back(), result_, room) : a;
+    if (has_b()) room += result.rows * result.row_stride;
+    switch (kind_) {
+      case Kind::kLu:
+        factorizer_.Lu(a, static_cast<int64_t*>(results[1]) + index * std::min(a.rows, a.cols));
+        break;
+      case Kind::kCholesky:
+        factorizer_.Cholesky(a, room);
+        break;
+      case Kind::kSolve:
+        factorizer_.Solve(a, upper_, unit_, result);
+        break;
+      case Kind::kQr:
+        factorizer_.Qr(a, room, room + scales_);
+        std::copy_n(room, scales_, static_cast<T*>(results[1]) + index * scales_);
+        break;
+      case Kind::kReflect:
+        load(operands_[1], {nullptr, 1, scales_, scales_}, room);
+        factorizer_.Reflect(a, {room, room + scales_}, inverse_, result, room + scales_);
+        break;
+      case Kind::kExponential:
+        factorizer_.Exponentiate(a, room);
+        break;
     }
     T* to = static_cast<T*>(results[0]) + index * result.rows * result.cols;
     ForEachRow(result, [&](int64_t row) {
@@ -107,6 +138,8 @@ class FactorStep : public Step {
   Kind kind_;
   bool upper_;
   bool unit_;
+  bool inverse_;
+  int64_t scales_;
   std::vector<Access> operands_;
   // These have no data.
   Matrix a_;

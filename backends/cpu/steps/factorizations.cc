@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <functional>
+#include <utility>
 
 #include "backends/cpu/device.h"
 #include "backends/cpu/host/thread_pool.h"
@@ -22,14 +24,12 @@ double FlopsOf(int64_t rows, int64_t depth, int64_t cols) {
 
 }  // namespace
 
-template <typename Task>
-void Factorizer::ForEach(int64_t tasks, double flops, const Task& task) const {
+void Factorizer::ForEach(int64_t tasks, double flops, absl::FunctionRef<void(int64_t)> task) const {
   if (threads_ == kInsideTask) {
     for (int64_t index = 0; index < tasks; ++index) task(index);
     return;
   }
-  constexpr double kLeastForAThread = 250e3;
-  ParallelFor(static_cast<int>(std::clamp<double>(flops / kLeastForAThread, 1, threads_)), tasks,
+  ParallelFor(ThreadsForFlops(flops, threads_), tasks,
               [&](int64_t index, int /*thread*/) { task(index); });
 }
 
@@ -64,7 +64,12 @@ void Factorizer::SubtractProduct(const Matrix& a, const Matrix& b, const Matrix&
         block.c = &c(first_row, col);
         for (int64_t k = 0; k < block.depth; ++k) {
           double* row = &panel[k * block.b_stride];
-          for (int64_t j = 0; j < block.cols; ++j) row[j] = -b(first_k + k, col + j);
+          const double* from = &b(first_k + k, col);
+          if (b.col_stride == 1) {
+            std::transform(from, from + block.cols, row, std::negate());
+          } else {
+            for (int64_t j = 0; j < block.cols; ++j) row[j] = -from[j * b.col_stride];
+          }
           std::fill(row + block.cols, row + block.b_stride, 0);
         }
         kernels_.multiply(block);
@@ -191,6 +196,55 @@ void Factorizer::Cholesky(const Matrix& a, double* diagonal) const {
   for (int64_t k = 0; k < a.rows; ++k) diagonal[k] = a(k, k);
   FactorPositive(a, 0, a.rows, diagonal);
   for (int64_t k = 0; k < a.rows; ++k) std::fill(&a(k, 0) + k + 1, &a(k, 0) + a.cols, 0);
+}
+
+// Scaling and squaring. With a norm below a half, 16 terms of the series leave less than 2^-60.
+// They are taken four at a time, as a polynomial in the fourth power.
+void Factorizer::Exponentiate(const Matrix& a, double* spare) const {
+  const auto fill = [&](const Matrix& x, const auto& element) {
+    for (int64_t i = 0; i < a.rows; ++i) {
+      for (int64_t j = 0; j < a.cols; ++j) x(i, j) = element(i, j);
+    }
+  };
+  const auto zero = [](int64_t /*i*/, int64_t /*j*/) { return 0; };
+  double norm = 0;
+  for (int64_t i = 0; i < a.rows; ++i) {
+    double sum = 0;
+    for (int64_t j = 0; j < a.cols; ++j) sum += std::abs(a(i, j));
+    if (std::isnan(sum) || sum > norm) norm = sum;
+  }
+  if (a.rows == 1) return fill(a, [&](int64_t, int64_t) { return std::exp(a(0, 0)); });
+  if (!std::isfinite(norm)) return fill(a, [](int64_t, int64_t) { return NAN; });
+
+  std::array<Matrix, kSpareMatrices> held;
+  for (Matrix& x : held)
+    x = {std::exchange(spare, spare + a.rows * a.row_stride), a.rows, a.cols, a.row_stride};
+  auto& [square, cube, fourth, sum, next] = held;
+  const int squarings = norm < 0.5 ? 0 : std::ilogb(norm) + 2;
+  const double scale = std::ldexp(1, -squarings);
+  fill(a, [&](int64_t i, int64_t j) { return a(i, j) * scale; });
+  // Products are subtracted, so these are -A^2, A^3 and -A^4.
+  for (int power = 0; power < 3; ++power) {
+    fill(held[power], zero);
+    SubtractProduct(power == 0 ? a : held[power - 1], a, held[power]);
+  }
+  for (int first = 12; first >= 0; first -= 4) {
+    std::array<double, 4> factors;
+    for (int k = 0; k < 4; ++k) factors[k] = 1 / std::tgamma(first + k + 1);
+    fill(next, [&](int64_t i, int64_t j) {
+      return factors[3] * cube(i, j) - factors[2] * square(i, j) + factors[1] * a(i, j) +
+             (i == j ? factors[0] : 0);
+    });
+    if (first < 12) SubtractProduct(fourth, sum, next);
+    std::swap(sum, next);
+  }
+  for (int i = 0; i < squarings; ++i) {
+    fill(next, zero);
+    SubtractProduct(sum, sum, next);
+    std::swap(sum, next);
+  }
+  // A square forgets the sign of the one before.
+  fill(a, [&](int64_t i, int64_t j) { return squarings > 0 ? 0 - sum(i, j) : sum(i, j); });
 }
 
 }  // namespace geartrain::cpu

@@ -144,11 +144,13 @@ void Gemm::ChooseBlocking(const Device& device) {
           std::min(panel_groups_, RoundUp(CeilDiv(layout.size(), kLeastTaskElements), threads_));
     }
   }
-  // A few tasks that the threads cannot share evenly would leave one of them idle.
-  const int64_t tasks = std::ssize(geometry_.products) * row_blocks_ * panel_groups_;
-  if (tasks % threads_ != 0 && tasks < int64_t{4} * threads_ && !packs_parts_ &&
-      rows_ >= 4 * tile * threads_)
-    row_blocks_ = RoundUp(row_blocks_, threads_);
+  // A few tasks that the threads cannot share evenly would leave some of them idle.
+  for (; !packs_parts_; ++row_blocks_) {
+    const int64_t tasks = std::ssize(geometry_.products) * row_blocks_ * panel_groups_;
+    const int64_t fewest_rows = (tasks < threads_ ? 2 : 4) * tile;
+    if (10 * tasks >= 9 * RoundUp(tasks, threads_) || rows_ < (row_blocks_ + 1) * fewest_rows)
+      break;
+  }
 }
 
 // Each panel is then finished before the next starts.
@@ -328,9 +330,8 @@ bool Gemm::has_plain_rows() const {
   return geometry_.products.size() == 1 && run_offsets_.size() == 1 && geometry_.step == 1;
 }
 
-// Rows that are an odd number of cache lines long do not crowd the same sets.
 int64_t Gemm::lined_up_row_bytes() const {
-  return (CeilDiv(geometry_.run_length * 4 / TermsPerRow(), 64) | 1) * 64;
+  return OddLines(geometry_.run_length * 4 / TermsPerRow(), 1);
 }
 
 int64_t Gemm::shared_scratch_bytes() const {

@@ -109,7 +109,6 @@ std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
   Access a = *left;
   Access b = *right;
   if (node.GetFlag("transpose_a")) a.view = SwapLastAxes(a.view);
-  if (node.GetFlag("transpose_b")) b.view = SwapLastAxes(b.view);
   std::optional<Loop> gather_a;
   const int64_t step = a.view.sizes.back() > 1 ? a.view.strides.back() : 1;
   // Only float32 can be read with a step.
@@ -121,7 +120,7 @@ std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
     a.view = StridedView::Packed(a.view.sizes);
   }
   const StridedView a_view = BroadcastBatch(a.view, sizes);
-  const StridedView b_view = BroadcastBatch(b.view, sizes);
+  const StridedView b_view = BatchedFactors(node, left->view, b.view).second;
 
   // Batch axes that share one B are more rows of one product.
   int64_t batch_axes = rank - 2;

@@ -28,27 +28,25 @@ class RowwiseStep : public Step {
         cols_(operands_[0].view.sizes.back()),
         rows_(operands_[0].view.element_count() / cols_),
         row_places_(operands_[0].view.Axes(0, operands_[0].view.rank() - 1).Collapsed()),
+        block_rows_(operands_.size() > 1 && cols_ <= ShortRows::kMostCols ? ShortRows::kMostRows
+                                                                          : 1),
         threads_(device.ThreadsForElements(kPasses * rows_ * cols_)) {}
 
   sdk::Status Run(const void* const* operands, void* const* results,
                   void* workspace) const override {
-    const auto operand = [&](size_t index) { return operands_[index].Floats(operands); };
-    ParallelRanges(threads_, rows_, [&](int64_t first, int64_t last, int thread) {
-      std::byte* scratch = static_cast<std::byte*>(workspace) + thread * ScratchBytes();
-      for (int64_t row = first; row < last; ++row) {
-        const float* x = operand(0) + PlaceOf(row);
-        float* out = epilogue_.sums_lie_apart() ? reinterpret_cast<float*>(scratch)
-                                                : static_cast<float*>(results[0]) + row * cols_;
-        if (kind_ == kLayerNorm)
-          kernels_.layer_norm(x, operand(1), operand(2), epsilon_, cols_, out);
-        if (kind_ == kRmsNorm) kernels_.rms_norm(x, operand(1), epsilon_, cols_, out);
-        if (kind_ == kSoftmax) kernels_.softmax(x, cols_, out);
-        if (kind_ == kFlushedSoftmax) kernels_.flushed_softmax(x, cols_, out);
-        if (kind_ == kLogSoftmax) kernels_.log_softmax(x, cols_, out);
-        epilogue_.Finish(operands, {out, cols_, 1}, results[0], row, 1, 0, cols_,
-                         scratch + RowBytes());
-      }
-    });
+    ParallelRanges(
+        threads_, CeilDiv(rows_, block_rows_), [&](int64_t first, int64_t last, int thread) {
+          std::byte* scratch = static_cast<std::byte*>(workspace) + thread * ScratchBytes();
+          for (int64_t block = first; block < last; ++block) {
+            const int64_t row = block * block_rows_;
+            const int64_t rows = std::min(block_rows_, rows_ - row);
+            float* out = epilogue_.sums_lie_apart() ? reinterpret_cast<float*>(scratch)
+                                                    : static_cast<float*>(results[0]) + row * cols_;
+            block_rows_ > 1 ? RunShortRows(operands, row, rows, out) : RunRow(operands, row, out);
+            epilogue_.Finish(operands, {out, cols_, 1}, results[0], row, rows, 0, cols_,
+                             scratch + BlockBytes());
+          }
+        });
     return {};
   }
   const char* kernel() const override {
@@ -67,14 +65,38 @@ class RowwiseStep : public Step {
  private:
   static constexpr int64_t kPasses = 3;
 
+  void RunRow(const void* const* operands, int64_t row, float* out) const {
+    const auto operand = [&](size_t index) { return operands_[index].Floats(operands); };
+    const float* x = operand(0) + PlaceOf(row);
+    if (kind_ == kLayerNorm) kernels_.layer_norm(x, operand(1), operand(2), epsilon_, cols_, out);
+    if (kind_ == kRmsNorm) kernels_.rms_norm(x, operand(1), epsilon_, cols_, out);
+    if (kind_ == kSoftmax) kernels_.softmax(x, cols_, out);
+    if (kind_ == kFlushedSoftmax) kernels_.flushed_softmax(x, cols_, out);
+    if (kind_ == kLogSoftmax) kernels_.log_softmax(x, cols_, out);
+  }
+
+  void RunShortRows(const void* const* operands, int64_t first, int64_t rows, float* out) const {
+    ShortRows block = {.rows = rows,
+                       .cols = cols_,
+                       .scale = operands_[1].Floats(operands),
+                       .bias = kind_ == kLayerNorm ? operands_[2].Floats(operands) : nullptr,
+                       .epsilon = epsilon_,
+                       .out = out};
+    for (int64_t i = 0; i < rows; ++i)
+      block.x[i] = operands_[0].Floats(operands) + PlaceOf(first + i);
+    kernels_.normalize_short_rows(block);
+  }
+
   int64_t PlaceOf(int64_t row) const {
     int64_t place = 0;
     for (int64_t axis = row_places_.rank() - 1; axis > 0; row /= row_places_.sizes[axis--])
       place += row % row_places_.sizes[axis] * row_places_.strides[axis];
     return row_places_.rank() > 0 ? place + row * row_places_.strides[0] : 0;
   }
-  int64_t RowBytes() const { return epilogue_.sums_lie_apart() ? AlignedBytes(cols_) : 0; }
-  int64_t ScratchBytes() const { return RowBytes() + epilogue_.scratch_bytes(); }
+  int64_t BlockBytes() const {
+    return epilogue_.sums_lie_apart() ? AlignedBytes(block_rows_ * cols_) : 0;
+  }
+  int64_t ScratchBytes() const { return BlockBytes() + epilogue_.scratch_bytes(); }
 
   Kind kind_;
   float epsilon_;
@@ -84,6 +106,7 @@ class RowwiseStep : public Step {
   int64_t cols_;
   int64_t rows_;
   StridedView row_places_;
+  int64_t block_rows_;
   int threads_;
 };
 

@@ -15,21 +15,22 @@
 namespace geartrain::cpu {
 namespace {
 
-constexpr int64_t kTile = TileProgram::kMaxElements;
-// So many tiles are added in float32 before their sum joins the total in float64.
+// So many tiles are added in their own type before their sum joins the total in float64.
 constexpr int64_t kTilesPerFlush = 32;
 // Sums are cut into at least this many tasks whatever the threads, so their bits never change.
 constexpr int64_t kTasks = 32;
 
 // The operand is [outer, summed, inner]. Tiles lie across the summed axis and the inner one, or,
 // where that is 1, across the outer axis and the summed one.
+template <typename T>
 class SumStep : public Step {
  public:
-  SumStep(std::vector<Access> leaves, TileProgram program, double factor, const Device& device)
+  SumStep(std::vector<Access> leaves, TileProgram program, double count, const Device& device)
       : leaves_(std::move(leaves)),
         program_(std::move(program)),
         kernels_(device.rows),
-        factor_(factor) {
+        wide_sum_(*FindCombiner(device.isa, "sum", GT_F64)),
+        count_(count) {
     const sdk::Ints& sizes = leaves_[0].view.sizes;
     along_rows_ = sizes.size() == 2;
     outer_ = sizes[0];
@@ -63,7 +64,7 @@ class SumStep : public Step {
     for (int64_t i = 0; i < count; ++i) {
       double total = 0;
       for (int64_t part = 0; part < parts_; ++part) total += totals[part * count + i];
-      static_cast<float*>(results[0])[i] = static_cast<float>(total * factor_);
+      static_cast<T*>(results[0])[i] = static_cast<T>(total / count_);
     }
     return {};
   }
@@ -72,8 +73,12 @@ class SumStep : public Step {
   double flops() const override { return static_cast<double>(outer_ * summed_ * inner_); }
 
  private:
+  static constexpr int64_t kTile = TileProgram::kMaxElements * sizeof(float) / sizeof(T);
+  // A tile of sums, and one row of them.
+  static constexpr int64_t kSumsBytes = 2 * kTile * sizeof(T);
+
   int64_t TotalsBytes() const { return AlignedBytes(2 * parts_ * outer_ * inner_); }
-  int64_t ScratchBytes() const { return AlignedBytes(2 * kTile) + program_.scratch_bytes(); }
+  int64_t ScratchBytes() const { return kSumsBytes + program_.scratch_bytes(); }
 
   void RunTask(int64_t task, const void* const* operands, double* totals,
                std::byte* scratch) const {
@@ -84,12 +89,12 @@ class SumStep : public Step {
     const int64_t kept =
         along_rows_ ? std::min(outer_tile_, outer_ - outer) : std::min(inner_tile_, inner_ - inner);
     totals += (part * outer_ + outer) * inner_ + inner;
-    auto* sums = reinterpret_cast<float*>(scratch);
+    auto* sums = reinterpret_cast<T*>(scratch);
     const Tile result = {sums, along_rows_ ? summed_tile_ : inner_tile_, 1};
     const int64_t tiles = CeilDiv(summed_, summed_tile_);
     const int64_t end = tiles * (part + 1) / parts_;
     for (int64_t tile = tiles * part / parts_; tile < end;) {
-      std::fill_n(sums, outer_tile_ * summed_tile_ * inner_tile_, 0.0f);
+      std::fill_n(sums, outer_tile_ * summed_tile_ * inner_tile_, T{0});
       for (const int64_t flush = std::min(end, tile + kTilesPerFlush); tile < flush; ++tile) {
         const int64_t start = tile * summed_tile_;
         std::array<Tile, TileProgram::kMaxLeaves> arguments;
@@ -101,7 +106,7 @@ class SumStep : public Step {
         });
         const int64_t length = std::min(summed_tile_, summed_ - start);
         program_.Run(arguments.data(), &result, along_rows_ ? kept : length,
-                     along_rows_ ? length : kept, scratch + AlignedBytes(2 * kTile));
+                     along_rows_ ? length : kept, scratch + kSumsBytes);
       }
       Flush(sums, kept, totals);
     }
@@ -116,10 +121,21 @@ class SumStep : public Step {
     }
   }
 
+  void Flush(double* sums, int64_t kept, double* totals) const {
+    double* row = sums + kTile;
+    if (along_rows_) {
+      wide_sum_.reduce_rows({sums, summed_tile_, 1}, kept, summed_tile_, row);
+    } else {
+      wide_sum_.reduce_columns({sums, inner_tile_, 1}, summed_tile_, kept, row);
+    }
+    for (int64_t i = 0; i < kept; ++i) totals[i] += row[i];
+  }
+
   std::vector<Access> leaves_;
   TileProgram program_;
   RowKernels kernels_;
-  double factor_;
+  const Combiner& wide_sum_;
+  double count_;  // What a sum is divided by.
   bool along_rows_;
   int64_t outer_, summed_, inner_;
   int64_t outer_tile_, summed_tile_, inner_tile_;
@@ -147,7 +163,8 @@ std::optional<sdk::Ints> MergedSizes(sdk::Node reduce) {
 std::unique_ptr<Step> PlanSum(const Region& region, const Device& device) {
   const sdk::Node node = region.anchor();
   const bool is_mean = node.GetString("kind") == "mean";
-  if (node.result().dtype() != GT_F32 || (!is_mean && node.GetString("kind") != "sum"))
+  const gt_dtype dtype = node.result().dtype();
+  if ((dtype != GT_F32 && dtype != GT_F64) || (!is_mean && node.GetString("kind") != "sum"))
     return nullptr;
   const std::optional<sdk::Ints> sizes = MergedSizes(node);
   if (!sizes) return nullptr;
@@ -156,7 +173,7 @@ std::unique_ptr<Step> PlanSum(const Region& region, const Device& device) {
   // Each tile is added to what the output already holds.
   std::vector<Operation>& operations = expression->operations;
   const bool multiplies =
-      operations.size() > 1 && operations.end()[-2].op == "mul" &&
+      dtype == GT_F32 && operations.size() > 1 && operations.end()[-2].op == "mul" &&
       operations.back().args[0] == Term{Term::kOperation, operations.size() - 2};
   if (multiplies) operations.pop_back();
   Operation& last = operations.back();
@@ -169,8 +186,13 @@ std::unique_ptr<Step> PlanSum(const Region& region, const Device& device) {
   }
   std::optional<TileProgram> program = TileProgram::Compile(*expression, device);
   if (!program || program->may_fail()) return nullptr;
-  return std::make_unique<SumStep>(std::move(expression->leaves), *std::move(program),
-                                   is_mean ? 1 / static_cast<double>((*sizes)[1]) : 1, device);
+  const double count = is_mean ? static_cast<double>((*sizes)[1]) : 1;
+  if (dtype == GT_F64) {
+    return std::make_unique<SumStep<double>>(std::move(expression->leaves), *std::move(program),
+                                             count, device);
+  }
+  return std::make_unique<SumStep<float>>(std::move(expression->leaves), *std::move(program), count,
+                                          device);
 }
 
 }  // namespace geartrain::cpu

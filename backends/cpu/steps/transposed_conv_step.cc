@@ -89,9 +89,7 @@ ConvAxis Covering(const std::vector<Phase>& phases) {
 
 std::unique_ptr<Step> PlanTransposedConv(const Region& region, const Device& device) {
   const std::optional<ConvShape> shape = ConvShape::Of(region);
-  const auto is_dense = [](const ConvAxis& axis) { return axis.input_dilation == 1; };
-  if (!shape || std::ranges::all_of(shape->axes, is_dense) ||
-      !CanMultiply(shape->x, shape->filter, device))
+  if (!shape || !shape->is_transposed() || !CanMultiply(shape->x, shape->filter, device))
     return nullptr;
   ConvShape covering = *shape;
   std::vector<std::vector<Phase>> phases;

@@ -65,9 +65,8 @@ class WinogradStep : public Step {
     blocks_ = std::min(tiles_ / unit_, RoundUp(CeilDiv(tiles_, wanted), threads_));
     const int64_t tallest = CeilDiv(tiles_ / unit_, blocks_) * unit_;
     // Odd numbers of cache lines keep the points in different cache sets.
-    const auto odd_lines = [](int64_t floats) { return (CeilDiv(floats, 16) | 1) * 16; };
-    input_stride_ = odd_lines(tallest * depth);
-    product_stride_ = odd_lines(tallest * product_width_);
+    input_stride_ = OddLines(tallest * depth);
+    product_stride_ = OddLines(tallest * product_width_);
     peak_floats_ = tallest * TilePeaks();
     row_offsets_ = StridedView{{tallest}, {depth}}.Positions();
   }

@@ -52,8 +52,7 @@ std::optional<WinogradTiling> WinogradTiling::Choose(const ConvShape& shape, con
   const int64_t least_tiles = std::max(32, 12 * device.threads);
   // A deeper product would need its long sums cut up.
   constexpr int64_t kMostDepth = 8192;
-  const auto is_dense = [](const ConvAxis& axis) { return axis.input_dilation == 1; };
-  if (shape.axes.size() > 3 || !std::ranges::all_of(shape.axes, is_dense) || shape.groups != 1 ||
+  if (shape.axes.size() > 3 || shape.is_transposed() || shape.groups != 1 ||
       std::min(shape.channels, shape.out_channels) < 16)
     return std::nullopt;
   // The direct method is twice as fast on a bfloat16 image.

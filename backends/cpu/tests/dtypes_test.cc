@@ -54,8 +54,8 @@ TEST_P(CpuTest, IntegerArithmeticAtTheEdges) {
     const Ints rows = {std::ssize(left), 1};
     for (const char* op :
          {"add(%a, %b)", "sub(%a, %b)", "mul(%a, %b)", "div(%a, %b)", "rem(%a, %b)", "pow(%a, %b)",
-          "max(%a, %b)", "xor(%a, %b)", "shift_left(%b, %a)", "shift_right(%b, %a)", "lt(%a, %b)",
-          "neg(%a)", "abs(%a)", "sign(%a)", "not(%a)"}) {
+          "max(%a, %b)", "xor(%a, %b)", "gcd(%a, %b)", "shift_left(%b, %a)", "shift_right(%b, %a)",
+          "lt(%a, %b)", "neg(%a)", "abs(%a)", "sign(%a)", "not(%a)"}) {
       ExpectOnCpu(absl::Substitute(
                       "%a = input : $0$1 %b = constant {data = $2} : $0[$3] %y = $4 output(%y)",
                       type.name, List(rows), List(right), right.size(), op),

@@ -1,4 +1,5 @@
 // Factorizations, at sizes on both sides of each level of their blocking.
+#include <cmath>
 #include <string>
 
 #include "absl/strings/substitute.h"
@@ -55,6 +56,43 @@ TEST_P(CpuTest, CholeskyAndEveryKindOfSolve) {
                                  sizes[0], sizes[1], sizes[2], 8 * sizes[1]),
                 "factorization", 1e-12);
   }
+}
+
+TEST_P(CpuTest, QrAndItsReflectors) {
+  for (const Ints& sizes :
+       {Ints{1, 1, 1}, Ints{7, 8, 8}, Ints{2, 9, 70}, Ints{4, 100, 33}, Ints{1, 150, 140}}) {
+    for (const char* type : {"f32", "f64"}) {
+      ExpectOnCpu(absl::Substitute(R"(%a = input : $0[$1, $2, $3]
+          %b = input : $0[$1, $2, 67]
+          %factors, %scales = qr(%a)
+          %p = reflect(%factors, %scales, %b)
+          %q = reflect(%factors, %scales, %b) {inverse = 1}
+          output(%factors) output(%scales) output(%p) output(%q))",
+                                   type, sizes[0], sizes[1], sizes[2]),
+                  "factorization", type == std::string("f32") ? 1e-6 : 1e-12);
+    }
+  }
+}
+
+TEST_P(CpuTest, QrOfColumnsWhoseSquaresAreOutOfRange) {
+  for (const double size : {0.0, 1e-200, 1e200}) {
+    ExpectOnCpu(
+        "%a = input : f64[3, 2] %factors, %scales = qr(%a) output(%factors) output(%scales)",
+        {{GT_F64, {3, 2}, {size, 0, 2 * size, size, -size, 3 * size}}}, "factorization", 1e-14);
+  }
+}
+
+TEST_P(CpuTest, MatrixExponential) {
+  for (const Ints& shape : {Ints{3, 1, 1}, Ints{9, 2, 2}, Ints{5, 33, 33}, Ints{130, 130}}) {
+    for (const double scale : {1e-3, 1.0}) {
+      ExpectOnCpu(absl::Substitute("%x = input : f64$0 %s = constant {data = [$1]} : f64[] "
+                                   "%a = mul(%x, %s) %y = matrix_exp(%a) output(%y)",
+                                   List(shape), scale),
+                  "factorization", 1e-10);
+    }
+  }
+  ExpectOnCpu("%a = input : f32[2, 2] %y = matrix_exp(%a) output(%y)",
+              {{GT_F32, {2, 2}, {NAN, 0, 0, 1}}}, "factorization");
 }
 
 }  // namespace

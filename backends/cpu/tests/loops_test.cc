@@ -163,8 +163,8 @@ constexpr char kRowwise[] = R"(
   output(%a) output(%b) output(%c) output(%d) output(%e) output(%f))";
 
 TEST_P(CpuTest, NormsAndSoftmaxOfEveryLength) {
-  for (const int length : {1, 3, 16, 33, 100, 2100}) {
-    ExpectOnCpu(absl::Substitute(kRowwise, 9, length), "layer_norm");
+  for (const int length : {1, 3, 16, 33, 100, 256, 2100}) {
+    ExpectOnCpu(absl::Substitute(kRowwise, 35, length), "layer_norm");
   }
 }
 
@@ -175,6 +175,15 @@ TEST_P(CpuTest, NormsAndSoftmaxOnSpecialRows) {
         {6, 3},
         {1, kNan, 2, -kInf, -kInf, -kInf, 0, -kInf, 1, kInf, 0, 1, 3001, 3001, 3001, -200, 0, 90}}},
       "softmax");
+}
+
+TEST_P(CpuTest, SumsOfFloat64ExpressionsStayOutOfMemory) {
+  for (const char* axes : {"[0]", "[1]", "[2]", "[0, 1, 2]"}) {
+    ExpectOnCpu(absl::Substitute("%x = input : f64[70, 9, 1100] %a = mul(%x, %x) "
+                                 "%y = reduce(%a) {kind = \"mean\", axes = $0} output(%y)",
+                                 axes),
+                "sum", 1e-13);
+  }
 }
 
 TEST_P(CpuTest, ReducesAnyAxes) {

@@ -57,16 +57,9 @@ Tensor MaskedFill(Call& call) {
   return Where(call.Get("mask"), call.Operand("value", x.dtype()), x);
 }
 
-// Euclid's algorithm takes fewer than three steps for every two bits.
 Tensor GreatestCommonDivisor(Call&, Tensor a, Tensor b) {
   RefuseUnless(!IsFloat(a.dtype()), "only integers have divisors");
-  for (size_t step = 0; step < 12 * gt_dtype_size(a.dtype()) + 2; ++step) {
-    const Tensor done = Eq(b, 0);
-    const Tensor remainder = Binary("rem", a, Where(done, 1, b));
-    a = Where(done, a, b);
-    b = remainder;
-  }
-  return Abs(a);
+  return Binary("gcd", a, b);
 }
 
 Tensor LeastCommonMultiple(Call& call, Tensor a, Tensor b) {
@@ -126,8 +119,10 @@ Rows ArithmeticOps() {
       {"isnan", kCommon, [](Call&, Tensor x) { return IsNan(x); }},
       {"isreal", kBool, [](Call&, Tensor x) { return x.Real(1).Broadcast(x.shape()); }},
       {"isinf", kCommon, [](Call&, Tensor x) { return IsInfinite(x); }},
-      {"isposinf", kCommon, [](Call&, Tensor x) { return IsInfinite(x) & (x > 0); }},
-      {"isneginf", kCommon, [](Call&, Tensor x) { return IsInfinite(x) & (x < 0); }},
+      {"isposinf", kCommon,
+       [](Call&, Tensor x) { return IsInfinite(IsFloat(x.dtype()) ? Maximum(x, 0) : x); }},
+      {"isneginf", kCommon,
+       [](Call&, Tensor x) { return IsInfinite(IsFloat(x.dtype()) ? Minimum(x, 0) : x); }},
       {"isfinite", kCommon, [](Call&, Tensor x) { return ~(IsInfinite(x) | IsNan(x)); }},
       {"logical_not", kBool, [](Call&, Tensor x) { return ~x; }},
       {"logical_and", kBool, [](Call&, Tensor a, Tensor b) { return a & b; }},

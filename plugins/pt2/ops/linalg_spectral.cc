@@ -72,11 +72,17 @@ struct Spectrum {
   Tensor v;
 };
 
+// The values' gradient needs the vectors.
+Attrs Wanted(Tensor a, bool vectors) {
+  return {{"values_only", !vectors && !a.emitter().for_training()}};
+}
+
 // A QR factorization from each side leaves a square matrix, whichever size is the larger.
-Spectrum SingularSpectrum(Tensor a, bool complete = false) {
+Spectrum SingularSpectrum(Tensor a, bool complete = false, bool vectors = true) {
   const Qr left(a.To(GT_F64));
   const Qr right(TransposedIf(true, left.R()));
-  const Tensors svd = a.emitter().Create("svd", {TransposedIf(true, right.R())});
+  const Tensors svd =
+      a.emitter().Create("svd", {TransposedIf(true, right.R())}, Wanted(a, vectors));
   // The values have a gradient even where QR has none, as for a diagonal matrix.
   const Tensor values = WithPath(svd.at(1), [&] {
     const Tensor stretched = MatrixProduct(a.To(GT_F64), right.Q(false, svd.at(2)).Detach());
@@ -89,8 +95,8 @@ Spectrum SingularSpectrum(Tensor a, bool complete = false) {
 }
 
 // Reads the lower triangle only.
-Spectrum SymmetricSpectrum(Tensor a) {
-  const Tensors eigh = a.emitter().Create("eigh", {a.To(GT_F64)});
+Spectrum SymmetricSpectrum(Tensor a, bool vectors = true) {
+  const Tensors eigh = a.emitter().Create("eigh", {a.To(GT_F64)}, Wanted(a, vectors));
   return {eigh.at(1), eigh.at(0), eigh.at(1)};
 }
 
@@ -99,7 +105,8 @@ Results Svd(Call& call) {
   const Tensor a = GetMatrices(call);
   const bool legacy = call.op() == "svd";
   const Spectrum svd = SingularSpectrum(
-      a, legacy ? !call.Flag("some", true) : call.Flag("full_matrices", call.op() == "linalg_svd"));
+      a, legacy ? !call.Flag("some", true) : call.Flag("full_matrices", call.op() == "linalg_svd"),
+      call.op() != "linalg_svdvals" && call.Flag("compute_uv", true));
   const Tensor values = svd.values.To(a.dtype());
   if (call.op() == "linalg_svdvals") return {values};
   if (call.Flag("compute_uv", true)) {
@@ -116,7 +123,8 @@ Results Eigh(Call& call) {
   const bool upper = triangle == "U" || triangle == "u";
   RefuseUnless(upper || triangle == "L" || triangle == "l", "UPLO is neither L nor U");
   const Tensor a = GetMatrices(call);
-  const Spectrum spectrum = SymmetricSpectrum(TransposedIf(upper, a));
+  const Spectrum spectrum = SymmetricSpectrum(
+      TransposedIf(upper, a), call.op() != "linalg_eigvalsh" && call.Flag("compute_v", true));
   const Tensor values = spectrum.values.To(a.dtype());
   if (call.op() == "linalg_eigvalsh") return {values};
   return {values, call.Flag("compute_v", true) ? spectrum.u.To(a.dtype()) : Omitted(a)};

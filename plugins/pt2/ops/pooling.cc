@@ -1,5 +1,8 @@
 // Max, average and adaptive pooling over the last one to three axes, and their reverses.
 #include <cmath>
+#include <ranges>
+#include <utility>
+#include <vector>
 
 #include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
@@ -137,6 +140,30 @@ Results FractionalMaxPool(Call& call) {
   return results;
 }
 
+// As the second result of MaxWithPlaces, a tap at a time, so that the windows are never copied out.
+Tensor PlacesOfLargest(Tensor x, Tensor largest, const Tensors& places, const Shape& window) {
+  const int64_t leading = x.rank() - std::ssize(places);
+  std::vector<std::pair<Tensor, Tensor>> taps = {{x, x.emitter().Integer(GT_I64, 0)}};
+  for (int64_t axis = leading; axis < x.rank(); ++axis) {
+    for (const auto& [elements, flat] : std::exchange(taps, {})) {
+      for (int64_t tap = 0; tap < Fixed(window[axis - leading]); ++tap) {
+        const Tensor place = places[axis - leading].Narrow(1, tap, 1).Squeeze({1});
+        taps.emplace_back(elements.Take(axis, place),
+                          flat * flat.Size(x.dim(axis)) + place.Along(axis, x.rank()));
+      }
+    }
+  }
+  Tensor winner = taps.back().second;
+  for (const auto& [elements, flat] : std::views::reverse(taps))
+    winner = Where(Eq(elements, largest), flat, winner);
+  if (!IsFloat(x.dtype())) return winner;
+  // A tap in the padding repeats the window's first element, so the last NaN has the highest place.
+  Tensor last_nan = winner.Real(0);
+  for (const auto& [elements, flat] : taps)
+    last_nan = Maximum(last_nan, Where(IsNan(elements), flat, 0));
+  return Where(IsNan(largest), last_nan, winner);
+}
+
 Results MaxPool(Call& call) {
   const Tensor x = call.Input();
   const std::vector<Windows> all = ReadWindows(call, x);
@@ -147,7 +174,12 @@ Results MaxPool(Call& call) {
     places.push_back(
         WindowPlaces(call.emitter(), windows, x.dim(std::ssize(places) - std::ssize(all))));
   }
-  return {largest, MaxWithPlaces(x, places)[1]};
+  constexpr int64_t kMostTaps = 27;
+  Shape window;
+  for (const Windows& windows : all) window.push_back(windows.size);
+  if (const Dim taps = sdk::ElementCount(window); !taps.fixed() || taps.raw() > kMostTaps)
+    return {largest, MaxWithPlaces(x, places)[1]};
+  return {largest, PlacesOfLargest(x, largest, places, window)};
 }
 
 // What the sum of each window of `x` is divided by.

@@ -15,6 +15,19 @@ Tensor RoundedUp(Tensor remainder, Tensor divisor) {
   return Ne(remainder, 0) & Ne(remainder < 0, divisor < 0);
 }
 
+Ints MatrixAxesLast(Tensor x, int64_t first, int64_t second) {
+  return Join(OtherAxes({first, second}, x.rank()), {first, second});
+}
+
+// The rows, and the columns.
+Tensors DiagonalPlaces(Tensor matrices, int64_t offset) {
+  const Dim row = Max(0 - Dim(offset), 0);
+  const Dim column = Max(Dim(offset), 0);
+  const Tensor steps =
+      matrices.emitter().Iota(Max(Min(matrices.dim(-2) - row, matrices.dim(-1) - column), 0));
+  return {steps + steps.Size(row), steps + steps.Size(column)};
+}
+
 }  // namespace
 
 Dim SliceBound(Dim place, Dim size) {
@@ -51,16 +64,21 @@ View SelectView(Call& call) {
 }
 
 Tensor Diagonal(Tensor x, int64_t offset, int64_t first, int64_t second) {
-  const Dim row = Max(0 - Dim(offset), 0);
-  const Dim column = Max(Dim(offset), 0);
-  const Tensor steps = x.emitter().Iota(Max(Min(x.dim(first) - row, x.dim(second) - column), 0));
-  const Tensor matrices = x.Permute(Join(OtherAxes({first, second}, x.rank()), {first, second}));
-  return x.emitter().Op("gather", {matrices, steps + steps.Size(row), steps + steps.Size(column)},
+  const Tensor matrices = x.Permute(MatrixAxesLast(x, first, second));
+  return x.emitter().Op("gather", Join({matrices}, DiagonalPlaces(matrices, offset)),
                         {{"axis", x.rank() - 2}});
 }
 
 View DiagonalView(int64_t offset, int64_t first, int64_t second) {
-  return {[=](Tensor base) { return Diagonal(base, offset, first, second); }};
+  return {[=](Tensor base) { return Diagonal(base, offset, first, second); },
+          [=](Tensor base, Tensor part) {
+            const Ints order = MatrixAxesLast(base, first, second);
+            const Tensor matrices = base.Permute(order);
+            return base.emitter()
+                .Op("scatter", Join({matrices, part}, DiagonalPlaces(matrices, offset)),
+                    {{"axis", base.rank() - 2}})
+                .Permute(InversePermutation(order));
+          }};
 }
 
 View DiagonalView(Call& call) {
