@@ -126,6 +126,24 @@ cc_library(
 )
 
 cc_library(
+    name = "checks",
+    hdrs = ["include/geartrain/kit/checks.h"],
+    deps = [":sdk"],
+)
+
+cc_library(
+    name = "data_sizes",
+    hdrs = ["include/geartrain/kit/data_sizes.h"],
+    deps = [":sdk"],
+)
+
+cc_library(
+    name = "groups",
+    hdrs = ["include/geartrain/kit/groups.h"],
+    deps = [":sdk"],
+)
+
+cc_library(
     name = "attention",
     hdrs = ["include/geartrain/kit/attention.h"],
     deps = [":sdk"],

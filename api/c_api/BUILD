@@ -66,8 +66,10 @@ cc_test(
     size = "small",
     srcs = ["allocation_test.cc"],
     data = [
+        "//plugins/data_sizes",
         "//plugins/gears",
         "//plugins/rows",
+        "//plugins/torchvision",
     ],
     deps = [
         "//api/testing:toy_installation",

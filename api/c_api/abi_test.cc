@@ -92,9 +92,11 @@ TEST(Abi, Host) {
                             AT(node_neutral_padding),
                             AT(graph_clone),
                             AT(node_decompose),
-                            AT(context_run)};
+                            AT(context_run),
+                            AT(dim_split),
+                            AT(node_is_in_body)};
   EXPECT_EQ(AT(abi_version), 8);
-  EXPECT_EQ(services, Words(16, 72));
+  EXPECT_EQ(services, Words(16, 74));
   EXPECT_EQ(sizeof(T), 16 + 8 * services.size());
 }
 

@@ -93,7 +93,7 @@ GT_EXPORT size_t gt_model_input_count(const gt_model* model) {
 }
 
 GT_EXPORT size_t gt_model_output_count(const gt_model* model) {
-  return model != nullptr ? model->model->signature().outputs().size() : 0;
+  return model != nullptr ? model->model->signature().result_count() : 0;
 }
 
 GT_EXPORT gt_status* gt_model_run(gt_model* model, const gt_tensor* inputs, size_t input_count,

@@ -45,9 +45,16 @@ absl::StatusOr<Json> SignatureJson(const Signature& signature) {
     entry["example"] = ShapeJson(input.example);
     entry["mutated"] = input.mutated;
   }
-  for (size_t i = 0; i < signature.outputs().size(); ++i) {
+  for (size_t i = 0; i < signature.result_count(); ++i) {
     Json& entry = report["outputs"].emplace_back(
         LabelledTensorJson(absl::StrCat("output_", i), signature.outputs()[i], labels));
+    for (int axis = 0; axis < signature.outputs()[i].rank(); ++axis) {
+      const std::string text = signature.result_sizes().TextOf(i, axis);
+      if (text.empty()) continue;
+      if (!entry.contains("bounds")) entry["bounds"] = entry["shape"];
+      entry["shape"][axis] = text;
+      if (entry.contains("labelled_shape")) entry["labelled_shape"][axis] = text;
+    }
     if (const std::string label = signature.result_labels().Of(i); !label.empty())
       entry["label"] = label;
   }

@@ -142,6 +142,14 @@ absl::Status Compiler::Prepare(Graph& graph) {
         "training on several ranks needs a pass that averages the gradients; install or enable "
         "one");
   }
+  // Padding is trimmed on the host.
+  GT_ASSIGN_OR_RETURN(const auto trimmed, ReadRecords<record::ResultSize>(graph));
+  if (!trimmed.empty()) plan_options_.results_on_host = true;
+  // A call that finds too little room starts again.
+  GT_ASSIGN_OR_RETURN(const auto rooms, ReadRecords<record::Room>(graph));
+  GT_REQUIRE(rooms.empty() || (team_size() == 1 && !config().Flag("update_state_in_place")),
+             "among ranks, and with update_state_in_place, a size that depends on data needs a "
+             "bound; give it one with torch._check(size <= limit)");
   GT_ASSIGN_OR_RETURN(collective_count_, NumberCollectives(graph, team_size()));
   return absl::OkStatus();
 }

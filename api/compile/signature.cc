@@ -25,6 +25,13 @@ absl::Status DtypeError(const InputSpec& input, gt_dtype given) {
                                                  wanted, "; convert it with ", advice));
 }
 
+void EraseDataSymbols(const Graph& graph, std::vector<Dim>& symbols) {
+  for (const Node& node : graph) {
+    if (node.role() == OpRole::kDataSize) std::erase(symbols, Dim(node.Int("symbol")));
+    for (const Graph* body : node.bodies()) EraseDataSymbols(*body, symbols);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Signature> Signature::Of(const Graph& graph) {
@@ -47,10 +54,26 @@ absl::StatusOr<Signature> Signature::Of(const Graph& graph) {
       signature.inputs_[indices[node.operands[0]]].mutated = true;
     }
   }
+  GT_RETURN_IF_ERROR(signature.SetDataSizesApart(graph));
   GT_RETURN_IF_ERROR(signature.FindEquations());
   signature.ChooseMissingExamples();
   GT_RETURN_IF_ERROR(signature.ReadStrides(graph));
   return signature;
+}
+
+absl::Status Signature::SetDataSizesApart(const Graph& graph) {
+  // Small, since a call does the work of the whole room, and a result may have it on several axes.
+  constexpr int64_t kFirstRoom = 256;
+  EraseDataSymbols(graph, symbols_);
+  GT_ASSIGN_OR_RETURN(result_sizes_, ResultSizes::Of(graph));
+  GT_ASSIGN_OR_RETURN(const auto rooms, ReadRecords<record::Room>(graph));
+  for (const record::Room& room : rooms) {
+    const auto symbol = std::ranges::find(symbols_, room.symbol, &Dim::text);
+    if (symbol == symbols_.end()) continue;
+    rooms_[symbol->raw()] = kFirstRoom;
+    symbols_.erase(symbol);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Signature::ReadStrides(const Graph& graph) {
@@ -204,7 +227,7 @@ absl::StatusOr<Bindings> Signature::Bind(const std::vector<Shape>& shapes) const
     GT_RETURN_IF_ERROR(Annotate(CheckType({inputs_[i].type.dtype, shapes[i]}),
                                 absl::StrCat("input '", inputs_[i].name, "'")));
   }
-  Bindings bindings;
+  Bindings bindings = rooms_;
   for (const Equation& equation : equations_) GT_RETURN_IF_ERROR(Solve(equation, shapes, bindings));
   for (size_t i = 0; i < inputs_.size(); ++i) {
     for (int axis = 0; axis < inputs_[i].type.rank(); ++axis)

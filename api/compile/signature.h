@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -13,6 +14,7 @@
 #include "absl/types/span.h"
 #include "api/compile/example_strides.h"
 #include "api/compile/labels.h"
+#include "api/compile/result_sizes.h"
 #include "core/ir/graph.h"
 #include "geartrain/geartrain.h"
 
@@ -32,7 +34,13 @@ class Signature {
   static absl::StatusOr<Signature> Of(const Graph& graph);
 
   const std::vector<InputSpec>& inputs() const { return inputs_; }
+  // The graph's. Callers get the first result_count() of them.
   const std::vector<Type>& outputs() const { return outputs_; }
+  size_t result_count() const { return outputs_.size() - result_sizes_.count(); }
+  const ResultSizes& result_sizes() const { return result_sizes_; }
+  // The padded sizes of what depends on data and has no bound. Bind includes them.
+  const Bindings& rooms() const { return rooms_; }
+  void set_rooms(Bindings rooms) { rooms_ = std::move(rooms); }
   const std::vector<Dim>& symbols() const { return symbols_; }
   // How the arguments nest, as the front end described it; may be empty.
   const std::string& call() const { return call_; }
@@ -57,6 +65,7 @@ class Signature {
   };
 
   absl::Status ReadStrides(const Graph& graph);
+  absl::Status SetDataSizesApart(const Graph& graph);
   absl::Status FindEquations();
   void TryToSolve(size_t input, int axis);
   const Equation* EquationFor(Dim symbol) const;
@@ -71,6 +80,8 @@ class Signature {
   std::vector<InputSpec> inputs_;
   std::vector<Type> outputs_;
   std::vector<Dim> symbols_;
+  ResultSizes result_sizes_;
+  Bindings rooms_;
   std::string call_;
   SizeLabels size_labels_;
   ResultLabels result_labels_;

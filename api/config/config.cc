@@ -83,7 +83,6 @@ absl::Status Config::CheckLibraryKeys() const {
              "compile_gears_ahead and strict_gears need shape_handling");
   GT_REQUIRE(!String("weights").empty() || String("weights_prefix").empty(),
              "weights_prefix needs weights");
-  GT_REQUIRE(training() || !IsSet("seed"), "seed is for training");
   GT_REQUIRE(!training() || !Flag("update_state_in_place"),
              "update_state_in_place is not for training, which does so once a step cannot fail");
   const FieldDescriptor* seed = message_->GetDescriptor()->FindFieldByName("seed");

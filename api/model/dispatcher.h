@@ -2,6 +2,7 @@
 #ifndef API_MODEL_DISPATCHER_H_
 #define API_MODEL_DISPATCHER_H_
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -20,7 +21,9 @@ namespace geartrain {
 class Dispatcher {
  public:
   using Inputs = absl::Span<const gt_tensor>;
-  using Call = Gearbox::Call;
+  struct Call : Gearbox::Call {
+    Dispatcher* inner = nullptr;  // Where one dispatcher hands calls on to others.
+  };
 
   virtual ~Dispatcher() = default;
 
@@ -28,6 +31,11 @@ class Dispatcher {
   // Finds or compiles the plans. For sizes that it has seen, it allocates nothing. `count` says
   // whether the call goes into the statistics.
   virtual absl::StatusOr<Call> Prepare(Inputs inputs, bool count) = 0;
+  // For a call that has failed: other plans, if those may succeed, or else the error to give.
+  virtual absl::StatusOr<Call> PrepareAgain(const Call& /*failed*/, absl::Status error,
+                                            Inputs /*inputs*/) {
+    return error;
+  }
   virtual CallNeed NeedOf(const Call& call, Inputs inputs) const = 0;
   virtual absl::Status Run(const Call& call, Caller& caller, Inputs inputs,
                            absl::Span<const Block> states, absl::Span<gt_tensor> outputs) = 0;
@@ -49,6 +57,12 @@ std::unique_ptr<Dispatcher> MakeExactDispatcher(const Signature& signature, Grap
 // Pads and splits calls to the sizes of its gears.
 std::unique_ptr<Dispatcher> MakeGearedDispatcher(const Signature& signature, GraphRef graph,
                                                  Gearing gearing, SharedCompiler& shared);
+
+// Has a dispatcher for each choice of the signature's rooms, and enlarges those that a call finds
+// too small.
+using DispatcherMaker = std::function<std::unique_ptr<Dispatcher>(const Signature&)>;
+std::unique_ptr<Dispatcher> MakeGrowingDispatcher(const Signature& signature, DispatcherMaker make,
+                                                  SharedCompiler& shared);
 
 // The memory of a caller that runs this plan. What is staged is packed, padded, or copied to or
 // from a device: either all inputs and results, or only the inputs that have strides.

@@ -4,6 +4,7 @@
 
 #include "api/gears/gather_plans.h"
 #include "api/model/dispatcher.h"
+#include "core/base/status.h"
 
 namespace geartrain {
 namespace {
@@ -19,7 +20,8 @@ class GearedDispatcher : public Dispatcher {
   absl::Status CompileAtLoad() override { return gearbox_.CompileAtLoad(); }
 
   absl::StatusOr<Call> Prepare(Inputs inputs, bool count) override {
-    return gearbox_.Prepare(inputs, count);
+    GT_ASSIGN_OR_RETURN(Gearbox::Call call, gearbox_.Prepare(inputs, count));
+    return Call{std::move(call)};
   }
 
   CallNeed NeedOf(const Call& call, Inputs inputs) const override {

@@ -26,6 +26,13 @@ absl::Status CallTogether(Team& team, uint32_t loaded_in, absl::FunctionRef<absl
   });
 }
 
+std::unique_ptr<Dispatcher> MakeDispatcher(const Signature& signature, PreparedModel prepared,
+                                           SharedCompiler& shared) {
+  if (!prepared.gearing) return MakeExactDispatcher(signature, std::move(prepared.graph), shared);
+  return MakeGearedDispatcher(signature, std::move(prepared.graph), *std::move(prepared.gearing),
+                              shared);
+}
+
 absl::Status LoadHere(const std::string& path, const Options& options, Loader load) {
   const MemoryReserve reserve;
   GT_RETURN_IF_ERROR(MemoryReserve::Check());
@@ -120,10 +127,15 @@ absl::Status Model::Compile(PreparedModel prepared) {
   has_state_ = !StatesOf(*prepared.graph).empty();
   GT_RETURN_IF_ERROR(
       Annotate(signature_.Bind(signature_.ExampleShapes()).status(), "the example sizes"));
-  dispatcher_ = prepared.gearing
-                    ? MakeGearedDispatcher(signature_, std::move(prepared.graph),
-                                           *std::move(prepared.gearing), commons_->shared)
-                    : MakeExactDispatcher(signature_, std::move(prepared.graph), commons_->shared);
+  SharedCompiler& shared = commons_->shared;
+  if (signature_.rooms().empty()) {
+    dispatcher_ = MakeDispatcher(signature_, std::move(prepared), shared);
+  } else {
+    const auto make = [prepared = std::move(prepared), &shared](const Signature& signature) {
+      return MakeDispatcher(signature, prepared, shared);
+    };
+    dispatcher_ = MakeGrowingDispatcher(signature_, make, shared);
+  }
   commons_->dispatchers.push_back(dispatcher_.get());
   return dispatcher_->CompileAtLoad();
 }

@@ -1,11 +1,13 @@
 #include "api/model/model.h"
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "core/base/cancel.h"
 #include "core/base/status.h"
+#include "core/runtime/tensor.h"
 
 namespace geartrain {
 namespace {
@@ -69,17 +71,33 @@ absl::Status Model::Run(State& state, absl::Span<const gt_tensor> inputs,
 
 absl::Status Model::RunAs(Entry& entry, State& state, absl::Span<const gt_tensor> inputs,
                           absl::Span<gt_tensor> outputs) {
-  GT_REQUIRE(outputs.size() == signature_.outputs().size(), "the model has ",
-             signature_.outputs().size(), " outputs, but there is room for ", outputs.size());
+  GT_REQUIRE(outputs.size() == signature_.result_count(), "the model has ",
+             signature_.result_count(), " outputs, but there is room for ", outputs.size());
   GT_RETURN_IF_ERROR(signature_.CheckTypes(inputs));
-  GT_ASSIGN_OR_RETURN(const Dispatcher::Call call,
+  if (signature_.result_sizes().count() == 0) return RunPadded(entry, state, inputs, outputs);
+  std::vector<gt_tensor> padded(signature_.outputs().size());
+  const absl::Cleanup free_padded = [&] { std::ranges::for_each(padded, FreeResult); };
+  GT_RETURN_IF_ERROR(RunPadded(entry, state, inputs, absl::MakeSpan(padded)));
+  return entry.put_off ? absl::OkStatus() : signature_.result_sizes().Trim(padded, outputs);
+}
+
+absl::Status Model::RunPadded(Entry& entry, State& state, absl::Span<const gt_tensor> inputs,
+                              absl::Span<gt_tensor> outputs) {
+  GT_ASSIGN_OR_RETURN(Dispatcher::Call call,
                       dispatcher_->Prepare(inputs, /*count=*/!entry.counted));
   if (!std::exchange(entry.counted, true)) calls_.fetch_add(1, std::memory_order_relaxed);
-  return WithCaller(entry, state, call, inputs, [&](Caller& caller) {
-    const auto run = [&] { return dispatcher_->Run(call, caller, inputs, state.blocks, outputs); };
-    const bool may_tear = updates_in_place_ && (call.plans[0]->steps_write_state || state.torn);
-    return may_tear ? UpdateInPlace(state, run) : run();
-  });
+  while (true) {
+    absl::Status status = WithCaller(entry, state, call, inputs, [&](Caller& caller) {
+      const auto run = [&] {
+        return dispatcher_->Run(call, caller, inputs, state.blocks, outputs);
+      };
+      const bool may_tear = updates_in_place_ && (call.plans[0]->steps_write_state || state.torn);
+      return may_tear ? UpdateInPlace(state, run) : run();
+    });
+    if (status.ok()) return status;
+    GT_ASSIGN_OR_RETURN(call, dispatcher_->PrepareAgain(call, std::move(status), inputs));
+    entry.company = nullptr;  // The others have gone on.
+  }
 }
 
 absl::StatusOr<Profile> Model::Measure(absl::Span<const gt_tensor> inputs, int32_t repeats,

@@ -122,6 +122,9 @@ class Model {
   absl::Status MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repeats, bool trace_helpers,
                            Profile& profile);
   // Lends out an idle caller's memory, and takes the caller's turn if there is state.
+  // Gives all outputs of the plan.
+  absl::Status RunPadded(Entry& entry, State& state, absl::Span<const gt_tensor> inputs,
+                         absl::Span<gt_tensor> outputs);
   absl::Status WithCaller(Entry& entry, State& state, const Dispatcher::Call& call,
                           absl::Span<const gt_tensor> inputs,
                           absl::FunctionRef<absl::Status(Caller&)> work);

@@ -33,6 +33,8 @@ class Cases {
     TensorCores();
     PairedProducts();
     Prologues();
+    GroupedProducts();
+    Transforms();
     LinearAlgebra();
     Structure();
   }
@@ -350,6 +352,31 @@ class Cases {
     add({1, 1, 9, 16}, {Of({1, 2, 1, 16})}, "%y = attention(%2, %x, %0) {scale = 0.25}");
   }
 
+  // The second group is empty, and the last rows are in none.
+  void GroupedProducts() {
+    const std::string ends = "%e = constant {data = [1, 1, 20]} : i64[3] ";
+    AddText("grouped_matmul", {Of({23, 32}), Of({3 * 32, 19})},
+            ends + "%y = grouped_matmul(%0, %1, %e) output(%y)");
+    AddText("grouped_matmul", {Of({23, 32}), Weight({3 * 19, 32})},
+            ends + "%y = grouped_matmul(%0, %1, %e) {transpose_b = 1} output(%y)");
+    AddText("grouped_outer", {Of({23, 5}), Of({23, 19})},
+            ends + "%y = grouped_outer(%0, %1, %e) output(%y)");
+    AddText("grouped_quantized_matmul",
+            {Of({23, 32}), {{GT_U8, {3 * 19, 32}}, kAny, /*constant=*/true}, Weight({3 * 19, 1})},
+            ends + "%y = grouped_quantized_matmul(%0, %1, %2, %e) {bits = 8} output(%y)");
+  }
+
+  // Lengths with small factors, and a prime.
+  void Transforms() {
+    for (const int64_t length : {1, 60, 67}) {
+      const Operand samples = Of({3, length});
+      const Operand spectrum = Of({3, length / 2 + 1});
+      Add("fft", {samples, samples}, "", 2);
+      Add("rfft", {samples}, "", 2);
+      Add("irfft", {spectrum, spectrum}, absl::StrCat("length = ", length));
+    }
+  }
+
   // Singular vectors and eigenvectors are not unique, so only their values are compared.
   void LinearAlgebra() {
     const Operand square = Of({2, 5, 5}, kDefinite);
@@ -371,6 +398,10 @@ class Cases {
             "%one = constant {data = [1]} : i64[] %end = constant {data = [4]} : i64[] %j = "
             "add(%i, %one) %more = lt(%j, %end) "
             "%twice = add(%x, %x) output(%more) output(%twice) output(%j) }} output(%y)");
+    AddText("scan_loop", {Of({37}), Of({5, 37})},
+            "%n = size {value = 5} %y, %rows = scan_loop(%n, %0, %1) {length = 5, carried = 1, "
+            "sliced = 1, reverse = 1, body = { %last = input : DTYPE[37] %row = input : DTYPE[37] "
+            "%next = max(%last, %row) output(%next) output(%last) }} output(%y) output(%rows)");
     // Whatever the flag, one node takes each body.
     AddText("case", {Flags({}), Of({37}), Of({37})},
             absl::StrReplaceAll(
@@ -385,6 +416,8 @@ class Cases {
     // The first is too large to be folded.
     AddText("iota", {}, "%y = iota {size = 600001} output(%y)");
     AddText("size", {Of({3})}, "%n = size {value = 7} %y = add(%0, %n) output(%y)");
+    AddText("within_room", {Index({})},
+            "%n = size {value = 9} %y = within_room(%0, %n) {room = 'room'} output(%y)");
     for (const Values values : {kPositive, kIndices}) {
       AddText(
           "assert", {Of({37}, values)},

@@ -109,7 +109,7 @@ std::optional<std::string> Compare(Model& model, const Instance& instance,
                                    const Outcome& expected) {
   std::vector<gt_tensor> inputs;
   for (const Array& input : instance.inputs) inputs.push_back(input.View());
-  std::vector<gt_tensor> outputs(model.signature().outputs().size());
+  std::vector<gt_tensor> outputs(model.signature().result_count());
   const absl::Cleanup deleter = [&] { std::ranges::for_each(outputs, FreeResult); };
   const absl::Status status = model.Run(model.state(), inputs, absl::MakeSpan(outputs));
   if (status.ok() != expected.status.ok()) {

@@ -1,11 +1,15 @@
 #include "api/verify/interpreter.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
 #include "api/compile/labels.h"
+#include "api/compile/result_sizes.h"
 #include "api/compile/state_dict.h"
 #include "core/base/status.h"
+#include "core/runtime/tensor.h"
 
 namespace geartrain {
 namespace {
@@ -72,6 +76,8 @@ class Interpreter {
       absl::Status status = Step(node);
       if (!status.ok()) return {std::move(status), stopped_at_ != nullptr ? stopped_at_ : &node};
     }
+    if (absl::Status status = TrimOutputs(graph); !status.ok())
+      return {std::move(status), outputs_.back().node};
     return {.effects = Joined(Joined(outputs_, inputs_), states_)};
   }
 
@@ -80,6 +86,22 @@ class Interpreter {
     Array array;
     size_t uses_left;
   };
+
+  absl::Status TrimOutputs(const Graph& graph) {
+    GT_ASSIGN_OR_RETURN(const ResultSizes sizes, ResultSizes::Of(graph));
+    if (sizes.count() == 0) return absl::OkStatus();
+    std::vector<gt_tensor> padded;
+    padded.reserve(outputs_.size());
+    for (const Effect& output : outputs_) padded.push_back(output.array.View());
+    std::vector<gt_tensor> trimmed(padded.size() - sizes.count());
+    GT_RETURN_IF_ERROR(sizes.Trim(padded, absl::MakeSpan(trimmed)));
+    const absl::Cleanup free_trimmed = [&] { std::ranges::for_each(trimmed, FreeResult); };
+    outputs_.resize(trimmed.size());
+    for (size_t i = 0; i < trimmed.size(); ++i) {
+      GT_ASSIGN_OR_RETURN(outputs_[i].array, Array::CopyOf(trimmed[i]));
+    }
+    return absl::OkStatus();
+  }
 
   absl::Status Step(const Node& node) {
     Arrays operands;
@@ -126,6 +148,8 @@ class Interpreter {
         return RunBody(node, operands);
       case OpRole::kLoop:
         return RunLoop(node, operands);
+      case OpRole::kScanLoop:
+        return RunScanLoop(node, operands);
       case OpRole::kCase:
         return RunCase(node, operands);
       default:
@@ -160,6 +184,37 @@ class Interpreter {
     GT_RETURN_IF_ERROR(outcome.status);
     Arrays results;
     for (size_t i = 0; i < node.results.size(); ++i) results.push_back(outcome.effects[i].array);
+    return results;
+  }
+
+  absl::StatusOr<Arrays> RunScanLoop(const Node& loop, const Arrays& operands) {
+    const int64_t carried = loop.Int("carried");
+    const int64_t steps = std::clamp<int64_t>(
+        *reinterpret_cast<const int64_t*>(operands[0].block.data()), 0, loop.Int("length"));
+    GT_ASSIGN_OR_RETURN(Arrays results, AllocateResults(loop));
+    Arrays values(operands.begin() + 1, operands.end());
+    for (int64_t step = 0; step < steps; ++step) {
+      const int64_t place = loop.Int("reverse") != 0 ? steps - 1 - step : step;
+      for (int64_t i = carried; i < carried + loop.Int("sliced"); ++i) {
+        const Array& whole = operands[1 + i];
+        const Type slice = {whole.type.dtype,
+                            {whole.type.shape.begin() + 1, whole.type.shape.end()}};
+        GT_ASSIGN_OR_RETURN(
+            values[i], Array::CopyOf(TensorOf(slice, whole.block.data() + place * slice.bytes())));
+      }
+      const Outcome outcome = Interpret(loop.body(), target_, values);
+      GT_RETURN_IF_ERROR(outcome.status);
+      for (int64_t i = 0; i < std::ssize(results); ++i) {
+        const Array& given = outcome.effects[i].array;
+        const size_t bytes = given.type.bytes();
+        if (i < carried) {
+          values[i] = given;
+        } else {
+          std::copy_n(given.block.data(), bytes, results[i].block.data() + place * bytes);
+        }
+      }
+    }
+    std::copy_n(values.begin(), carried, results.begin());
     return results;
   }
 

@@ -83,7 +83,7 @@ absl::StatusOr<std::vector<Effect>> CallModel(Model& model, absl::Span<const gt_
   GT_ASSIGN_OR_RETURN(const Arrays inputs, CopyInputs(model.signature(), given));
   std::vector<gt_tensor> views;
   for (const Array& input : inputs) views.push_back(input.View());
-  std::vector<gt_tensor> outputs(model.signature().outputs().size());
+  std::vector<gt_tensor> outputs(model.signature().result_count());
   const absl::Cleanup deleter = [&] { std::ranges::for_each(outputs, FreeResult); };
   GT_RETURN_IF_ERROR(model.Run(model.state(), views, absl::MakeSpan(outputs)));
 
@@ -195,6 +195,10 @@ class Verifier {
   // Symbolic sizes cannot run, so the passes that bind them are taken on trust.
   absl::StatusOr<GraphRef> FixedCopy(const Graph& graph) const {
     GraphRef copy = graph.Clone();
+    // The reference cannot run a size that depends on data until that is padded.
+    for (const Pass& pass : pipeline_.once) {
+      if (pass.name == "data_sizes") GT_RETURN_IF_ERROR(RunPasses({pass}, *copy, target_, {}));
+    }
     if (!SymbolsOf(*copy).empty()) {
       const Pipeline exact = WithoutRounding(catalog_, pipeline_);
       GT_RETURN_IF_ERROR(RunPasses(exact.specialize, *copy, target_, bindings_));

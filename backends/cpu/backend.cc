@@ -52,6 +52,7 @@ std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
   // The first planner for the anchor's op that takes the region wins.
   static constexpr std::pair<std::string_view, Planner*> kPlanners[] = {
       {"arg_reduce", PlanScan},
+      {"assert", PlanCheck},
       {"attention", PlanFewQueries},
       {"attention", PlanAttention},
       {"attention", PlanBfloat16Attention},
@@ -66,8 +67,14 @@ std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
       {"conv", PlanConv},
       {"conv", PlanWideConv},
       {"dropout_attention", PlanAttention},
+      {"fft", PlanFourier},
       {"filter_gradient", PlanFilterGradient},
       {"gather", PlanGather},
+      {"grouped_matmul", PlanGroupedByPanels},
+      {"grouped_matmul", PlanGrouped},
+      {"grouped_outer", PlanGrouped},
+      {"grouped_quantized_matmul", PlanGroupedByPanels},
+      {"irfft", PlanFourier},
       {"layer_norm", PlanRowwise},
       {"lu", PlanFactorization},
       {"matmul", PlanFewColumnsMatmul},
@@ -82,6 +89,7 @@ std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
       {"reduce", PlanReduce},
       {"reduce", PlanSum},
       {"reflect", PlanFactorization},
+      {"rfft", PlanFourier},
       {"rms_norm", PlanRowwise},
       {"scan", PlanScan},
       {"scatter", PlanScatter},
@@ -94,6 +102,7 @@ std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
       {"update_slice", PlanUpdateSlice},
       {"window_reduce", PlanWindows},
       {"window_scatter", PlanWindows},
+      {"within_room", PlanCheck},
   };
   std::optional<Region> region = Region::Of(node);
   if (!region) return nullptr;

@@ -12,6 +12,8 @@ geartrain_plugin(
     ),
     deps = [
         "//sdk:attention",
+        "//sdk:checks",
+        "//sdk:groups",
         "//sdk:quantized",
         "//sdk:random",
         "//sdk:special",

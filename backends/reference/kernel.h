@@ -75,6 +75,9 @@ Kernel Norm(sdk::Node node);
 
 Kernel Matmul(sdk::Node node);
 Kernel QuantizedMatmul(sdk::Node node);
+Kernel GroupedMatmul(sdk::Node node);
+Kernel GroupedOuter(sdk::Node node);
+Kernel Fourier(sdk::Node node);
 Kernel Conv(sdk::Node node);
 Kernel Attention(sdk::Node node);
 

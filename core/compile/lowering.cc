@@ -125,6 +125,16 @@ class Lowering {
     return absl::OkStatus();
   }
 
+  Kernel ControlFlowKernel(const Node& node, std::vector<std::unique_ptr<Plan>> bodies) const {
+    if (node.role() == OpRole::kCase)
+      return MakeCaseKernel(std::move(bodies[0]), std::move(bodies[1]));
+    if (node.role() == OpRole::kLoop)
+      return MakeLoopKernel(std::move(bodies[0]), options_.max_loop_iterations);
+    return MakeScanLoopKernel(std::move(bodies[0]),
+                              {node.Int("length"), static_cast<size_t>(node.Int("carried")),
+                               static_cast<size_t>(node.Int("sliced")), node.Int("reverse") != 0});
+  }
+
   absl::StatusOr<Kernel> LowerControlFlow(const Node& node) {
     std::vector<std::unique_ptr<Plan>> bodies;
     for (const Graph* body : node.bodies()) {
@@ -132,9 +142,7 @@ class Lowering {
                           Lowering(*body, target_, options_, weights_, cache_).Run());
       plan_->own_bytes += bodies.back()->own_bytes;
     }
-    Kernel kernel = node.role() == OpRole::kLoop
-                        ? MakeLoopKernel(std::move(bodies[0]), options_.max_loop_iterations)
-                        : MakeCaseKernel(std::move(bodies[0]), std::move(bodies[1]));
+    Kernel kernel = ControlFlowKernel(node, std::move(bodies));
     if (kernel.workspace_bytes() > kMaxBytes) return OutOfMemoryError(kernel.workspace_bytes());
     return kernel;
   }

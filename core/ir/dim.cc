@@ -255,6 +255,32 @@ void Dim::CollectSymbols(std::vector<Dim>& symbols) const {
   }
 }
 
+bool Dim::Split(gt_dim_op& op, gt_dim& left, gt_dim& right) const {
+  const symbolic::Expression* expression = FindExpression(raw_);
+  if (expression == nullptr) return false;
+  const symbolic::Polynomial& terms = expression->terms;
+  if (terms.size() > 1) {
+    const auto middle = terms.begin() + std::ssize(terms) / 2;
+    op = GT_DIM_ADD;
+    left = symbolic::FromTerms({terms.begin(), middle});
+    right = symbolic::FromTerms({middle, terms.end()});
+    return true;
+  }
+  Term rest = terms[0];
+  const Atom& last = *rest.factors.back();
+  rest.factors.pop_back();
+  if (rest.coefficient == 1 && rest.factors.empty()) {
+    op = last.op;
+    left = last.left;
+    right = last.right;
+    return last.op != symbolic::kSymbol;
+  }
+  op = GT_DIM_MUL;
+  left = symbolic::FromTerms({std::move(rest)});
+  right = last.handle;
+  return true;
+}
+
 bool MayEqual(Dim a, Dim b) {
   if (a.fixed() && b.fixed()) return a == b;
   return a.valid() && b.valid() && (a == b || (!IsBelow(a, b) && !IsBelow(b, a)));

@@ -42,6 +42,9 @@ class Dim {
   // Appends the symbols that are not there yet.
   void CollectSymbols(std::vector<Dim>& symbols) const;
 
+  // As dim_split in plugin_abi.h.
+  bool Split(gt_dim_op& op, gt_dim& left, gt_dim& right) const;
+
   // True when provably equal.
   friend bool operator==(Dim a, Dim b) { return a.raw_ == b.raw_; }
   friend Dim operator+(Dim a, Dim b) { return Apply(GT_DIM_ADD, a, b); }

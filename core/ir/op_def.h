@@ -53,8 +53,10 @@ enum class OpRole : uint8_t {
   kReshape,
   kFusion,
   kLoop,
+  kScanLoop,
   kCase,
   kLiveSize,
+  kDataSize,
   kWait
 };
 

@@ -7,15 +7,19 @@ namespace {
 bool IsCondition(const Type& type) { return type.dtype == GT_BOOL && type.rank() == 0; }
 
 // Checks that the operands from `first` on are the body's inputs, and gives its outputs.
-absl::StatusOr<Types> CallBody(const Node& node, const Graph& body, size_t first) {
+// Those from `first_sliced` up to `end_sliced` have one more axis.
+absl::StatusOr<Types> CallBody(const Node& node, const Graph& body, size_t first,
+                               size_t first_sliced = 0, size_t end_sliced = 0) {
   Types outputs;
   size_t inputs = 0;
   for (const Node& inner : body) {
     if (inner.role() == OpRole::kOutput) outputs.push_back(inner.operand_type(0));
     if (inner.role() != OpRole::kInput) continue;
     const size_t operand = first + inputs;
-    GT_REQUIRE(operand >= node.operands.size() ||
-                   MayEqual(inner.result_type(), node.operand_type(operand)),
+    Type taken = inner.result_type();
+    if (operand >= first_sliced && operand < end_sliced)
+      taken.shape.insert(taken.shape.begin(), node.Int("length"));
+    GT_REQUIRE(operand >= node.operands.size() || MayEqual(taken, node.operand_type(operand)),
                "the body's input ", inputs, " is ", inner.result_type().text());
     ++inputs;
   }
@@ -41,6 +45,31 @@ absl::StatusOr<Types> InferLoop(const Node& node) {
     const Type& type = results.emplace_back(node.operand_type(i));
     GT_REQUIRE(MayEqual(outputs[i], type), "the body turns ", type.text(), " into ",
                outputs[i].text());
+  }
+  return results;
+}
+
+absl::StatusOr<Types> InferScanLoop(const Node& node) {
+  const int64_t carried = node.Int("carried");
+  const int64_t sliced = node.Int("sliced");
+  const int64_t count = std::ssize(node.operands) - 1;
+  GT_REQUIRE(node.operand_type(0) == (Type{GT_I64, {}}), "the first operand must be i64[]");
+  GT_REQUIRE(carried >= 0 && carried <= count && sliced >= 0 && sliced <= count - carried,
+             "it carries or slices more operands than it has");
+  GT_REQUIRE(MayBeAtMost(0, node.Int("length")), "the length is negative");
+  GT_ASSIGN_OR_RETURN(Types results,
+                      CallBody(node, node.body(), 1, 1 + carried, 1 + carried + sliced));
+  GT_REQUIRE(std::ssize(results) >= carried, "the body gives ", results.size(), " of the ", carried,
+             " values that it carries");
+  for (int64_t i = 0; i < std::ssize(results); ++i) {
+    Type& result = results[i];
+    if (i >= carried) {
+      result.shape.insert(result.shape.begin(), node.Int("length"));
+      continue;
+    }
+    const Type& type = node.operand_type(1 + i);
+    GT_REQUIRE(MayEqual(result, type), "the body turns ", type.text(), " into ", result.text());
+    result = type;
   }
   return results;
 }
@@ -78,6 +107,17 @@ std::vector<OpDef> BodyOps() {
        .traits = kControlFlow | GT_TRAIT_MAY_FAIL,
        .role = OpRole::kLoop,
        .infer = InferLoop},
+      {.name = "scan_loop",
+       .min_operands = 1,
+       .max_operands = kAnyCount,
+       .attrs = {body("body"),
+                 {"length", AttrType::kDim},
+                 {"carried", AttrType::kInt},
+                 {"sliced", AttrType::kInt},
+                 Flag("reverse")},
+       .traits = kControlFlow,
+       .role = OpRole::kScanLoop,
+       .infer = InferScanLoop},
       {.name = "case",
        .min_operands = 1,
        .max_operands = kAnyCount,

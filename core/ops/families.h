@@ -19,6 +19,8 @@ std::vector<OpDef> ElementwiseOps();
 std::vector<OpDef> MovementOps();
 std::vector<OpDef> ReductionOps();
 std::vector<OpDef> ProductOps();
+std::vector<OpDef> GroupedOps();
+std::vector<OpDef> FourierOps();
 std::vector<OpDef> AttentionOps();
 std::vector<OpDef> LinearAlgebraOps();
 std::vector<OpDef> CollectiveOps();
@@ -47,6 +49,9 @@ absl::Status CheckList(const Node& node, std::string_view name, size_t length, i
 // Likewise, for strides and the like, which are also kept small enough for kernels to multiply.
 absl::Status CheckSmallList(const Node& node, std::string_view name, size_t length, int64_t min);
 inline constexpr int64_t kMaxSmall = INT32_MAX;
+
+// The first three operands and the attributes are those of a quantized_matmul.
+absl::Status CheckQuantizedMatrix(const Node& node);
 
 absl::StatusOr<Shape> Broadcast(const Shape& a, const Shape& b);
 bool BroadcastsTo(const Shape& from, const Shape& to);

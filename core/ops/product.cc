@@ -43,24 +43,9 @@ absl::StatusOr<gt_dtype> QuantizedResultDtype(const Node& node) {
 }
 
 absl::StatusOr<Types> InferQuantizedMatmul(const Node& node) {
-  const Type& x = node.operand_type(0);
-  const Type& codes = node.operand_type(1);
-  const Type& scales = node.operand_type(2);
-  const int64_t bits = node.Int("bits");
-  GT_REQUIRE(bits == 4 || bits == 8, "bits must be 4 or 8");
-  GT_REQUIRE(x.rank() >= 2, "the first operand's rank must be at least 2");
-  GT_REQUIRE(codes.dtype == GT_U8 && codes.rank() == 2 && codes.fixed(),
-             "the codes must be a u8 matrix of fixed shape");
-  GT_REQUIRE(IsFloat(scales.dtype) && scales.rank() == 2 && scales.fixed() &&
-                 scales.shape[0] == codes.shape[0],
-             "the scales must be a float matrix with as many rows as the codes");
-  GT_REQUIRE(codes.shape[1] > 0 && scales.shape[1] > 0 && codes.shape[1] % scales.shape[1] == 0,
-             "each scale must have the same number of bytes of codes, and at least one");
-  const Dim depth = codes.dim(1) * (8 / bits);
-  GT_REQUIRE(MayEqual(x.dim(x.rank() - 1), depth), "the inner sizes ", x.dim(x.rank() - 1), " and ",
-             depth, " differ");
-  Shape shape = x.shape;
-  shape.back() = codes.shape[0];
+  GT_RETURN_IF_ERROR(CheckQuantizedMatrix(node));
+  Shape shape = node.operand_type(0).shape;
+  shape.back() = node.operand_type(1).shape[0];
   GT_ASSIGN_OR_RETURN(const gt_dtype dtype, QuantizedResultDtype(node));
   return Types{{dtype, shape}};
 }
@@ -161,6 +146,26 @@ OperandTraits QuantizedFactor(const Node& node, size_t index) {
 }
 
 }  // namespace
+
+absl::Status CheckQuantizedMatrix(const Node& node) {
+  const Type& x = node.operand_type(0);
+  const Type& codes = node.operand_type(1);
+  const Type& scales = node.operand_type(2);
+  const int64_t bits = node.Int("bits");
+  GT_REQUIRE(bits == 4 || bits == 8, "bits must be 4 or 8");
+  GT_REQUIRE(x.rank() >= 2, "the first operand's rank must be at least 2");
+  GT_REQUIRE(codes.dtype == GT_U8 && codes.rank() == 2 && codes.fixed(),
+             "the codes must be a u8 matrix of fixed shape");
+  GT_REQUIRE(IsFloat(scales.dtype) && scales.rank() == 2 && scales.fixed() &&
+                 scales.shape[0] == codes.shape[0],
+             "the scales must be a float matrix with as many rows as the codes");
+  GT_REQUIRE(codes.shape[1] > 0 && scales.shape[1] > 0 && codes.shape[1] % scales.shape[1] == 0,
+             "each scale must have the same number of bytes of codes, and at least one");
+  const Dim depth = codes.dim(1) * (8 / bits);
+  GT_REQUIRE(MayEqual(x.dim(x.rank() - 1), depth), "the inner sizes ", x.dim(x.rank() - 1), " and ",
+             depth, " differ");
+  return absl::OkStatus();
+}
 
 std::vector<OpDef> ProductOps() {
   constexpr uint32_t kProduct = GT_TRAIT_PRODUCT | GT_TRAIT_SUMS;

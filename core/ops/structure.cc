@@ -61,6 +61,29 @@ absl::StatusOr<Types> InferIota(const Node& node) { return Types{{GT_I64, node.I
 
 absl::StatusOr<Types> InferSize(const Node& /*node*/) { return Types{{GT_I64, {}}}; }
 
+absl::Status CheckNumbers(const Node& node) {
+  for (const Value* operand : node.operands)
+    GT_REQUIRE(operand->type == (Type{GT_I64, {}}), "the operands must be i64[]");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Types> InferDataSize(const Node& node) {
+  GT_RETURN_IF_ERROR(CheckNumbers(node));
+  const Dim symbol = node.Int("symbol");
+  std::vector<Dim> used;
+  symbol.CollectSymbols(used);
+  GT_REQUIRE(used == std::vector{symbol}, "it must define one symbol");
+  GT_REQUIRE(node.Ints("bound").size() <= 1, "it has one bound at most");
+  return Types{};
+}
+
+absl::StatusOr<Types> InferWithinRoom(const Node& node) {
+  GT_RETURN_IF_ERROR(CheckNumbers(node));
+  return Types{node.operand_type(0)};
+}
+
+OperandTraits Checked(const Node& /*node*/, size_t /*index*/) { return {GT_OPERAND_CHECKED, 0}; }
+
 void RelateResult(const Node& node, IndexMap& map) {
   map.results[0] = Letters(node.result_type().rank());
 }
@@ -135,6 +158,19 @@ std::vector<OpDef> StructureOps() {
        .attrs = {{"value", kDim}},
        .role = OpRole::kLiveSize,
        .infer = InferSize},
+      {.name = "data_size",
+       .min_operands = 1,
+       .max_operands = 1,
+       .attrs = {{"symbol", kDim}, {"bound", kDims, /*optional=*/true}},
+       .traits = kPinned,
+       .role = OpRole::kDataSize,
+       .infer = InferDataSize},
+      {.name = "within_room",
+       .min_operands = 2,
+       .max_operands = 2,
+       .attrs = {{"room", kString}},
+       .infer = InferWithinRoom,
+       .operand = Checked},
       {.name = "detach",
        .min_operands = 1,
        .max_operands = 2,

@@ -28,7 +28,8 @@ const std::vector<OpDef>& AllOps() {
     std::vector<OpDef> defs;
     for (const auto family :
          {ops::StructureOps, ops::BodyOps, ops::ElementwiseOps, ops::MovementOps, ops::ReductionOps,
-          ops::ProductOps, ops::AttentionOps, ops::LinearAlgebraOps, ops::CollectiveOps}) {
+          ops::ProductOps, ops::GroupedOps, ops::FourierOps, ops::AttentionOps,
+          ops::LinearAlgebraOps, ops::CollectiveOps}) {
       std::ranges::move(family(), std::back_inserter(defs));
     }
     return defs;

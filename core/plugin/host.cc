@@ -156,6 +156,9 @@ void AddDimServices(gt_host& host) {
       return View(raw, count);
     });
   };
+  host.dim_split = [](gt_dim dim, gt_dim_op* op, gt_dim* left, gt_dim* right) {
+    return OrElse(0, [&] { return Dim(dim).Split(*op, *left, *right) ? 1 : 0; });
+  };
   host.dim_substitute = [](gt_dim dim, gt_dim symbol, gt_dim replacement) {
     return OrElse(GT_DIM_INVALID,
                   [&] { return Dim(dim).Substitute({{symbol, replacement}}).raw(); });
@@ -284,6 +287,9 @@ void AddEditingServices(gt_host& host) {
 void AddReadingServices(gt_host& host) {
   host.node_next = [](const gt_node* node) { return node->next; };
   host.node_op = [](const gt_node* node) { return node->def->name; };
+  host.node_is_in_body = [](const gt_node* node) {
+    return node->graph != nullptr && node->graph->is_body() ? 1 : 0;
+  };
   host.node_traits = [](const gt_node* node) { return node->traits(); };
   host.node_operand_traits = [](const gt_node* node, size_t operand) {
     return node->operand_traits(operand).flags;

@@ -59,14 +59,16 @@ class BodyCall {
 };
 
 struct Arguments {
-  absl::StatusOr<bool> ReadCondition(const void* condition) const {
-    if (!queue) return *static_cast<const uint8_t*>(condition) != 0;
-    uint8_t holds = 0;
-    GT_RETURN_IF_ERROR(queue->Finish(queue->Copy(GT_COPY_TO_HOST, &holds, condition, 1)));
-    return holds != 0;
+  template <typename T>
+  absl::StatusOr<T> Read(const void* scalar) const {
+    if (!queue) return *static_cast<const T*>(scalar);
+    T value = 0;
+    GT_RETURN_IF_ERROR(queue->Finish(queue->Copy(GT_COPY_TO_HOST, &value, scalar, sizeof(T))));
+    return value;
   }
 
   absl::Status Copy(void* to, const void* from, size_t bytes) const {
+    if (bytes == 0) return absl::OkStatus();
     if (queue) return queue->Copy(GT_COPY_ON_DEVICE, to, from, bytes);
     std::memcpy(to, from, bytes);
     return absl::OkStatus();
@@ -112,7 +114,7 @@ class Loop {
         GT_RETURN_IF_ERROR(
             arguments.Copy(arguments.results[i], latest(i + 1), body_->outputs[i + 1].bytes()));
       }
-      GT_ASSIGN_OR_RETURN(const bool goes_on, arguments.ReadCondition(latest(0)));
+      GT_ASSIGN_OR_RETURN(const bool goes_on, arguments.Read<uint8_t>(latest(0)));
       if (!goes_on) return absl::OkStatus();
       if (iteration == max_iterations_) {
         return absl::ResourceExhaustedError(
@@ -132,6 +134,81 @@ class Loop {
   size_t call_offset_ = 0;
 };
 
+// The carried values go back and forth between the results and the workspace, so that the last step
+// leaves them in the results. The body reads and writes its slices where they lie, except on an
+// accelerator, whose kernels need them aligned.
+class ScanLoop {
+ public:
+  static constexpr char kName[] = "scan_loop";
+
+  ScanLoop(std::unique_ptr<const Plan> body, const Scanning& scanning)
+      : body_(std::move(body)), scanning_(scanning) {
+    const auto reserve = [&](const Type& type, bool is_needed) {
+      const size_t bytes = is_needed ? FootprintFor(*body_, type.bytes()) : 0;
+      return std::exchange(call_offset_, std::min(call_offset_ + bytes, 2 * kMaxBytes));
+    };
+    const bool stages = accelerator() != nullptr;
+    for (size_t i = 0; i < body_->outputs.size(); ++i)
+      output_offsets_.push_back(reserve(body_->outputs[i], stages || i < scanning.carried));
+    for (size_t i = 0; i < scanning.sliced; ++i)
+      slice_offsets_.push_back(reserve(body_->inputs[scanning.carried + i].type, stages));
+  }
+
+  Accelerator* accelerator() const { return body_->accelerator; }
+  size_t workspace_bytes() const { return call_offset_ + BodyCall::WorkspaceBytes(*body_); }
+
+  absl::Status Run(const Arguments& arguments) const {
+    GT_ASSIGN_OR_RETURN(int64_t steps, arguments.Read<int64_t>(arguments.operands[0]));
+    steps = std::clamp<int64_t>(steps, 0, scanning_.length);
+    BodyCall call(*body_, arguments.workspace + call_offset_, arguments.queue);
+    for (size_t i = 0; i < body_->inputs.size(); ++i) call.SetInput(i, arguments.operands[i + 1]);
+    for (size_t i = 0; steps == 0 && i < scanning_.carried; ++i) {
+      GT_RETURN_IF_ERROR(arguments.Copy(arguments.results[i], arguments.operands[i + 1],
+                                        body_->outputs[i].bytes()));
+    }
+    for (int64_t step = 0; step < steps; ++step) {
+      for (size_t i = 0; i < scanning_.carried; ++i) {
+        if (step > 0) call.SetInput(i, call.output(i));
+        call.SetOutput(i, (steps - step) % 2 == 1 ? arguments.results[i]
+                                                  : arguments.workspace + output_offsets_[i]);
+      }
+      if (step % 32 == 0) GT_RETURN_IF_ERROR(Poll());
+      GT_RETURN_IF_ERROR(RunStep(arguments, scanning_.reverse ? steps - 1 - step : step, call));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status RunStep(const Arguments& arguments, int64_t place, BodyCall& call) const {
+    const size_t carried = scanning_.carried;
+    const bool stages = arguments.queue.has_value();
+    for (size_t i = carried; i < carried + scanning_.sliced; ++i) {
+      const size_t bytes = body_->inputs[i].type.bytes();
+      const auto* slice = static_cast<const std::byte*>(arguments.operands[i + 1]) + place * bytes;
+      std::byte* staged = arguments.workspace + slice_offsets_[i - carried];
+      if (stages) GT_RETURN_IF_ERROR(arguments.Copy(staged, slice, bytes));
+      call.SetInput(i, stages ? staged : slice);
+    }
+    const auto slice_of_result = [&](size_t i) {
+      return static_cast<std::byte*>(arguments.results[i]) + place * body_->outputs[i].bytes();
+    };
+    for (size_t i = carried; i < body_->outputs.size(); ++i)
+      call.SetOutput(i, stages ? arguments.workspace + output_offsets_[i] : slice_of_result(i));
+    GT_RETURN_IF_ERROR(call.Run());
+    for (size_t i = carried; stages && i < body_->outputs.size(); ++i) {
+      GT_RETURN_IF_ERROR(
+          arguments.Copy(slice_of_result(i), call.output(i), body_->outputs[i].bytes()));
+    }
+    return absl::OkStatus();
+  }
+
+  std::unique_ptr<const Plan> body_;
+  Scanning scanning_;
+  std::vector<size_t> output_offsets_;
+  std::vector<size_t> slice_offsets_;
+  size_t call_offset_ = 0;
+};
+
 // The two bodies share the workspace, and write straight into the results.
 struct Case {
   static constexpr char kName[] = "case";
@@ -142,7 +219,7 @@ struct Case {
   }
 
   absl::Status Run(const Arguments& arguments) const {
-    GT_ASSIGN_OR_RETURN(const bool holds, arguments.ReadCondition(arguments.operands[0]));
+    GT_ASSIGN_OR_RETURN(const bool holds, arguments.Read<uint8_t>(arguments.operands[0]));
     const Plan& body = holds ? *if_true : *if_false;
     BodyCall call(body, arguments.workspace, arguments.queue);
     for (size_t i = 0; i < body.inputs.size(); ++i) call.SetInput(i, arguments.operands[i + 1]);
@@ -181,6 +258,10 @@ Kernel KernelOf(std::unique_ptr<Op> op) {
 
 Kernel MakeLoopKernel(std::unique_ptr<const Plan> body, uint64_t max_iterations) {
   return KernelOf(std::make_unique<Loop>(std::move(body), max_iterations));
+}
+
+Kernel MakeScanLoopKernel(std::unique_ptr<const Plan> body, const Scanning& scanning) {
+  return KernelOf(std::make_unique<ScanLoop>(std::move(body), scanning));
 }
 
 Kernel MakeCaseKernel(std::unique_ptr<const Plan> if_true, std::unique_ptr<const Plan> if_false) {

@@ -11,6 +11,16 @@
 namespace geartrain {
 
 Kernel MakeLoopKernel(std::unique_ptr<const Plan> body, uint64_t max_iterations);
+
+// The attributes of a scan_loop.
+struct Scanning {
+  int64_t length = 0;
+  size_t carried = 0;
+  size_t sliced = 0;
+  bool reverse = false;
+};
+Kernel MakeScanLoopKernel(std::unique_ptr<const Plan> body, const Scanning& scanning);
+
 Kernel MakeCaseKernel(std::unique_ptr<const Plan> if_true, std::unique_ptr<const Plan> if_false);
 
 }  // namespace geartrain

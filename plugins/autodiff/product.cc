@@ -82,8 +82,24 @@ void Conv(const Step& step) {
   step.Give(0, [&] { return OfImage(step, same); });
 }
 
+void GroupedMatmul(const Step& step) {
+  const bool transposed = step.node().GetFlag("transpose_b");
+  const Tensor gradient = step.gradient();
+  Emitter& emitter = step.emitter();
+  step.Give(0, [&] {
+    return emitter.Op("grouped_matmul", {gradient, step.x(1), step.x(2)},
+                      {{"transpose_b", !transposed}});
+  });
+  step.Give(1, [&] {
+    const Tensors factors = transposed ? Tensors{gradient, step.x()} : Tensors{step.x(), gradient};
+    return emitter.Op("grouped_outer", Join(factors, {step.x(2)})).To(step.x(1).dtype());
+  });
+}
+
 }  // namespace
 
-Rules ProductRules() { return {{"matmul", Matmul}, {"conv", Conv}}; }
+Rules ProductRules() {
+  return {{"grouped_matmul", GroupedMatmul}, {"matmul", Matmul}, {"conv", Conv}};
+}
 
 }  // namespace geartrain::autodiff

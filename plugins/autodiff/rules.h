@@ -18,6 +18,7 @@ using Rules = std::vector<std::pair<std::string_view, Rule>>;
 Rules CompositeRules();
 Rules ControlFlowRules();
 Rules ElementwiseRules();
+Rules FourierRules();
 Rules LinearAlgebraRules();
 Rules MovementRules();
 Rules ProductRules();

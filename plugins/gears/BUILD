@@ -1,21 +1,34 @@
-load("//tools/build_defs:cc.bzl", "cc_test")
+load("//tools/build_defs:cc.bzl", "cc_library", "cc_test")
 load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
 
-geartrain_plugin(
-    name = "gears",
+cc_library(
+    name = "padding",
     srcs = glob(
-        [
-            "*.cc",
-            "*.h",
+        ["*.cc"],
+        exclude = [
+            "*_test.cc",
+            "gears.cc",
         ],
-        exclude = ["*_test.cc"],
     ),
+    hdrs = glob(["*.h"]),
+    visibility = ["//plugins/data_sizes:__pkg__"],
     deps = [
         "//sdk:attention",
         "//sdk:bodies",
+        "//sdk:data_sizes",
+        "//sdk:groups",
         "//sdk:index_map",
         "//sdk:status_macros",
         "@libs//:absl",
+    ],
+)
+
+geartrain_plugin(
+    name = "gears",
+    srcs = ["gears.cc"],
+    deps = [
+        ":padding",
+        "//sdk:status_macros",
     ],
 )
 

@@ -94,8 +94,8 @@ Value Matmul(Padding& p, Node node) {
   return {};
 }
 
-// Its rows are apart, and their length is fixed.
-Value QuantizedMatmul(Padding& /*p*/, Node /*node*/) { return {}; }
+// Their length is fixed. In a grouped product, the padding lies past the last group.
+Value RowsApart(Padding& /*p*/, Node /*node*/) { return {}; }
 
 // Shows the host the sizes that the mask's axes are taken to have.
 Value MatchScores(Padding& p, Value mask, const Shape& scores) {
@@ -165,7 +165,10 @@ Rule FindArithmeticRule(Node node) {
       {"filter_gradient", FilterGradient},
       {"matmul", Matmul},
       {"quantized_conv", Conv},
-      {"quantized_matmul", QuantizedMatmul},
+      {"quantized_matmul", RowsApart},
+      {"grouped_matmul", RowsApart},
+      {"grouped_quantized_matmul", RowsApart},
+      {"grouped_outer", RowsApart},
       {"assert", NeutralizeChecked}};
   const auto* found =
       std::ranges::find(kRules, node.op(), &std::pair<std::string_view, Rule>::first);

@@ -223,6 +223,7 @@ Rule FindMovementRule(Node node) {
       {"output", Untouched},
       {"update", Untouched},
       {"require", Untouched},
+      {"data_size", Untouched},
       {"iota", Untouched},
       {"transpose", Untouched},
       {"broadcast", Untouched},

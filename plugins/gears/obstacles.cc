@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "geartrain/kit/bodies.h"
+#include "geartrain/kit/groups.h"
 #include "geartrain/kit/index_map.h"
 #include "plugins/gears/rules.h"
 
@@ -65,23 +66,39 @@ const char* UnknownObstacle(const GearedSymbols& geared, Node node) {
 
 // Two expressions that are only taken to be equal may be padded differently.
 const char* BodyObstacle(const GearedSymbols& geared, Node node) {
-  const auto agree = [&](Value a, Value b) {
-    return a.shape() == b.shape() || !(geared.In(a.shape()) || geared.In(b.shape()));
+  const size_t carried = CarriedCount(node);
+  // Those from `first` up to `end` lie along the steps of a scan_loop.
+  const auto agree = [&](const std::vector<Value>& inside, const std::vector<Value>& outside,
+                         size_t first, size_t end) {
+    for (size_t i = 0; i < inside.size(); ++i) {
+      Shape shape = inside[i].shape();
+      if (i >= first && i < end) shape.insert(shape.begin(), node.GetInt("length"));
+      if (shape != outside[i].shape() && (geared.In(shape) || geared.In(outside[i].shape())))
+        return false;
+    }
+    return true;
   };
   for (const auto& [name, body] : node.bodies()) {
     std::vector<Value> outputs = OutputsOf(body);
     if (node.Is("loop")) outputs.erase(outputs.begin());
-    if (!std::ranges::equal(InputsOf(body), BodyArguments(node), agree) ||
-        !std::ranges::equal(outputs, node.results(), agree)) {
+    if (!agree(InputsOf(body), BodyArguments(node), carried, carried + SlicedCount(node)) ||
+        !agree(outputs, node.results(), carried, node.Is("scan_loop") ? outputs.size() : 0)) {
       return "has another expression for that size than its body has";
     }
   }
   return "";
 }
 
+const char* GroupsObstacle(const GearedSymbols& geared, Node node) {
+  const Shape others = {node.operand(0).dim(1), node.result().dim(1),
+                        node.operands().back().dim(0)};
+  return geared.In(others) ? "has weights of that size" : "";
+}
+
 const char* Problem(const GearedSymbols& geared, Node node) {
   if (node.Has(GT_TRAIT_CONTROL_FLOW)) return BodyObstacle(geared, node);
   if (node.Has(GT_TRAIT_CONVOLUTION)) return ConvObstacle(geared, node);
+  if (IsGroupedProduct(node)) return GroupsObstacle(geared, node);
   if (node.Has(GT_TRAIT_WINDOW)) return WindowObstacle(geared, node);
   if (node.Has(GT_TRAIT_INDEXED)) return IndexingObstacle(node);
   if (node.Has(GT_TRAIT_ATTENTION)) {

@@ -1,4 +1,5 @@
 #include "plugins/gears/padding.h"
+#include "geartrain/kit/data_sizes.h"
 
 #include <algorithm>
 #include <cmath>
@@ -16,11 +17,7 @@ Value Extreme(Builder& builder, gt_dtype dtype, double number) {
 
 }  // namespace
 
-bool GearedSymbols::In(Dim size) const {
-  if (size.fixed()) return false;
-  const std::vector<Dim> used = size.symbols();
-  return std::ranges::find_first_of(used, symbols_) != used.end();
-}
+bool GearedSymbols::In(Dim size) const { return DependsOn(size, symbols_); }
 
 bool GearedSymbols::In(const Shape& sizes) const {
   return std::ranges::any_of(sizes, [this](Dim size) { return In(size); });
@@ -55,8 +52,23 @@ Value Padding::Padded(Dim size) {
 Value Padding::Live(Dim size) {
   if (!geared_.In(size)) return Padded(size);
   Value& live = live_[size.raw()];
-  if (!live) live = Op("live_size", {}, {{"value", size}});
-  return live;
+  if (live) return live;
+  const std::optional<Dim::Operation> last = geared_.from_data() ? size.Split() : std::nullopt;
+  return live = last ? Compute(*last) : Op("live_size", {}, {{"value", size}});
+}
+
+Value Padding::Compute(Dim::Operation operation) {
+  const Value left = Live(operation.left);
+  const Value right = Live(operation.right);
+  if (operation.op == GT_DIM_FLOOR_DIV || operation.op == GT_DIM_MOD) {
+    // `rem` has the dividend's sign, and this the divisor's.
+    const Value rest = Op("rem", {Op("add", {Op("rem", {left, right}), right}), right});
+    return operation.op == GT_DIM_MOD ? rest : Op("div", {Op("sub", {left, rest}), right});
+  }
+  static const std::map<gt_dim_op, const char*> kOps = {
+      {GT_DIM_ADD, "add"}, {GT_DIM_SUB, "sub"},  {GT_DIM_MUL, "mul"}, {GT_DIM_MIN, "min"},
+      {GT_DIM_MAX, "max"}, {GT_DIM_EQUAL, "eq"}, {GT_DIM_LESS, "lt"}};
+  return builder_.Convert(Op(kOps.at(operation.op), {left, right}), GT_I64);
 }
 
 Value Padding::Along(Value vector, int64_t axis, int64_t rank) {

@@ -23,8 +23,12 @@ using sdk::Value;
 
 class GearedSymbols {
  public:
-  explicit GearedSymbols(std::vector<Dim> symbols) : symbols_(std::move(symbols)) {}
+  // The true values of symbols `from_data` are in the graph. Those of others come from the host.
+  explicit GearedSymbols(std::vector<Dim> symbols, bool from_data = false)
+      : symbols_(std::move(symbols)), from_data_(from_data) {}
 
+  const std::vector<Dim>& symbols() const { return symbols_; }
+  bool from_data() const { return from_data_; }
   bool In(Dim size) const;
   bool In(const Shape& sizes) const;
   // In its types, attributes or body.
@@ -33,6 +37,7 @@ class GearedSymbols {
 
  private:
   std::vector<Dim> symbols_;
+  bool from_data_;
 };
 
 // Builds ahead of one node after another, in graph order, so that what it keeps can be used again.
@@ -49,6 +54,7 @@ class Padding {
     return builder_.Op(op, operands, attrs);
   }
   Value Integer(int64_t number) { return builder_.Scalar(GT_I64, number); }
+  void Define(Dim symbol, Value live) { live_[symbol.raw()] = live; }
   // A size as an int64, without and with its padding.
   Value Live(Dim size);
   Value Padded(Dim size);
@@ -70,6 +76,8 @@ class Padding {
   void SetOperand(Node node, size_t index, Value operand);
 
  private:
+  Value Compute(Dim::Operation operation);
+
   GearedSymbols geared_;
   Builder builder_;
   std::map<gt_dim, Value> live_;

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "absl/status/status.h"
 #include "plugins/gears/padding.h"
 
 namespace geartrain::gears {
@@ -18,6 +19,9 @@ Rule FindArithmeticRule(Node node);
 
 // Why some node of the graph or of its bodies cannot be made exact; empty if all can.
 std::string FirstObstacle(const GearedSymbols& geared, sdk::Graph graph);
+
+// For a graph without obstacles. Afterwards the symbols stand for their padded sizes.
+absl::Status MakePaddingHarmless(sdk::Graph graph, GearedSymbols geared);
 
 }  // namespace geartrain::gears
 

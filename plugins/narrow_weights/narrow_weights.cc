@@ -22,7 +22,8 @@ bool IsMultipliedMatrix(sdk::Node node) {
   if (weight.dtype() != GT_F32 || weight.rank() != 2 || weight.element_count() < kFewestElements)
     return false;
   const auto multiplies = [&](sdk::Node user) {
-    return user.Is("matmul") && user.operand(0) != weight;
+    return (user.Is("matmul") || (user.Is("grouped_matmul") && user.GetFlag("transpose_b"))) &&
+           user.operand(0) != weight;
   };
   return std::ranges::any_of(weight.users(), multiplies) &&
          std::ranges::all_of(weight.users(),
@@ -68,7 +69,7 @@ absl::Status UseNarrow(sdk::Graph graph, sdk::Node wide, const sdk::Buffer& data
     if (user.Is("gather")) {
       operands[0] = narrow;
     } else {
-      operands[1] = ahead.Convert(narrow, GT_F32);
+      operands[1] = user.Is("matmul") ? ahead.Convert(narrow, GT_F32) : narrow;
     }
     const sdk::Value result = sdk::Builder::First(ahead.Clone(user, operands));
     GT_RETURN_IF_ERROR(ahead.Replace(user.result(), ahead.Convert(result, GT_F32)));

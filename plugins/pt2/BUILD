@@ -61,6 +61,7 @@ cc_library(
     deps = [
         ":program",
         "//sdk",
+        "//sdk:data_sizes",
         "//sdk:notation",
     ],
 )

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <initializer_list>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -42,7 +43,16 @@ Tensor ToCondition(Tracer& tracer, const Binding& binding) {
                         : binding.alias->Read().To(GT_BOOL).Reshape({});
 }
 
-// A body of a `case` or `loop`, while it is built from one of the file's graphs.
+// Runs `work`, and then forgets the names of the sizes that it has found in data.
+template <typename Work>
+auto WithOwnNames(Tracer& tracer, const Work& work) {
+  const absl::Cleanup forget = [&tracer, names = tracer.symbols().names()] {
+    tracer.symbols().names() = names;
+  };
+  return work();
+}
+
+// The body of a branch or loop, while it is built from one of the file's graphs.
 class BodyBuilder {
  public:
   BodyBuilder(Tracer& tracer, bool for_training)
@@ -55,6 +65,11 @@ class BodyBuilder {
 
   sdk::Graph graph() const { return body_; }
   RandomSource& random() { return random_; }
+  // For a scan_loop: these operands are sliced, and an input after them is the number of the step.
+  void Slice(size_t first, size_t end) {
+    first_sliced_ = first;
+    end_sliced_ = end;
+  }
 
   // Gives the body an input for each operand, and an output for each tensor that `translate` makes
   // of them. `source` is the graph that says how the inputs lie in memory.
@@ -63,7 +78,8 @@ class BodyBuilder {
     inputs_ = AddInputs(source, outside);
     const Tracer::Destination outer = tracer_.Redirect({&emitter_, &random_});
     const absl::Cleanup leave = [&] { tracer_.Redirect(outer); };
-    for (const Tensor output : translate(inputs_)) emitter_.Create("output", {output});
+    for (const Tensor output : WithOwnNames(tracer_, [&] { return translate(inputs_); }))
+      emitter_.Create("output", {output});
   }
 
   bool ChangesInput(size_t index) const {
@@ -79,8 +95,11 @@ class BodyBuilder {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Tensor operand = OperandFor(inputs[i]);
       if (!operand) continue;
-      const Tensor input =
-          emitter_.Op("input", {}, {{"dtype", operand.dtype()}, {"shape", operand.shape()}});
+      const bool is_sliced = i >= first_sliced_ && i < end_sliced_;
+      const Shape shape = SizesOf(operand, Span(is_sliced ? 1 : 0, operand.rank()));
+      const Tensor input = emitter_.Op("input", {}, {{"dtype", operand.dtype()}, {"shape", shape}});
+      if (i + 1 == end_sliced_)
+        random_.set_step(emitter_.Op("input", {}, {{"dtype", GT_I64}, {"shape", Ints()}}));
       if (std::optional<Scalar>& scalar = inputs[i].scalar) {
         scalar->computed = input;
         continue;
@@ -98,6 +117,8 @@ class BodyBuilder {
   Emitter emitter_;
   RandomSource random_;
   Bindings inputs_;
+  size_t first_sliced_ = 0;
+  size_t end_sliced_ = 0;
 };
 
 void BindTensor(Tracer& tracer, Scope& scope, const Argument& name, Tensor result) {
@@ -188,12 +209,57 @@ bool TranslateCond(Tracer& tracer, Scope& scope, const FxNode& node, Autocast au
   return true;
 }
 
+// The arguments are the body, and lists of what is carried, what is sliced, and further inputs. A
+// map has no list of what is carried.
+bool TranslateScan(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autocast) {
+  if (scope.LacksInputOf(node)) return false;
+  const Argument& step = node.inputs.at(0).value;
+  const bool carries = node.target == "higher_order.scan";
+  const Bindings outside =
+      carries ? ResolveLists(scope, node, {1, 2, 3}) : ResolveLists(scope, node, {1, 2});
+  const size_t carried = carries ? node.inputs[1].value.items.size() : 0;
+  const size_t end_sliced = carried + node.inputs[carries ? 2 : 1].value.items.size();
+  RefuseUnless(end_sliced > carried &&
+                   std::ranges::all_of(std::span(outside).first(end_sliced), &Binding::alias),
+               "it can carry and slice only tensors, and must slice one");
+  const Dim length = outside[carried].alias->Read().dim(0);
+  Tensors operands = OperandsFor(tracer.emitter().Size(GT_I64, length), outside);
+  operands.insert(operands.begin() + static_cast<ptrdiff_t>(1 + end_sliced),
+                  tracer.emitter().Iota(length));
+
+  BodyBuilder body(tracer, tracer.emitter().for_training());
+  body.Slice(carried, end_sliced);
+  body.Build(step, outside, [&](const Bindings& inputs) {
+    Tensors outputs;
+    for (const Binding& result : TranslateGraph(tracer, step, inputs, autocast)) {
+      RefuseUnless(!result.scalar, "its body can give only tensors");
+      if (result.alias != nullptr) outputs.push_back(result.alias->Read());
+    }
+    return outputs;
+  });
+  for (size_t i = 0; i < outside.size(); ++i)
+    RefuseUnless(!body.ChangesInput(i), "a loop may not change its operands in place");
+  if (body.random().has_call_key()) operands.push_back(tracer.random().CallKey());
+  const Tensors results = tracer.emitter().Create("scan_loop", operands,
+                                                  {{"body", body.graph()},
+                                                   {"length", length},
+                                                   {"carried", carried},
+                                                   {"sliced", end_sliced - carried + 1}});
+  size_t next = 0;
+  for (const Argument& name : node.outputs) {
+    if (name.kind != Argument::kNone) BindTensor(tracer, scope, name, results.at(next++));
+  }
+  return true;
+}
+
 // The arguments are the test, the body, a list of what is carried, and a list of further inputs.
 bool TranslateWhile(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autocast) {
   if (scope.LacksInputOf(node)) return false;
   const auto test = [&](const Bindings& values) {
-    return ToCondition(tracer,
-                       TranslateGraph(tracer, node.inputs.at(0).value, values, autocast).at(0));
+    return WithOwnNames(tracer, [&] {
+      return ToCondition(tracer,
+                         TranslateGraph(tracer, node.inputs.at(0).value, values, autocast).at(0));
+    });
   };
   const Argument& step = node.inputs.at(1).value;
   const Bindings outside = ResolveLists(scope, node, {2, 3});
@@ -201,6 +267,7 @@ bool TranslateWhile(Tracer& tracer, Scope& scope, const FxNode& node, Autocast a
 
   // The body holds one iteration, and the test for the next. No gradient goes through it.
   BodyBuilder body(tracer, /*for_training=*/false);
+  body.random().Forbid();
   body.Build(step, outside, [&](const Bindings& inputs) {
     Bindings next = TranslateGraph(tracer, step, inputs, autocast);
     const size_t carried = next.size();

@@ -9,6 +9,8 @@ namespace geartrain::pt2 {
 
 // Each gives false, with no complaint, if the node depends on a refused value that has no stand-in.
 bool TranslateCond(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autocast);
+// Serves torch's map too.
+bool TranslateScan(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autocast);
 bool TranslateWhile(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autocast);
 
 }  // namespace geartrain::pt2

@@ -23,6 +23,7 @@
 #include "plugins/pt2/input_strides.h"
 #include "plugins/pt2/interpreter.h"
 #include "plugins/pt2/lost_gradients.h"
+#include "plugins/pt2/ops/complex.h"
 #include "plugins/pt2/outline.h"
 #include "plugins/pt2/twin_inputs.h"
 #include "plugins/pt2/weights.h"
@@ -37,8 +38,8 @@ bool IsUserOutput(const Spec& spec) {
   return spec.kind == "user_output" || spec.kind == "loss_output";
 }
 
-std::string Leaf(std::string_view kind, const absl::AlphaNum& value) {
-  return absl::StrCat("{\"", kind, "\":", value, "}");
+std::string Leaf(std::string_view kind, const absl::AlphaNum& value, bool is_complex = false) {
+  return absl::StrCat("{\"", kind, "\":", value, is_complex ? ",\"complex\":true}" : "}");
 }
 
 class Importer {
@@ -58,6 +59,7 @@ class Importer {
     for (size_t i = 0; i < program_.input_specs.size(); ++i) {
       GT_RETURN_IF_ERROR(BindInput(program_.input_specs[i], program_.graph.inputs[i]));
     }
+    BindNumbers();
     RequireGuards(program_, user_inputs_, scope_, tracer_);
     GT_ASSIGN_OR_RETURN(const TwinInputs twins,
                         TwinInputs::Find(archive_, name, program_, user_inputs_));
@@ -92,10 +94,12 @@ class Importer {
     const std::string what = IsWeight(spec) ? "weight " + spec.target : "input " + name.text;
     if (IsUserInput(spec)) {
       user_inputs_.push_back(&name);
-      input_leaves_.push_back(name.kind == Argument::kTensor
-                                  ? Leaf("tensor", inputs_.size())
-                                  : Leaf("value", spec.json.empty() ? "null" : spec.json));
+      input_leaves_.push_back(Leaf("value", spec.json.empty() ? "null" : spec.json));
       if (!spec.json.empty()) return absl::OkStatus();
+      if (name.kind == Argument::kSymbolic) {
+        NewNumber(name);
+        return absl::OkStatus();
+      }
     }
     absl::StatusOr<Alias*> alias = nullptr;
     const bool bound = tracer_.Attempt(what, tracer_.NamedSource(name.text), [&] {
@@ -104,16 +108,44 @@ class Importer {
     });
     GT_RETURN_IF_ERROR(Annotate(alias.status(), what));
     const Binding binding = bound ? Binding{*alias} : tracer_.StandIn(scope_, name);
-    scope_.Bind(name, binding);
+    // A complex input or weight is stored as pairs.
+    const bool is_complex = bound && IsComplex(scope_.MetaOf(name));
+    scope_.Bind(name, is_complex ? tracer_.ViewAsComplex(*alias) : binding);
     (IsWeight(spec) ? weight_names_[spec.target] : input_names_[name.text]) = binding.alias;
     return absl::OkStatus();
   }
 
   Alias* NewInput(const Argument& name) {
-    RefuseUnless(name.kind == Argument::kTensor,
-                 "a dynamic number is not supported as an input; pass a tensor, or take the "
-                 "number from a tensor's shape");
+    RefuseUnless(name.kind == Argument::kTensor, "an argument of this kind is not supported");
     const TensorMeta& meta = scope_.MetaOf(name);
+    input_leaves_.back() = Leaf("tensor", inputs_.size(), IsComplex(meta));
+    return AddInput(name, IsComplex(meta) ? tracer_.Keep(AsPairs(meta)) : meta);
+  }
+
+  // A Python int that may vary.
+  void NewNumber(const Argument& name) {
+    constexpr int64_t kLong = 5;
+    input_leaves_.back() = Leaf("scalar", inputs_.size());
+    tracer_.Attempt("input " + name.text, tracer_.NamedSource(name.text), [&] {
+      numbers_.emplace_back(&name, AddInput(name, tracer_.Keep({kLong}))->Read());
+    });
+  }
+
+  // After the tensors, whose shapes may have declared the same symbols.
+  void BindNumbers() {
+    for (const auto& [name, input] : numbers_) {
+      Binding number;
+      tracer_.Attempt("input " + name->text, tracer_.NamedSource(name->text), [&] {
+        const auto recorded = program_.graph.integers.find(name->text);
+        RefuseUnless(recorded != program_.graph.integers.end(),
+                     "of Python's numbers only an int can vary; pass a tensor");
+        number.scalar = tracer_.NumberFromData(input, &recorded->second);
+      });
+      scope_.Bind(*name, number);
+    }
+  }
+
+  Alias* AddInput(const Argument& name, const TensorMeta& meta) {
     tracer_.symbols().Declare(meta);
     const TensorType type = tracer_.symbols().TypeOf(meta);
     const Tensor input = tracer_.emitter().Op("input", {},
@@ -139,12 +171,14 @@ class Importer {
       const Binding result = scope_.Resolve(name);
       RefuseUnless(!result.empty(), "only tensors and numbers are supported as results");
       tracer_.subclasses().RequirePlain(result.alias);
-      const Tensor value = result.alias != nullptr
-                               ? result.alias->Read()
-                               : result.scalar->ToTensor(tracer_.emitter(), result.scalar->kind);
+      Tensor value = result.alias != nullptr
+                         ? result.alias->Read()
+                         : result.scalar->ToTensor(tracer_.emitter(), result.scalar->kind);
+      if (result.imaginary != nullptr) value = Pairs({value, result.imaginary->Read()});
       if (!IsUserOutput(spec)) return NoteMutation(spec, value);
       tracer_.emitter().Create("output", {value});
-      output_leaves_.back() = Leaf(result.scalar ? "scalar" : "tensor", output_count_++);
+      output_leaves_.back() =
+          Leaf(result.scalar ? "scalar" : "tensor", output_count_++, result.imaginary != nullptr);
     });
   }
 
@@ -175,6 +209,7 @@ class Importer {
   StrideDependence strides_;
   std::optional<LostBackward> lost_backward_;
   std::vector<const Argument*> user_inputs_;
+  std::vector<std::pair<const Argument*, Tensor>> numbers_;
   std::vector<std::pair<Tensor, Alias*>> inputs_;
   std::vector<std::pair<Tensor, Alias*>> mutations_;
   std::map<std::string, Alias*> weight_names_;

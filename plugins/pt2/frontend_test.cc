@@ -168,7 +168,7 @@ TEST(Pt2Test, ChecksWeights) {
   EXPECT_THAT(complaint(R"("as_int": 1)", R"("as_int": -1)"), HasSubstr("negative"));
   EXPECT_THAT(complaint("weight_0", "weight_1"), HasSubstr("weight_1: it is missing"));
   EXPECT_THAT(complaint(R"(pickle": false)", R"(pickle": true)"), HasSubstr("never run"));
-  EXPECT_THAT(complaint(R"("dtype": 7)", R"("dtype": 10)"), HasSubstr("complex64"));
+  EXPECT_THAT(complaint(R"("dtype": 7)", R"("dtype": 29)"), HasSubstr("float8"));
   EXPECT_THAT(complaint(R"("layout": 7)", R"("layout": 1)"), HasSubstr("sparse"));
 }
 

@@ -12,6 +12,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "plugins/pt2/control_flow.h"
+#include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/table.h"
 #include "plugins/pt2/outline.h"
 
@@ -20,8 +21,12 @@ namespace {
 
 // Checks a result against its recorded type, and gives it the file's expressions for its sizes.
 // Where they might differ from ours, the rest of the program is only right if they do not.
-Alias* Conform(Call& call, Alias* alias, const TensorType& recorded) {
+Alias* Conform(Call& call, Alias* alias, const TensorMeta& meta) {
+  Symbols& symbols = call.tracer().symbols();
   const Tensor value = alias->Read();
+  for (int64_t axis = 0; axis < std::min(value.rank(), std::ssize(meta.sizes)); ++axis)
+    symbols.Match(meta.sizes[axis], value.dim(axis));
+  TensorType recorded = symbols.TypeOf(meta);
   if (value.dtype() == recorded.dtype && value.shape() == recorded.shape) return alias;
   const std::string message =
       absl::StrCat(call.node().name, " gives ", TensorType{value.dtype(), value.shape()}.text(),
@@ -30,16 +35,22 @@ Alias* Conform(Call& call, Alias* alias, const TensorType& recorded) {
   if (value.dtype() != recorded.dtype) Refuse(message);
   if (value.rank() != std::ssize(recorded.shape) && !loses_axis) Refuse(message);
   for (int64_t axis = 0; axis < std::ssize(recorded.shape); ++axis) {
-    call.emitter().Require(Equal(value.dim(axis), recorded.shape[axis]), message);
+    Dim& size = recorded.shape[axis];
+    call.emitter().Require(Equal(value.dim(axis), size), message);
+    if (size == value.dim(axis) ||
+        !(symbols.IsFromData(size) || symbols.IsFromData(value.dim(axis))))
+      continue;
+    // The two are padded differently, and one that shrinks as the data's size grows cannot be.
+    if (GrowsWith(size, symbols.from_data())) {
+      alias = call.tracer().NewView(alias, PickedView(axis, 0, size));
+    } else {
+      size = value.dim(axis);
+    }
   }
   return call.tracer().NewView(alias, ReshapeView(recorded.shape));
 }
 
-// Redirects the result of an in-place or out= operator into the argument that receives it.
-void WriteBack(Call& call, bool in_place, Results& results) {
-  if (!in_place && !call.Has("out")) return;
-  Alias* receiver = in_place ? call.GetAlias(0) : call.GetAlias("out");
-  Result& result = results.at(0);
+void WritePart(Call& call, bool in_place, Alias* receiver, Result& result) {
   if (in_place && result.alias != nullptr) {
     RefuseUnless(result.alias == receiver || !receiver->external(),
                  "changing the shape of an input or weight in place is not supported");
@@ -50,13 +61,26 @@ void WriteBack(Call& call, bool in_place, Results& results) {
   const Tensor written = value.Reshape(old.shape());
   receiver->Write(call.tracer().records_gradients() ? written
                                                     : written.To(old.dtype()).Detach(old));
-  result = receiver;
+  result.alias = receiver;
+}
+
+// Redirects the result of an in-place or out= operator into the argument that receives it.
+void WriteBack(Call& call, bool in_place, Results& results) {
+  if (!in_place && !call.Has("out")) return;
+  const Key key = in_place ? Key(0) : Key("out");
+  Result& result = results.at(0);
+  Alias* imaginary = call.GetBinding(key).imaginary;
+  RefuseUnless((imaginary != nullptr) == (result.imaginary != nullptr),
+               "only one of the result and what receives it is complex");
+  WritePart(call, in_place, call.GetAlias(key), result);
+  if (imaginary != nullptr) WritePart(call, in_place, imaginary, *result.imaginary);
 }
 
 // An argument that the operator hands back as it is keeps its gradient.
 Alias* WithoutGradient(Call& call, Alias* result) {
   const auto is_result = [&](const NamedArgument& input) {
-    return call.scope().Resolve(input.value).alias == result;
+    const Binding argument = call.scope().Resolve(input.value);
+    return argument.alias == result || argument.imaginary == result;
   };
   if (call.tracer().records_gradients() || !call.emitter().for_training() ||
       std::ranges::any_of(call.node().inputs, is_result)) {
@@ -67,14 +91,19 @@ Alias* WithoutGradient(Call& call, Alias* result) {
 
 // Gives false, with no complaint, if the node depends on a refused value that has no stand-in.
 bool TranslateOperator(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autocast) {
-  const Operator op = FindOperator(node.target);
+  const Operator op =
+      FindOperator(node.target, !ReadsOnlyTypes(node) && InvolvesComplex(node, scope));
   if (scope.LacksInputOf(node)) return false;
   const std::optional<Scope> casts =
       autocast ? CastArguments(tracer, scope, node, *autocast) : std::nullopt;
   Call call(tracer, casts ? *casts : scope, node, op.name);
   // A result that the IR cannot hold is the likeliest cause of any other complaint.
   for (size_t i = 0; i < node.outputs.size(); ++i) {
-    if (node.outputs[i].kind == Argument::kTensor) call.ResultType(i);
+    if (node.outputs[i].kind != Argument::kTensor) continue;
+    const auto is_known = [&](const SymInt& size) {
+      return tracer.symbols().Unknown(size).empty();
+    };
+    if (std::ranges::all_of(call.ResultMeta(i).sizes, is_known)) call.ResultType(i);
   }
   Results results = (*op.translation)(call);
   WriteBack(call, op.in_place, results);
@@ -84,9 +113,15 @@ bool TranslateOperator(Tracer& tracer, Scope& scope, const FxNode& node, Autocas
     if (name.kind == Argument::kTensor) {
       const Result& result = results.at(i);
       RefuseUnless(!result.scalar, "a number stands where a tensor belongs");
-      Alias* alias =
-          result.alias ? result.alias : tracer.NewRoot(result.tensor, &call.ResultMeta(i));
-      scope.Bind(name, {Conform(call, WithoutGradient(call, alias), call.ResultType(i))});
+      const TensorMeta& meta = call.ResultMeta(i);
+      RefuseUnless(IsComplex(meta) == (result.imaginary != nullptr),
+                   "only one of the result and its recorded type is complex");
+      const auto conformed = [&](const Result& part) {
+        Alias* alias = part.alias ? part.alias : tracer.NewRoot(part.tensor, &meta);
+        return Conform(call, WithoutGradient(call, alias), meta);
+      };
+      scope.Bind(name, {.alias = conformed(result),
+                        .imaginary = result.imaginary ? conformed(*result.imaginary) : nullptr});
     } else if (name.kind == Argument::kSymbolic) {
       RefuseUnless(results.at(i).scalar.has_value(), "a tensor stands where a number belongs");
       scope.Bind(name, {.scalar = results[i].scalar});
@@ -121,9 +156,18 @@ bool Translate(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autoca
   if (!node.target.starts_with("export.access_subclass_inner_tensor.") && !ReadsOnlyTypes(node)) {
     for (const Alias* operand : scope.OperandsOf(node)) tracer.subclasses().RequirePlain(operand);
   }
-  if (node.target == "higher_order.cond") return TranslateCond(tracer, scope, node, autocast);
-  if (node.target == "higher_order.while_loop")
-    return TranslateWhile(tracer, scope, node, autocast);
+  using Translator = bool (*)(Tracer&, Scope&, const FxNode&, Autocast);
+  static constexpr std::pair<std::string_view, Translator> kControlFlow[] = {
+      {"higher_order.cond", TranslateCond},
+      {"higher_order.while_loop", TranslateWhile},
+      {"higher_order.scan", TranslateScan},
+      {"higher_order.map_impl", TranslateScan}};
+  for (const auto& [target, translate] : kControlFlow) {
+    if (node.target != target) continue;
+    RefuseUnless(!InvolvesComplex(node, scope),
+                 "complex tensors cannot go in or out; hand over torch.view_as_real of them");
+    return translate(tracer, scope, node, autocast);
+  }
   return TranslateOperator(tracer, scope, node, autocast);
 }
 

@@ -129,10 +129,19 @@ void LostBackward::Follow(sdk::Graph graph, GradientFlow& flow) const {
     if (within != nullptr) {
       flow.PassThrough(node, within->node);
       if (node == within->end) within = nullptr;
-    } else if (node.Is("case")) {
+    } else if (node.Is("case") || node.Is("scan_loop")) {
       for (const auto& [name, body] : node.bodies()) {
         flow.Carry(BodyArguments(node), InputsOf(body));
         Follow(body, flow);
+        // Each further round may reach one more of the carried values.
+        const auto carried = [&](std::vector<sdk::Value> values) {
+          values.resize(CarriedCount(node));
+          return values;
+        };
+        for (size_t round = 0; round < CarriedCount(node); ++round) {
+          flow.Carry(carried(OutputsOf(body)), carried(InputsOf(body)));
+          Follow(body, flow);
+        }
         flow.Carry(OutputsOf(body), node.results());
       }
     } else {

@@ -128,7 +128,9 @@ absl::StatusOr<Alias*> Weights::Load(const Spec& spec, const TensorMeta& recorde
     const std::optional<StoredEntry> stored = archive_.FindStored(payload.entry);
     GT_ASSIGN_OR_RETURN(slot->second.bytes, stored ? stored->bytes : archive_.Read(payload.entry));
   }
-  return LoadTensor(spec, payload.entry, payload.meta);
+  RefuseUnless(IsComplex(payload.meta) == IsComplex(recorded), "it is stored in another dtype");
+  return LoadTensor(spec, payload.entry,
+                    IsComplex(recorded) ? tracer_.Keep(AsPairs(payload.meta)) : payload.meta);
 }
 
 absl::StatusOr<Alias*> Weights::LoadSubclass(const Spec& spec, const std::string& entry,

@@ -18,6 +18,9 @@ bool AddReader(Node user, Value weight, Layer& layer) {
   bool by_columns = false;
   if (looks_up) {
     if (user.GetInt("axis") != 0 || user.operand_count() != 2) return false;
+  } else if (user.Is("grouped_matmul")) {
+    if (!user.GetFlag("transpose_b")) return false;
+    layer.has_experts = true;
   } else if (user.Is("matmul")) {
     if (user.GetFlag("transpose_a")) return false;
     by_columns = !user.GetFlag("transpose_b");

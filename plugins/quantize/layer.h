@@ -55,6 +55,7 @@ struct Layer {
   bool is_filter = false;
   bool by_columns = false;
   bool has_lookups = false;
+  bool has_experts = false;
   int64_t rows = 0;
   int64_t channels = 0;
   int64_t taps = 1;

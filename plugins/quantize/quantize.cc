@@ -4,6 +4,8 @@
 // and their readers replaced (rewrite.h).
 #include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <iterator>
 #include <numeric>
 #include <optional>
 #include <string>
@@ -54,7 +56,7 @@ class Choice {
     for (const std::string& glob : globs_) {
       const sdk::Status status = weights.Choose(key, {glob}, &names_);
       const auto matches = [&](Node node) {
-        return node.Has(GT_TRAIT_PRODUCT) && IsInModule(node, glob);
+        return (node.Has(GT_TRAIT_PRODUCT) || node.Is("grouped_matmul")) && IsInModule(node, glob);
       };
       if (!status.ok() && std::ranges::none_of(nodes, matches)) return ToAbsl(status);
     }
@@ -91,6 +93,10 @@ class Quantize : public sdk::Pass {
     GT_RETURN_IF_ERROR(ReadKeys(graph, config));
     GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
     std::vector<Layer> layers = FindLayers(graph);
+    // Each expert sees other rows, so calibration says too little of any.
+    std::vector<Layer> experts;
+    std::ranges::copy_if(layers, std::back_inserter(experts), &Layer::has_experts);
+    std::erase_if(layers, std::mem_fn(&Layer::has_experts));
 
     if (const auto path = IfGiven<std::string>(config, "quantize.calibration")) {
       if (is_split && !is_early) {
@@ -103,6 +109,7 @@ class Quantize : public sdk::Pass {
     if (is_split && is_early) return {};
 
     context().LeaveNote(kDoneNote, "1");
+    layers.insert(layers.end(), experts.begin(), experts.end());
     int64_t count = 0;
     for (const Layer& layer : layers) {
       if (layer.format.bits == Format::kNotRounded) continue;

@@ -59,6 +59,9 @@ Value StoredLayer::Apply(sdk::Builder& builder, Node reader, Value input, int64_
   } else if (reader.Is("conv")) {
     result = ConvolveLike(builder, reader, "quantized_conv", {input, codes_, scales_},
                           {{"x_bits", x_bits}});
+  } else if (reader.Is("grouped_matmul")) {
+    result = builder.Op("grouped_quantized_matmul", {input, codes_, scales_, reader.operand(2)},
+                        {{"bits", bits_}, {"x_bits", x_bits}});
   } else {
     result = builder.Op("quantized_matmul", {input, codes_, scales_},
                         {{"bits", bits_}, {"x_bits", x_bits}});

@@ -1,9 +1,10 @@
-// Simplifies what goes into and comes out of the bodies of `loop` and `case`. The host then has the
+// Simplifies what goes into and comes out of the bodies of control flow. The host then has the
 // pass run on the bodies themselves.
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "geartrain/kit/bodies.h"
@@ -25,9 +26,10 @@ std::vector<ArgumentFate> ChooseFates(Node node, bool before_autodiff) {
       if (inputs[i].use_count() > 0) fates[i] = ArgumentFate::kPassed;
     }
   }
-  const size_t carried = node.Is("loop") ? node.result_count() : 0;
+  const size_t carried = CarriedCount(node);
+  const size_t first_whole = carried + SlicedCount(node);
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (i >= carried && IsConstant(arguments[i])) {
+    if (i >= first_whole && IsConstant(arguments[i])) {
       fates[i] = ArgumentFate::kSunk;
     } else if (i < carried ||
                (before_autodiff && node.Is("case") && sdk::IsFloat(arguments[i].dtype()))) {
@@ -37,11 +39,11 @@ std::vector<ArgumentFate> ChooseFates(Node node, bool before_autodiff) {
   return fates;
 }
 
-// A loop needs all its results for the next iteration, and every body needs an output.
+// A loop needs what it carries for the next iteration, and every body needs an output.
 std::vector<size_t> NeededResults(Node node) {
   std::vector<size_t> needed;
   for (size_t i = 0; i < node.result_count(); ++i) {
-    if (node.Is("loop") || node.result(i).use_count() > 0) needed.push_back(i);
+    if (i < CarriedCount(node) || node.result(i).use_count() > 0) needed.push_back(i);
   }
   if (needed.empty()) needed.push_back(0);
   return needed;
@@ -79,8 +81,13 @@ std::vector<Value> SimplifyControlFlow(Builder& builder, Node node, bool before_
   const bool drops_results = needed.size() < node.result_count();
   if (operands.size() == node.operand_count() && !drops_results) return {};
 
-  const Node rebuilt =
-      CloneWithBodies(builder, node, operands, [&](Builder& inner, sdk::Graph body) {
+  std::vector<sdk::Attr> attrs;
+  if (const std::span sliced = std::span(fates).subspan(CarriedCount(node), SlicedCount(node));
+      !sliced.empty())
+    attrs.emplace_back("sliced", std::ranges::count(sliced, ArgumentFate::kPassed));
+  const Node rebuilt = CloneWithBodies(
+      builder, node, operands,
+      [&](Builder& inner, sdk::Graph body) {
         const std::vector<Value> outputs =
             InlineBody(inner, body, NewInputs(inner, body, arguments, fates), node.source());
         for (size_t i = 0; i < outputs.size(); ++i) {
@@ -88,7 +95,8 @@ std::vector<Value> SimplifyControlFlow(Builder& builder, Node node, bool before_
             inner.Create("output", {outputs[i]});
         }
         inner.Fail(inner.graph().EraseDeadNodes());
-      });
+      },
+      attrs);
   if (!rebuilt) return {};
   std::vector<Value> results(node.result_count());
   for (size_t i = 0; i < needed.size(); ++i) results[needed[i]] = rebuilt.result(i);

@@ -44,6 +44,7 @@ std::string_view ValueOf(std::string_view header, std::string_view key) {
 struct ElementType {
   gt_dtype dtype;
   bool big_endian;
+  bool is_complex = false;
 };
 
 absl::StatusOr<ElementType> ParseElementType(std::string_view header) {
@@ -56,6 +57,8 @@ absl::StatusOr<ElementType> ParseElementType(std::string_view header) {
   for (const gt_dtype dtype : sdk::AllDtypes()) {
     if (!code.empty() && code == TypeCode(dtype)) return ElementType{dtype, text.starts_with('>')};
   }
+  if (code == "c8" || code == "c16")
+    return ElementType{code == "c8" ? GT_F32 : GT_F64, text.starts_with('>'), /*is_complex=*/true};
   return absl::UnimplementedError(absl::StrCat("the NumPy type '", text, "' is not supported"));
 }
 
@@ -131,6 +134,11 @@ absl::StatusOr<Tensor> ParseNpy(std::string_view file, const std::shared_ptr<Map
   if (!fortran_order.starts_with("True") && !fortran_order.starts_with("False")) {
     return absl::DataLossError("the .npy header has no valid fortran_order");
   }
+  if (type.is_complex && fortran_order.starts_with("True")) {
+    return absl::UnimplementedError(
+        "a complex array in Fortran order is not supported; save numpy.ascontiguousarray(array)");
+  }
+  if (type.is_complex) shape.push_back(2);
   GT_ASSIGN_OR_RETURN(Tensor tensor, ToTensor({"", type.dtype, std::move(shape), file},
                                               type.big_endian ? nullptr : owner));
   tensor.column_major = fortran_order.starts_with("True");

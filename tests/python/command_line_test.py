@@ -225,16 +225,16 @@ def test_log_level():
 def test_check_lists_every_unsupported_operator():
     assert run_command("check", DIGITS).stdout.startswith(f"{DIGITS} can run.")
 
-    class Selective(torch.nn.Module):
+    class Unusual(torch.nn.Module):
         def forward(self, x):
-            return x.nonzero(), x.masked_select(x > 0)
+            return torch.linalg.eigvals(x.diag()), torch.poisson(x)
 
-    path = export_to_file(torch.nn.Sequential(Selective()), (torch.ones(3),))
+    path = export_to_file(torch.nn.Sequential(Unusual()), (torch.ones(3),))
     printed = run_command("check", path, exit_code=1).stdout
-    for word in ("nonzero", "masked_select", "module  0", "command_line_test.py:"):
+    for word in ("eigvals", "poisson", "module  0", "command_line_test.py:"):
         assert word in printed
     assert report("check", path, exit_code=1)["ok"] is False
-    assert "nonzero" in run_command("inspect", path).stdout
+    assert "eigvals" in run_command("inspect", path).stdout
 
 
 def test_inspect():
@@ -282,7 +282,7 @@ def test_bench_judges_a_step_by_the_ceiling_of_its_type(config, ceiling, tmp_pat
 
 
 def test_the_fallback_back_end_is_pointed_out():
-    rare = export_to_file(Function(torch.linalg.matrix_exp), (torch.ones(4, 4),))
+    rare = export_to_file(Function(torch.linalg.eigvalsh), (torch.ones(4, 4),))
     assert "fallback back end 'reference'" in run_command("bench", rare, "--runs", 1).stdout
     assert "fallback" in run_command("check", rare).stdout
     common = export_to_file(torch.nn.Linear(8, 8), (torch.ones(4, 8),))

@@ -17,7 +17,9 @@ ROOT = EXAMPLES.parent
 PAGES = ["README.md", "CHANGELOG.md"]
 PAGES += [f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md"))]
 # pretrained_test runs those that download a model.
-DOWNLOADING = ["docs/generation.md", "docs/quantization.md", "docs/walkthrough.md"]
+DOWNLOADING = [
+    f"docs/{name}.md" for name in "generation pipelines quantization walkthrough".split()
+]
 
 
 class Loss(nn.Module):

@@ -1,6 +1,7 @@
 """Exports models, runs the command, and compares results with eager PyTorch's."""
 
 import atexit
+import contextlib
 import json
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from typing import Any
 
 import geartrain
 import torch
+from torch.export import _patches
 from torch.utils._pytree import tree_leaves
 
 # The package holds a whole installation.
@@ -39,6 +41,16 @@ def export_to_file(module: torch.nn.Module, args: tuple[Any, ...], **export_opti
     path = Path(tempfile.mkdtemp(dir=_SCRATCH)) / "model.pt2"
     torch.export.save(torch.export.export(module, args, **export_options), path)
     return path
+
+
+@contextlib.contextmanager
+def recurrent_lengths_left_dynamic():
+    """Export otherwise fixes the length that an LSTM or a GRU sees."""
+    with (
+        _patches.register_lstm_while_loop_decomposition(),
+        _patches.register_gru_while_loop_decomposition(),
+    ):
+        yield
 
 
 def ir_file(text: str) -> Path:
@@ -85,6 +97,9 @@ def assert_same(got: Any, want: Any, tolerance: float = 1e-4) -> None:
     for mine, theirs in zip(got, want, strict=True):
         if not isinstance(theirs, torch.Tensor):
             assert mine == theirs, f"{mine!r}, expected {theirs!r}"
+        elif theirs.is_complex():
+            planes = [torch.view_as_real(torch.as_tensor(z).resolve_conj()) for z in (mine, theirs)]
+            assert_same(*planes, tolerance)
         elif not theirs.is_floating_point():
             torch.testing.assert_close(torch.as_tensor(mine), theirs)
         else:

@@ -1,6 +1,7 @@
 """Aliasing, state, weights, signatures, dynamic sizes and refusals."""
 
 import copy
+import functools
 import json
 import zipfile
 
@@ -208,35 +209,16 @@ def test_sizes_that_the_export_did_not_cover_are_refused():
 
 def test_check_lists_each_cause_once():
     def function(x):
-        spectrum = torch.fft.fft(x)
-        return [
-            (spectrum * 2).abs() + 1,
-            x.nonzero().float().sum() + 1,
-            torch.rand_like(x).relu(),
-            F.dropout(x, training=True),
-        ]
+        return [(torch.linalg.eigvals(x) * 2).abs() + 1, F.dropout(x, training=True).relu()]
 
     found = unsupported(export_to_file(Function(function), (rand(3, 3),)))
-    names = ["fft_fft", "nonzero", "rand_like", "dropout"]
+    names = ["linalg_eigvals", "dropout"]
     assert [item["what"] for item in found] == [f"aten.{name}.default" for name in names]
     assert all("helpers.py:" in item["line"] for item in found)
-    assert "depends on data" in found[1]["reason"]
+    assert "eval()" in found[1]["reason"]
 
 
-def test_weights_without_values_are_refused():
-    with torch.device("meta"):
-        path = export_to_file(nn.Linear(2, 2, bias=False), (rand(1, 2),))
-    with pytest.raises(geartrain.Error, match="meta device"):
-        geartrain.load(path)
-
-
-def test_a_file_from_torch_save_is_named(tmp_path):
-    torch.save(nn.Linear(2, 2).state_dict(), tmp_path / "model.pt2")
-    with pytest.raises(geartrain.Error, match=r"torch\.save file.*torch\.export\.save"):
-        geartrain.load(tmp_path / "model.pt2")
-
-
-def test_a_random_number_is_refused_only_if_it_is_read():
+def test_a_random_number_makes_state_only_if_it_is_read():
     def function(x, read):
         chance = torch.rand([])
         return x * chance if read else x + 1
@@ -244,5 +226,6 @@ def test_a_random_number_is_refused_only_if_it_is_read():
     x = torch.randn(3)
     model = geartrain.load(export_to_file(Function(lambda x: function(x, False)), (x,)))
     assert_same(model(x), x + 1)
-    with pytest.raises(geartrain.Error, match="random numbers are for training"):
-        geartrain.load(export_to_file(Function(lambda x: function(x, True)), (x,)))
+    for read in (False, True):
+        path = export_to_file(Function(functools.partial(function, read=read)), (x,))
+        assert ("state" in run_command("inspect", path, "--ir").stdout) == read

@@ -132,7 +132,7 @@ def test_cond_follows_a_size():
 @pytest.mark.parametrize("holds", [False, True])
 def test_a_fixed_predicate_leaves_the_other_branch_unread(holds, tmp_path):
     def function(x):
-        branches = (lambda y: y + 1), (lambda y: torch.fft.fft(y).real.clone())
+        branches = (lambda y: y + 1), (lambda y: torch.linalg.eigvals(y.diag()).real.clone())
         return torch.cond(x.sum() > 0, *(branches if holds else branches[::-1]), (x,))
 
     # Export folds what it knows to be fixed, so the file is edited.
@@ -148,7 +148,7 @@ def test_a_fixed_predicate_leaves_the_other_branch_unread(holds, tmp_path):
                 data = json.dumps(program)
             new.writestr(name, data)
     assert_same(geartrain.load(path)(x), x + 1)
-    with pytest.raises(geartrain.Error, match="fft"):
+    with pytest.raises(geartrain.Error, match="eigvals"):
         geartrain.load(exported)
 
 
@@ -158,12 +158,16 @@ def test_what_cannot_be_computed_is_refused_by_name():
         return [
             torch.cond(holds, lambda y: y[:1] * 2, lambda y: y * 2, (x,)),
             torch.cond(holds, lambda e, i: e.gather(0, i), lambda e, i: i * 1.0, (empty, index)),
-            torch.while_loop(lambda y: y.sum() < 9, lambda y: (torch.fft.fft(y).abs(),), (x,)),
+            torch.while_loop(
+                lambda y: y.sum() < 9,
+                lambda y: (y + torch.linalg.eigvals(y[:, :2]).abs().sum(),),
+                (x,),
+            ),
         ]
 
     with pytest.raises(geartrain.Error) as refusal:
         load(function, rand(2, 3), rand(0), torch.tensor([0]))
-    for words in ("different shapes", "higher_order.cond", "aten.fft_fft"):
+    for words in ("different shapes", "higher_order.cond", "aten.linalg_eigvals"):
         assert words in str(refusal.value)
 
 

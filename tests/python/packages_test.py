@@ -187,7 +187,10 @@ def test_one_program_loads_and_packs_alone(path, tmp_path):
 
 def test_mistakes_are_named(path, tmp_path):
     package, text = geartrain.load_package(path), ir_file("%x = input : f32[] output(%x)")
-    bad = {"good": three_parts()["plain"], "bad": Part(lambda m, ids: ids + torch.rand(3))}
+    bad = {
+        "good": three_parts()["plain"],
+        "bad": Part(lambda m, ids: ids + torch.poisson(torch.ones(3))),
+    }
     for message, attempt in {
         "package of the programs 'plain', 'read', 'write'": lambda: geartrain.load(path),
         "choose one with `program`": lambda: geartrain.pack(path, tmp_path / "packed"),

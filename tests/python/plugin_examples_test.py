@@ -153,7 +153,7 @@ def test_a_pass_that_was_packed_is_not_needed_or_run_again(plugins, tmp_path):
     manifest.write_text(manifest.read_text().replace("opt_in: true", ""))
     config = {"plugin_options": {"bypass": {"modules": "body.*"}}}
     done = geartrain.pack(tmp_path / "model.pt2", packed, config=config, plugin_dirs=[folder])
-    assert (done["applied_passes"], done["stored_keys"]) == (["bypass"], {})
+    assert (done["applied_passes"], done["stored_keys"]) == (["bypass", "data_sizes"], {})
     x = rand(5, 2, 128)
     for folders in ([], [folder]):
         assert_same(geartrain.load(packed, plugin_dirs=folders)(x), module.head(x.tanh().tanh()))

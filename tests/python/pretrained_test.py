@@ -1,15 +1,19 @@
 """Real pretrained weights match PyTorch. This downloads them, so it is not part of //...."""
 
 import argparse
+import math
 from pathlib import Path
 
 import export_minilm
 import finetune_distilgpt2
 import geartrain
 import geartrain.text
+import PIL.Image
+import PIL.ImageDraw
 import pytest
 import timm
 import torch
+import transformers
 from helpers import assert_same, export_to_file
 from language_models import Reference, user
 from pages import run_page
@@ -78,3 +82,46 @@ def test_text_gives_the_tokens_of_transformers(name, prompts):
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_page(page)[1] >= 2
+
+
+def test_the_detector_of_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    clock = PIL.Image.new("RGB", (640, 480), "tan")
+    pen = PIL.ImageDraw.Draw(clock)
+    pen.circle((320, 240), 150, fill="white", outline="black", width=12)
+    for hour in range(1, 13):
+        place = 320 + 115 * math.sin(hour * math.pi / 6), 240 - 115 * math.cos(hour * math.pi / 6)
+        pen.text(place, str(hour), fill="black", anchor="mm", font_size=32)
+    pen.line([(320, 150), (320, 240), (380, 275)], fill="black", width=8)
+    clock.save("photo.jpg")
+    names = run_page("docs/pipelines.md")[0]
+    assert len(names["found"]["boxes"]) > 0
+    model = geartrain.load("detector.pt2")
+    for pixels in (names["pixels"], names["pixels"] * 0):
+        assert_same(model(pixels), names["detector"](pixels), 1e-3)
+
+
+def test_whisper_from_the_waveform():
+    name = "openai/whisper-tiny"
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
+
+    class Listener(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.whisper = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+            self.filters = torch.nn.Buffer(torch.tensor(extractor.mel_filters).float())
+
+        def forward(self, sound, tokens):
+            window = torch.hann_window(extractor.n_fft)
+            spectrum = torch.stft(sound, len(window), 160, window=window, return_complex=True)
+            levels = (self.filters.T @ spectrum[..., :-1].abs() ** 2).clamp(min=1e-10).log10()
+            features = (levels.maximum(levels.max() - 8) + 4) / 4
+            return self.whisper(features, decoder_input_ids=tokens, use_cache=False).logits
+
+    torch.manual_seed(0)
+    seconds = torch.arange(480_000) / 16_000
+    sound = (torch.sin(700 * seconds * (1 + seconds)) * 0.3 + torch.randn(480_000) * 0.02)[None]
+    module, tokens = Listener().eval(), torch.tensor([[50258, 50259, 50359, 50363]])
+    got = geartrain.load(export_to_file(module, (sound, tokens)))(sound, tokens)
+    features = extractor(sound[0].numpy(), sampling_rate=16_000, return_tensors="pt").input_features
+    assert_same(got, module.whisper(features, decoder_input_ids=tokens).logits, 1e-3)

@@ -77,6 +77,14 @@ class Masked(nn.Module):
         return torch.randn(ROWS, 1, 4, 4)
 
 
+class Selective(nn.Module):
+    def forward(self, input):
+        return input[input > 0]
+
+    def example(self):
+        return torch.randn(ROWS, 4)
+
+
 class Loss(nn.Module):
     def __init__(self):
         super().__init__()
@@ -112,6 +120,7 @@ JOBS = {
     ),
     "autodiff": Job(Loss, SGD, error="training needs a pass of the stage DIFFERENTIATE"),
     "data_parallel": Job(Loss, RANKS, 2, parts=2, error="needs a pass that averages the gradients"),
+    "data_sizes": Job(Selective, error="data_size"),
     "decompose": Job(Wide),
     "fusion": Job(Images),
     "gears": Job(Wide, {"shape_handling": [{"type": "BATCHSIZE", "gears": [8]}]}, dynamic=True),

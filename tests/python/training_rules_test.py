@@ -55,6 +55,23 @@ CASES = [
         for op in ["add", "sub", "mul", "max", "min", "atan2"]
     ],
     ("%y = mul(%a, %a)", [ANY]),
+    ("%q, %r = fft(%a, %b) %y = mul(%q, %r)", [ANY, ANY]),
+    *[("%q, %r = rfft(%a) %y = mul(%q, %r)", [normal(2, n)]) for n in (5, 6)],
+    *[(f"%y = irfft(%a, %b) {{length = {n}}}", [ANY, ANY]) for n in (4, 5)],
+    *[
+        (
+            "%e = constant {data = [1, 1, 4]} : i64[3] "
+            f"%y = grouped_matmul(%a, %b, %e) {{transpose_b = {turned}}}",
+            [normal(5, 2), normal(6, 2)],
+        )
+        for turned in (0, 1)
+    ],
+    (
+        """%n = size {value = 2} %q, %r = scan_loop(%n, %a, %b) {length = 2, carried = 1, sliced = 1,
+        body = {%u = input : f64[3] %v = input : f64[3] %w = mul(%u, %v) output(%w) output(%u)}}
+        %y = mul(%q, %r)""",
+        [ROW, ANY],
+    ),
     *[(f"%y = {op}(%a, %b)", [POSITIVE, between(0.3, 1, 3)]) for op in ["div", "rem", "pow"]],
     ("%c = lt(%a, %b) %y = select(%c, %a, %b)", [ANY, ROW]),
     ("%y = convert(%a) {dtype = f64}", [ANY]),
@@ -175,7 +192,8 @@ CASES = [
 # refused.
 WITHOUT_RULE = """quantized_matmul quantized_conv top_k blend plain_attention
     eq ne lt le not and or xor shift_left shift_right random arg_reduce iota size
-    assert filter_gradient window_scatter attention_gradient loop fusion"""
+    assert filter_gradient window_scatter attention_gradient loop fusion
+    gcd within_room grouped_quantized_matmul grouped_outer"""
 
 
 def weights_text(weights):

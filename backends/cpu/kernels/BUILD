@@ -41,6 +41,7 @@ cc_library(
         "combiners.cc",
         "copies.cc",
         "few_columns.cc",
+        "fourier.cc",
         "functions.cc",
         "indexing.cc",
         "keys.cc",
@@ -49,7 +50,10 @@ cc_library(
         "vector-inl.h",
         "wide_gemm.cc",
     ],
-    hdrs = ["typed.h"],
+    hdrs = [
+        "fourier.h",
+        "typed.h",
+    ],
     copts = [
         "-fno-math-errno",
         # Copies move elements of any type as integers.

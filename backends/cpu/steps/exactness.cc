@@ -75,7 +75,7 @@ class NoiseWalk {
       if (is_loop) outputs.erase(outputs.begin());  // The condition.
       for (size_t i = 0; i < outputs.size(); ++i) {
         becomes_.emplace(outputs[i], node.result(i));
-        if (!is_loop) continue;
+        if (i >= CarriedCount(node)) continue;
         // A loop may run its body again, or not at all.
         becomes_.emplace(outputs[i], inputs[i]);
         becomes_.emplace(arguments[i], node.result(i));

@@ -95,6 +95,14 @@ std::pair<StridedView, StridedView> BatchedFactors(sdk::Node matmul, const Strid
           BroadcastBatch(matmul.GetFlag("transpose_b") ? SwapLastAxes(b) : b, sizes)};
 }
 
+std::unique_ptr<SharingStep> PlanWholeProduct(const Access& a, const Access& b,
+                                              const Device& device) {
+  if (a.dtype != GT_F32 || !CanMultiply(a, b, device)) return nullptr;
+  Gemm gemm({a.view.Axes(0, 1), {}, a.view.sizes[1], {{}}, b.view.sizes[1]}, Panels(b, {0}, device),
+            Epilogue(), device);
+  return std::make_unique<MatmulStep>(a, std::nullopt, std::move(gemm), device);
+}
+
 std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
   const sdk::Node node = region.anchor();
   const std::optional<Access> left = region.Operand(node, 0);
@@ -128,9 +136,11 @@ std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
   GemmGeometry geometry{
       a_view.Axes(batch_axes, rank - 1), {}, a_view.sizes.back(), {}, sizes.back(),
       is_transposed ? step : 1};
+  // The weight of a cell that is called in a loop, or many times over.
   constexpr size_t kFewestRecurrences = 8;
   geometry.b_recurs =
-      b.packable && region.outer().operand(b.operand).use_count() >= kFewestRecurrences;
+      b.packable && (region.outer().is_in_body() ||
+                     region.outer().operand(b.operand).use_count() >= kFewestRecurrences);
   const std::vector<int64_t> a_offsets = a_view.Axes(0, batch_axes).Positions();
   const std::vector<int64_t> b_offsets = b_view.Axes(0, batch_axes).Positions();
   std::vector<int64_t> matrices = b_offsets;

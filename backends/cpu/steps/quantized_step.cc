@@ -211,9 +211,7 @@ class QuantizedStep : public SharingStep {
   std::vector<int64_t> run_offsets_;
 };
 
-}  // namespace
-
-std::unique_ptr<Step> PlanQuantized(const Region& region, const Device& device) {
+std::unique_ptr<SharingStep> Plan(const Region& region, bool has_epilogue, const Device& device) {
   const sdk::Node node = region.anchor();
   const std::optional<Access> x = region.Operand(node, 0);
   const std::optional<CodePanels> codes = CodePanels::Of(region, device);
@@ -229,10 +227,21 @@ std::unique_ptr<Step> PlanQuantized(const Region& region, const Device& device) 
     axes = shape->axes;
   }
   std::optional<RoundedImage> image = RoundedImage::Plan(*x, axes, device);
-  std::optional<Epilogue> epilogue = Epilogue::Plan(region, codes->layout().cols(), true, device);
+  std::optional<Epilogue> epilogue =
+      has_epilogue ? Epilogue::Plan(region, codes->layout().cols(), true, device) : Epilogue();
   if (!image || !epilogue) return nullptr;
   return std::make_unique<QuantizedStep>(node, *std::move(image), *codes, *scales,
                                          *std::move(epilogue), device);
+}
+
+}  // namespace
+
+std::unique_ptr<Step> PlanQuantized(const Region& region, const Device& device) {
+  return Plan(region, /*has_epilogue=*/true, device);
+}
+
+std::unique_ptr<SharingStep> PlanWholeQuantized(const Region& region, const Device& device) {
+  return Plan(region, /*has_epilogue=*/false, device);
 }
 
 }  // namespace geartrain::cpu

@@ -103,8 +103,8 @@ class SharingStep::Meeting {
 };
 
 void SharingStep::Offer(const Sharing& sharing) {
-  if (sharing.rows > kMostRows) return;
   sharing_ = sharing;
+  if (sharing.rows > kMostRows) return;
   add_ = elementwise_.find("add");
   max_ = elementwise_.find("max");
   min_ = elementwise_.find("min");
@@ -116,7 +116,7 @@ int64_t SharingStep::ThreadBytes() const {
 }
 
 sdk::SharedWeights SharingStep::shared_weights() const {
-  if (sharing_.weights == nullptr) return {};
+  if (sharing_.weights == nullptr || sharing_.rows > kMostRows) return {};
   const int64_t together_bytes = RoundUp(sharing_.rows * sharing_.row_bytes, 64) +
                                  AlignedBytes(2 * sharing_.rows) + most_threads_ * ThreadBytes();
   return {sharing_.weights, static_cast<size_t>(sharing_.weight_bytes),

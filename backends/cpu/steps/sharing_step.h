@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "backends/cpu/device.h"
 #include "backends/cpu/fused/epilogue.h"
@@ -68,6 +69,7 @@ class SharingStep : public Step {
 
  private:
   class Meeting;
+  friend class GroupedPanelsStep;
 
   int64_t ThreadBytes() const;
   // Applies the whole epilogue to sums, which it may change.
@@ -82,6 +84,12 @@ class SharingStep : public Step {
   TileKernel max_ = nullptr;
   TileKernel min_ = nullptr;
 };
+
+// Every row times every column, with no epilogue, for a grouped step to pick from. `b` is a
+// constant. Null where there is no kernel.
+std::unique_ptr<SharingStep> PlanWholeProduct(const Access& a, const Access& b,
+                                              const Device& device);
+std::unique_ptr<SharingStep> PlanWholeQuantized(const Region& region, const Device& device);
 
 }  // namespace geartrain::cpu
 

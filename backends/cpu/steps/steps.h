@@ -53,6 +53,10 @@ Planner PlanBlend;
 Planner PlanWideMatmul;
 Planner PlanWideConv;
 Planner PlanFactorization;
+Planner PlanFourier;
+Planner PlanGrouped;
+Planner PlanGroupedByPanels;
+Planner PlanCheck;
 
 // As [the result's batch..., m, k] and [the same..., k, n].
 std::pair<StridedView, StridedView> BatchedFactors(sdk::Node matmul, const StridedView& a,

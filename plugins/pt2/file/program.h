@@ -39,6 +39,7 @@ struct Argument {
     kUnsigned,      // integer: the bits of a number from 2^63 to 2^64 - 1
     kBool,          // integer
     kFloat,         // real
+    kComplex,       // real, imaginary
     kString,        // text
     kScalarType,    // integer
     kMemoryFormat,  // integer
@@ -54,6 +55,7 @@ struct Argument {
   std::string text;
   std::vector<Argument> items;
   std::shared_ptr<const FxGraph> graph;
+  double imaginary = 0;
 };
 
 struct NamedArgument {

@@ -150,6 +150,11 @@ Argument ReadArgument(std::string_view kind, Json value) {
     return {Argument::kBool, bool(value) ? 1 : 0};
   }
   if (kind == "as_float") return {.kind = Argument::kFloat, .real = ReadFloat(value)};
+  if (kind == "as_complex") {
+    return {.kind = Argument::kComplex,
+            .real = ReadFloat(Field(value, "real")),
+            .imaginary = ReadFloat(Field(value, "imag"))};
+  }
   if (kind == "as_string") return {.kind = Argument::kString, .text = Text(value)};
   if (kind == "as_operator") return {.kind = Argument::kOperator, .text = Text(value)};
   if (kind == "as_scalar_type") return {Argument::kScalarType, int64_t(value)};

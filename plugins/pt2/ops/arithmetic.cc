@@ -1,4 +1,5 @@
 // Elementwise arithmetic, comparison, logic and selection.
+#include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
@@ -47,9 +48,10 @@ Tensor IsClose(Call& call, Tensor a, Tensor b) {
   return close | (~IsInfinite(error) & (error <= allowed));
 }
 
-Tensor Select(Call& call) {
+Results Select(Call& call) {
+  if (call.node().inputs.size() == 1) return TrueCoordinates(call);
   const Tensors x = Promote(call, {"self", "other"}, kCommon).operands;
-  return Where(call.Get("condition").To(GT_BOOL), x[0], x[1]);
+  return {Where(call.Get("condition").To(GT_BOOL), x[0], x[1])};
 }
 
 Tensor MaskedFill(Call& call) {

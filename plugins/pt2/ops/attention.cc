@@ -86,6 +86,7 @@ class Attention {
     Attrs attrs = {{"scale", scale_}, {"causal", causal_}};
     const double dropout = call_.Float("dropout_p", 0);
     if (dropout != 0) {
+      call_.tracer().random().RequireTraining();
       const Tensor seeds = call_.tracer().random().Keys(SizesOf(query_, {0, 1, 2}));
       operands.push_back(seeds.Reshape(Join(seeds.shape(), {1})));
       attrs.emplace_back("dropout", dropout);

@@ -1,4 +1,5 @@
 // New tensors, copies and conversions.
+#include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
@@ -61,7 +62,9 @@ Tensor Eye(Call& call) {
 }
 
 Tensor OneHot(Call& call) {
-  const Tensor classes = call.emitter().Iota(call.Size("num_classes"));
+  const Dim given = call.Size("num_classes", -1);
+  const Tensor classes = call.emitter().Iota(
+      given != -1 ? given : call.tracer().SizeFromData(CountOfClasses(call.Input())));
   // Taking each class from the list makes one that is out of range an error.
   return Eq(classes.Take(0, call.Input()).Unsqueeze(-1), classes).To(GT_I64);
 }

@@ -18,7 +18,6 @@ struct AdvancedIndex {
     Ints axes;
     for (int64_t i = 0; i < std::ssize(list); ++i) {
       if (!list[i]) continue;
-      RefuseUnless(!IsMask(list[i]), "how many elements a mask picks depends on data");
       axes.push_back(i);
       indices.push_back(list[i].To(GT_I64));
       picked = BroadcastShapes(picked, list[i].shape());
@@ -53,7 +52,37 @@ struct AdvancedIndex {
   Shape picked;  // The shape of what is read or written.
 };
 
-Tensor Index(Call& call) { return AdvancedIndex(call.Input(), call.GetTensors("indices")).Read(); }
+// A mask stands for the coordinates of its true elements.
+Tensors WithoutMasks(Call& call, const Tensors& list) {
+  Tensors indices;
+  for (const Tensor index : list) {
+    if (!index || !IsMask(index)) {
+      indices.push_back(index);
+      continue;
+    }
+    RefuseUnless(index.rank() > 0, "a mask without axes is not supported");
+    indices = Join(indices, Coordinates(TruePlaces(call.tracer(), index), index.shape()));
+  }
+  return indices;
+}
+
+Tensor Index(Call& call) {
+  return AdvancedIndex(call.Input(), WithoutMasks(call, call.GetTensors("indices"))).Read();
+}
+
+// Gives values the expressions of `shape` for the sizes that depend on data.
+Tensor Fitted(Call& call, Tensor values, const Shape& shape) {
+  const Symbols& symbols = call.tracer().symbols();
+  for (int64_t axis = 0; axis < values.rank(); ++axis) {
+    const Dim has = values.dim(axis);
+    const Dim needed = shape.at(shape.size() - values.rank() + axis);
+    if (has == 1 || has == needed || !(symbols.IsFromData(has) || symbols.IsFromData(needed)))
+      continue;
+    call.emitter().Require(Equal(has, needed), "the values are not as many as their places");
+    values = PickedView(axis, 0, needed).read(values);
+  }
+  return values;
+}
 
 // Assigned values may have extra leading axes of size 1.
 Tensor WithoutLeadingOnes(Tensor x) {
@@ -65,7 +94,6 @@ Tensor WithoutLeadingOnes(Tensor x) {
 // x[..., mask, ...] = values, where the values do not vary with the element that the mask picks.
 Tensor PutUnderMask(Tensor x, Tensor mask, int64_t axis, Tensor values, bool accumulate) {
   const int64_t trailing = x.rank() - axis - mask.rank();
-  RefuseUnless(values.rank() <= trailing, "how many values a mask takes depends on data");
   return Where(mask.To(GT_BOOL).Reshape(Join(mask.shape(), Shape(trailing, 1))),
                accumulate ? x + values : values, x);
 }
@@ -77,10 +105,12 @@ Tensor IndexPut(Call& call) {
   const bool accumulate = call.Flag("accumulate");
   const auto given = [](Tensor index) { return bool(index); };
   const auto first = std::ranges::find_if(list, given);
-  if (std::ranges::count_if(list, given) == 1 && IsMask(*first)) {
+  if (std::ranges::count_if(list, given) == 1 && IsMask(*first) &&
+      values.rank() <= x.rank() - (first - list.begin()) - first->rank()) {
     return PutUnderMask(x, *first, first - list.begin(), values, accumulate);
   }
-  return AdvancedIndex(x, list).Write(values, accumulate);
+  const AdvancedIndex index(x, WithoutMasks(call, list));
+  return index.Write(Fitted(call, values, index.picked), accumulate);
 }
 
 // These two read and write only where a mask is true. Elsewhere an index may be out of range.
@@ -244,9 +274,6 @@ Rows IndexingOps() {
       {"diagonal_scatter", [](Call& c) { return WriteThrough(c, DiagonalView(c)); }},
       {"slice_scatter", [](Call& c) { return WriteThrough(c, SliceView(c)); }},
       {"select_scatter", [](Call& c) { return WriteThrough(c, SelectView(c)); }},
-      {"nonzero nonzero_numpy argwhere masked_select bincount unique_consecutive unique_dim "
-       "_unique2",
-       "a result whose size depends on data is not supported"},
   };
 }
 

@@ -75,17 +75,6 @@ Tensor LogAddExp2(Call&, Tensor a, Tensor b) {
   return Where(IsInfinite(a) & Eq(a, b), a, Maximum(a, b) + excess);
 }
 
-// The squares themselves may overflow.
-Tensor Hypotenuse(Call&, Tensor a, Tensor b) {
-  const Tensor longer = Maximum(Abs(a), Abs(b));
-  const Tensor ratio = Where(Eq(longer, 0), 0, Minimum(Abs(a), Abs(b)) / longer);
-  const Tensor y = Where(IsInfinite(a) | IsInfinite(b), INFINITY, longer * Sqrt(1 + ratio * ratio));
-  return WithPath(y, [&] {
-    const Tensor length = Where(Eq(y, 0), 1, y);
-    return Sloped(a, a / length) + Sloped(b, b / length);
-  });
-}
-
 Tensor Logit(Call& call, Tensor x) {
   const double epsilon = call.Float("eps", -1);
   if (epsilon >= 0) x = Where(x < epsilon, epsilon, Where(x > 1 - epsilon, 1 - epsilon, x));
@@ -134,7 +123,7 @@ Rows MathOps() {
       {"xlogy special_xlogy", kFloat, [](Call&, Tensor a, Tensor b) { return XLogY(a, b); }},
       {"logaddexp", kFloat, [](Call&, Tensor a, Tensor b) { return LogAddExp(a, b); }},
       {"logaddexp2", kFloat, LogAddExp2},
-      {"hypot", kFloat, Hypotenuse},
+      {"hypot", kFloat, [](Call&, Tensor a, Tensor b) { return Hypotenuse(a, b); }},
       {"angle", kFloat,
        [](Call&, Tensor x) { return Where(IsNan(x), x, Where(x < 0, x.Real(pi), 0)); }},
       {"logit special_logit", kFloat, Logit},

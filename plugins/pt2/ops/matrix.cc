@@ -100,16 +100,18 @@ Tensor Cartesian(Call& call) {
   return vectors.size() == 1 ? vectors[0] : CartesianProduct(vectors);
 }
 
-// The coordinates of flat places in a tensor of this shape, along a new last axis.
-Tensor Unravel(Tensor places, const Shape& shape) {
-  if (shape.empty()) return places.Real(0).Broadcast({places.dim(0), 0});
-  Tensors coordinates(shape.size());
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    const Tensor size = places.Size(Max(shape[axis], 1));
-    coordinates[axis] = Binary("rem", places, size).Unsqueeze(1);
-    places = places / size;
+Tensor Combinations(Call& call) {
+  const Tensor x = call.Input();
+  const int64_t count = call.Int("r", 2);
+  const bool repeats = call.Flag("with_replacement");
+  RefuseUnless(count <= GT_MAX_RANK, "r is too large");
+  if (count == 0) return x.Narrow(0, 0, 0);
+  Tensor rising = call.emitter().Integer(GT_BOOL, 1).Broadcast(Shape(count, x.dim(0)));
+  for (int64_t axis = 1; axis < count; ++axis) {
+    rising = rising & (repeats ? rising.Iota(axis - 1) <= rising.Iota(axis)
+                               : rising.Iota(axis - 1) < rising.Iota(axis));
   }
-  return Concat(coordinates, 1);
+  return x.Take(0, Unravel(TruePlaces(call.tracer(), rising), rising.shape()));
 }
 
 Tensor TriangleIndices(Call& call) {
@@ -148,6 +150,7 @@ Rows MatrixOps() {
       {"kron", Kronecker},
       {"vander linalg_vander", Vandermonde},
       {"cartesian_prod", Cartesian},
+      {"combinations", Combinations},
       {"tril_indices triu_indices", TriangleIndices},
       {"nonzero_static", NonzeroStatic},
   };

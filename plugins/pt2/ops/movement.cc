@@ -73,9 +73,15 @@ Tensor Repeat(Call& call) {
 // Each place below `length`, as often as the argument `repeats` says.
 Tensor RepeatedPlaces(Call& call, Dim length) {
   const Tensor repeats = call.Get("repeats").To(GT_I64).Broadcast({length});
-  const Tensor place = call.emitter().Iota(call.Size("output_size"));
-  const Tensor fits = Eq(repeats.Reduce("sum", {0}), place.Size(place.dim(0))) & (repeats >= 0);
-  call.emitter().Create("assert", {fits}, {{"message", "the repeats must add up to output_size"}});
+  const Tensor total = repeats.Reduce("sum", {0});
+  call.emitter().Create("assert", {repeats >= 0}, {{"message", "a repeat is negative"}});
+  const bool is_told = call.Has("output_size");
+  const Tensor place = call.emitter().Iota(is_told ? call.Size("output_size")
+                                                   : call.tracer().SizeFromData(Maximum(total, 0)));
+  if (is_told) {
+    call.emitter().Create("assert", {Eq(total, place.Size(place.dim(0)))},
+                          {{"message", "the repeats must add up to output_size"}});
+  }
   return SearchSorted(repeats.Op("scan", {{"kind", "sum"}, {"axis", 0}}), place, /*right=*/true);
 }
 

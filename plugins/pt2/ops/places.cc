@@ -41,6 +41,49 @@ Tensors SortAlong(Tensor x, int64_t axis) {
 
 Tensor TruePlacesFirst(Tensor mask) { return SortAlong((~mask).Flatten().To(GT_U8), 0)[1]; }
 
+// Each true element goes to the place that its count gives, and the others to a spare one.
+Tensor TruePlaces(Tracer& tracer, Tensor mask) {
+  Tensor& known = tracer.true_places()[mask];
+  if (known) return known;
+  const Tensor truth = mask.To(GT_BOOL).Flatten();
+  const Dim size = truth.dim(0);
+  const Tensor ones = truth.To(GT_I64);
+  const Dim count = tracer.SizeFromData(ones.Reduce("sum", {0}), size);
+  const Tensor targets =
+      Where(truth, ones.Op("scan", {{"kind", "sum"}, {"axis", 0}}) - 1, ones.Size(size));
+  return known =
+             ScatterSlices(ones.Real(0).Broadcast({size + 1}), 0, targets, truth.Iota(0), "replace")
+                 .Narrow(0, 0, count);
+}
+
+Tensors Coordinates(Tensor places, const Shape& shape) {
+  Tensors coordinates(shape.size(), places);
+  for (int64_t axis = std::ssize(shape) - 1; axis > 0; --axis) {
+    const Tensor size = places.Size(Max(shape[axis], 1));
+    coordinates[axis] = Binary("rem", coordinates[0], size);
+    coordinates[0] = coordinates[0] / size;
+  }
+  return coordinates;
+}
+
+Tensor Unravel(Tensor places, const Shape& shape) {
+  if (shape.empty()) return places.Real(0).Broadcast({places.dim(0), 0});
+  Tensors columns = Coordinates(places, shape);
+  for (Tensor& column : columns) column = column.Unsqueeze(1);
+  return Concat(columns, 1);
+}
+
+Results TrueCoordinates(Call& call) {
+  const Tensor x = call.Input().WithRank(1);
+  const Tensors coordinates = Coordinates(TruePlaces(call.tracer(), x), x.shape());
+  return {coordinates.begin(), coordinates.end()};
+}
+
+Tensor CountOfClasses(Tensor x) {
+  const Tensor counts = x.To(GT_I64).Flatten() + 1;
+  return Concat({counts.Real(0).Unsqueeze(0), counts}, 0).Reduce("max", {0});
+}
+
 // The same bisection as PyTorch's, so that NaN and unsorted sequences give the same places.
 Tensor SearchSorted(Tensor sorted, Tensor values, bool right) {
   const Dim length = sorted.dim(-1);

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "plugins/pt2/trace/call.h"
+#include "plugins/pt2/ops/table.h"
 
 namespace geartrain::pt2 {
 
@@ -26,6 +26,16 @@ Tensor Overwritten(Call& call, Tensor x, const View& view, Tensor part);
 Tensors SortAlong(Tensor x, int64_t axis);
 // The flat places of the true elements of `mask` in order, and then those of the others.
 Tensor TruePlacesFirst(Tensor mask);
+// Only those of the true ones, whose number depends on data.
+Tensor TruePlaces(Tracer& tracer, Tensor mask);
+// The coordinates of flat places in a tensor of this shape, along a new last axis.
+Tensor Unravel(Tensor places, const Shape& shape);
+// The same, as a list for each axis.
+Tensors Coordinates(Tensor places, const Shape& shape);
+// As torch.nonzero with as_tuple.
+Results TrueCoordinates(Call& call);
+// One more than the largest of these integers, or 0.
+Tensor CountOfClasses(Tensor x);
 // As torch.searchsorted, along the last axis.
 Tensor SearchSorted(Tensor sorted, Tensor values, bool right);
 // How often the largest value that `size` may take can be halved before nothing is left.

@@ -202,6 +202,27 @@ Tensor Bilinear(Call& call) {
   return (call.Has("bias") ? y + call.Get("bias").Widen() : y).To(call.Input().dtype());
 }
 
+// Serves torch's operator, and the one that transformers defines where that is lacking.
+Tensor GroupedProduct(Call& call) {
+  const Tensor a = call.Get(0);
+  const Tensor b = call.Get(1);
+  const gt_dtype dtype = call.Dtype("out_dtype", a.dtype());
+  RefuseUnless(!call.Has("bias"), "a bias is not supported");
+  if (!call.Has("offs")) return Matmul(a, b).To(dtype);
+  RefuseUnless(a.rank() == 2, "with offsets, the first operand must be a matrix");
+  const Tensor ends = call.Get("offs").To(GT_I64);
+  if (b.rank() == 2) {
+    return call.emitter()
+        .Op("grouped_outer", {a.Widen().Permute({1, 0}), b.Widen(), ends})
+        .Reshape({ends.dim(0), a.dim(0), b.dim(1)})
+        .To(dtype);
+  }
+  const Tensor stacked = b.Permute({0, 2, 1}).Reshape({b.dim(0) * b.dim(2), b.dim(1)});
+  return call.emitter()
+      .Op("grouped_matmul", {a.Widen(), stacked, ends}, {{"transpose_b", true}})
+      .To(dtype);
+}
+
 }  // namespace
 
 Tensor Matmul(Tensor a, Tensor b, bool transpose_b) {
@@ -233,6 +254,7 @@ Rows ProductOps() {
       {"linalg_vecdot", Promotion::kFormula, VectorDot},
       {"linalg_multi_dot chain_matmul", Chain},
       {"cross linalg_cross", Promotion::kFormula, Cross},
+      {"_grouped_mm transformers.grouped_mm_fallback", GroupedProduct},
       {"einsum", Einsum},
       {"tensordot", TensorDot},
       {"bilinear", Bilinear},

@@ -1,7 +1,8 @@
-// Dropout and random numbers, which only a training step can draw.
+// Random numbers, and dropout, which only a training step has.
 #include <cmath>
 #include <numbers>
 
+#include "plugins/pt2/ops/places.h"
 #include "plugins/pt2/ops/shared.h"
 #include "plugins/pt2/ops/slopes.h"
 #include "plugins/pt2/ops/table.h"
@@ -9,9 +10,21 @@
 namespace geartrain::pt2 {
 namespace {
 
-Tensor Uniform(Call& call, const Shape& shape) {
+RandomSource& SourceFor(Call& call) {
   RefuseUnless(!call.Has("generator"), "a generator is not supported; set the seed instead");
-  return call.tracer().random().Uniform(shape);
+  return call.tracer().random();
+}
+
+Tensor Uniform(Call& call, const Shape& shape) { return SourceFor(call).Uniform(shape); }
+
+Tensor NonNegative(Call& call, const Shape& shape) {
+  const Tensor keys = SourceFor(call).Keys(shape);
+  return keys & keys.emitter().Integer(GT_I64, INT64_MAX);
+}
+
+// float64 numbers that are never 0 or 1.
+Tensor FineUniform(Call& call, const Shape& shape) {
+  return (Binary("shift_right", NonNegative(call, shape), 11).To(GT_F64) + 0.5) * 0x1p-52;
 }
 
 // By Box and Muller's method.
@@ -30,7 +43,9 @@ Tensor FractionAs(Tensor fraction, gt_dtype dtype) {
 // Zero unless the operator is in training mode.
 double Probability(Call& call) {
   const double probability = call.Float("p", 0);
-  return call.Flag("train", true) ? probability : 0;
+  if (!call.Flag("train", true) || probability == 0) return 0;
+  call.tracer().random().RequireTraining();
+  return probability;
 }
 
 Results Dropout(Call& call) {
@@ -61,6 +76,7 @@ Tensor RandomizedRelu(Call& call, Tensor x) {
   const double lower = call.Float("lower", 1.0 / 8);
   const double upper = call.Float("upper", 1.0 / 3);
   if (!call.Flag("training")) return Where(x > 0, x, x * ((lower + upper) / 2));
+  call.tracer().random().RequireTraining();
   return Where(x > 0, x, x * (lower + Uniform(call, x.shape()).To(x.dtype()) * (upper - lower)));
 }
 
@@ -99,6 +115,46 @@ Tensor NormalAround(Call& call) {
   return WithZeroSlope(y.Detach(), y);
 }
 
+Tensor Exponential(Call& call) {
+  const Tensor x = call.Input();
+  return WithZeroSlope((-Log(FineUniform(call, x.shape())) / call.Float("lambd", 1)).To(x.dtype()),
+                       x);
+}
+
+// Serves randint and randint_like.
+Tensor Integers(Call& call) {
+  call.IgnorePlacement();
+  const gt_dtype dtype = call.Dtype("dtype", call.ResultType().dtype);
+  const Shape shape = call.Has("size") ? call.Sizes("size") : call.Input().shape();
+  const Tensor low = call.Operand("low", GT_I64, 0);
+  const Tensor high = call.Operand("high", GT_I64);
+  call.emitter().Create("assert", {low < high}, {{"message", "low must be below high"}});
+  return (low + Binary("rem", NonNegative(call, shape), high - low)).To(dtype);
+}
+
+Tensor Permutation(Call& call) {
+  call.IgnorePlacement();
+  return SortAlong(NonNegative(call, {call.Size("n")}), 0)[1].To(call.Dtype("dtype", GT_I64));
+}
+
+Tensor Multinomial(Call& call) {
+  const Tensor weights = call.Input().Detach().To(GT_F64);
+  const int64_t last = weights.rank() - 1;
+  const Dim count = call.Size("num_samples");
+  const Tensor total = weights.Reduce("sum", {last});
+  call.emitter().Create(
+      "assert", {(weights.Reduce("min", {last}) >= 0) & (total > 0) & (total < INFINITY)},
+      {{"message", "the probabilities must be finite, not negative, and not all zero"}});
+  if (!call.Flag("replacement") && count != 1) {
+    // Each category waits for an exponential time at its rate, and the earliest are drawn.
+    const Tensor times = -Log(FineUniform(call, weights.shape())) / Abs(weights);
+    return SortAlong(times, last)[1].Narrow(last, 0, count);
+  }
+  const Tensor sums = weights.Op("scan", {{"kind", "sum"}, {"axis", last}});
+  const Tensor marks = FineUniform(call, Join(SizesOf(weights, Span(0, last)), {count}));
+  return SearchSorted(sums, marks * sums.Narrow(last, sums.dim(last) - 1, 1), /*right=*/false);
+}
+
 }  // namespace
 
 Rows RandomOps() {
@@ -113,8 +169,11 @@ Rows RandomOps() {
       {"bernoulli", Bernoulli},
       {"uniform", UniformBetween},
       {"normal", NormalAround},
-      {"randint randint_like randperm multinomial exponential poisson random rrelu_with_noise",
-       "these random numbers are not supported; pass them in"},
+      {"exponential", Exponential},
+      {"randint randint_like", Integers},
+      {"randperm", Permutation},
+      {"multinomial", Multinomial},
+      {"poisson random rrelu_with_noise", "these random numbers are not supported; pass them in"},
   };
 }
 

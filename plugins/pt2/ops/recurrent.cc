@@ -1,5 +1,4 @@
-// Recurrent layers and their cells. A layer is unrolled, so its sequence has a fixed length.
-#include <algorithm>
+// Recurrent layers and their cells. A layer is a scan_loop over its sequence.
 #include <string_view>
 #include <vector>
 
@@ -82,16 +81,36 @@ std::vector<Weights> ReadWeights(Call& call, const State& state) {
 }
 
 // Runs one direction of one layer over [time, batch, features], and leaves its last state.
-Tensor Unroll(std::string_view op, Tensor x, const Weights& weights, bool backwards, State& state) {
+Tensor Sweep(std::string_view op, Tensor x, const Weights& weights, bool backwards, State& state) {
+  Emitter& emitter = x.emitter();
   const Tensor projected = Linear(x, weights.input, weights.input_bias);
-  const int64_t length = Fixed(x.dim(0));
-  Tensors outputs(length);
-  for (int64_t i = 0; i < length; ++i) {
-    const int64_t time = backwards ? length - 1 - i : i;
-    state = Advance(op, projected.Narrow(0, time, 1), state, weights);
-    outputs[time] = state[0];
-  }
-  return Concat(outputs, 0);
+  const sdk::Body body(emitter.graph());
+  Emitter inner(body, emitter.for_training());
+  inner.set_source(emitter.source());
+  Tensors operands = {emitter.Size(GT_I64, x.dim(0))};
+  const auto pass = [&](Tensor operand, bool is_sliced = false) {
+    if (!operand) return Tensor();
+    operands.push_back(operand);
+    const Shape shape = SizesOf(operand, Span(is_sliced ? 1 : 0, operand.rank()));
+    return inner.Op("input", {}, {{"dtype", operand.dtype()}, {"shape", shape}});
+  };
+  State before;
+  for (const Tensor part : state) before.push_back(pass(part));
+  const Tensor slice = pass(projected, /*is_sliced=*/true);
+  const State after = Advance(op, slice, before,
+                              {.hidden = pass(weights.hidden),
+                               .hidden_bias = pass(weights.hidden_bias),
+                               .projection = pass(weights.projection)});
+  for (const Tensor output : Join(after, {after[0]})) inner.Create("output", {output});
+  state = emitter.Create("scan_loop", operands,
+                         {{"body", sdk::Graph(body)},
+                          {"length", x.dim(0)},
+                          {"carried", state.size()},
+                          {"sliced", 1},
+                          {"reverse", backwards}});
+  const Tensor outputs = state.back();
+  state.pop_back();
+  return outputs;
 }
 
 Results Layers(Call& call) {
@@ -104,9 +123,7 @@ Results Layers(Call& call) {
   Tensor x = call.Input().Permute(time_first);
   const State initial = InitialState(call);
   const std::vector<Weights> weights = ReadWeights(call, initial);
-  RefuseUnless(x.dim(0).fixed(), "a recurrent layer does not support a dynamic sequence length");
-  RefuseUnless(x.dim(0).raw() <= kMostUnrolledSteps / std::max<int64_t>(std::ssize(weights), 1),
-               "a recurrent layer may take at most 65,536 steps, over all layers and directions");
+  if (drops && layers > 1) call.tracer().random().RequireTraining();
 
   std::vector<Tensors> last(initial.size());
   for (int64_t layer = 0; layer < layers; ++layer) {
@@ -116,9 +133,9 @@ Results Layers(Call& call) {
     for (int64_t direction = 0; direction < directions; ++direction) {
       const int64_t index = layer * directions + direction;
       State state;
-      for (const Tensor part : initial) state.push_back(part.Narrow(0, index, 1));
-      outputs.push_back(Unroll(call.op(), x, weights.at(index), direction == 1, state));
-      for (size_t i = 0; i < state.size(); ++i) last.at(i).push_back(state[i]);
+      for (const Tensor part : initial) state.push_back(part.Narrow(0, index, 1).Squeeze({0}));
+      outputs.push_back(Sweep(call.op(), x, weights.at(index), direction == 1, state));
+      for (size_t i = 0; i < state.size(); ++i) last.at(i).push_back(state[i].Unsqueeze(0));
     }
     x = Concat(outputs, 2);
   }

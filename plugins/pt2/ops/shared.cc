@@ -40,6 +40,34 @@ Dim SliceBound(Dim place, Dim size) {
 
 int64_t SpatialRank(const Call& call) { return call.op().at(call.op().find_first_of("123")) - '0'; }
 
+View PickedView(int64_t axis, Dim start, Dim length, int64_t step) {
+  const auto places = [=](Tensor base) {
+    const Tensor i = base.emitter().Iota(length);
+    return i * i.Size(step) + i.Size(start);
+  };
+  return {[=](Tensor base) { return base.Take(axis, places(base)); },
+          [=](Tensor base, Tensor part) {
+            return base.emitter().Op("scatter", {base, part, places(base)}, {{"axis", axis}});
+          }};
+}
+
+// A slice must still lie inside its tensor when each size from the data is at its bound.
+View RangeView(Call& call, int64_t axis, Dim start, Dim length, int64_t step) {
+  Tracer& tracer = call.tracer();
+  const Dim size = call.Input().dim(axis);
+  const bool varies = tracer.symbols().IsFromData(length);
+  if (!tracer.symbols().IsFromData(start) && (!varies || length.symbols() == size.symbols())) {
+    return {[=](Tensor base) { return base.Narrow(axis, start, length, step); },
+            [=](Tensor base, Tensor part) { return base.Overwrite(axis, start, part, step); }};
+  }
+  if (!varies) return PickedView(axis, start, length, step);
+  const Dim most = CeilDiv(size, step);
+  call.emitter().Require(AtMost(0, length) * AtMost(length, most),
+                         "a slice lies outside its tensor");
+  return PickedView(axis, start, tracer.SizeFromData(call.emitter().Size(GT_I64, length), most),
+                    step);
+}
+
 View SliceView(Call& call) {
   const Tensor x = call.Input();
   const int64_t axis = call.Axis("dim", x.rank());
@@ -50,17 +78,16 @@ View SliceView(Call& call) {
   if (call.Size("start", 0) == 0 && call.Size("end", INT64_MAX) == INT64_MAX && step == 1)
     return ReshapeView(x.shape());
   const Dim length = FloorDiv(Max(end - start, 0) - 1, step) + 1;
-  return {[=](Tensor base) { return base.Narrow(axis, start, length, step); },
-          [=](Tensor base, Tensor part) { return base.Overwrite(axis, start, part, step); }};
+  return RangeView(call, axis, start, length, step);
 }
 
 View SelectView(Call& call) {
   const Tensor x = call.Input();
   const int64_t axis = call.Axis("dim", x.rank());
   const Dim index = FromEnd(call.Size("index"), x.dim(axis));
-  return {
-      [=](Tensor base) { return base.Narrow(axis, index, 1).Squeeze({axis}); },
-      [=](Tensor base, Tensor part) { return base.Overwrite(axis, index, part.Unsqueeze(axis)); }};
+  const View one = RangeView(call, axis, index, 1);
+  return {[=](Tensor base) { return one.read(base).Squeeze({axis}); },
+          [=](Tensor base, Tensor part) { return one.write(base, part.Unsqueeze(axis)); }};
 }
 
 Tensor Diagonal(Tensor x, int64_t offset, int64_t first, int64_t second) {
@@ -166,6 +193,17 @@ Tensor FloorDivide(Tensor a, Tensor b) {
 Tensor FloorRemainder(Tensor a, Tensor b) {
   const Tensor remainder = Binary("rem", a, b);
   return Where(RoundedUp(remainder, b), remainder + b, remainder);
+}
+
+// The squares themselves may overflow.
+Tensor Hypotenuse(Tensor a, Tensor b) {
+  const Tensor longer = Maximum(Abs(a), Abs(b));
+  const Tensor ratio = Where(Eq(longer, 0), 0, Minimum(Abs(a), Abs(b)) / longer);
+  const Tensor y = Where(IsInfinite(a) | IsInfinite(b), INFINITY, longer * Sqrt(1 + ratio * ratio));
+  return WithPath(y, [&] {
+    const Tensor length = Where(Eq(y, 0), 1, y);
+    return Sloped(a, a / length) + Sloped(b, b / length);
+  });
 }
 
 Tensor Lerp(Tensor start, Tensor end, Tensor weight) {

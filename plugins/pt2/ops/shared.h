@@ -8,15 +8,16 @@
 
 namespace geartrain::pt2 {
 
-// A step of a recurrence takes some tens of nodes.
-constexpr int64_t kMostUnrolledSteps = 1 << 16;
-
 // The 2 of max_pool2d.
 int64_t SpatialRank(const Call& call);
 // Counts a negative place from the end.
 inline Dim FromEnd(Dim place, Dim size) { return place + Less(place, 0) * size; }
 // The place that one end of a Python slice stands for.
 Dim SliceBound(Dim place, Dim size);
+// So many places along an axis, which the view gathers. Any of these numbers may depend on data.
+View PickedView(int64_t axis, Dim start, Dim length, int64_t step = 1);
+// The same of the call's first argument, as a slice where the sizes allow that.
+View RangeView(Call& call, int64_t axis, Dim start, Dim length, int64_t step = 1);
 // Reads dim, start, end and step, which follow Python's rules for slices.
 View SliceView(Call& call);
 // Reads dim and index.
@@ -44,6 +45,7 @@ Tensor LimitNorm(Tensor x, double order, const Ints& axes, double limit);
 Tensor FloorDivide(Tensor a, Tensor b);
 // Has the sign of `b`.
 Tensor FloorRemainder(Tensor a, Tensor b);
+Tensor Hypotenuse(Tensor a, Tensor b);
 Tensor Lerp(Tensor start, Tensor end, Tensor weight);
 // Keys' cubic convolution kernel, for distances up to 2. `slope` is its slope at 1.
 Tensor CubicWeight(Tensor distance, double slope = -0.75);

@@ -26,20 +26,35 @@ Tensor FloatArithmetic(std::string_view function, const Tensors& x) {
   return Binary(std::string(function).c_str(), x.at(0), x.at(1));
 }
 
+// A bool or an integer, from floats.
+Tensor Judge(std::string_view function, const Tensors& x) {
+  const std::string name(function.substr(function.rfind('.') + 1));
+  if (name == "floor" || name == "ceil") return x.at(0).Op(name.c_str()).To(GT_I64);
+  if (name == "trunc" || name == "sym_int") return x.at(0).To(GT_I64);
+  if (name == "gt" || name == "ge") return Binary(name == "gt" ? "lt" : "le", x.at(1), x.at(0));
+  RefuseUnless(name == "lt" || name == "le" || name == "eq" || name == "ne",
+               "this function is not supported on floats that depend on data");
+  return Binary(name.c_str(), x.at(0), x.at(1));
+}
+
 Results Arithmetic(Call& call) {
   std::vector<Scalar> operands;
   for (int i = 0; i < std::ssize(call.node().inputs); ++i) operands.push_back(call.GetScalar(i));
   const FxGraph& graph = call.scope().graph();
   const std::string& name = call.node().outputs.at(0).text;
-  if (!graph.integers.contains(name) && !graph.booleans.contains(name)) {
-    Tensors reals;
-    for (const Scalar& x : operands) reals.push_back(x.ToTensor(call.emitter(), GT_F64));
-    return {Scalar{.kind = GT_F64, .computed = FloatArithmetic(call.op(), reals)}};
-  }
+  const auto reals = [&] {
+    Tensors all;
+    for (const Scalar& x : operands) all.push_back(x.ToTensor(call.emitter(), GT_F64));
+    return all;
+  };
+  if (!graph.integers.contains(name) && !graph.booleans.contains(name))
+    return {Scalar{.kind = GT_F64, .computed = FloatArithmetic(call.op(), reals())}};
   const gt_dtype kind = graph.booleans.contains(name) ? GT_BOOL : GT_I64;
   if (std::ranges::any_of(operands, [](const Scalar& x) { return x.kind == GT_F64; })) {
     // A float is computed at run time, too late for a size. The file has the whole expression.
     const SymInt& recorded = (kind == GT_BOOL ? graph.booleans : graph.integers).at(name);
+    if (HasFloatFromData(recorded))
+      return {call.tracer().NumberFromData(Judge(call.op(), reals()), nullptr)};
     return {Scalar::OfSize(kind, call.tracer().symbols().Evaluate(recorded))};
   }
   std::vector<Fraction> sizes;
@@ -48,7 +63,9 @@ Results Arithmetic(Call& call) {
 }
 
 Results AssertScalar(Call& call) {
-  call.emitter().Require(call.Size(0), std::string(call.Text("assert_msg")));
+  const std::string message(call.Text("assert_msg"));
+  if (!call.tracer().waived().contains(call.Size(0).raw()))
+    call.emitter().Require(call.Size(0), message);
   return {};
 }
 
@@ -94,8 +111,6 @@ Rows SizeOps() {
       {"_assert_scalar", AssertScalar},
       {"sym_constrain_range sym_constrain_range_for_size", ConstrainRange},
       {"_assert_tensor_metadata", AssertMetadata},
-      {"item _local_scalar_dense is_nonzero",
-       "a Python number that depends on data is not supported"},
   };
 }
 

@@ -38,6 +38,7 @@ Shape InputStrides(Call& call) {
 // A view of the input's root, which stands for the storage.
 View StridedView(Call& call, const Shape& sizes, const Shape& strides, Dim offset) {
   Alias* root = call.GetAlias(0)->root();
+  RefuseUnless(!IsComplex(*root->root_meta()), "the storage of a complex tensor cannot be read");
   const Ints order = StorageOrder(*root->root_meta());
   const Dim first = offset - call.tracer().symbols().Evaluate(root->root_meta()->offset);
   Dim last = first;

@@ -14,9 +14,9 @@ namespace {
 
 using Table = std::map<std::string_view, Translation>;
 
-Table BuildTable() {
+Table BuildTable(const std::vector<Family>& families) {
   Table table;
-  for (const Family& family : Families()) {
+  for (const Family& family : families) {
     for (const Row& row : family.rows) {
       for (const std::string_view name : absl::StrSplit(row.names, ' ')) {
         if (!table.emplace(name, row.translation).second) {
@@ -79,7 +79,7 @@ std::vector<Family> Families() {
       {"Diagonals and structured matrices", MatrixOps()},
       {"Differences and integrals", CalculusOps()},
       {"Distances", DistanceOps()},
-      {"Dropout, and random numbers for training", RandomOps()},
+      {"Dropout and random numbers", RandomOps()},
       {"Elementary functions", MathOps()},
       {"Embeddings and segments", EmbeddingOps()},
       {"Fourier transforms and windows", FourierOps()},
@@ -100,6 +100,7 @@ std::vector<Family> Families() {
       {"Reductions and scans", ReductionOps()},
       {"Signs and exponents", RepresentationOps()},
       {"Sizes and assertions", SizeOps()},
+      {"Sizes that depend on data", SelectionOps()},
       {"Sorting and searching", OrderOps()},
       {"Special functions", SpecialOps()},
       {"Strides and storage", StorageOps()},
@@ -107,8 +108,10 @@ std::vector<Family> Families() {
   };
 }
 
-Operator FindOperator(std::string_view target) {
-  static const Table* const kTable = new Table(BuildTable());
+Rows ComplexOps() { return Join(Join(ComplexFormulas(), ComplexByParts()), FourierOps()); }
+
+Operator FindOperator(std::string_view target, bool is_complex) {
+  static const Table* const kTable = new Table(BuildTable(Families()));
   // ATen's operators go by their bare names, and Python's functions by their full ones.
   std::string name(target);
   bool in_place = false;
@@ -121,6 +124,12 @@ Operator FindOperator(std::string_view target) {
       name.pop_back();
       in_place = true;
     }
+  }
+  if (is_complex) {
+    static const Table* const kComplex = new Table(BuildTable({{"", ComplexOps()}}));
+    const auto row = kComplex->find(name);
+    RefuseUnless(row != kComplex->end(), "this operator is not supported on complex numbers");
+    return {row->first, &row->second, in_place};
   }
   const bool custom =
       name == target && std::ranges::count(name, '.') == 2 && !name.starts_with("torch.");

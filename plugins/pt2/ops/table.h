@@ -5,8 +5,10 @@
 #define PLUGINS_PT2_OPS_TABLE_H_
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "plugins/pt2/trace/call.h"
@@ -19,10 +21,15 @@ struct Result {
   Result(Tensor value) : tensor(value) {}  // NOLINT(google-explicit-constructor)
   Result(Alias* value) : alias(value) {}   // NOLINT(google-explicit-constructor)
   Result(Scalar value) : scalar(value) {}  // NOLINT(google-explicit-constructor)
+  // A complex tensor, from its two parts.
+  Result(Result real, Result other) : Result(std::move(real)) {
+    imaginary = std::make_shared<Result>(std::move(other));
+  }
 
   Tensor tensor;
   Alias* alias = nullptr;
   std::optional<Scalar> scalar;
+  std::shared_ptr<Result> imaginary;
 };
 using Results = std::vector<Result>;
 using Translation = std::function<Results(Call&)>;
@@ -75,11 +82,17 @@ Rows ReductionOps();
 Rows RepresentationOps();
 Rows ResizeOps();
 Rows SamplingOps();
+Rows SelectionOps();
 Rows SizeOps();
 Rows SpecialOps();
 Rows StorageOps();
 Rows TransformerOps();
 Rows ViewOps();
+
+// These serve the nodes that have a complex argument or result.
+Rows ComplexFormulas();
+Rows ComplexByParts();
+Rows ComplexOps();
 
 struct Family {
   const char* title;
@@ -99,7 +112,7 @@ struct Operator {
 Results PluginOperator(Call& call);
 
 // Refuses a target of ATen or Python that has no row.
-Operator FindOperator(std::string_view target);
+Operator FindOperator(std::string_view target, bool is_complex = false);
 
 }  // namespace geartrain::pt2
 

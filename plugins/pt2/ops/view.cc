@@ -161,9 +161,7 @@ Results MeshGrid(Call& call) {
 }
 
 Alias* Narrowed(Call& call, int64_t axis, Dim start, Dim length) {
-  return call.ViewOfInput(
-      {[=](Tensor base) { return base.Narrow(axis, start, length); },
-       [=](Tensor base, Tensor part) { return base.Overwrite(axis, start, part); }});
+  return call.ViewOfInput(RangeView(call, axis, start, length));
 }
 
 Alias* Narrow(Call& call) {
@@ -205,10 +203,34 @@ Results SplitAtIndices(Call& call, int64_t axis) {
   return pieces;
 }
 
+// The same where a tensor holds the indices, so that each start and length comes from data.
+Results SplitAtData(Call& call, int64_t axis) {
+  const Tensor indices = call.Get("tensor_indices_or_sections");
+  RefuseUnless(indices.rank() == 1, "the number of pieces must not depend on data");
+  const Dim total = call.Input().dim(axis);
+  const Tensor whole = indices.Size(total).Reshape({1});
+  const Tensor inside = Minimum(Maximum(Where(indices < 0, indices + whole, indices), 0), whole);
+  const Tensor edges = Concat({whole * 0, inside, whole}, 0);
+  Symbols& symbols = call.tracer().symbols();
+  const TensorMeta& input = call.InputMeta();
+  Results pieces;
+  for (int64_t i = 0; i <= Fixed(indices.dim(0)); ++i) {
+    const Tensor edge = edges.Narrow(0, i, 1);
+    const Dim start = call.tracer().SizeFromData(edge, total);
+    const Dim length =
+        call.tracer().SizeFromData(Maximum(edges.Narrow(0, i + 1, 1) - edge, 0), total);
+    symbols.Match(call.ResultMeta(i).offset, symbols.Evaluate(input.offset) +
+                                                 start * symbols.Evaluate(input.strides.at(axis)));
+    pieces.emplace_back(Narrowed(call, axis, start, length));
+  }
+  return pieces;
+}
+
 Results SplitAlong(Call& call, int64_t wanted_axis) {
   const Tensor x = call.Input();
   const int64_t axis = WrapAxis(wanted_axis, x.rank());
   if (call.Has("indices")) return SplitAtIndices(call, axis);
+  if (call.Has("tensor_indices_or_sections")) return SplitAtData(call, axis);
   Results pieces;
   Dim start = 0;
   for (const Dim length : PieceLengths(call, x.dim(axis))) {

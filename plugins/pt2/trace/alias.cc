@@ -36,6 +36,8 @@ Tensor Alias::Read() {
 }
 
 void Alias::Write(Tensor value) {
+  RefuseUnless(!root_->frozen_,
+               "after view_as_real, neither tensor can be changed in place; change a clone");
   const Tensor old = Read();
   value = value.To(old.dtype()).Broadcast(old.shape());
   const std::vector<Alias*> chain = Chain();

@@ -36,6 +36,9 @@ class Alias {
   // Converts and broadcasts `value` to this tensor's type.
   void Write(Tensor value);
 
+  // For a copy that stands in for a view, and for what it was copied from.
+  void Freeze() { root_->frozen_ = true; }
+
   Alias* root() const { return root_; }
   // Through any view of the root.
   int64_t write_count() const { return root_->version_; }
@@ -58,6 +61,7 @@ class Alias {
   Tensor value_;
   int64_t version_ = 0;  // How many writes to the root `value_` reflects.
   bool external_ = false;
+  bool frozen_ = false;
 };
 
 }  // namespace geartrain::pt2

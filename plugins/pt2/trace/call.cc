@@ -113,6 +113,7 @@ Tensor Call::Scaled(Tensor x, Key key) {
 }
 
 Scalar Call::ToScalar(const Argument& argument) const {
+  RefuseUnless(argument.kind != Argument::kComplex, "this number cannot be complex");
   if (const std::optional<Scalar> scalar = scope_.Resolve(argument).scalar) return *scalar;
   Refuse(argument.kind == Argument::kOther
              ? "an argument of kind " + argument.text + " is not supported"
@@ -132,7 +133,7 @@ gt_dtype Call::Dtype(Key key, gt_dtype fallback) {
   if (!Has(key)) return fallback;
   const Argument& argument = Read(key);
   if (argument.kind != Argument::kScalarType) Refuse(Describe(key) + " is not a dtype");
-  return ToDtype(argument.integer);
+  return ToDtype(InvolvesComplex(node_, scope_) ? PartType(argument.integer) : argument.integer);
 }
 
 int64_t Call::Axis(Key key, int64_t rank, int64_t fallback) {

@@ -44,6 +44,8 @@ class Call {
   void IgnorePlacement();
   void RefuseUnreadArguments() const;
 
+  // A tensor or a number, which may be complex.
+  Binding GetBinding(Key key) { return scope_.Resolve(Read(key)); }
   Alias* GetAlias(Key key);
   std::vector<Alias*> GetAliases(Key key);
   Tensor Get(Key key) { return GetAlias(key)->Read(); }

@@ -19,17 +19,23 @@ Tensor RandomSource::NewState(const char* name, int64_t start) {
 
 Tensor RandomSource::CallKey() {
   if (call_key_) return call_key_;
-  if (root_ != this)
-    return call_key_ = emitter_.Op("input", {}, {{"dtype", GT_I64}, {"shape", Ints()}});
+  RefuseUnless(!forbidden_, "random numbers are not supported in a while_loop; pass them in");
+  if (root_ != this) {
+    call_key_ = emitter_.Op("input", {}, {{"dtype", GT_I64}, {"shape", Ints()}});
+    if (step_) call_key_ = emitter_.Op("random", {call_key_, step_}, {{"dtype", GT_I64}});
+    return call_key_;
+  }
   const Tensor seed = NewState("training/seed", seed_);
   calls_ = NewState("training/calls", 0);
   return call_key_ = emitter_.Op("random", {seed, calls_}, {{"dtype", GT_I64}});
 }
 
+void RandomSource::RequireTraining() const {
+  RefuseUnless(root_->emitter_.for_training(),
+               "it is in training mode; to run the model, call model.eval() before exporting");
+}
+
 Tensor RandomSource::Draw(const Shape& shape, gt_dtype dtype) {
-  RefuseUnless(emitter_.for_training(),
-               "random numbers are for training, and outside loops; to run the model, call "
-               "model.eval() before exporting, or pass them in");
   Tensors counters = {emitter_.Integer(GT_I64, root_->draws_++)};
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     counters.push_back(emitter_.Iota(shape[axis], axis, std::ssize(shape)));

@@ -17,6 +17,13 @@ class RandomSource {
   RandomSource(const RandomSource&) = delete;
   RandomSource& operator=(const RandomSource&) = delete;
 
+  // For dropout, which only a training step has.
+  void RequireTraining() const;
+  // For the body of a scan_loop, with the number of the step.
+  void set_step(Tensor step) { step_ = step; }
+  // For the body of a loop whose steps have no number.
+  void Forbid() { forbidden_ = true; }
+
   // New int64 keys for the `random` op.
   Tensor Keys(const Shape& shape);
   // New float32 numbers in [0, 1).
@@ -35,6 +42,8 @@ class RandomSource {
   Emitter& emitter_;
   RandomSource* root_ = this;
   Tensor call_key_;
+  Tensor step_;
+  bool forbidden_ = false;
   // Only the root uses the rest.
   int64_t seed_ = 0;
   Tensor calls_;

@@ -40,8 +40,9 @@ Tensor Scalar::ToTensor(Emitter& emitter, gt_dtype dtype) const {
 
 const TensorMeta& Scope::MetaOf(const Argument& tensor) const {
   const auto found = graph_.tensors.find(tensor.text);
-  if (found == graph_.tensors.end()) Refuse("the file has no tensor named " + tensor.text);
-  return found->second;
+  if (found != graph_.tensors.end()) return found->second;
+  if (!added_metas_.contains(tensor.text)) Refuse("the file has no tensor named " + tensor.text);
+  return *added_metas_.at(tensor.text);
 }
 
 Binding Scope::Resolve(const Argument& argument) const {
@@ -49,6 +50,9 @@ Binding Scope::Resolve(const Argument& argument) const {
   if (argument.kind == Argument::kUnsigned) return {.scalar = Scalar{GT_U64, argument.integer}};
   if (argument.kind == Argument::kBool) return {.scalar = Scalar{GT_BOOL, argument.integer}};
   if (argument.kind == Argument::kFloat) return {.scalar = Scalar{GT_F64, 0, argument.real}};
+  if (argument.kind == Argument::kComplex)
+    return {.scalar =
+                Scalar{.kind = GT_F64, .real = argument.real, .imaginary = argument.imaginary}};
   if (!IsName(argument)) return {};
   const auto found = bindings_.find(argument.text);
   if (found == bindings_.end()) Refuse("the file uses " + argument.text + " before defining it");
@@ -57,6 +61,11 @@ Binding Scope::Resolve(const Argument& argument) const {
 
 void Scope::Bind(const Argument& name, const Binding& binding) {
   if (IsName(name)) bindings_[name.text] = binding;
+}
+
+void Scope::Bind(const Argument& name, const Binding& binding, const TensorMeta& meta) {
+  Bind(name, binding);
+  added_metas_[name.text] = &meta;
 }
 
 void Scope::BindResults(const FxNode& node, const Bindings& results) {
@@ -88,6 +97,17 @@ std::vector<Alias*> Scope::OperandsOf(const FxNode& node) const {
   return operands;
 }
 
+bool InvolvesComplex(const FxNode& node, const Scope& scope) {
+  const auto is_complex = [&](const Argument& argument) {
+    return argument.kind == Argument::kComplex ||
+           (argument.kind == Argument::kTensor && IsComplex(scope.MetaOf(argument)));
+  };
+  return std::ranges::any_of(node.outputs, is_complex) ||
+         std::ranges::any_of(node.inputs, [&](const NamedArgument& input) {
+           return is_complex(input.value) || std::ranges::any_of(input.value.items, is_complex);
+         });
+}
+
 bool HasBody(const FxNode& node) {
   return std::ranges::any_of(
       node.inputs, [](const NamedArgument& input) { return input.value.graph != nullptr; });
@@ -104,6 +124,49 @@ Alias* Tracer::NewRoot(Tensor value, const TensorMeta* meta) {
 
 Alias* Tracer::NewView(Alias* base, View view) {
   return &aliases_.emplace_back(base, std::move(view));
+}
+
+Binding Tracer::ViewAsComplex(Alias* pairs) {
+  const int64_t axis = pairs->Read().rank() - 1;
+  const auto part = [&](int64_t place) {
+    return NewView(pairs, {[=](Tensor base) { return base.Narrow(axis, place, 1).Squeeze({axis}); },
+                           [=](Tensor base, Tensor values) {
+                             return base.Overwrite(axis, place, values.Unsqueeze(axis));
+                           }});
+  };
+  return {.alias = part(0), .imaginary = part(1)};
+}
+
+Dim Tracer::Define(Tensor count, Dim symbol, std::optional<Dim> bound) {
+  emitter().Create("data_size", {count.To(GT_I64).Reshape({})},
+                   {{"symbol", symbol}, {"bound", bound ? Shape{*bound} : Shape()}});
+  return symbol;
+}
+
+Dim Tracer::SizeFromData(Tensor count, std::optional<Dim> bound) {
+  if (bound == Dim(0)) return 0;
+  return Define(count, symbols_.NewFromData(0, bound ? bound->upper_bound() : INT64_MAX), bound);
+}
+
+// The symbol gets no range from the file, or the file's own checks would seem to hold always.
+Scalar Tracer::NumberFromData(Tensor value, const SymInt* recorded) {
+  const gt_dtype kind = value.dtype() == GT_BOOL ? GT_BOOL : GT_I64;
+  const std::optional<int64_t> max = recorded != nullptr ? symbols_.MaxOf(*recorded) : std::nullopt;
+  const Dim number = kind == GT_BOOL
+                         ? SizeFromData(value, 1)
+                         : Define(value, symbols_.NewFromData(INT64_MIN, INT64_MAX),
+                                  max ? std::optional(sdk::Max(*max, 1)) : std::nullopt);
+  if (max) {
+    emitter().Require(AtMost(number, *max), "a number from the data is above " +
+                                                std::to_string(*max) +
+                                                ", which the model was exported to allow at most");
+  }
+  if (recorded == nullptr) return Scalar::OfSize(kind, number);
+  symbols_.Match(*recorded, number);
+  const Dim expected = symbols_.Evaluate(*recorded);
+  emitter().Require(Equal(number, expected),
+                    "the export assumed that a number from the data is " + expected.text());
+  return Scalar::OfSize(kind, expected);
 }
 
 bool Tracer::Attempt(const std::string& what, sdk::Source source,
@@ -125,12 +188,29 @@ sdk::Source Tracer::NamedSource(const std::string& name) const {
   return emitter().graph().CreateSource({{"name", name}});
 }
 
+void Tracer::InventMeanings(const SymInt& size) {
+  for (const std::string& name : symbols_.Unknown(size))
+    symbols_.names().symbols[name] = SizeFromData(emitter().Integer(GT_I64, 1));
+}
+
 Binding Tracer::StandIn(const Scope& scope, const Argument& name) {
-  if (name.kind != Argument::kTensor) return {};
   try {
+    if (name.kind == Argument::kSymbolic) {
+      const FxGraph& graph = scope.graph();
+      const bool is_bool = graph.booleans.contains(name.text);
+      if (!is_bool && !graph.integers.contains(name.text))
+        return {.scalar = Scalar{.kind = GT_F64, .computed = emitter().Real(GT_F64, 1)}};
+      const SymInt& recorded = (is_bool ? graph.booleans : graph.integers).at(name.text);
+      InventMeanings(recorded);
+      return {.scalar = Scalar::OfSize(is_bool ? GT_BOOL : GT_I64, symbols_.Evaluate(recorded))};
+    }
+    if (name.kind != Argument::kTensor) return {};
     const TensorMeta& meta = scope.MetaOf(name);
+    for (const SymInt& size : meta.sizes) InventMeanings(size);
     const TensorType type = symbols_.TypeOf(meta);
-    return {NewRoot(emitter().Integer(type.dtype, 1).Broadcast(type.shape), &meta)};
+    const Tensor ones = emitter().Integer(type.dtype, 1).Broadcast(type.shape);
+    return {.alias = NewRoot(ones, &meta),
+            .imaginary = IsComplex(meta) ? NewRoot(ones, &meta) : nullptr};
   } catch (const Refusal&) {
     return {};
   }

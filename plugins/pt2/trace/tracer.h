@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -34,8 +35,9 @@ struct Scalar {
   gt_dtype kind = GT_I64;  // GT_BOOL, GT_I64, GT_F64, or GT_U64 for an int from 2^63 on.
   int64_t integer = 0;
   double real = 0;
-  std::optional<Dim> size;  // A symbolic bool or int.
-  Tensor computed;          // A symbolic float.
+  std::optional<Dim> size;          // A symbolic bool or int.
+  Tensor computed;                  // A symbolic float.
+  std::optional<double> imaginary;  // Of a complex number, whose kind is GT_F64.
 };
 
 // What a name in the file stands for. It is empty for a refused value that has no stand-in.
@@ -44,6 +46,7 @@ struct Binding {
 
   Alias* alias = nullptr;
   std::optional<Scalar> scalar;
+  Alias* imaginary = nullptr;  // Of a complex tensor, whose real part is `alias`.
 };
 
 using Bindings = std::vector<Binding>;
@@ -58,6 +61,8 @@ class Scope {
   // A literal number is a scalar, and any other literal is empty.
   Binding Resolve(const Argument& argument) const;
   void Bind(const Argument& name, const Binding& binding);
+  // For a name that the file lacks. `meta` must outlive the scope.
+  void Bind(const Argument& name, const Binding& binding, const TensorMeta& meta);
   void BindResults(const FxNode& node, const Bindings& results);
   // Whether the argument names a refused value that has no stand-in.
   bool Lacks(const Argument& argument) const;
@@ -68,8 +73,11 @@ class Scope {
  private:
   const FxGraph& graph_;
   std::unordered_map<std::string, Binding> bindings_;
+  std::unordered_map<std::string, const TensorMeta*> added_metas_;
 };
 
+// Whether an argument or a result is complex.
+bool InvolvesComplex(const FxNode& node, const Scope& scope);
 bool HasBody(const FxNode& node);
 // Whether the node looks at nothing but its operands' sizes and dtypes.
 bool ReadsOnlyTypes(const FxNode& node);
@@ -112,6 +120,18 @@ class Tracer {
   std::vector<NodeWatcher*>& watchers() { return watchers_; }
   Alias* NewRoot(Tensor value, const TensorMeta* meta);
   Alias* NewView(Alias* base, View view);
+  // A complex tensor whose parts are views of these pairs.
+  Binding ViewAsComplex(Alias* pairs);
+  const TensorMeta& Keep(TensorMeta meta) { return metas_.emplace_back(std::move(meta)); }
+
+  // A size that only the call knows. `count` is never negative, nor above the bound.
+  Dim SizeFromData(Tensor count, std::optional<Dim> bound = {});
+  // The same for any integer or bool, which the file may have recorded under a name of its own.
+  Scalar NumberFromData(Tensor value, const SymInt* recorded);
+  // The flat places of a mask's true elements, for the masks that have been asked about.
+  std::unordered_map<sdk::Value, Tensor>& true_places() { return true_places_; }
+  // What the file asserts of sizes, although PyTorch itself does not hold to it.
+  std::set<gt_dim>& waived() { return waived_; }
 
   // Runs `work`, whose nodes get `source`. If it refuses, reports that under the name `what`.
   bool Attempt(const std::string& what, sdk::Source source, const std::function<void()>& work);
@@ -121,6 +141,9 @@ class Tracer {
   Binding StandIn(const Scope& scope, const Argument& name);
 
  private:
+  Dim Define(Tensor count, Dim symbol, std::optional<Dim> bound);
+  void InventMeanings(const SymInt& size);
+
   sdk::Context context_;
   Emitter emitter_;
   Symbols symbols_;
@@ -130,6 +153,9 @@ class Tracer {
   bool records_gradients_ = true;
   std::vector<NodeWatcher*> watchers_;
   std::deque<Alias> aliases_;
+  std::deque<TensorMeta> metas_;
+  std::unordered_map<sdk::Value, Tensor> true_places_;
+  std::set<gt_dim> waived_;
 };
 
 }  // namespace geartrain::pt2

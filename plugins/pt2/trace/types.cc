@@ -30,6 +30,26 @@ gt_dtype ToDtype(int64_t scalar_type) {
          " is not supported");
 }
 
+bool IsComplex(int64_t scalar_type) { return PartType(scalar_type) != scalar_type; }
+
+// The three complex types follow the three float types in the file's numbering.
+int64_t PartType(int64_t scalar_type) {
+  return scalar_type >= 9 && scalar_type <= 11 ? scalar_type - 3 : scalar_type;
+}
+
+TensorMeta AsPairs(TensorMeta meta) {
+  const auto twice = [](SymInt& count) {
+    count.example = static_cast<int64_t>(2 * static_cast<uint64_t>(count.example));
+    if (!count.expression.empty()) count.expression = "2 * (" + count.expression + ")";
+  };
+  meta.scalar_type = PartType(meta.scalar_type);
+  std::ranges::for_each(meta.strides, twice);
+  twice(meta.offset);
+  meta.sizes.push_back({"", 2});
+  meta.strides.push_back({"", 1});
+  return meta;
+}
+
 gt_dtype PromoteTypes(gt_dtype a, gt_dtype b) {
   if (a == b) return a;
   const int32_t rank_a = gt_dtype_row(a)->promotion_rank;
@@ -58,7 +78,7 @@ void Symbols::Declare(const TensorMeta& input) {
     const Range range = found != ranges_.end() ? found->second : Range();
     // Export raises a lower bound to 2, yet PyTorch accepts 1 there.
     const int64_t min = range.min.value_or(2) == 2 ? 1 : std::max<int64_t>(*range.min, 0);
-    return symbols_[path[0]] = Dim::Symbol(path[0], min, range.max.value_or(INT64_MAX));
+    return names_.symbols[path[0]] = Dim::Symbol(path[0], min, range.max.value_or(INT64_MAX));
   };
   for (const SymInt& size : input.sizes) {
     if (!size.expression.empty()) ParseSize(size.expression, declare);
@@ -67,15 +87,49 @@ void Symbols::Declare(const TensorMeta& input) {
 
 Dim Symbols::Evaluate(const SymInt& size) {
   if (size.expression.empty()) return Dim(size.example).fixed() ? size.example : GT_DIM_INVALID;
-  if (const auto known = evaluated_.find(size.expression); known != evaluated_.end()) {
+  if (const auto known = names_.evaluated.find(size.expression); known != names_.evaluated.end()) {
     return known->second;
   }
   const Dim value = ParseSize(size.expression, [this](const NamePath& path) {
-    RefuseUnless(Has(path[0]), "a result whose size or value depends on data is not supported");
-    return symbols_.at(path[0]);
+    RefuseUnless(Has(path[0]), "this size depends on data in a way that is not supported");
+    return names_.symbols.at(path[0]);
   });
-  evaluated_[size.expression] = value;
+  names_.evaluated[size.expression] = value;
   return value;
+}
+
+std::set<std::string> Symbols::Unknown(const SymInt& size) const {
+  std::set<std::string> unknown;
+  if (size.expression.empty() || names_.evaluated.contains(size.expression)) return unknown;
+  ParseSize(size.expression, [&](const NamePath& path) {
+    if (Has(path[0])) return names_.symbols.at(path[0]);
+    unknown.insert(path[0]);
+    return Dim::Symbol(path[0], 0);
+  });
+  return unknown;
+}
+
+void Symbols::Match(const SymInt& recorded, Dim size) {
+  const std::set<std::string> unknown = Unknown(recorded);
+  if (unknown.size() != 1 || HasFloatFromData(recorded)) return;
+  const auto at = [&](Dim value) {
+    return ParseSize(recorded.expression, [&](const NamePath& path) {
+      return Has(path[0]) ? names_.symbols.at(path[0]) : value;
+    });
+  };
+  const Dim scale = at(1) - at(0);
+  if (scale != 0) names_.symbols[*unknown.begin()] = FloorDiv(size - at(0), scale);
+}
+
+std::optional<int64_t> Symbols::MaxOf(const SymInt& size) const {
+  const std::set<std::string> unknown = Unknown(size);
+  if (unknown.size() != 1 || !size.expression.starts_with("Symbol(")) return std::nullopt;
+  const auto found = ranges_.find(*unknown.begin());
+  return found != ranges_.end() ? found->second.max : std::nullopt;
+}
+
+Dim Symbols::NewFromData(int64_t min, int64_t max) {
+  return from_data_.emplace_back(Dim::Symbol("u" + std::to_string(from_data_.size()), min, max));
 }
 
 TensorType Symbols::TypeOf(const TensorMeta& meta) {
@@ -84,7 +138,7 @@ TensorType Symbols::TypeOf(const TensorMeta& meta) {
     Refuse("a tensor has " + std::to_string(meta.sizes.size()) + " axes, and the limit is " +
            std::to_string(GT_MAX_RANK));
   }
-  TensorType type = {ToDtype(meta.scalar_type)};
+  TensorType type = {ToDtype(PartType(meta.scalar_type))};
   for (const SymInt& size : meta.sizes) type.shape.push_back(Evaluate(size));
   return type;
 }

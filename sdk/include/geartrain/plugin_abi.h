@@ -89,7 +89,7 @@ enum {
   GT_TRAIT_MOVES_DATA = 1 << 8,
   /* Its result is its first operand: detach, wait, fan_out. */
   GT_TRAIT_IDENTITY = 1 << 9,
-  /* Has graphs among its attributes: fusion, loop, case. */
+  /* Has graphs among its attributes: fusion, loop, scan_loop, case. */
   GT_TRAIT_BODIES = 1 << 10,
   /* Its first operand decides which body runs, and how often. The others are each body's inputs. */
   GT_TRAIT_CONTROL_FLOW = 1 << 11,
@@ -351,6 +351,10 @@ typedef struct gt_host {
    * `outputs` for each output of each call. */
   gt_status* (*context_run)(gt_context* context, const gt_graph* graph, const gt_type* types,
                             size_t calls, gt_buffer* const* inputs, gt_buffer** outputs);
+  /* Takes an expression apart at its last operation. Gives 0 for an integer or a symbol. */
+  int32_t (*dim_split)(gt_dim dim, gt_dim_op* op, gt_dim* left, gt_dim* right);
+  /* Whether the node is in another node's body. */
+  int32_t (*node_is_in_body)(const gt_node* node);
 } gt_host;
 
 /* Reads a file into an empty graph. */

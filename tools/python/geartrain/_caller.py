@@ -113,6 +113,10 @@ class Caller:
             if "tensor" in leaf:
                 index = leaf["tensor"]
                 given[index], convert = value, _tensors.borrowable
+                if leaf.get("complex"):
+                    spec = self.inputs[index]
+                    value, is_view = _tensors.as_pairs(value, spec.name, spec.dtype)
+                    given[index] = value if is_view else None
             else:
                 index, convert = leaf["scalar"], _tensors.from_scalar
             inputs[index] = convert(value, self.inputs[index].name, self.inputs[index].dtype)

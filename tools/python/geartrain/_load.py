@@ -181,4 +181,8 @@ def _as_file(source: object) -> Iterator[object]:
             export.save(source, path)
         except Exception as error:
             raise Error(f"cannot save the exported program: {error}") from error
-        yield path
+        try:
+            yield path
+        except Error as error:
+            # The file is gone by the time that anyone reads this.
+            raise Error(str(error).replace(path, "the exported program")) from None

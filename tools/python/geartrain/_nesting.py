@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from geartrain import _tensors
 from geartrain._error import Error
 
 Tree = Mapping[str, Any]
@@ -95,7 +96,8 @@ def _same_constant(value: object, fixed: object) -> bool:
 def rebuild(tree: Tree, outputs: Sequence[Any]) -> Any:
     """The outputs, nested as the module's own result."""
     if "tensor" in tree:
-        return outputs[tree["tensor"]]
+        output = outputs[tree["tensor"]]
+        return _tensors.as_complex(output) if tree.get("complex") else output
     if "scalar" in tree:
         return outputs[tree["scalar"]].item()
     if "value" in tree:

@@ -65,6 +65,26 @@ def _plain_array(value: Any, name: str) -> Any:
         raise Error(f"input '{name}' cannot be read through DLPack: {error}") from error
 
 
+def as_pairs(value: Any, name: str, part_dtype: str) -> tuple[Any, bool]:
+    """A complex tensor with its parts on a last axis, and whether that shares its memory."""
+    dtype = f"complex{2 * int(part_dtype.removeprefix('float'))}"
+    if is_torch(value):
+        check_dtype(value, name, dtype)
+        return sys.modules["torch"].view_as_real(value.detach().resolve_conj()), not value.is_conj()
+    import numpy
+
+    is_native = isinstance(value, numpy.ndarray) and value.dtype.isnative
+    array = value if is_native else _plain_array(value, name)
+    check_dtype(array, name, dtype)
+    return array[..., None].view(part_dtype), is_native
+
+
+def as_complex(pairs: Any) -> Any:
+    if is_torch(pairs):
+        return sys.modules["torch"].view_as_complex(pairs)
+    return pairs.view(f"complex{16 * pairs.itemsize}")[..., 0]
+
+
 def from_scalar(value: object, name: str, dtype: str) -> Any:
     """A Python number as an array without axes."""
     import numpy

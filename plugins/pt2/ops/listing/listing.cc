@@ -55,6 +55,9 @@ std::string Page() {
     }
     absl::StrAppend(&page, "\n## ", family.title, "\n\n", Listed(supported, kWidth), "\n");
   }
+  Names complex;
+  for (const Row& row : ComplexOps()) AddNames(row, complex);
+  absl::StrAppend(&page, "\n## On complex tensors\n\n", Listed(complex, kWidth), "\n");
   return page + refused;
 }
 

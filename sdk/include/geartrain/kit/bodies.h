@@ -19,6 +19,17 @@ inline std::vector<sdk::Value> BodyArguments(sdk::Node node) {
   return arguments;
 }
 
+// How many of the first arguments, and of the first results, a loop hands from step to step.
+inline size_t CarriedCount(sdk::Node node) {
+  if (node.Is("scan_loop")) return node.GetInt("carried");
+  return node.Is("loop") ? node.result_count() : 0;
+}
+
+// How many arguments after those give the body one slice at each step.
+inline size_t SlicedCount(sdk::Node node) {
+  return node.Is("scan_loop") ? node.GetInt("sliced") : 0;
+}
+
 inline std::vector<sdk::Value> InputsOf(sdk::Graph graph) {
   std::vector<sdk::Value> inputs;
   for (sdk::Node node = graph.first_node(); node; node = node.next()) {
@@ -87,9 +98,9 @@ inline void CopyBody(sdk::Builder& builder, sdk::Graph body) {
 // Builder `inner`, the graph that takes the place of `body`.
 template <typename Fill>
 sdk::Node CloneWithBodies(sdk::Builder& builder, sdk::Node node,
-                          const std::vector<sdk::Value>& operands, const Fill& fill) {
+                          const std::vector<sdk::Value>& operands, const Fill& fill,
+                          std::vector<sdk::Attr> attrs = {}) {
   std::deque<sdk::Body> bodies;
-  std::vector<sdk::Attr> attrs;
   for (const auto& [name, body] : node.bodies()) {
     sdk::Builder inner(bodies.emplace_back(builder.graph()));
     inner.set_source(node.source());

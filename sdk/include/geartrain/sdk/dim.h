@@ -3,6 +3,7 @@
 #define GEARTRAIN_SDK_DIM_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -38,6 +39,18 @@ class Dim {
   }
   Dim Substitute(Dim symbol, Dim replacement) const {
     return Host().dim_substitute(raw_, symbol.raw_, replacement.raw_);
+  }
+
+  struct Operation {
+    gt_dim_op op = 0;
+    gt_dim left = 0;
+    gt_dim right = 0;
+  };
+  // The last one of an expression. Empty for an integer or a symbol.
+  std::optional<Operation> Split() const {
+    Operation last;
+    if (Host().dim_split(raw_, &last.op, &last.left, &last.right) == 0) return std::nullopt;
+    return last;
   }
 
   // True when provably equal. Sizes that compare unequal may still be equal once bound.

@@ -162,6 +162,7 @@ class Node {
   }
   Source source() const { return Source(Host().node_source(raw_)); }
   // The op and its source, for messages.
+  bool is_in_body() const { return Host().node_is_in_body(raw_) != 0; }
   std::string Describe() const {
     std::string places;
     for (const auto& [key, label] :

@@ -97,6 +97,28 @@ struct Cut {
   auto Fields() { return std::tie(state, ranks, stride, axis, dtype, shape, segments); }
 };
 
+// From the pass that pads the sizes that depend on data.
+
+// An axis of an output that holds padding. The graph's last outputs are the true sizes of these.
+struct ResultSize {
+  static constexpr char kKey[] = "data_sizes.results";
+  static constexpr char kSeparator = '\n';
+  int64_t output = 0;
+  int64_t axis = 0;
+  std::string text;
+  auto Fields() { return std::tie(output, axis, text); }
+};
+
+// A symbol that stands for the padded size of one that has no bound. The library chooses its value.
+struct Room {
+  static constexpr char kKey[] = "data_sizes.rooms";
+  static constexpr char kSeparator = ',';
+  // In the error of `within_room`, between the symbol and the size.
+  static constexpr char kTooSmall[] = " is too small for ";
+  std::string symbol;
+  auto Fields() { return std::tie(symbol); }
+};
+
 // The library's questions about gears, and the answers.
 
 // For each input, the axis along which the batch is to be split, or -1.

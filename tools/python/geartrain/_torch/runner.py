@@ -166,7 +166,10 @@ def _is_transfer(node: Node) -> bool:
 
 
 def _is_only_in_torch(node: Node) -> bool:
-    """Random numbers must come from PyTorch's generator, and effects must happen as written."""
+    """Random numbers must come from PyTorch's generator, and effects must happen as written.
+
+    Complex tensors and sizes from data stay there too, since their layouts could not be kept.
+    """
     if isinstance(node.target, torch._ops.HigherOrderOperator):
         return True
     if not isinstance(node.target, torch._ops.OpOverload):
@@ -178,5 +181,11 @@ def _is_only_in_torch(node: Node) -> bool:
         torch.Tag.data_dependent_output,
         torch.Tag.dynamic_output_shape,
     }
-    indexes = node.target is torch.ops.aten.index.Tensor
+    values = [n.meta.get("val") for n in (node, *node.all_input_nodes)]
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    if any(tensor.is_complex() for tensor in tensors):
+        return True
+    indexes = node.target is torch.ops.aten.index.Tensor and not any(
+        tensor.dtype in (torch.bool, torch.uint8) for tensor in tensors[2:]
+    )
     return node.target._schema.is_mutable or (not indexes and not tags.isdisjoint(node.target.tags))
