@@ -105,6 +105,15 @@ GT_EXPORT gt_status* gt_model_run(gt_model* model, const gt_tensor* inputs, size
   });
 }
 
+GT_EXPORT gt_status* gt_model_check_inputs(gt_model* model, const gt_tensor* inputs,
+                                           size_t input_count) {
+  return Guarded([&] {
+    GT_REQUIRE(model != nullptr && (inputs != nullptr || input_count == 0),
+               "the model or the inputs are null");
+    return model->model->CheckInputs({inputs, input_count});
+  });
+}
+
 GT_EXPORT gt_status* gt_model_reset(gt_model* model) {
   return Guarded([&] {
     GT_RETURN_IF_ERROR(CheckRunnable(model));

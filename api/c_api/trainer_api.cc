@@ -7,6 +7,8 @@
 
 #include "api/c_api/boundary.h"
 #include "api/c_api/json.h"
+#include "api/pack/packed_settings.h"
+#include "api/train/evaluator.h"
 #include "api/train/trainer.h"
 #include "core/base/status.h"
 #include "geartrain/geartrain.h"
@@ -46,7 +48,9 @@ GT_EXPORT gt_status* gt_trainer_describe(const gt_trainer* trainer, char** json)
     const Model& model = trainer->trainer.model();
     Json weights = Json::array();
     for (const StateDict::Entry& entry : model.training()->state_dict.entries) {
-      weights.emplace_back(TensorJson(entry.key, entry.type))["stored_as"] = entry.node;
+      Json& weight = weights.emplace_back(TensorJson(entry.key, entry.type));
+      weight["stored_as"] = entry.node;
+      weight["trained"] = model.training()->trained.contains(entry.node);
     }
     GT_ASSIGN_OR_RETURN(const int64_t updates, trainer->trainer.updates());
     return Dump(
@@ -127,7 +131,40 @@ GT_EXPORT gt_status* gt_trainer_save(const gt_trainer* trainer, const char* fold
                                      const char* position) {
   return Guarded([&] {
     GT_REQUIRE(trainer != nullptr && folder != nullptr, "the trainer or the folder is null");
-    return trainer->trainer.Save(folder, position != nullptr ? position : "null");
+    return trainer->trainer.Save(folder, position != nullptr ? position : "null",
+                                 /*trained_only=*/false);
+  });
+}
+
+GT_EXPORT gt_status* gt_trainer_save_trained(const gt_trainer* trainer, const char* folder,
+                                             const char* position) {
+  return Guarded([&] {
+    GT_REQUIRE(trainer != nullptr && folder != nullptr, "the trainer or the folder is null");
+    return trainer->trainer.Save(folder, position != nullptr ? position : "null",
+                                 /*trained_only=*/true);
+  });
+}
+
+GT_EXPORT gt_status* gt_trainer_evaluator(const gt_trainer* trainer, const char* path,
+                                          const char* prefix, const char* config,
+                                          gt_model** model) {
+  return Guarded([&]() -> absl::Status {
+    GT_REQUIRE(trainer != nullptr && path != nullptr && model != nullptr,
+               "the trainer, the path or the pointer that receives the model is null");
+    const std::shared_ptr<Model>& lender = trainer->model.model;
+    const Options options = {.device = lender->device().name(),
+                             .threads = lender->options().threads,
+                             .config = config != nullptr ? config : "",
+                             .plugin_dirs = lender->options().plugin_dirs,
+                             .training = false,
+                             .borrows_weights = true};
+    GT_REQUIRE(!IsPackedFile(path), path,
+               ": a packed file has lost the names of its weights; give the .pt2 file");
+    GT_ASSIGN_OR_RETURN(
+        std::unique_ptr<Model> loaded,
+        Model::Load(path, options, LendWeightsOf(lender, prefix != nullptr ? prefix : "")));
+    *model = new gt_model{std::move(loaded)};
+    return absl::OkStatus();
   });
 }
 

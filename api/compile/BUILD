@@ -20,6 +20,7 @@ cc_library(
         "//core/plugin",
         "//core/runtime",
         "//sdk",
+        "//sdk:elements",
         "//sdk:files",
         "//sdk:switches",
         "@libs//:json",

@@ -37,6 +37,8 @@ struct Options {
   int32_t planned_rank = 0;
   // Whether only memory is planned, for which weights need no values.
   bool plans_only = false;
+  // Whether another model will lend the weights.
+  bool borrows_weights = false;
 };
 
 // The plugins that the options lead to, and the configuration as they and the library read it.

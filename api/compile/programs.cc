@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "api/compile/labels.h"
-#include "api/compile/state_dict.h"
+#include "api/compile/weight_files.h"
 #include "api/records/records.h"
 #include "core/base/cancel.h"
 #include "core/base/status.h"
@@ -19,28 +19,28 @@ namespace {
 
 constexpr std::string_view kProgramKey = "program";
 
-// A configuration in which the key `program` has another value.
-class WithProgram : public Settings {
+// A configuration in which one key of text has another value.
+class WithText : public Settings {
  public:
-  WithProgram(const Settings& others, std::string name) : others_(others), name_(std::move(name)) {}
+  WithText(const Settings& others, std::string_view key, std::string text)
+      : others_(others), key_(key), text_(std::move(text)) {}
 
   std::optional<Setting> Find(std::string_view key) const override {
-    return key == kProgramKey ? Setting{name_} : others_.Find(key);
+    return key == key_ ? Setting{text_} : others_.Find(key);
   }
   std::optional<std::string> FindJson(std::string_view key) const override {
-    if (key != kProgramKey) return others_.FindJson(key);
-    return nlohmann::json(name_).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    if (key != key_) return others_.FindJson(key);
+    return nlohmann::json(text_).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   }
   std::optional<Setting> FindOption(std::string_view plugin, std::string_view name) const override {
     return others_.FindOption(plugin, name);
   }
-  bool IsSet(std::string_view key) const override {
-    return key == kProgramKey || others_.IsSet(key);
-  }
+  bool IsSet(std::string_view key) const override { return key == key_ || others_.IsSet(key); }
 
  private:
   const Settings& others_;
-  const std::string name_;
+  const std::string_view key_;
+  const std::string text_;
 };
 
 struct Imported {
@@ -99,18 +99,17 @@ absl::Status CheckChoice(const Imported& imported, const std::string& chosen,
   return absl::OkStatus();
 }
 
-absl::Status ReplaceWeights(const Config& config, absl::Span<Graph* const> graphs) {
-  const std::string weights = config.String("weights");
-  if (weights.empty()) return absl::OkStatus();
-  return Annotate(LoadWeights(weights, config.String("weights_prefix"), graphs), weights);
-}
-
 }  // namespace
 
 absl::StatusOr<Program> ImportChosenProgram(const Compiler& compiler,
                                             const Environment& environment,
                                             const std::string& path) {
-  GT_ASSIGN_OR_RETURN(Imported imported, RunImport(compiler, environment, path));
+  // A front end lists the keys of the weights only if they are to be replaced.
+  const WithText replacing(compiler.config(), "weights", "borrowed");
+  const Environment borrowing = {replacing, environment.backend, environment.device};
+  GT_ASSIGN_OR_RETURN(
+      Imported imported,
+      RunImport(compiler, compiler.options().borrows_weights ? borrowing : environment, path));
   GT_RETURN_IF_ERROR(CheckChoice(imported, compiler.config().String(kProgramKey), path));
   Graph* graph = imported.program.graph.get();
   EraseRecords<record::TensorName>(*graph);
@@ -129,7 +128,7 @@ absl::StatusOr<std::vector<NamedProgram>> ImportAllPrograms(const Compiler& comp
   std::vector<NamedProgram> programs;
   std::vector<Graph*> graphs;
   for (const std::string& name : first.all_names) {
-    const WithProgram settings(config, name);
+    const WithText settings(config, kProgramKey, name);
     const Environment environment = {settings, given.backend, given.device};
     const absl::StatusOr<Imported> imported =
         first.name == name ? first : RunImport(compiler, environment, path);

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "api/compile/weight_files.h"
 #include "core/base/status.h"
 #include "geartrain/kit/files.h"
 
@@ -21,7 +22,9 @@ absl::Status WhileFilesStay(const std::string& path, const std::string& weights,
                             absl::FunctionRef<absl::Status()> work) {
   // The work itself says what is wrong with a file that does not open.
   std::vector<std::pair<std::string, OpenFile>> files;
-  for (const std::string& name : {path, weights}) {
+  std::vector<std::string> names = WeightFiles(weights);
+  names.insert(names.begin(), path);
+  for (const std::string& name : names) {
     if (absl::StatusOr<OpenFile> file = OpenFile::Open(name, O_PATH); file.ok())
       files.emplace_back(name, *std::move(file));
   }

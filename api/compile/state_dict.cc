@@ -1,33 +1,16 @@
 #include "api/compile/state_dict.h"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 #include <utility>
 
-#include "absl/strings/strip.h"
 #include "api/records/records.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/ops/ops.h"
-#include "geartrain/kit/files.h"
 
 namespace geartrain {
 namespace {
-
-absl::StatusOr<BufferRef> ToBuffer(const StoredTensor& tensor,
-                                   const std::shared_ptr<MappedFile>& file) {
-  auto* start = reinterpret_cast<std::byte*>(const_cast<char*>(tensor.bytes.data()));
-  if (reinterpret_cast<uintptr_t>(start) % gt_dtype_size(tensor.dtype) == 0) {
-    const auto evict = [size = tensor.bytes.size(), file](const std::byte* bytes) {
-      EvictMappedPages(bytes, size);
-    };
-    return Buffer::Map({{start, evict}, tensor.bytes.size()});
-  }
-  GT_ASSIGN_OR_RETURN(Block copy, AllocateBlock(tensor.bytes.size()));
-  std::memcpy(copy.data(), start, copy.size);
-  return Buffer::Own(std::move(copy));
-}
 
 absl::Status TurnWeightIntoState(Graph& graph, Node& stored) {
   const char* name = SourceValue(stored.source, "name");
@@ -35,12 +18,6 @@ absl::Status TurnWeightIntoState(Graph& graph, Node& stored) {
   if (stored.role() != OpRole::kState) return TurnIntoState(graph, stored, source).status();
   stored.source = source;
   return absl::OkStatus();
-}
-
-std::set<std::string> KeysOf(const StateDict& dict, std::string_view prefix) {
-  std::set<std::string> keys;
-  for (const StateDict::Entry& entry : dict.entries) keys.insert(absl::StrCat(prefix, entry.key));
-  return keys;
 }
 
 }  // namespace
@@ -68,31 +45,45 @@ absl::StatusOr<StateDict> StateDict::Of(const Graph& graph) {
   return dict;
 }
 
-absl::StatusOr<std::map<std::string, const StoredTensor*>> StateDict::Match(
-    const std::vector<StoredTensor>& tensors, std::string_view prefix) const {
-  std::map<std::string, const StoredTensor*, std::less<>> unused;
-  for (const StoredTensor& tensor : tensors) {
-    if (tensor.name.starts_with(prefix)) unused[tensor.name.substr(prefix.size())] = &tensor;
-  }
-  std::map<std::string, const StoredTensor*> matched;
+absl::StatusOr<StateDict::Matched> StateDict::MatchSome(const std::vector<StoredTensor>& tensors,
+                                                        std::string_view prefix) const {
+  std::map<std::string_view, const StoredTensor*> by_name;
+  for (const StoredTensor& tensor : tensors) by_name[tensor.name] = &tensor;
+  Matched matched;
   for (const Entry& entry : entries) {
-    const auto found = unused.extract(entry.key);
-    if (!found) continue;
-    const StoredTensor& tensor = *found.mapped();
-    GT_RETURN_IF_ERROR(CheckStored(tensor, entry.type));
+    const auto found = by_name.find(absl::StrCat(prefix, entry.key));
+    if (found == by_name.end()) continue;
+    const StoredTensor& tensor = *found->second;
     const StoredTensor& first = *matched.emplace(entry.node, &tensor).first->second;
     GT_REQUIRE(&first == &tensor || first.bytes == tensor.bytes, "the model ties '", first.name,
                "' to '", tensor.name, "', but they differ here");
   }
+  return matched;
+}
+
+absl::Status StateDict::CheckComplete(const Matched& matched, const std::vector<std::string>& names,
+                                      std::string_view prefix) const {
   for (const Entry& entry : entries) {
     if (matched.contains(entry.node)) continue;
-    std::vector<std::string> names;
-    names.reserve(tensors.size());
-    for (const StoredTensor& tensor : tensors) names.push_back(tensor.name);
     const std::string key = absl::StrCat(prefix, entry.key);
     return absl::NotFoundError(absl::StrCat("there is no '", key, "'", SuggestNearest(key, names)));
   }
-  GT_REQUIRE(unused.empty(), "the model has no place for '", unused.begin()->second->name, "'");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<StateDict::Matched> StateDict::Match(
+    const std::vector<StoredTensor>& tensors) const {
+  std::map<std::string_view, const Type*> types;
+  for (const Entry& entry : entries) types[entry.key] = &entry.type;
+  std::vector<std::string> names;
+  for (const StoredTensor& tensor : tensors) {
+    const auto type = types.find(names.emplace_back(tensor.name));
+    if (type != types.end()) GT_RETURN_IF_ERROR(CheckStored(tensor, *type->second));
+  }
+  GT_ASSIGN_OR_RETURN(Matched matched, MatchSome(tensors));
+  GT_RETURN_IF_ERROR(CheckComplete(matched, names));
+  for (const std::string& name : names)
+    GT_REQUIRE(types.contains(name), "the model has no place for '", name, "'");
   return matched;
 }
 
@@ -119,34 +110,6 @@ void SetData(Node& node, BufferRef data) {
     return std::holds_alternative<BufferRef>(attribute);
   }) = std::move(data);
   node.UpdateViews();
-}
-
-absl::Status LoadWeights(const std::string& path, std::string_view prefix,
-                         absl::Span<Graph* const> graphs) {
-  GT_ASSIGN_OR_RETURN(const std::shared_ptr<MappedFile> file, MappedFile::Open(path));
-  GT_ASSIGN_OR_RETURN(const std::vector<StoredTensor> tensors, ParseSafetensors(file->bytes()));
-  std::vector<StateDict> dicts;
-  std::set<std::string> all_keys;
-  for (const Graph* graph : graphs) {
-    GT_ASSIGN_OR_RETURN(dicts.emplace_back(), StateDict::Of(*graph));
-    all_keys.merge(KeysOf(dicts.back(), prefix));
-  }
-  for (size_t i = 0; i < graphs.size(); ++i) {
-    const std::set<std::string> keys = KeysOf(dicts[i], prefix);
-    std::vector<StoredTensor> offered = tensors;
-    std::erase_if(offered, [&](const StoredTensor& tensor) {
-      return all_keys.contains(tensor.name) && !keys.contains(tensor.name);
-    });
-    GT_ASSIGN_OR_RETURN(const auto matched, dicts[i].Match(offered, prefix));
-    for (Node& node : *graphs[i]) {
-      const auto found =
-          node.Has(GT_TRAIT_STORED) ? matched.find(node.String("name")) : matched.end();
-      if (found == matched.end()) continue;
-      GT_ASSIGN_OR_RETURN(BufferRef data, ToBuffer(*found->second, file));
-      SetData(node, std::move(data));
-    }
-  }
-  return file->CheckUnchanged();
 }
 
 absl::StatusOr<Node*> TurnIntoState(Graph& graph, Node& constant, const Source* source) {

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/types/span.h"
 #include "core/ir/graph.h"
 #include "sdk/formats/safetensors.h"
 
@@ -18,10 +17,16 @@ struct StateDict {
   // From the front end's metadata, or else every constant and state that has a name.
   static absl::StatusOr<StateDict> Of(const Graph& graph);
 
-  // By the name of each weight's node, the tensor that holds it. Each weight must be there with its
-  // type, under at least one of its keys, and each tensor that has the prefix must be a weight.
-  absl::StatusOr<std::map<std::string, const StoredTensor*>> Match(
-      const std::vector<StoredTensor>& tensors, std::string_view prefix = "") const;
+  // By the name of each weight's node, the tensor that holds it.
+  using Matched = std::map<std::string, const StoredTensor*>;
+  // Each weight must be there with its type, under at least one of its keys, and nothing else.
+  absl::StatusOr<Matched> Match(const std::vector<StoredTensor>& tensors) const;
+  // This only checks that tied weights are equal.
+  absl::StatusOr<Matched> MatchSome(const std::vector<StoredTensor>& tensors,
+                                    std::string_view prefix = "") const;
+  // `names` are those that were on offer.
+  absl::Status CheckComplete(const Matched& matched, const std::vector<std::string>& names,
+                             std::string_view prefix = "") const;
 
   struct Entry {
     std::string key;
@@ -39,10 +44,6 @@ absl::StatusOr<Block> KeepContents(const Node& node, WeightAllocator& allocator)
 
 // Gives a constant or state other contents.
 void SetData(Node& node, BufferRef data);
-
-// Replaces the weights with those of a safetensors file. Each graph takes those that it has.
-absl::Status LoadWeights(const std::string& path, std::string_view prefix,
-                         absl::Span<Graph* const> graphs);
 
 // Puts a state with the same contents in the place of a constant.
 absl::StatusOr<Node*> TurnIntoState(Graph& graph, Node& constant, const Source* source);

@@ -140,15 +140,24 @@ class Chooser {
     if (rule.type == GearRuleType::kBatch) {
       if (chosen.empty() && !places.empty() && SizeAt(places[0]).fixed()) chosen = places;
       // A table has a size of its own.
-      const Dim batch = chosen.empty() ? Dim() : SizeAt(chosen[0]);
-      std::erase_if(chosen, [&](Place place) {
-        return SizeAt(place) != batch && (batch.fixed() || !sizes_.Ties(SizeAt(place), batch));
-      });
+      if (!chosen.empty())
+        std::erase_if(
+            chosen, [this, first = chosen[0]](Place place) { return !IsSameBatch(first, place); });
     }
     if (!chosen.empty()) return Apply(rule, chosen);
     GT_LOG_RANK0(WARNING, rule.label, " finds no dynamic size of its own at axis ",
                  rule.dimensions[0]);
     return absl::OkStatus();
+  }
+
+  // Under Dim.AUTO, labels meet the logits only once both are flattened.
+  bool IsSameBatch(Place first, Place other) const {
+    const Dim batch = SizeAt(first);
+    const Dim size = SizeAt(other);
+    if (size == batch || batch.fixed()) return size == batch;
+    const std::vector<Shape> examples = signature_.ExampleShapes();
+    const bool looks_alike = examples[first.input][first.axis] == examples[other.input][other.axis];
+    return sizes_.Ties(size, batch) || (looks_alike && sizes_.Relates(size, batch));
   }
 
   // As in an attention mask, whose first axis is no batch.

@@ -1,5 +1,6 @@
 #include "api/gears/size_checks.h"
 
+#include <algorithm>
 #include <map>
 #include <string>
 
@@ -119,6 +120,16 @@ void SizeChecks::AddSizes(const Graph& graph) {
 bool SizeChecks::Ties(Dim a, Dim b) const {
   const auto pair = std::minmax({a.raw(), b.raw()});
   return seen_.contains(pair) || counted_.contains(pair) || required_.contains(Equal(a, b).raw());
+}
+
+bool SizeChecks::Relates(Dim a, Dim b) const {
+  const auto has_both = [&](Dim expression) {
+    std::vector<Dim> symbols;
+    expression.CollectSymbols(symbols);
+    return std::ranges::count(symbols, a) > 0 && std::ranges::count(symbols, b) > 0;
+  };
+  return std::ranges::any_of(required_, has_both) ||
+         std::ranges::any_of(uses_, [&](const Use& use) { return has_both(use.size - use.equal); });
 }
 
 absl::Status SizeChecks::CheckAgreement(const Bindings& bindings) const {

@@ -26,6 +26,8 @@ class SizeChecks {
   // Whether some op or requirement takes the two to be equal, or an axis of the one size is indexed
   // by counting up to the other.
   bool Ties(Dim a, Dim b) const;
+  // Whether some condition holds both symbols, as when their products with lengths must be equal.
+  bool Relates(Dim a, Dim b) const;
 
   // Fails where the exact plan would refuse the sizes, or might treat them differently.
   absl::Status CheckTrue(const Bindings& sizes) const;

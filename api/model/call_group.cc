@@ -104,8 +104,8 @@ bool ShareChangedInputs(const Signature& signature, absl::Span<const ListedCall>
 }  // namespace
 
 void RunTogether(Model& model, absl::Span<const ListedCall> calls) {
-  // Ranks meet once for each call.
-  if (model.team() != nullptr) {
+  // Ranks meet once for each call, and a lender serves one at a time.
+  if (model.team() != nullptr || model.borrows()) {
     for (const ListedCall& call : calls)
       *call.status = Caught([&] { return model.Run(*call.state, call.inputs, call.outputs); });
     return;

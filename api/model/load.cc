@@ -73,13 +73,14 @@ absl::Status LoadOnBestDevice(const std::string& path, const Options& options, L
   return Cancellable([&] { return LoadHere(path, options, load); });
 }
 
-absl::StatusOr<std::unique_ptr<Model>> Model::Load(const std::string& path,
-                                                   const Options& options) {
+absl::StatusOr<std::unique_ptr<Model>> Model::Load(const std::string& path, const Options& options,
+                                                   std::shared_ptr<Lender> lender) {
   std::unique_ptr<Model> model;
   GT_RETURN_IF_ERROR(LoadOnBestDevice(
       path, options, [&](const std::shared_ptr<Commons>& commons, Team* everyone) -> absl::Status {
         GT_ASSIGN_OR_RETURN(Program program, commons->compiler->Import(path));
         std::unique_ptr<Model> loading(new Model(commons));
+        loading->lender_ = lender;
         GT_RETURN_IF_ERROR(Annotate(loading->Initialize(std::move(program), everyone), path));
         model = std::move(loading);
         return absl::OkStatus();
@@ -104,13 +105,18 @@ absl::Status Model::Initialize(Program program, Team* everyone) {
   if (config().training()) {
     GT_ASSIGN_OR_RETURN(state_dict, StateDict::Of(*program.graph));
   }
+  if (borrows()) GT_RETURN_IF_ERROR(lender_->Claim(config(), *program.graph));
   GT_ASSIGN_OR_RETURN(PreparedModel prepared, PrepareModel(compiler, std::move(program.graph)));
   if (config().training()) {
     GT_ASSIGN_OR_RETURN(training_,
                         TrainingState::Take(std::move(state_dict), prepared, compiler, state()));
   } else {
+    std::vector<bool> is_lent;
+    if (borrows()) {
+      GT_ASSIGN_OR_RETURN(is_lent, lender_->Settle(*prepared.graph));
+    }
     GT_ASSIGN_OR_RETURN(commons_->initial_state,
-                        InitialState::Take(GraphsOf(prepared), device().accelerator()));
+                        InitialState::Take(GraphsOf(prepared), device().accelerator(), is_lent));
   }
   if (everyone != nullptr) {
     const std::vector<StateSpec> specs = training_ ? training_->specs : std::vector<StateSpec>();

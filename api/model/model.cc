@@ -34,8 +34,7 @@ absl::StatusOr<std::shared_ptr<SessionState>> Model::OpenSession(State* original
 }
 
 absl::Status Model::WithCaller(Entry& entry, State& state, const Dispatcher::Call& call,
-                               absl::Span<const gt_tensor> inputs,
-                               absl::FunctionRef<absl::Status(Caller&)> work) {
+                               absl::Span<const gt_tensor> inputs, Work work) {
   std::unique_lock<Turn> turn;
   if (!state.blocks.empty()) {
     if (entry.may_wait) GT_RETURN_IF_ERROR(state.mutex.Take());
@@ -57,10 +56,17 @@ absl::Status Model::WithCaller(Entry& entry, State& state, const Dispatcher::Cal
   }
   Caller& caller = *loan;
   caller.executor.set_company(entry.company);
-  if (!turn) return work(caller);
+  if (!turn) return work(caller, state.blocks);
   state.writer = &caller.executor;
   const absl::Cleanup done = [&] { state.writer = nullptr; };
-  return work(caller);
+  if (!borrows()) return work(caller, state.blocks);
+  std::vector<Block> blocks = state.blocks;
+  return lender_->Lend(blocks, [&] { return work(caller, blocks); });
+}
+
+absl::Status Model::CheckInputs(absl::Span<const gt_tensor> inputs) {
+  GT_RETURN_IF_ERROR(signature_.CheckTypes(inputs));
+  return Cancellable([&] { return dispatcher_->Prepare(inputs, /*count=*/false).status(); });
 }
 
 absl::Status Model::Run(State& state, absl::Span<const gt_tensor> inputs,
@@ -87,13 +93,13 @@ absl::Status Model::RunPadded(Entry& entry, State& state, absl::Span<const gt_te
                       dispatcher_->Prepare(inputs, /*count=*/!entry.counted));
   if (!std::exchange(entry.counted, true)) calls_.fetch_add(1, std::memory_order_relaxed);
   while (true) {
-    absl::Status status = WithCaller(entry, state, call, inputs, [&](Caller& caller) {
-      const auto run = [&] {
-        return dispatcher_->Run(call, caller, inputs, state.blocks, outputs);
-      };
-      const bool may_tear = updates_in_place_ && (call.plans[0]->steps_write_state || state.torn);
-      return may_tear ? UpdateInPlace(state, run) : run();
-    });
+    absl::Status status =
+        WithCaller(entry, state, call, inputs, [&](Caller& caller, absl::Span<const Block> blocks) {
+          const auto run = [&] { return dispatcher_->Run(call, caller, inputs, blocks, outputs); };
+          const bool may_tear =
+              updates_in_place_ && (call.plans[0]->steps_write_state || state.torn);
+          return may_tear ? UpdateInPlace(state, run) : run();
+        });
     if (status.ok()) return status;
     GT_ASSIGN_OR_RETURN(call, dispatcher_->PrepareAgain(call, std::move(status), inputs));
     entry.company = nullptr;  // The others have gone on.
@@ -116,21 +122,25 @@ absl::Status Model::MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repe
   profile.plan = call.plans[0];
   Entry entry;
   State& own = UsedPartOf(state());
-  return WithCaller(entry, own, call, inputs, [&](Caller& caller) -> absl::Status {
-    GT_ASSIGN_OR_RETURN(inputs, dispatcher_->FirstInputs(call, caller, inputs));
-    State copy;
-    const bool copied = profile.plan->steps_write_state;
-    if (copied) GT_RETURN_IF_ERROR(commons_->initial_state.Copy(own, copy));
-    std::optional<TraceRecording> recording;
-    if (trace_helpers) recording.emplace();
-    for (int32_t repeat = 0; repeat < repeats; ++repeat) {
-      GT_RETURN_IF_ERROR(Poll());
-      GT_RETURN_IF_ERROR(caller.executor.Profile(
-          *profile.plan, inputs, (copied ? copy : own).blocks, profile.runs.emplace_back()));
-    }
-    if (recording) profile.helpers = recording->Take();
-    return absl::OkStatus();
-  });
+  return WithCaller(
+      entry, own, call, inputs,
+      [&](Caller& caller, absl::Span<const Block> blocks) -> absl::Status {
+        GT_ASSIGN_OR_RETURN(inputs, dispatcher_->FirstInputs(call, caller, inputs));
+        State copy;
+        const bool copied = profile.plan->steps_write_state;
+        GT_REQUIRE(!copied || !borrows(),
+                   "an evaluator that has state of its own cannot be profiled");
+        if (copied) GT_RETURN_IF_ERROR(commons_->initial_state.Copy(own, copy));
+        std::optional<TraceRecording> recording;
+        if (trace_helpers) recording.emplace();
+        for (int32_t repeat = 0; repeat < repeats; ++repeat) {
+          GT_RETURN_IF_ERROR(Poll());
+          GT_RETURN_IF_ERROR(caller.executor.Profile(
+              *profile.plan, inputs, copied ? copy.blocks : blocks, profile.runs.emplace_back()));
+        }
+        if (recording) profile.helpers = recording->Take();
+        return absl::OkStatus();
+      });
 }
 
 ModelStats Model::Stats() const {

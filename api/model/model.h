@@ -26,6 +26,7 @@
 #include "api/model/callers.h"
 #include "api/model/commons.h"
 #include "api/model/dispatcher.h"
+#include "api/model/lender.h"
 #include "api/model/merger.h"
 #include "api/model/state.h"
 #include "api/model/training_state.h"
@@ -64,7 +65,8 @@ struct Profile {
 class Model {
  public:
   static absl::StatusOr<std::unique_ptr<Model>> Load(const std::string& path,
-                                                     const Options& options);
+                                                     const Options& options,
+                                                     std::shared_ptr<Lender> lender = nullptr);
   // The compiler's device is open.
   static absl::StatusOr<std::unique_ptr<Model>> Create(std::unique_ptr<Compiler> compiler,
                                                        Program program);
@@ -86,6 +88,7 @@ class Model {
   // What a call needs of a state. That is nothing for a package's program that has none itself.
   State& UsedPartOf(State& state) { return has_state_ ? state : no_state_; }
 
+  const Options& options() const { return commons_->compiler->options(); }
   const Config& config() const { return commons_->compiler->config(); }
   Team* team() const { return commons_->compiler->team(); }
   // Null unless the model trains. Then it has that one state, which cannot be reset.
@@ -105,7 +108,10 @@ class Model {
                      absl::Span<gt_tensor> outputs);
   Merger& merger() { return merger_; }
   // A fork goes ahead while a call waits, and would find a state that is marked as torn.
-  bool may_wait_for_company() const { return !updates_in_place_; }
+  bool may_wait_for_company() const { return !updates_in_place_ && !borrows(); }
+  bool borrows() const { return lender_ != nullptr; }
+  // Whether a call could take these sizes. It makes their plan.
+  absl::Status CheckInputs(absl::Span<const gt_tensor> inputs);
   // Changes neither the state nor the inputs. Of a batch that is split, it runs the first piece.
   absl::StatusOr<Profile> Measure(absl::Span<const gt_tensor> inputs, int32_t repeats,
                                   bool trace_helpers = false);
@@ -121,15 +127,16 @@ class Model {
   absl::Status Compile(PreparedModel prepared);
   absl::Status MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repeats, bool trace_helpers,
                            Profile& profile);
-  // Lends out an idle caller's memory, and takes the caller's turn if there is state.
   // Gives all outputs of the plan.
   absl::Status RunPadded(Entry& entry, State& state, absl::Span<const gt_tensor> inputs,
                          absl::Span<gt_tensor> outputs);
+  // Lends out an idle caller's memory, and takes the caller's turn if there is state.
+  using Work = absl::FunctionRef<absl::Status(Caller&, absl::Span<const Block> state)>;
   absl::Status WithCaller(Entry& entry, State& state, const Dispatcher::Call& call,
-                          absl::Span<const gt_tensor> inputs,
-                          absl::FunctionRef<absl::Status(Caller&)> work);
+                          absl::Span<const gt_tensor> inputs, Work work);
 
   const std::shared_ptr<Commons> commons_;
+  std::shared_ptr<Lender> lender_;
   Signature signature_;
   Outline outline_;
 

@@ -24,7 +24,8 @@ std::vector<Node*> StatesOf(const Graph& graph) {
 }
 
 absl::StatusOr<InitialState> InitialState::Take(absl::Span<Graph* const> graphs,
-                                                DeviceMemory* device) {
+                                                DeviceMemory* device,
+                                                const std::vector<bool>& is_lent) {
   InitialState initial;
   initial.device_ = device;
   std::vector<Node*> nodes;
@@ -33,7 +34,8 @@ absl::StatusOr<InitialState> InitialState::Take(absl::Span<Graph* const> graphs,
   for (const Node* node : nodes) {
     GT_ASSIGN_OR_RETURN(const bool zero, node->data().IsAllZero());
     is_zero.push_back(zero);
-    initial.sizes_.push_back(node->result_type().bytes());
+    const bool lent = !is_lent.empty() && is_lent[initial.sizes_.size()];
+    initial.sizes_.push_back(lent ? 0 : node->result_type().bytes());
   }
   initial.LayOut(is_zero);
   initial.contents_.resize(nodes.size());

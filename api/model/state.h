@@ -36,8 +36,9 @@ struct State {
 class InitialState {
  public:
   // Each graph has all the states, or none. Large contents move out of the graphs, into pages that
-  // every State shares. `device` is null for the host.
-  static absl::StatusOr<InitialState> Take(absl::Span<Graph* const> graphs, DeviceMemory* device);
+  // every State shares. `device` is null for the host. A state that is lent gets an empty block.
+  static absl::StatusOr<InitialState> Take(absl::Span<Graph* const> graphs, DeviceMemory* device,
+                                           const std::vector<bool>& is_lent = {});
 
   // Of one State that is full.
   size_t bytes() const;

@@ -135,12 +135,23 @@ absl::StatusOr<TrainingState> TrainingState::Take(StateDict state_dict, const Pr
   TrainingState training = {std::move(state_dict)};
   GT_ASSIGN_OR_RETURN(const auto gradients, ReadRecords<record::Gradient>(*model.graph));
   for (const record::Gradient& gradient : gradients) training.gradients.push_back(gradient.weight);
+  training.trained.insert(training.gradients.begin(), training.gradients.end());
+  for (const Node& node : *model.graph) {
+    if (node.role() == OpRole::kUpdate && node.operands[0]->node->role() == OpRole::kState)
+      training.trained.insert(node.operands[0]->node->String("name"));
+  }
   std::vector<Graph*> graphs = {model.graph.get()};
   if (model.gearing && model.gearing->graph) graphs.push_back(model.gearing->graph.get());
   const Target& target = compiler.target();
   GT_ASSIGN_OR_RETURN(training.specs, TakeState(graphs, target.device().accelerator(), state));
   GT_RETURN_IF_ERROR(FindCuts(*model.graph, target.environment(), training));
   return training;
+}
+
+absl::Status TrainingState::CheckLoadedWhole() const {
+  if (!*half_loaded) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "the trainer's last load failed partway, so its state is a mixture; load a checkpoint");
 }
 
 size_t TrainingState::OtherBytes() const {

@@ -3,7 +3,10 @@
 #ifndef API_MODEL_TRAINING_STATE_H_
 #define API_MODEL_TRAINING_STATE_H_
 
+#include <atomic>
 #include <cstddef>
+#include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -32,10 +35,14 @@ struct TrainingState {
 
   // Of all that is no weight.
   size_t OtherBytes() const;
+  absl::Status CheckLoadedWhole() const;
 
   StateDict state_dict;
-  std::vector<StateSpec> specs;        // For each block of the state.
-  std::vector<std::string> gradients;  // The names of the weights that have one.
+  std::vector<StateSpec> specs;                // For each block of the state.
+  std::vector<std::string> gradients;          // The names of the weights that have one.
+  std::set<std::string, std::less<>> trained;  // Those, and the buffers that a step changes.
+  // Whether the last load of a checkpoint failed partway.
+  std::unique_ptr<std::atomic<bool>> half_loaded = std::make_unique<std::atomic<bool>>(false);
 };
 
 }  // namespace geartrain

@@ -8,6 +8,7 @@
 
 #include "api/compile/source_files.h"
 #include "api/compile/state_dict.h"
+#include "api/compile/weight_files.h"
 #include "api/gears/prepared_model.h"
 #include "core/base/cancel.h"
 #include "core/base/status.h"
@@ -18,8 +19,8 @@ namespace geartrain {
 namespace {
 
 // These have done their work once the model is read.
-constexpr const char* kImportKeys[] = {"format_version", "max_nodes", "program", "weights",
-                                       "weights_prefix"};
+constexpr const char* kImportKeys[] = {"format_version", "max_nodes",      "program",
+                                       "weights",        "weights_prefix", "weights_strict"};
 
 absl::Status RefuseOverwrite(const std::string& path, const Options& options,
                              const std::string& output) {
@@ -159,7 +160,7 @@ absl::StatusOr<std::vector<std::string>> InputFiles(const Options& options) {
   GT_ASSIGN_OR_RETURN(const auto setup, ReadSetup(options));
   const auto& [catalog, config] = setup;
   std::vector<std::string> files = config->List<std::string>("quantize.calibration");
-  files.push_back(config->String("weights"));
+  for (const std::string& file : WeightFiles(config->String("weights"))) files.push_back(file);
   for (const Plugin& plugin : catalog.plugins())
     files.insert(files.end(), {plugin.manifest_path, plugin.library_path});
   std::erase(files, "");

@@ -162,6 +162,8 @@ bool ForgetPass(const std::string& name, json& keys) {
   return count > 0;
 }
 
+bool IsPackedFile(const std::string& path) { return SettingsText(path).has_value(); }
+
 absl::Status WithOptionsFor(const std::string& path, const Options& options,
                             absl::FunctionRef<absl::Status(const Options&)> work) {
   const std::optional<std::string> text = SettingsText(path);

@@ -47,6 +47,8 @@ bool ForgetPass(const std::string& name, nlohmann::json& keys);
 absl::Status WithOptionsFor(const std::string& path, const Options& options,
                             absl::FunctionRef<absl::Status(const Options&)> work);
 
+bool IsPackedFile(const std::string& path);
+
 }  // namespace geartrain
 
 #endif  // API_PACK_PACKED_SETTINGS_H_

@@ -9,6 +9,7 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_format.h"
+#include "api/train/base_checksums.h"
 #include "api/train/whole_state.h"
 #include "core/base/cancel.h"
 #include "core/base/logging.h"
@@ -225,21 +226,27 @@ absl::StatusOr<bool> Trainer::Claim(const std::string& folder) {
   return has_checkpoint;
 }
 
-absl::Status Trainer::Save(const std::string& folder, std::string_view position) const {
+absl::Status Trainer::Save(const std::string& folder, std::string_view position,
+                           bool trained_only) const {
   const auto save = [&]() -> absl::Status {
     GT_RETURN_IF_ERROR(CheckLoadedWhole());
     GT_ASSIGN_OR_RETURN(const int64_t updates, ReadUpdates());
-    return WriteCheckpoint(
-        model_->team(), folder,
-        {updates, position, SourceOf(model_->training()->state_dict), SourceOf(rest_)}, claims_);
+    const StateDict weights =
+        trained_only ? WeightsThatAre(/*trained=*/true) : model_->training()->state_dict;
+    NewCheckpoint checkpoint = {updates, position, SourceOf(weights), SourceOf(rest_)};
+    const StateDict base = WeightsThatAre(/*trained=*/false);
+    if (trained_only) AddBaseChecksums(SourceOf(base), checkpoint.rest);
+    return WriteCheckpoint(model_->team(), folder, checkpoint, claims_);
   };
   return Annotate(WithState(save), folder);
 }
 
-absl::Status Trainer::CheckLoadedWhole() const {
-  if (!*half_loaded_) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      "the trainer's last load failed partway, so its state is a mixture; load a checkpoint");
+StateDict Trainer::WeightsThatAre(bool trained) const {
+  StateDict dict = model_->training()->state_dict;
+  std::erase_if(dict.entries, [&](const StateDict::Entry& entry) {
+    return model_->training()->trained.contains(entry.node) != trained;
+  });
+  return dict;
 }
 
 // A copy of the whole state to fall back on would double the memory that training needs.
@@ -251,13 +258,20 @@ absl::Status Trainer::Restore(const Checkpoint& checkpoint) {
                          std::ranges::count(checkpoint.rest, entry.key, &StoredTensor::name) == 0;
     lacking ? cleared.push_back(entry.node) : stored.entries.push_back(entry);
   }
-  auto weights = model_->training()->state_dict.Match(checkpoint.weights);
-  auto rest = stored.Match(checkpoint.rest);
+  std::vector<StoredTensor> others = checkpoint.rest;
+  const std::optional<StoredTensor> checksums = TakeBaseChecksums(others);
+  auto weights = (checksums ? WeightsThatAre(/*trained=*/true) : model_->training()->state_dict)
+                     .Match(checkpoint.weights);
+  auto rest = stored.Match(others);
   GT_RETURN_IF_ERROR(checkpoint.CheckUnchanged());
   GT_RETURN_IF_ERROR(Annotate(weights.status(), "its weights are another model's"));
   GT_RETURN_IF_ERROR(Annotate(rest.status(), "it comes from another kind of training"));
   weights->merge(*rest);
   GT_RETURN_IF_ERROR(Meet(model_->team(), "loading a checkpoint"));
+  if (checksums) {
+    const StateDict base = WeightsThatAre(/*trained=*/false);
+    GT_RETURN_IF_ERROR(CheckBase(SourceOf(base), *checksums));
+  }
   absl::Status status;
   for (const std::string& name : cleared) status.Update(ClearBlock(BlockOf(name)));
   for (const auto& [name, tensor] : *weights) {
@@ -267,7 +281,7 @@ absl::Status Trainer::Restore(const Checkpoint& checkpoint) {
   }
   status.Update(checkpoint.CheckUnchanged());
   status = Meet(model_->team(), "the end of loading a checkpoint", status);
-  *half_loaded_ = !status.ok();
+  *model_->training()->half_loaded = !status.ok();
   return status;
 }
 

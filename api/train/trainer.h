@@ -5,7 +5,6 @@
 #ifndef API_TRAIN_TRAINER_H_
 #define API_TRAIN_TRAINER_H_
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -43,8 +42,9 @@ class Trainer {
 
   // Holds the folder for as long as the trainer lives. Gives whether it has a checkpoint.
   absl::StatusOr<bool> Claim(const std::string& folder);
-  // `position` is JSON that says where the caller is in its data.
-  absl::Status Save(const std::string& folder, std::string_view position) const;
+  // `position` is JSON that says where the caller is in its data. With `trained_only`, checksums
+  // stand for the weights that no step changes.
+  absl::Status Save(const std::string& folder, std::string_view position, bool trained_only) const;
   // Gives the position. On failure nothing has changed, unless the files changed while the state
   // was copied from them. Then the trainer refuses all work until a load succeeds.
   absl::StatusOr<std::string> Load(const std::string& folder);
@@ -68,14 +68,15 @@ class Trainer {
   // The caller frees it.
   absl::StatusOr<gt_tensor> Whole(const StateSpec& spec, const Block& piece) const;
   TensorSource SourceOf(const StateDict& dict) const;
-  absl::Status CheckLoadedWhole() const;
+  absl::Status CheckLoadedWhole() const { return model_->training()->CheckLoadedWhole(); }
+  // The weights that a step changes, or the others.
+  StateDict WeightsThatAre(bool trained) const;
   absl::Status Restore(const Checkpoint& checkpoint);
 
   std::shared_ptr<Model> model_;
   std::map<std::string, size_t, std::less<>> places_;  // In the state, by name.
   StateDict rest_;                                     // The state that is no weight.
   Claims claims_;
-  std::unique_ptr<std::atomic<bool>> half_loaded_ = std::make_unique<std::atomic<bool>>(false);
 };
 
 }  // namespace geartrain

@@ -68,6 +68,7 @@ std::unique_ptr<Step> PlanStep(sdk::Node node, const Device& device) {
       {"conv", PlanWideConv},
       {"dropout_attention", PlanAttention},
       {"fft", PlanFourier},
+      {"filter_gradient", PlanDepthwiseGradient},
       {"filter_gradient", PlanFilterGradient},
       {"gather", PlanGather},
       {"grouped_matmul", PlanGroupedByPanels},

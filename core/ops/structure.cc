@@ -41,6 +41,24 @@ absl::StatusOr<Types> InferDetach(const Node& node) {
   return Types{node.operand_type(0)};
 }
 
+absl::StatusOr<Types> InferIncomingGradient(const Node& node) {
+  return Types{node.operand_type(0)};
+}
+
+absl::StatusOr<Types> InferCustomGradient(const Node& node) {
+  const int64_t count = node.Int("results");
+  const int64_t pairs = std::ssize(node.operands) / 2;
+  GT_REQUIRE(count > 0 && count <= pairs && node.operands.size() % 2 == 0,
+             "each result and each argument needs its gradient");
+  Types results;
+  for (int64_t i = 0; i < count; ++i) {
+    GT_REQUIRE(
+        MayEqual(results.emplace_back(node.operand_type(2 * i)), node.operand_type(2 * i + 1)),
+        "result ", i, " and its gradient must have one type");
+  }
+  return results;
+}
+
 absl::StatusOr<Types> InferOutput(const Node& /*node*/) { return Types{}; }
 
 absl::StatusOr<Types> InferUpdate(const Node& node) {
@@ -178,6 +196,19 @@ std::vector<OpDef> StructureOps() {
        .traits = GT_TRAIT_IDENTITY,
        .infer = InferDetach,
        .relate = RelateBroadcast},
+      {.name = "incoming_gradient",
+       .min_operands = 1,
+       .max_operands = 1,
+       .attrs = {{"name", kString}},
+       .dtypes = DtypeClass::kFloat,
+       .infer = InferIncomingGradient,
+       .relate = RelateBroadcast},
+      {.name = "custom_gradient",
+       .min_operands = 2,
+       .max_operands = kAnyCount,
+       .attrs = {{"results", kInt}},
+       .dtypes = DtypeClass::kFloat,
+       .infer = InferCustomGradient},
       {.name = "iota", .attrs = {{"size", kDim}}, .infer = InferIota},
       {.name = "size", .attrs = {{"value", kDim}}, .infer = InferSize},
   };

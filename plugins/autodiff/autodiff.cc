@@ -68,11 +68,14 @@ void Differentiate(sdk::Graph graph, sdk::Context context) {
   if (has_terms) context.Leave(terms);
 }
 
-// Removes `detach` and `fan_out`, which have done their work and would stand in other passes' way.
+// Removes `detach`, `fan_out` and `custom_gradient`, which have done their work and would stand in
+// other passes' way.
 sdk::Status RemoveGradientMarks(sdk::Graph graph) {
   for (const Node node : graph.nodes()) {
     if (node.Has(GT_TRAIT_IDENTITY) && !node.Has(GT_TRAIT_PINNED))
       GT_RETURN_IF_ERROR(node.result().ReplaceUsesWith(node.operand(0)));
+    for (size_t i = 0; node.Is("custom_gradient") && i < node.result_count(); ++i)
+      GT_RETURN_IF_ERROR(node.result(i).ReplaceUsesWith(node.operand(2 * i)));
     if (!node.Has(GT_TRAIT_CONTROL_FLOW)) continue;
     sdk::Builder builder(graph, node);
     const auto copy_without = [](sdk::Builder& inner, sdk::Graph body) {
@@ -82,7 +85,14 @@ sdk::Status RemoveGradientMarks(sdk::Graph graph) {
     ReplaceNode(builder, node, CloneWithBodies(builder, node, node.operands(), copy_without));
     if (!builder.status().ok()) return builder.status();
   }
-  return graph.EraseDeadNodes();
+  GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
+  for (const Node node : graph.nodes()) {
+    if (!node.Is("incoming_gradient")) continue;
+    return {GT_UNIMPLEMENTED, node.Describe() +
+                                  ": this backward changes a buffer, checks a gradient or "
+                                  "reads a weight that ranks have split, which is not supported"};
+  }
+  return {};
 }
 
 class Autodiff : public sdk::Pass {

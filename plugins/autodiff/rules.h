@@ -17,6 +17,7 @@ using Rules = std::vector<std::pair<std::string_view, Rule>>;
 
 Rules CompositeRules();
 Rules ControlFlowRules();
+Rules CustomRules();
 Rules ElementwiseRules();
 Rules FourierRules();
 Rules LinearAlgebraRules();

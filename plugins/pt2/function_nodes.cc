@@ -196,6 +196,7 @@ class FunctionFinder {
 
   std::optional<FunctionSign> SignOf(const FxNode& node) {
     const std::vector<Frame> frames = FramesOf(node);
+    if (!node.function_part.empty()) return std::nullopt;  // Its backward is in the file.
     std::optional<FunctionSign> sign;
     if (IsMarked(node)) {
       sign = FunctionSign::kMarked;

@@ -91,8 +91,10 @@ Alias* WithoutGradient(Call& call, Alias* result) {
 
 // Gives false, with no complaint, if the node depends on a refused value that has no stand-in.
 bool TranslateOperator(Tracer& tracer, Scope& scope, const FxNode& node, Autocast autocast) {
+  const std::optional<Operator> kept = FindKeptBackward(node);
   const Operator op =
-      FindOperator(node.target, !ReadsOnlyTypes(node) && InvolvesComplex(node, scope));
+      kept ? *kept
+           : FindOperator(node.target, !ReadsOnlyTypes(node) && InvolvesComplex(node, scope));
   if (scope.LacksInputOf(node)) return false;
   const std::optional<Scope> casts =
       autocast ? CastArguments(tracer, scope, node, *autocast) : std::nullopt;

@@ -184,7 +184,8 @@ void LostBackward::RefuseLeakedNoGrad(const FxGraph& graph) {
 void LostBackward::RefuseFunction(const FxNode& node) {
   const FunctionSign sign = nodes_.at(&node);
   std::string reason =
-      "export drops its backward, so it cannot be trained through. Write its gradient with "
+      "export drops its backward, so it cannot be trained through. Export with geartrain.export, "
+      "which keeps that of each call written as Name.apply(...), or write its gradient with "
       "detach(), as in x + (x.round() - x).detach(), or make it a custom operator";
   if (sign == FunctionSign::kStackTrace)
     absl::StrAppend(&reason, ". If this is a plain function, give it another name than `forward`");

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 
@@ -24,7 +25,8 @@ std::string InnermostUserLine(std::string_view trace) {
     const std::vector<std::string_view> parts = absl::StrSplit(line, '"');
     constexpr std::string_view kLine = ", line ";
     if (parts.size() != 3 || !parts[0].ends_with("File ") || !parts[2].starts_with(kLine)) continue;
-    if (parts[1].find("/torch/") != std::string_view::npos) continue;
+    if (absl::StrContains(parts[1], "/torch/") || absl::StrContains(parts[1], "/geartrain/_torch/"))
+      continue;
     const std::string_view number = parts[2].substr(kLine.size());
     found = absl::StrCat(parts[1], ":", number.substr(0, number.find(',')));
   }
@@ -62,7 +64,8 @@ sdk::Source SourceOf(const FxNode& node, sdk::Graph graph) {
                              {"line", InnermostUserLine(node.stack_trace)},
                              {"nn_module_stack", node.nn_module_stack},
                              {"source_fn_stack", node.source_fn_stack},
-                             {"torch_fn", node.torch_fn}});
+                             {"torch_fn", node.torch_fn},
+                             {"checkpoint", node.checkpoint}});
 }
 
 void RecordOutline(const Program& program, sdk::Graph graph, sdk::Context context) {

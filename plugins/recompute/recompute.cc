@@ -41,9 +41,18 @@ bool MatchesInBodies(sdk::Node node, const std::string& glob) {
   return false;
 }
 
+// Empty unless the model called it within torch.utils.checkpoint.
+std::string_view CheckpointOf(sdk::Node node) { return node.source().Get("checkpoint"); }
+
 absl::StatusOr<Segments> ByModule(const Steps& steps, const std::vector<std::string>& globs) {
   Segments segments(steps.forward, kKept);
   std::map<std::string, int32_t> numbers;
+  for (size_t i = 0; i < steps.forward; ++i) {
+    const std::string_view checkpoint = CheckpointOf(steps.steps[i].node);
+    if (!checkpoint.empty())
+      segments[i] =
+          numbers.emplace(absl::StrCat("checkpoint ", checkpoint), numbers.size()).first->second;
+  }
   for (const std::string& glob : globs) {
     bool matched = false;
     for (size_t i = 0; i < steps.forward; ++i) {
@@ -138,7 +147,8 @@ class Recompute : public sdk::Pass {
   sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
     const auto globs = config.Get<std::vector<std::string>>("recompute");
     const auto budget = static_cast<double>(config.Get<int64_t>("memory_budget"));
-    if (globs.empty() && budget == 0) return {};
+    const auto is_plain = [](sdk::Node node) { return CheckpointOf(node).empty(); };
+    if (globs.empty() && budget == 0 && std::ranges::all_of(graph.nodes(), is_plain)) return {};
     // A training step has its weights as state, and a body has none.
     if (std::ranges::none_of(graph.nodes(), [](sdk::Node node) { return node.Is("state"); }))
       return {};

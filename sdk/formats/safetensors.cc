@@ -99,6 +99,11 @@ absl::Status CheckSize(const StoredTensor& tensor) {
 }
 
 absl::StatusOr<std::vector<StoredTensor>> ParseSafetensors(std::string_view file) {
+  return ParseSafetensors(file, [](const std::string& /*name*/) { return true; });
+}
+
+absl::StatusOr<std::vector<StoredTensor>> ParseSafetensors(
+    std::string_view file, absl::FunctionRef<bool(const std::string& name)> is_wanted) {
   if (!LooksLikeSafetensors(file)) {
     return absl::InvalidArgumentError("not a safetensors file");
   }
@@ -115,7 +120,7 @@ absl::StatusOr<std::vector<StoredTensor>> ParseSafetensors(std::string_view file
   size_t unclaimed = data.size();
   std::vector<StoredTensor> tensors;
   for (const auto& [name, entry] : header.items()) {
-    if (name == "__metadata__") continue;
+    if (name == "__metadata__" || !is_wanted(name)) continue;
     absl::StatusOr<StoredTensor> tensor = ParseEntry(name, entry, data, unclaimed);
     GT_RETURN_IF_ERROR(Annotate(tensor.status(), absl::StrCat("tensor '", name, "'")));
     tensors.push_back(*std::move(tensor));
@@ -124,7 +129,8 @@ absl::StatusOr<std::vector<StoredTensor>> ParseSafetensors(std::string_view file
 }
 
 std::string SafetensorsHeader(const std::vector<StoredTensor>& tensors) {
-  json header = json::object();
+  // transformers looks for this.
+  json header = {{"__metadata__", {{"format", "pt"}}}};
   size_t offset = 0;
   for (const StoredTensor& tensor : tensors) {
     const size_t end = offset + ByteSize(tensor.dtype, tensor.shape).value_or(0);

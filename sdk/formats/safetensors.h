@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "geartrain/types.h"
 
@@ -26,6 +27,9 @@ absl::Status CheckSize(const StoredTensor& tensor);
 
 bool LooksLikeSafetensors(std::string_view file);
 absl::StatusOr<std::vector<StoredTensor>> ParseSafetensors(std::string_view file);
+// The others are not looked at, so they may have any type.
+absl::StatusOr<std::vector<StoredTensor>> ParseSafetensors(
+    std::string_view file, absl::FunctionRef<bool(const std::string& name)> is_wanted);
 
 // What precedes the bytes of these tensors, which follow in the same order. Only their types count.
 std::string SafetensorsHeader(const std::vector<StoredTensor>& tensors);

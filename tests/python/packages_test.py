@@ -81,7 +81,9 @@ def test_gears_and_other_weights_hold_for_every_program(path, tmp_path):
     assert package["read"].stats()["gears"][0]["hits"] == 3
     assert package.memory()["weights_bytes"] < 1.05 * 1000 * 64 * 4
     save_file({**tensors, "stray": torch.ones(1)}, tmp_path / "weights")
-    with pytest.raises(geartrain.Error, match="no place for 'stray'"):
+    geartrain.load_package(path, config=config)
+    save_file({"stray": torch.ones(1)}, tmp_path / "weights")
+    with pytest.raises(geartrain.Error, match="there is no '"):
         geartrain.load_package(path, config=config)
 
 

@@ -3,9 +3,6 @@
 Usage: python tools/benchmarks/pipelines.py
 """
 
-# Without PyTorch's types, torch.nn.Module is Any.
-# mypy: disable-error-code="misc"
-
 import functools
 import itertools
 import statistics

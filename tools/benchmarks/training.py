@@ -1,11 +1,11 @@
 """The time and peak memory of a whole training step, beside eager PyTorch and torch.compile.
 
-    python tools/benchmarks/training.py [distilgpt2] [resnet18] [recompute]
+    python tools/benchmarks/training.py [distilgpt2] [resnet18] [mobilenetv3] [lora] [recompute]
 
 Each contender is a fresh process on two threads, and they take turns for several rounds. A step is
 forward, backward, clipping and AdamW, which is PyTorch's fused one. The time is the best round's
 median. The memory is the peak resident size over the timed steps, so without the compiler's, and
-less what the process held after its imports.
+less what the process held after its imports. `lora` is SmolLM2-135M with adapters, and needs `peft`.
 """
 
 import argparse
@@ -24,6 +24,9 @@ from memory import status_mib
 
 OPTIMIZER = {"lr": 1e-4, "weight_decay": 0.01}
 ROUNDS, WARM_STEPS, TIMED_STEPS = 3, 2, 6
+IMAGE_MODELS = {"resnet18": "resnet18", "mobilenetv3": "mobilenetv3_large_100"}
+SMOLLM2 = {"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536}
+SMOLLM2 |= {"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}
 Step = Callable[[], float]
 
 
@@ -44,8 +47,15 @@ def build(job: str) -> tuple[Any, tuple[Any, ...]]:
             return torch.nn.functional.cross_entropy(logits.flatten(0, -2), target.flatten())
 
     torch.manual_seed(0)
-    if job == "resnet18":
-        return Loss(timm.create_model(job)), (
+    if job == "lora":
+        import peft
+
+        llama = transformers.LlamaConfig(**SMOLLM2, tie_word_embeddings=True, use_cache=False)
+        lora = peft.LoraConfig(r=8, target_modules=["q_proj", "v_proj"])
+        adapted = peft.get_peft_model(transformers.LlamaForCausalLM(llama), lora)
+        return Loss(adapted).train(), tuple(torch.randint(llama.vocab_size, (4, 128)) for _ in "xy")
+    if job in IMAGE_MODELS:
+        return Loss(timm.create_model(IMAGE_MODELS[job])), (
             torch.randn(16, 3, 224, 224),
             torch.randint(1000, (16,)),
         )
@@ -126,7 +136,7 @@ def write_files(job: str, folder: Path) -> None:
 def race(job: str, folder: Path, rounds: int) -> None:
     write_files(job, folder)
     contenders = ["geartrain", "eager", "compile"]
-    if job == "resnet18":
+    if job in IMAGE_MODELS:
         contenders += ["eager channels_last", "compile channels_last"]
     if job == "recompute":
         contenders = ["geartrain", "geartrain recompute"]

@@ -52,6 +52,8 @@ cc_binary(
         "train_command.cc",
         "training_log.cc",
         "training_log.h",
+        "validation.cc",
+        "validation.h",
         "verification.cc",
         "verification.h",
     ],

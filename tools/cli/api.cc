@@ -115,6 +115,23 @@ absl::StatusOr<Json> Model::DescribeTrainer() const {
       {}, [&](const gt_options*, char** text) { return gt_trainer_describe(trainer(), text); });
 }
 
+absl::StatusOr<Model> Model::LoadEvaluator(const std::string& path,
+                                           const std::string& prefix) const {
+  gt_model* model = nullptr;
+  GT_RETURN_IF_ERROR(
+      TakeStatus(gt_trainer_evaluator(trainer(), path.c_str(), prefix.c_str(), nullptr, &model)));
+  Model loaded;
+  loaded.model_.reset(model, &gt_model_free);
+  return loaded;
+}
+
+absl::StatusOr<bool> Model::Takes(const InputViews& inputs) const {
+  const absl::Status fits =
+      TakeStatus(gt_model_check_inputs(model_.get(), inputs.data(), inputs.size()));
+  GT_ASSIGN_OR_RETURN(const bool refused, OnAnyRank(!fits.ok()));
+  return !refused;
+}
+
 absl::StatusOr<Model> Model::Load(const Flags& flags) {
   if (flags.train) return LoadTrainer(flags);
   gt_model* model = nullptr;

@@ -58,6 +58,8 @@ class Model {
   static absl::StatusOr<Model> Load(const Flags& flags);
 
   absl::StatusOr<Tensors> Run(const InputViews& inputs) const;
+  // Whether all ranks could run theirs. They call this together.
+  absl::StatusOr<bool> Takes(const InputViews& inputs) const;
   absl::StatusOr<Json> Profile(const InputViews& inputs, int repeats) const;
   absl::StatusOr<std::string> Trace(const InputViews& inputs, int repeats) const;
   // `report` is gt_model_signature, gt_model_memory or gt_model_stats.
@@ -65,6 +67,7 @@ class Model {
 
   gt_trainer* trainer() const { return trainer_.get(); }
   absl::StatusOr<Json> DescribeTrainer() const;
+  absl::StatusOr<Model> LoadEvaluator(const std::string& path, const std::string& prefix) const;
 
  private:
   static absl::StatusOr<Model> LoadTrainer(const Flags& flags);

@@ -1,5 +1,6 @@
 #include "tools/cli/batches.h"
 
+#include <algorithm>
 #include <cstring>
 #include <numeric>
 #include <span>
@@ -66,11 +67,26 @@ void Batches::Shuffle(int64_t epoch) {
     std::swap(order_[i], order_[static_cast<uint64_t>(RandomBits(key, i)) % (i + 1)]);
 }
 
+int64_t Batches::SizeOf(int64_t number) const {
+  return std::min(size(), samples() - number % per_epoch() * size());
+}
+
+absl::Status Batches::UseRestIfPossible(const Model& model) {
+  uses_rest_ = samples() % size() >= part_.count;
+  if (!uses_rest_) return absl::OkStatus();
+  GT_RETURN_IF_ERROR(Read(per_epoch() - 1));
+  GT_ASSIGN_OR_RETURN(uses_rest_, model.Takes(InputViews(batch_)));
+  return absl::OkStatus();
+}
+
 absl::Status Batches::Read(int64_t number) {
   if (number / per_epoch() != epoch_) Shuffle(number / per_epoch());
-  const int64_t first = number % per_epoch() * size() + part_.index * part_.size;
+  const auto start_of = [&](int64_t part) { return SizeOf(number) * part / part_.count; };
+  const int64_t first = number % per_epoch() * size() + start_of(part_.index);
+  const int64_t rows = start_of(part_.index + 1) - start_of(part_.index);
   for (size_t i = 0; i < data_.size(); ++i) {
-    for (int64_t row = 0; row < part_.size; ++row)
+    batch_[i].shape[0] = rows;
+    for (int64_t row = 0; row < rows; ++row)
       CopySample(data_[i], order_[first + row], batch_[i], row);
     if (const std::shared_ptr<MappedFile>& file = data_[i].file)
       GT_RETURN_IF_ERROR(Annotate(file->CheckUnchanged(), file->path()));

@@ -68,6 +68,12 @@ struct Flags {
   int save_every = 0;
   bool resume = false;
   std::string log_file;
+  bool trained_only = false;
+  std::string validation_model;
+  std::string validation_prefix;
+  std::vector<std::string> validation_files;
+  int validate_every = 0;
+  std::string best_checkpoint;
 };
 
 absl::Status Run(const Flags& flags);

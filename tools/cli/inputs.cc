@@ -89,6 +89,20 @@ absl::StatusOr<std::vector<Shape>> ChooseShapes(std::map<std::string, Shape> cho
                      expected);
 }
 
+// Dim.AUTO gives each input symbols of its own, even where they must be equal. This takes two to be
+// one if they lie on the same axis and had the same size at export.
+Json WithLookalikesJoined(Json signature) {
+  std::map<std::pair<size_t, int64_t>, Json> first;
+  for (Json& input : signature.at("inputs")) {
+    for (size_t axis = 0; axis < input.at("example").size(); ++axis) {
+      Json& size = input.at("shape").at(axis);
+      if (size.is_string())
+        size = first.try_emplace({axis, input["example"][axis].get<int64_t>()}, size).first->second;
+    }
+  }
+  return signature;
+}
+
 // IR text may hold any JSON here. The model refuses inputs that should be equal and are not.
 void RepeatEqualInputs(const Json& call, Tensors& inputs) {
   if (!call.contains("equal_inputs")) return;
@@ -128,7 +142,12 @@ absl::StatusOr<Tensors> RandomInputs(const Flags& flags, const Json& signature) 
 
 absl::StatusOr<Tensors> GatherInputs(const Flags& flags, const Model& model) {
   GT_ASSIGN_OR_RETURN(const Json signature, model.Report(gt_model_signature));
-  return GatherInputs(flags, signature);
+  GT_ASSIGN_OR_RETURN(Tensors inputs, GatherInputs(flags, signature));
+  const Json joined = WithLookalikesJoined(signature);
+  if (flags.shapes.empty() || joined == signature) return inputs;
+  GT_ASSIGN_OR_RETURN(const bool fit, model.Takes(InputViews(inputs)));
+  if (fit) return inputs;
+  return GatherInputs(flags, joined);
 }
 
 absl::StatusOr<Tensors> GatherInputs(const Flags& flags, const Json& signature) {

@@ -70,11 +70,11 @@ void AddModel(CLI::App& command, Flags& flags) {
 }
 
 void AddWeights(CLI::App& command, Flags& flags) {
-  CLI::Option* file =
-      command
-          .add_option("--weights", flags.weights_file, "Use the weights of this safetensors file")
-          ->type_name("FILE")
-          ->check(NotEmpty());
+  CLI::Option* file = command
+                          .add_option("--weights", flags.weights_file,
+                                      "Use the weights of this safetensors file or folder")
+                          ->type_name("PATH")
+                          ->check(NotEmpty());
   command
       .add_option("--weights-prefix", flags.weights_prefix,
                   "What its names have ahead of the model's")
@@ -206,6 +206,35 @@ void AddBenchOptions(CLI::App& command, Flags& flags) {
   command.footer("Inputs are random unless --inputs is given.");
 }
 
+void AddValidation(CLI::App& command, Flags& flags) {
+  CLI::Option* model = command
+                           .add_option("--validate", flags.validation_model,
+                                       "An export after eval() whose first result is a loss")
+                           ->type_name("MODEL")
+                           ->check(NotEmpty());
+  CLI::Option* data =
+      command.add_option("--validation-data", flags.validation_files, "Its samples; repeatable")
+          ->type_name("FILE")
+          ->allow_extra_args(false)
+          ->needs(model);
+  model->needs(data);
+  command
+      .add_option("--validation-prefix", flags.validation_prefix,
+                  "What the names of the trained weights have ahead of its own")
+      ->type_name("TEXT")
+      ->needs(model);
+  command
+      .add_option("--validate-every", flags.validate_every,
+                  "After every N batches, and at the end. Default: after each epoch")
+      ->type_name("N")
+      ->check(AtLeast(1))
+      ->needs(model);
+  AddOutput(command, "--best", flags.best_checkpoint,
+            "Keep the checkpoint with the lowest validation loss here")
+      ->type_name("DIR")
+      ->needs(model);
+}
+
 void AddTrainOptions(CLI::App& command, Flags& flags) {
   AddModel(command, flags);
   const auto add_count = [&](const char* name, int& count, const char* help) {
@@ -232,6 +261,8 @@ void AddTrainOptions(CLI::App& command, Flags& flags) {
       ->check(CLI::Range(int64_t{0}, std::numeric_limits<int64_t>::max()).description(""));
   command.add_flag("--no-shuffle", flags.in_order, "Take the samples in the file's order");
   AddOutput(command, "--log", flags.log_file, "Add a line of JSON for each batch to this file");
+  command.add_flag("--trained-only", flags.trained_only, "Save without the frozen weights");
+  AddValidation(command, flags);
   AddWeights(command, flags);
   command.callback([&flags] { flags.train = true; });
   command.footer(

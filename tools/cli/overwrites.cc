@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <optional>
 #include <system_error>
@@ -16,7 +17,8 @@ namespace geartrain::cli {
 namespace {
 
 struct Place {
-  Place(std::string_view role, const std::string& path) : label(absl::StrCat(role, " ", path)) {
+  Place(std::string_view role, const std::string& path)
+      : role(role), label(absl::StrCat(role, " ", path)) {
     // A folder on the way may not be there yet, as in `new/../model.pt2`.
     std::error_code error;
     resolved = std::filesystem::weakly_canonical(
@@ -31,6 +33,7 @@ struct Place {
     return !resolved.empty() && resolved == other.resolved;
   }
 
+  std::string_view role;
   std::string label;
   std::filesystem::path resolved;
   std::optional<struct stat> file;
@@ -40,10 +43,12 @@ std::vector<Place> InputPlaces(const Flags& flags) {
   std::vector<Place> inputs;
   for (const auto& [role, path] : {std::pair("the model", flags.model),
                                    {"the configuration", flags.config_file},
-                                   {"the weights", flags.weights_file}}) {
+                                   {"the weights", flags.weights_file},
+                                   {"the validation model", flags.validation_model}}) {
     if (!path.empty()) inputs.emplace_back(role, path);
   }
   for (const std::string& path : flags.input_files) inputs.emplace_back("the input", path);
+  for (const std::string& path : flags.validation_files) inputs.emplace_back("the input", path);
   // If this fails, so does the command, before it writes anything.
   if (const absl::StatusOr<Json> report = FetchReport(flags, gt_input_files); report.ok()) {
     for (const Json& path : report->at("files"))
@@ -81,6 +86,13 @@ absl::Status RefuseOverwrites(const Flags& flags, const std::vector<std::string>
   }
   for (const std::string& path : further_outputs) named.emplace_back("the output", path);
   std::vector<Place> outputs = CheckpointPlaces(flags.checkpoint);
+  for (const Place& best : CheckpointPlaces(flags.best_checkpoint)) {
+    // `latest` and the snapshot that it is may be one file.
+    if (std::ranges::none_of(named, [&](const Place& known) {
+          return known.role == best.role && known.Meets(best);
+        }))
+      named.push_back(best);
+  }
   // Standard output is added to and not replaced, so outputs may share it.
   const Place printed("standard output,", "/dev/stdout");
   for (const Place& output : named) {

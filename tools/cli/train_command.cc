@@ -1,5 +1,6 @@
 // `geartrain train`.
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <cstdint>
 #include <filesystem>
@@ -19,11 +20,14 @@
 #include "tools/cli/progress_bar.h"
 #include "tools/cli/text.h"
 #include "tools/cli/training_log.h"
+#include "tools/cli/validation.h"
 
 namespace geartrain::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+constexpr char kBestLoss[] = "best_validation_loss";
 
 volatile std::sig_atomic_t interrupted = 0;
 
@@ -61,7 +65,11 @@ class Training {
     std::error_code ignored;
     const bool was_killed = std::filesystem::exists(
         std::filesystem::path(flags_.checkpoint) / checkpoint::kLock, ignored);
+    GT_RETURN_IF_ERROR(batches_.UseRestIfPossible(model_));
     GT_RETURN_IF_ERROR(Resume());
+    if (!flags_.validation_model.empty()) {
+      GT_ASSIGN_OR_RETURN(validation_, Validation::Create(flags_, model_));
+    }
     // The lines in the log are this run's if it has been here before, even without saving.
     const bool has_begun = flags_.resume && (done_ > 0 || was_killed);
     if (!flags_.log_file.empty() && Reports()) {
@@ -82,9 +90,16 @@ class Training {
     }
     if (!Reports()) return absl::OkStatus();
     GT_ASSIGN_OR_RETURN(const Json description, model_.DescribeTrainer());
-    const Json report = {{"batches", done_},    {"updates", description.at("updates")},
-                         {"skipped", skipped_}, {"loss", done_ > first ? Json(last_.loss) : Json()},
-                         {"seconds", seconds},  {"checkpoint", flags_.checkpoint}};
+    Json report = {{"batches", done_},    {"updates", description.at("updates")},
+                   {"skipped", skipped_}, {"loss", done_ > first ? Json(last_.loss) : Json()},
+                   {"seconds", seconds},  {"checkpoint", flags_.checkpoint}};
+    if (validation_loss_) {
+      report["validation_loss"] = *validation_loss_;
+      report["best_validation_loss"] = best_loss_;
+      if (!flags_.json)
+        PrintLine(absl::StrFormat("validation loss %.6g, and %.6g at best", *validation_loss_,
+                                  best_loss_));
+    }
     flags_.json ? PrintJson(report)
                 : PrintLine(absl::StrCat(done_, " batches, ", Field(report, "updates"),
                                          " updates, ", skipped_, " skipped; the weights are in ",
@@ -95,24 +110,32 @@ class Training {
  private:
   // What decides the samples of each batch.
   Json Order() const {
-    return {{"samples", batches_.samples()},
-            {"batch_size", batches_.size()},
-            {"seed", flags_.in_order ? Json() : Json(flags_.training_seed.value_or(0))}};
+    Json order = {{"samples", batches_.samples()},
+                  {"batch_size", batches_.size()},
+                  {"seed", flags_.in_order ? Json() : Json(flags_.training_seed.value_or(0))}};
+    if (batches_.uses_rest()) order["short_batch"] = true;
+    return order;
+  }
+
+  // Gives whether the folder has a checkpoint.
+  absl::StatusOr<bool> Claim(const std::string& folder) const {
+    int32_t has_checkpoint = 0;
+    GT_RETURN_IF_ERROR(
+        TakeStatus(gt_trainer_claim(model_.trainer(), folder.c_str(), &has_checkpoint)));
+    if (has_checkpoint == 0 || flags_.resume) return has_checkpoint != 0;
+    return absl::FailedPreconditionError(
+        folder + " holds a checkpoint; go on from it with --resume, or name another folder");
   }
 
   absl::Status Resume() {
-    int32_t has_checkpoint = 0;
-    GT_RETURN_IF_ERROR(
-        TakeStatus(gt_trainer_claim(model_.trainer(), flags_.checkpoint.c_str(), &has_checkpoint)));
-    if (has_checkpoint == 0) return absl::OkStatus();
-    if (!flags_.resume) {
-      return absl::FailedPreconditionError(
-          flags_.checkpoint +
-          " holds a checkpoint; go on from it with --resume, or name another folder");
-    }
+    GT_ASSIGN_OR_RETURN(const bool has_checkpoint, Claim(flags_.checkpoint));
+    if (!flags_.best_checkpoint.empty()) GT_RETURN_IF_ERROR(Claim(flags_.best_checkpoint).status());
+    if (!has_checkpoint) return absl::OkStatus();
     GT_ASSIGN_OR_RETURN(Json position, FetchReport({}, [&](const gt_options*, char** text) {
                           return gt_trainer_load(model_.trainer(), flags_.checkpoint.c_str(), text);
                         }));
+    // A run goes on with the epochs that it began with.
+    if (position.is_object() && !position["order"].contains("short_batch")) batches_.LeaveOutRest();
     if (!position.is_object() || position["order"] != Order() ||
         !position["batches"].is_number_unsigned() || position["batches"].get<int64_t>() < 0) {
       return absl::FailedPreconditionError(absl::StrCat(
@@ -120,6 +143,7 @@ class Training {
           ", which does not fit ", Order().dump(), "; --weights starts anew from its weights"));
     }
     saved_ = done_ = position["batches"];
+    if (position[kBestLoss].is_number()) best_loss_ = position[kBestLoss];
     // A copy may have lost `latest`, which a save brings back even if no batch is left.
     std::error_code ignored;
     const std::filesystem::path latest =
@@ -133,9 +157,36 @@ class Training {
   absl::Status Save() {
     saved_ = done_;
     if (log_) log_->Sync();
-    const std::string position = Json{{"batches", done_}, {"order", Order()}}.dump();
-    return TakeStatus(
-        gt_trainer_save(model_.trainer(), flags_.checkpoint.c_str(), position.c_str()));
+    return SaveInto(flags_.checkpoint);
+  }
+
+  absl::Status SaveInto(const std::string& folder) const {
+    Json position = {{"batches", done_}, {"order", Order()}};
+    if (std::isfinite(best_loss_)) position[kBestLoss] = best_loss_;
+    const auto save = flags_.trained_only ? gt_trainer_save_trained : gt_trainer_save;
+    return TakeStatus(save(model_.trainer(), folder.c_str(), position.dump().c_str()));
+  }
+
+  // Empty unless it is due.
+  absl::StatusOr<std::optional<double>> Validate(int64_t total) {
+    const int64_t every = flags_.validate_every > 0 ? flags_.validate_every : batches_.per_epoch();
+    if (!validation_ || (done_ % every != 0 && done_ != total)) return std::nullopt;
+    const absl::StatusOr<double> loss = validation_->Loss();
+    GT_ASSIGN_OR_RETURN(const bool failed, OnAnyRank(!loss.ok()));
+    if (failed)
+      return Annotate(loss.ok() ? absl::AbortedError("it failed on another rank") : loss.status(),
+                      "validation");
+    return validation_loss_ = *loss;
+  }
+
+  // The run's own checkpoint follows, so that a resumed run knows the loss to beat.
+  absl::Status KeepIfBest(double loss) {
+    GT_ASSIGN_OR_RETURN(const bool is_best, OnAnyRank(loss < best_loss_));
+    if (!is_best) return absl::OkStatus();
+    best_loss_ = loss;
+    if (flags_.best_checkpoint.empty()) return absl::OkStatus();
+    GT_RETURN_IF_ERROR(SaveInto(flags_.best_checkpoint));
+    return Save();
   }
 
   absl::Status TakeSteps() {
@@ -152,14 +203,19 @@ class Training {
       GT_RETURN_IF_ERROR(Annotate(
           TakeStatus(gt_trainer_step(model_.trainer(), views.data(), views.size(), &last_)),
           absl::StrCat("batch ", done_ + 1)));
-      const double rate = static_cast<double>(batches_.size()) / SecondsSince(start);
+      const double rate = static_cast<double>(batches_.SizeOf(done_)) / SecondsSince(start);
       skipped_ += last_.outcome == GT_STEP_SKIPPED ? 1 : 0;
       ++done_;
       if (Reports()) {
         bar.Show(done_, total, absl::StrFormat("  loss %-8.4g  %.1f samples/s", last_.loss, rate));
       }
-      if (log_) mishap = log_->Add(done_, (done_ - 1) / batches_.per_epoch(), last_, rate);
-      if (flags_.save_every > 0 && done_ % flags_.save_every == 0) GT_RETURN_IF_ERROR(Save());
+      const absl::StatusOr<std::optional<double>> validated = Validate(total);
+      const std::optional<double> loss = validated.value_or(std::nullopt);
+      if (log_) mishap = log_->Add(done_, (done_ - 1) / batches_.per_epoch(), last_, rate, loss);
+      GT_RETURN_IF_ERROR(validated.status());
+      if (loss) GT_RETURN_IF_ERROR(KeepIfBest(*loss));
+      if (flags_.save_every > 0 && done_ % flags_.save_every == 0 && saved_ != done_)
+        GT_RETURN_IF_ERROR(Save());
     }
     return mishap;
   }
@@ -168,6 +224,9 @@ class Training {
   Model model_;
   Batches batches_;
   std::optional<TrainingLog> log_;
+  std::optional<Validation> validation_;
+  std::optional<double> validation_loss_;
+  double best_loss_ = INFINITY;
   bool stopped_ = false;
   int64_t done_ = 0;
   int64_t saved_ = 0;

@@ -88,15 +88,16 @@ absl::Status TrainingLog::Tidy(std::optional<int64_t> resumed_after) {
 }
 
 absl::Status TrainingLog::Add(int64_t batch, int64_t epoch, const gt_training_step& step,
-                              double samples_per_second) {
-  const nlohmann::ordered_json line = {{"batch", batch},
-                                       {"epoch", epoch},
-                                       {"loss", step.loss},
-                                       {"gradient_norm", step.gradient_norm},
-                                       {"lr", step.learning_rate},
-                                       {"updates", step.updates},
-                                       {"skipped", step.outcome == GT_STEP_SKIPPED},
-                                       {"samples_per_second", samples_per_second}};
+                              double samples_per_second, std::optional<double> validation_loss) {
+  nlohmann::ordered_json line = {{"batch", batch},
+                                 {"epoch", epoch},
+                                 {"loss", step.loss},
+                                 {"gradient_norm", step.gradient_norm},
+                                 {"lr", step.learning_rate},
+                                 {"updates", step.updates},
+                                 {"skipped", step.outcome == GT_STEP_SKIPPED},
+                                 {"samples_per_second", samples_per_second}};
+  if (validation_loss) line["validation_loss"] = *validation_loss;
   return Annotate(WritePieces(file_.descriptor(), {line.dump() + "\n"}), path_);
 }
 

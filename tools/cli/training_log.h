@@ -20,7 +20,7 @@ class TrainingLog {
                                           std::optional<int64_t> resumed_after);
 
   absl::Status Add(int64_t batch, int64_t epoch, const gt_training_step& step,
-                   double samples_per_second);
+                   double samples_per_second, std::optional<double> validation_loss);
   // Puts the lines on the disk, so that no checkpoint there is ahead of them.
   void Sync();
 

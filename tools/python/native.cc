@@ -383,10 +383,19 @@ class Trainer {
     CallApi([&] { return gt_trainer_claim(trainer_, path, &has_checkpoint); });
     return has_checkpoint != 0;
   }
-  void Save(const nb::bytes& folder, const nb::bytes& position) const {
+  void Save(const nb::bytes& folder, const nb::bytes& position, bool trained_only) const {
     const char* path = folder.c_str();
     const char* json = position.c_str();
-    CallApi([&] { return gt_trainer_save(trainer_, path, json); });
+    const auto save = trained_only ? gt_trainer_save_trained : gt_trainer_save;
+    CallApi([&] { return save(trainer_, path, json); });
+  }
+  Model* Evaluator(const nb::bytes& path, const nb::bytes& prefix, const nb::bytes& config) const {
+    const char* file = path.c_str();
+    const char* lead = prefix.c_str();
+    const char* text = config.c_str();
+    gt_model* model = nullptr;
+    CallApi([&] { return gt_trainer_evaluator(trainer_, file, lead, text, &model); });
+    return new Model(model);
   }
   nb::object Resume(const nb::bytes& folder) {
     const char* path = folder.c_str();
@@ -515,6 +524,7 @@ NB_MODULE(_native, module) {
       .def("set_learning_rate", &Trainer::SetLearningRate)
       .def("get_weight", &Trainer::GetWeight)
       .def("set_weight", &Trainer::SetWeight)
+      .def("evaluator", &Trainer::Evaluator, nb::rv_policy::take_ownership)
       .def("claim", &Trainer::Claim)
       .def("save", &Trainer::Save)
       .def("load", &Trainer::Resume)

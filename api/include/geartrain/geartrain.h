@@ -62,6 +62,11 @@ GT_EXPORT size_t gt_model_output_count(const gt_model* model);
 GT_EXPORT gt_status* gt_model_run(gt_model* model, const gt_tensor* inputs, size_t input_count,
                                   gt_tensor* outputs, size_t output_count);
 
+/* Says whether a call, or a trainer's step, could take inputs of these types and sizes, and makes
+ * their plan. */
+GT_EXPORT gt_status* gt_model_check_inputs(gt_model* model, const gt_tensor* inputs,
+                                           size_t input_count);
+
 /* Puts the model's own state back to what the file holds, once a call in flight has ended. */
 GT_EXPORT gt_status* gt_model_reset(gt_model* model);
 
@@ -254,6 +259,12 @@ GT_EXPORT gt_status* gt_trainer_get_weight(const gt_trainer* trainer, const char
 GT_EXPORT gt_status* gt_trainer_set_weight(gt_trainer* trainer, const char* name,
                                            const gt_tensor* weight);
 
+/* Loads a model for inference that reads the trainer's weights as they are at each call. `prefix`
+ * is what their names have ahead of its own, and `config` is its own configuration; both may be
+ * NULL. The caller frees it, before or after the trainer. */
+GT_EXPORT gt_status* gt_trainer_evaluator(const gt_trainer* trainer, const char* path,
+                                          const char* prefix, const char* config, gt_model** model);
+
 /* Makes sure that checkpoints can be saved into a folder, and holds it against other runs until the
  * trainer is freed. Call it before the first step. `has_checkpoint` becomes 0 or 1, unless NULL. */
 GT_EXPORT gt_status* gt_trainer_claim(gt_trainer* trainer, const char* folder,
@@ -262,6 +273,9 @@ GT_EXPORT gt_status* gt_trainer_claim(gt_trainer* trainer, const char* folder,
  * where the caller is in its data. */
 GT_EXPORT gt_status* gt_trainer_save(const gt_trainer* trainer, const char* folder,
                                      const char* position);
+/* The same without the weights that no step changes. It loads only where those are the same. */
+GT_EXPORT gt_status* gt_trainer_save_trained(const gt_trainer* trainer, const char* folder,
+                                             const char* position);
 /* Resumes from a checkpoint, and gives its position. After a failure nothing has changed. */
 GT_EXPORT gt_status* gt_trainer_load(gt_trainer* trainer, const char* folder, char** position);
 

@@ -137,9 +137,29 @@ void ConvolveRow(const DepthwiseRow& row) {
   }
 }
 
+void AddToTap(const DepthwiseTap& shared_tap) {
+  constexpr int kChains = 4;
+  const DepthwiseTap tap = shared_tap;
+  for (int64_t channel = 0; channel < tap.channels; channel += kLanes) {
+    const int64_t count = std::min<int64_t>(kLanes, tap.channels - channel);
+    const auto add = [&](int64_t pixel, V& sum) HWY_ATTR {
+      sum = hn::MulAdd(Load(tap.x + pixel * tap.x_stride + channel, count),
+                       Load(tap.gradient + pixel * tap.channels + channel, count), sum);
+    };
+    V sums[kChains] = {Zeros(), Zeros(), Zeros(), Zeros()};
+    int64_t pixel = 0;
+    for (; pixel + kChains <= tap.pixels; pixel += kChains) {
+      GT_UNROLL for (int i = 0; i < kChains; ++i) add(pixel + i, sums[i]);
+    }
+    for (; pixel < tap.pixels; ++pixel) add(pixel, sums[0]);
+    const V total = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
+    Store(hn::Add(Load(tap.sums + channel, count), total), tap.sums + channel, count);
+  }
+}
+
 }  // namespace
 
-DepthwiseKernels MakeDepthwiseKernels() { return {&ConvolveRow}; }
+DepthwiseKernels MakeDepthwiseKernels() { return {&ConvolveRow, &AddToTap}; }
 
 }  // namespace geartrain::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

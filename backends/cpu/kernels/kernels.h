@@ -204,8 +204,19 @@ struct DepthwiseRow {
   float* out = nullptr;
 };
 
+// What some neighbouring outputs add to the gradient of one tap of such a filter.
+struct DepthwiseTap {
+  int64_t channels = 0;
+  int64_t pixels = 0;
+  const float* gradient = nullptr;
+  const float* x = nullptr;
+  int64_t x_stride = 0;
+  float* sums = nullptr;
+};
+
 struct DepthwiseKernels {
   void (*convolve_row)(const DepthwiseRow& row);
+  void (*add_to_tap)(const DepthwiseTap& tap);
 };
 
 // Winograd's method turns a tile of pixels into as many points, and the products of the points back

@@ -33,6 +33,7 @@ Planner PlanMatmul;
 Planner PlanQuantized;
 Planner PlanConv;
 Planner PlanDepthwiseConv;
+Planner PlanDepthwiseGradient;
 Planner PlanWinogradConv;
 Planner PlanTransposedConv;
 Planner PlanFewColumnsConv;

@@ -73,6 +73,9 @@ struct FxNode {
   std::string nn_module_stack;
   std::string source_fn_stack;
   std::string torch_fn;
+  // From geartrain.export: its part in a torch.autograd.Function, and the checkpoint that it is in.
+  std::string function_part;
+  std::string checkpoint;
 };
 
 struct FxGraph {

@@ -194,6 +194,15 @@ void UnwrapEffect(FxNode& node) {
                 [](const Argument& output) { return output.kind == Argument::kNone; });
 }
 
+// A value in the JSON that Python wrote of a node's annotations. Ours are plain words.
+std::string Annotation(const std::string& annotations, const std::string& key) {
+  const std::string lead = '"' + key + R"(": ")";
+  const size_t found = annotations.find(lead);
+  if (found == std::string::npos) return "";
+  const size_t start = found + lead.size();
+  return annotations.substr(start, annotations.find('"', start) - start);
+}
+
 FxNode ReadNode(Json json) {
   FxNode node;
   node.target = absl::StripPrefix(std::string_view(Field(json, "target")), "torch.ops.");
@@ -218,6 +227,9 @@ FxNode ReadNode(Json json) {
   node.nn_module_stack = TextOrEmpty(metadata, "nn_module_stack");
   node.source_fn_stack = TextOrEmpty(metadata, "source_fn_stack");
   node.torch_fn = TextOrEmpty(metadata, "torch_fn");
+  const std::string annotations = TextOrEmpty(metadata, "custom");
+  node.function_part = Annotation(annotations, "geartrain.function");
+  node.checkpoint = Annotation(annotations, "geartrain.checkpoint");
   if (node.target == "higher_order.with_effects") UnwrapEffect(node);
   return node;
 }

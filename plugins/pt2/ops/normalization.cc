@@ -144,6 +144,11 @@ Results ChannelNorm(Call& call) {
                       : results;
   }
   const Ints axes = per_instance ? Span(2, x.rank()) : OtherAxes({1}, x.rank());
+  // PyTorch checks this in Python, so the file does not show it. The variance would be NaN.
+  if (const Dim values = sdk::ElementCount(SizesOf(x, axes)); !values.fixed()) {
+    call.emitter().Require(1 - Equal(values, 1),
+                           call.node().name + " needs more than one value for each channel");
+  }
   const Moments moments(x, axes);
   const Tensor scale = moments.InverseDeviation(epsilon);
   const Tensor y = Affine(call, moments.centered, scale).To(dtype);

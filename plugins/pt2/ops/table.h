@@ -111,6 +111,9 @@ struct Operator {
 // Hands an operator of a torch.library to the plugin that defines it.
 Results PluginOperator(Call& call);
 
+// Empty unless geartrain.export has given the node a meaning of its own.
+std::optional<Operator> FindKeptBackward(const FxNode& node);
+
 // Refuses a target of ATen or Python that has no row.
 Operator FindOperator(std::string_view target, bool is_complex = false);
 

@@ -11,6 +11,7 @@ from geartrain import _native, _wheels, log
 from geartrain._caller import TensorSpec
 from geartrain._devices import current_device, device_count, empty_cache
 from geartrain._error import Error
+from geartrain._export import export
 from geartrain._gears import Gears, Group, Groups, ResultAxes, suggest_gears
 from geartrain._load import load, load_package, pack
 from geartrain._model import Model, Session
@@ -40,6 +41,7 @@ __all__ = [
     "current_device",
     "device_count",
     "empty_cache",
+    "export",
     "get_mpi_config",
     "load",
     "load_package",

@@ -14,6 +14,7 @@ from geartrain._arguments import encode, encode_config
 from geartrain._error import Error
 from geartrain._model import Model
 from geartrain._package import Package
+from geartrain._weights import Weights, weights_as_path
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -31,6 +32,7 @@ def load(
     progress: Callable[[int, int], object] | None = None,
     *,
     program: str | None = None,
+    weights: Weights | None = None,
 ) -> Model:
     """Loads and compiles a model.
 
@@ -44,6 +46,8 @@ def load(
         progress: called with (done, total) while gears are compiled ahead. By default a bar is
             drawn if standard error is a terminal.
         program: which one of an archive that has several.
+        weights: take the place of the model's: a dict of tensors, a safetensors file, or a folder
+            from `save_pretrained`. All must be there, unless `weights_strict` is off.
 
     Raises:
         Error: on any failure.
@@ -58,6 +62,7 @@ def load(
             plugin_dirs,
             progress,
             program,
+            weights,
         )
     )
 
@@ -107,7 +112,7 @@ def pack(
     """
     target = encode(output, "the output")
     options = _encode_options(device, threads, config, plugin_dirs, program)
-    with _as_file(path_or_exported_program) as path:
+    with as_file(path_or_exported_program) as path:
         return dict(json.loads(_native.pack(encode(path, "the path"), target, *options)))
 
 
@@ -120,12 +125,14 @@ def open_native(
     plugin_dirs: Iterable[str | os.PathLike[str]],
     progress: Callable[[int, int], object] | None,
     program: str | None = None,
+    weights: Weights | None = None,
 ) -> _Native:
     if progress is not None and not callable(progress):
         raise Error(f"progress must be a function or None, not {progress!r}")
-    options = _encode_options(device, threads, config, plugin_dirs, program)
-    with _as_file(source) as path:
-        return kind(encode(path, "the path"), *options, progress or _draw_progress)
+    with weights_as_path(weights) as weights_path:
+        options = _encode_options(device, threads, config, plugin_dirs, program, weights_path)
+        with as_file(source) as path:
+            return kind(encode(path, "the path"), *options, progress or _draw_progress)
 
 
 def _encode_options(
@@ -134,15 +141,17 @@ def _encode_options(
     config: Mapping[str, Any] | str | None,
     plugin_dirs: Iterable[str | os.PathLike[str]],
     program: str | None,
+    weights: str | None = None,
 ) -> tuple[bytes, int, tuple[bytes, bytes], tuple[bytes, ...]]:
     if program is not None and not (isinstance(program, str) and program):
         raise Error(f"program must be a name or None, not {program!r}")
     if isinstance(plugin_dirs, _PATH_TYPES) or not isinstance(plugin_dirs, Iterable):
         raise Error(f"plugin_dirs must be a list of folders, not {plugin_dirs!r}")
+    keys = {key: value for key, value in {"program": program, "weights": weights}.items() if value}
     return (
         encode(str(device), "device"),
         _thread_count(threads),
-        (encode_config(config), encode_config({"program": program} if program else None)),
+        (encode_config(config), encode_config(keys or None)),
         tuple(encode(folder, "a plugin folder") for folder in plugin_dirs),
     )
 
@@ -164,7 +173,7 @@ def _thread_count(threads: int | None) -> int:
 
 
 @contextlib.contextmanager
-def _as_file(source: object) -> Iterator[object]:
+def as_file(source: object) -> Iterator[object]:
     if isinstance(source, _PATH_TYPES):
         yield source
         return

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from geartrain import _native, _tensors
-from geartrain._arguments import encode
+from geartrain._arguments import encode, encode_config
 from geartrain._caller import Caller, describe
 from geartrain._error import Error
-from geartrain._load import open_native
+from geartrain._load import as_file, open_native
+from geartrain._model import Model
+from geartrain._weights import Weights
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -67,6 +69,8 @@ class Trainer:
         config: Mapping[str, Any] | str | None = None,
         plugin_dirs: Iterable[str | os.PathLike[str]] = (),
         progress: Callable[[int, int], object] | None = None,
+        *,
+        weights: Weights | None = None,
     ) -> None:
         _refuse_gradient_hooks(path_or_exported_program)
         self._native = open_native(
@@ -77,6 +81,7 @@ class Trainer:
             config,
             plugin_dirs,
             progress,
+            weights=weights,
         )
         signature = json.loads(self._native.signature())
         description = json.loads(self._native.describe())
@@ -121,18 +126,36 @@ class Trainer:
             -1 if group is None else group, math.nan if rate is None else float(rate)
         )
 
-    def state_dict(self) -> dict[str, Any]:
+    def evaluator(
+        self,
+        path_or_exported_program: "str | os.PathLike[str] | ExportedProgram",
+        prefix: str = "",
+        config: Mapping[str, Any] | str | None = None,
+    ) -> Model:
+        """A model that reads this trainer's weights, by name, as they are at each call.
+
+        Args:
+            path_or_exported_program: an export of the module after `eval()`.
+            prefix: what the names of the trainer's weights have ahead of this program's.
+            config: its own, since the trainer's does not apply.
+        """
+        settings = encode(prefix, "the prefix"), encode_config(config)
+        with as_file(path_or_exported_program) as path:
+            return Model(self._native.evaluator(encode(path, "the path"), *settings))
+
+    def state_dict(self, trained_only: bool = False) -> dict[str, Any]:
         """Copies of the weights and buffers, for the module's `load_state_dict`.
 
         They are torch tensors if torch is imported, and otherwise NumPy arrays, with float32 in
-        the place of bfloat16.
+        the place of bfloat16. `trained_only` leaves out those that no step changes.
         """
         as_torch = bool(sys.modules.get("torch"))
         copies: dict[str, Any] = {}
-        for name, weight in self._weights.items():
+        wanted = {k: v for k, v in self._weights.items() if v["trained"] or not trained_only}
+        for name, weight in wanted.items():
             if weight["stored_as"] not in copies:
                 copies[weight["stored_as"]] = self._native.get_weight(name.encode(), as_torch)
-        return {name: copies[weight["stored_as"]] for name, weight in self._weights.items()}
+        return {name: copies[weight["stored_as"]] for name, weight in wanted.items()}
 
     def load_state_dict(self, weights: Mapping[str, Any]) -> None:
         """Replaces these weights and buffers, and leaves the others and the optimizer's state."""
@@ -157,18 +180,22 @@ class Trainer:
         """
         return self._native.claim(encode(folder, "the folder"))
 
-    def save(self, folder: str | os.PathLike[str], position: object = None) -> None:
+    def save(
+        self, folder: str | os.PathLike[str], position: object = None, trained_only: bool = False
+    ) -> None:
         """Writes a checkpoint, whole or not at all, in place of the folder's last one.
 
         Args:
             folder: the weights go to `latest/model.safetensors` in it.
             position: where you are in your data, as anything that JSON can hold.
+            trained_only: leave out the weights that no step changes. A trainer whose frozen
+                weights are others then refuses the checkpoint.
         """
         try:
             text = json.dumps(position, allow_nan=False)
         except (TypeError, ValueError, RecursionError) as error:
             raise Error(f"the position cannot be written as JSON: {error}") from error
-        self._native.save(encode(folder, "the folder"), text.encode())
+        self._native.save(encode(folder, "the folder"), text.encode(), bool(trained_only))
 
     def load(self, folder: str | os.PathLike[str]) -> Any:
         """Resumes from a checkpoint, and gives the position that was saved with it."""
