@@ -11,8 +11,12 @@ namespace {
 void CustomGradient(const Step& step) {
   const Node custom = step.node();
   absl::flat_hash_map<Value, Value> copies;
-  for (size_t i = 0; i < custom.result_count(); ++i)
-    copies[custom.operand(2 * i + 1)] = step.gradient(i);
+  for (size_t i = 0; i < custom.result_count(); ++i) {
+    Value stand_in = custom.operand(2 * i + 1);
+    while (stand_in.node().Is("detach")) stand_in = stand_in.node().operand(0);
+    RefuseUnless(stand_in.node().Is("incoming_gradient"), "a result has no incoming_gradient");
+    copies[stand_in] = step.gradient(i);
+  }
   const auto real = [&](Value value) { return copies.contains(value) ? copies[value] : value; };
 
   sdk::Builder builder(step.emitter().graph());

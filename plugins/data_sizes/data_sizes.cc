@@ -66,7 +66,7 @@ sdk::Status Prepare(sdk::Graph graph, const Bounds& bounds, bool has_grouped_pro
     Builder builder(graph, node);
     const bool is_requirement = node.Is("require");
     checks.Add(builder, node);
-    GT_RETURN_IF_ERROR(builder.status());
+    if (!builder.status().ok()) return builder.status();
     if (is_requirement) continue;
     if (node.Has(GT_TRAIT_CONTROL_FLOW)) {
       const auto prepare = [&](Builder& inner, sdk::Graph body) {
@@ -78,7 +78,7 @@ sdk::Status Prepare(sdk::Graph graph, const Bounds& bounds, bool has_grouped_pro
       if (const Value product = OnRealRows(builder, node, bounds.symbols()))
         builder.Fail(builder.Replace(node.result(), product));
     }
-    GT_RETURN_IF_ERROR(builder.status());
+    if (!builder.status().ok()) return builder.status();
   }
   return graph.EraseDeadNodes();
 }

@@ -186,6 +186,7 @@ class FunctionFinder {
  private:
   void Visit(const FxGraph& graph, std::optional<FunctionSign> around) {
     for (const FxNode& node : graph.nodes) {
+      if (!node.function_part.empty()) continue;  // Its backward is in the file.
       const std::optional<FunctionSign> sign = around ? around : SignOf(node);
       if (sign) found_[&node] = *sign;
       for (const NamedArgument& input : node.inputs) {
@@ -196,7 +197,6 @@ class FunctionFinder {
 
   std::optional<FunctionSign> SignOf(const FxNode& node) {
     const std::vector<Frame> frames = FramesOf(node);
-    if (!node.function_part.empty()) return std::nullopt;  // Its backward is in the file.
     std::optional<FunctionSign> sign;
     if (IsMarked(node)) {
       sign = FunctionSign::kMarked;

@@ -285,6 +285,16 @@ def test_training_steps_match_and_resume(tmp_path):
     assert_state(trainer, module)
 
 
+def test_an_evaluator_reads_the_weights_on_the_device():
+    module, batch = mlp(), rows()
+    trainer = trainer_of(module, batch, CLIPPED, device=DEVICE)
+    evaluate = trainer.evaluator(export_to_file(module.eval(), batch))
+    for _ in range(2):
+        trainer.step(*batch)
+        module.load_state_dict(trainer.state_dict())
+        assert_same(evaluate(*batch), module(*batch))
+
+
 def sharded_jobs(layouts, dtype=torch.float32):
     module, batches = language_model(layers=1).to(dtype), [tokens(4) for _ in range(3)]
     whole = export_to_file(module, batches[0])

@@ -64,6 +64,21 @@ class Twins(Function):
         return first - 3 * second
 
 
+class Decorated(Function):
+    @staticmethod
+    @torch.amp.custom_fwd(device_type="cpu")
+    def forward(context, x):
+        with torch.no_grad():
+            context.slope = x.cos()
+        return x.round()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    @torch.amp.custom_bwd(device_type="cpu")
+    def backward(context, gradient):
+        return gradient * context.slope
+
+
 def product(module, x):
     y, places, power, sizes = Product.apply(x, module.first.weight * 4, module.first.bias)
     return y + places[:, None] + 0.1 * power + sizes
@@ -72,6 +87,7 @@ def product(module, x):
 FUNCTIONS = {
     "clipped": lambda _, x: Clipped.apply(Clipped.apply(x, 0.002).tanh(), 0.01),
     "product": product,
+    "decorated": lambda module, x: Decorated.apply(module.second(Decorated.apply(x * 3))) + x,
     "twins": lambda _, x: (lambda a, b: a * x + b)(*Twins.apply(x)).relu_(),
     "unused": lambda _, x: Twins.apply(x)[1],
 }
@@ -88,12 +104,12 @@ def test_a_function_keeps_its_backward(name, tmp_path):
     ):
         trainer = geartrain.Trainer(path, config={"poison_memory": True, **config})
         assert_gradients(module, (x,), trainer)
-    assert_same([geartrain.load(path)(x), torch.export.load(path).module()(x)], [module(x)] * 2)
-    assert all(
-        str(node.target).startswith(("aten", "<built-in"))
-        for node in program.graph.nodes
-        if node.op == "call_function"
+    assert_gradients(
+        module, (x,), geartrain.Trainer(path, config={"disabled_passes": ["simplify"]})
     )
+    assert_same([geartrain.load(path)(x), torch.export.load(path).module()(x)], [module(x)] * 2)
+    # Without geartrain in the process, the file's operators are all known.
+    assert not any("geartrain" in str(node.target) for node in program.graph.nodes)
 
 
 def test_bloom_trains():

@@ -67,7 +67,8 @@ CASES = [
         for turned in (0, 1)
     ],
     (
-        """%n = size {value = 2} %q, %r = scan_loop(%n, %a, %b) {length = 2, carried = 1, sliced = 1,
+        """%n = size {value = 2} %q, %r = scan_loop(%n, %a, %b) {
+        length = 2, carried = 1, sliced = 1,
         body = {%u = input : f64[3] %v = input : f64[3] %w = mul(%u, %v) output(%w) output(%u)}}
         %y = mul(%q, %r)""",
         [ROW, ANY],

@@ -5,7 +5,7 @@
 Each contender is a fresh process on two threads, and they take turns for several rounds. A step is
 forward, backward, clipping and AdamW, which is PyTorch's fused one. The time is the best round's
 median. The memory is the peak resident size over the timed steps, so without the compiler's, and
-less what the process held after its imports. `lora` is SmolLM2-135M with adapters, and needs `peft`.
+less what the process held after its imports. `lora` is SmolLM2-135M, and needs `peft`.
 """
 
 import argparse

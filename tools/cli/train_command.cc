@@ -212,7 +212,7 @@ class Training {
       const absl::StatusOr<std::optional<double>> validated = Validate(total);
       const std::optional<double> loss = validated.value_or(std::nullopt);
       if (log_) mishap = log_->Add(done_, (done_ - 1) / batches_.per_epoch(), last_, rate, loss);
-      GT_RETURN_IF_ERROR(validated.status());
+      if (!validated.ok()) return validated.status();
       if (loss) GT_RETURN_IF_ERROR(KeepIfBest(*loss));
       if (flags_.save_every > 0 && done_ % flags_.save_every == 0 && saved_ != done_)
         GT_RETURN_IF_ERROR(Save());

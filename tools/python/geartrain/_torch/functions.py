@@ -5,8 +5,11 @@
 all this without effect. Annotations on the nodes tell the front end what they stand for.
 """
 
+import contextlib
 import inspect
+from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -60,26 +63,20 @@ def _backward(function: Any, context: _Context, incoming: list[Any], kept: list[
     return gradients if isinstance(gradients, tuple) else (gradients,)
 
 
-def _trace(function: Any, context: _Context, args: tuple[Any, ...]) -> tuple[Any, list[Any]]:
-    """Gives what `forward` returned, and its results that have no gradient."""
-    with marked("function", "inside"):
-        returned = _forward(function, context, args)
+def _trace(function: Any, args: tuple[Any, ...]) -> tuple[Any, list[int], list[Any]]:
+    """Gives the results, the places of those that have a gradient, and the flattened pairs."""
+    context = _Context(args)
+    returned = _forward(function, context, args)
     results = list(returned) if isinstance(returned, tuple) else [returned]
     if any(isinstance(x, torch.Tensor) and x.is_complex() for x in (*args, *results)):
         raise Error(f"{function.__name__} takes or gives complex tensors, which is not supported")
-    constant = [y for y in results if any(y is other for other in context.non_differentiable)]
-    places = [
-        i for i, y in enumerate(results) if _is_float(y) and all(y is not c for c in constant)
-    ]
+    constant = set(map(id, context.non_differentiable))
+    places = [i for i, y in enumerate(results) if _is_float(y) and id(y) not in constant]
     incoming = []
     for place, result in enumerate(results):
         with marked("function", "gradient" if place in places else "inside"):
             incoming.append(torch.zeros_like(result) if isinstance(result, torch.Tensor) else None)
-    with marked("function", "inside"):
-        gradients = _backward(function, context, incoming, [*args, *results])
-        for place, result in enumerate(results):
-            if _is_float(result) and place not in places:
-                results[place] = result.detach()
+    gradients = _backward(function, context, incoming, [*args, *results])
     if len(gradients) < len(args):
         raise Error(f"{function.__name__}.backward gives fewer gradients than there are arguments")
     pairs = [(results[place], incoming[place]) for place in places]
@@ -88,27 +85,45 @@ def _trace(function: Any, context: _Context, args: tuple[Any, ...]) -> tuple[Any
         for x, g in zip(args, gradients, strict=False)
         if _needs_gradient(x) and g is not None
     ]
-    if places:
-        with marked("function", f"results {len(places)}"):
-            attached = torch._foreach_mul([value for pair in pairs for value in pair], 1)
-        for number, place in enumerate(places):
-            results[place] = attached[2 * number]
-    cut_off = [y for i, y in enumerate(results) if _is_float(y) and i not in places]
-    return tuple(results) if isinstance(returned, tuple) else results[0], cut_off
+    results = [y.detach() if id(y) in constant else y for y in results]
+    flat = [value for pair in pairs for value in pair]
+    return tuple(results) if isinstance(returned, tuple) else results[0], places, flat
 
 
-class _Traced(torch.autograd.Function):
-    """Turns gradients off within, and makes the results require one."""
+@contextlib.contextmanager
+def _without_gradients() -> Iterator[None]:
+    """One region. Export fails on the empty ones that a further `no_grad` within it would make."""
+    original = torch._C._set_grad_enabled
+
+    def set_if_changed(enabled: bool) -> None:
+        if enabled != torch.is_grad_enabled():
+            with mock.patch.object(torch._C, "_set_grad_enabled", original):
+                original(enabled)
+
+    with torch.no_grad(), mock.patch.object(torch._C, "_set_grad_enabled", set_if_changed):
+        yield
+
+
+class _Attach(torch.autograd.Function):
+    """As a Function, it makes each result require a gradient if any argument does."""
 
     @staticmethod
-    def forward(real: Any, function: Any, *args: Any) -> Any:
-        results, cut_off = _trace(function, _Context(args), args)
-        real.mark_non_differentiable(*cut_off)
-        return results
+    def forward(_context: Any, count: int, *flat: Any) -> Any:
+        with marked("function", f"results {count}"):
+            return tuple(torch._foreach_mul(flat, 1)[: 2 * count : 2])
 
 
 def apply_keeping_backward(function: Any, *args: Any, **kwargs: Any) -> Any:
     """Takes the place of `Function.apply`."""
     if kwargs or not torch.is_grad_enabled() or not any(map(_needs_gradient, args)):
         return plain_apply(function, *args, **kwargs)
-    return plain_apply(_Traced, function, *args)
+    # Export does not see a Function turn gradients off. The end of a `no_grad` within it would then
+    # leave them off for the rest of the model.
+    with marked("function", "inside"), _without_gradients():
+        returned, places, flat = _trace(function, args)
+    if not places:
+        return returned
+    attached = dict(zip(places, plain_apply(_Attach, len(places), *flat), strict=True))
+    if not isinstance(returned, tuple):
+        return attached[0]
+    return tuple(attached.get(place, result) for place, result in enumerate(returned))
