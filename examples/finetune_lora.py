@@ -64,7 +64,7 @@ def train(
         print(f"step {step:3}  loss {losses[step]:.4f}", flush=True)
         if step % VALIDATE_EVERY == 0 or step == len(batches):
             print(f"validation loss {statistics.mean(float(evaluate(x)) for x in held_out):.4f}")
-            trainer.save(folder, position=step, trained_only=True)
+            trainer.save(folder, position=step, trained_only=True, background=True)
     return trainer.state_dict(trained_only=True), losses
 
 

@@ -129,19 +129,22 @@ GT_EXPORT gt_status* gt_trainer_claim(gt_trainer* trainer, const char* folder,
 
 GT_EXPORT gt_status* gt_trainer_save(const gt_trainer* trainer, const char* folder,
                                      const char* position) {
-  return Guarded([&] {
+  return gt_trainer_save_with(trainer, folder, position, 0);
+}
+
+GT_EXPORT gt_status* gt_trainer_save_with(const gt_trainer* trainer, const char* folder,
+                                          const char* position, uint32_t flags) {
+  return Guarded([&]() -> absl::Status {
     GT_REQUIRE(trainer != nullptr && folder != nullptr, "the trainer or the folder is null");
-    return trainer->trainer.Save(folder, position != nullptr ? position : "null",
-                                 /*trained_only=*/false);
+    GT_REQUIRE(flags <= (GT_SAVE_TRAINED_ONLY | GT_SAVE_IN_BACKGROUND), "a flag is unknown");
+    return trainer->trainer.Save(folder, position != nullptr ? position : "null", flags);
   });
 }
 
-GT_EXPORT gt_status* gt_trainer_save_trained(const gt_trainer* trainer, const char* folder,
-                                             const char* position) {
+GT_EXPORT gt_status* gt_trainer_finish_save(const gt_trainer* trainer) {
   return Guarded([&] {
-    GT_REQUIRE(trainer != nullptr && folder != nullptr, "the trainer or the folder is null");
-    return trainer->trainer.Save(folder, position != nullptr ? position : "null",
-                                 /*trained_only=*/true);
+    GT_REQUIRE(trainer != nullptr, "the trainer is null");
+    return trainer->trainer.FinishSave();
   });
 }
 
@@ -151,18 +154,11 @@ GT_EXPORT gt_status* gt_trainer_evaluator(const gt_trainer* trainer, const char*
   return Guarded([&]() -> absl::Status {
     GT_REQUIRE(trainer != nullptr && path != nullptr && model != nullptr,
                "the trainer, the path or the pointer that receives the model is null");
-    const std::shared_ptr<Model>& lender = trainer->model.model;
-    const Options options = {.device = lender->device().name(),
-                             .threads = lender->options().threads,
-                             .config = config != nullptr ? config : "",
-                             .plugin_dirs = lender->options().plugin_dirs,
-                             .training = false,
-                             .borrows_weights = true};
     GT_REQUIRE(!IsPackedFile(path), path,
                ": a packed file has lost the names of its weights; give the .pt2 file");
-    GT_ASSIGN_OR_RETURN(
-        std::unique_ptr<Model> loaded,
-        Model::Load(path, options, LendWeightsOf(lender, prefix != nullptr ? prefix : "")));
+    GT_ASSIGN_OR_RETURN(std::unique_ptr<Model> loaded,
+                        LoadEvaluator(trainer->model.model, path, prefix != nullptr ? prefix : "",
+                                      config != nullptr ? config : ""));
     *model = new gt_model{std::move(loaded)};
     return absl::OkStatus();
   });

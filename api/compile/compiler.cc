@@ -75,7 +75,8 @@ absl::Status Compiler::PlaceAmongRanks() {
 }
 
 int32_t Compiler::team_size() const {
-  return config().training() ? environment_.rank_count : config().tp_size();
+  return config().training() || options_.gathers_weights ? environment_.rank_count
+                                                         : config().tp_size();
 }
 
 PlanOptions Compiler::ChoosePlanOptions() const {
@@ -130,14 +131,16 @@ absl::Status Compiler::Prepare(Graph& graph) {
   GT_ASSIGN_OR_RETURN(pipeline_, ChoosePasses());
   if (config().training()) {
     GT_RETURN_IF_ERROR(CheckCanTrain(pipeline_, config()));
-    GT_RETURN_IF_ERROR(TurnWeightsIntoState(graph));
+    GT_ASSIGN_OR_RETURN(const StateDict weights, StateDict::Of(graph));
+    GT_RETURN_IF_ERROR(TurnWeightsIntoState(graph, weights));
   }
   EraseRecords<record::Cut, record::GradientsAveraged, record::AddedState>(graph);
   graph.metadata().erase(kSwitchesKey);
   TrialRunner runner(*this);
   GT_RETURN_IF_ERROR(RunPasses(pipeline_.once, graph, *target_, {}, observer_));
   // Each rank would quietly train a model of its own.
-  if (team_size() > config().tp_size() && !HasRecords<record::GradientsAveraged>(graph)) {
+  if (config().training() && team_size() > config().tp_size() &&
+      !HasRecords<record::GradientsAveraged>(graph)) {
     return absl::FailedPreconditionError(
         "training on several ranks needs a pass that averages the gradients; install or enable "
         "one");

@@ -39,6 +39,8 @@ struct Options {
   bool plans_only = false;
   // Whether another model will lend the weights.
   bool borrows_weights = false;
+  // Whether it lends pieces, which all ranks join in each call.
+  bool gathers_weights = false;
 };
 
 // The plugins that the options lead to, and the configuration as they and the library read it.

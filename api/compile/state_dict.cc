@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "api/records/records.h"
+#include "core/base/cancel.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/ops/ops.h"
@@ -112,6 +113,25 @@ void SetData(Node& node, BufferRef data) {
   node.UpdateViews();
 }
 
+absl::Status DropData(Node& state) {
+  GT_ASSIGN_OR_RETURN(Block nothing, AllocateBlock(0));
+  SetData(state, Buffer::Own(std::move(nothing)));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<absl::crc32c_t> ChecksumOf(Buffer& data) {
+  absl::crc32c_t checksum{0};
+  std::string piece;
+  for (size_t offset = 0; offset < data.size(); offset += piece.size()) {
+    GT_RETURN_IF_ERROR(Poll());
+    piece.resize(std::min(data.size() - offset, size_t{4} << 20));
+    GT_RETURN_IF_ERROR(
+        data.ReadInto(offset, piece.size(), reinterpret_cast<std::byte*>(piece.data())));
+    checksum = absl::ExtendCrc32c(checksum, piece);
+  }
+  return checksum;
+}
+
 absl::StatusOr<Node*> TurnIntoState(Graph& graph, Node& constant, const Source* source) {
   GT_ASSIGN_OR_RETURN(Node* const state,
                       CreateNode(graph, &constant, "state", {}, constant.attribute_views, source));
@@ -120,10 +140,9 @@ absl::StatusOr<Node*> TurnIntoState(Graph& graph, Node& constant, const Source* 
   return state;
 }
 
-absl::Status TurnWeightsIntoState(Graph& graph) {
-  GT_ASSIGN_OR_RETURN(const StateDict dict, StateDict::Of(graph));
+absl::Status TurnWeightsIntoState(Graph& graph, const StateDict& weights) {
   std::set<std::string> names;
-  for (const StateDict::Entry& entry : dict.entries) names.insert(entry.node);
+  for (const StateDict::Entry& entry : weights.entries) names.insert(entry.node);
   for (Node* next = graph.first_node(); next != nullptr;) {
     Node& node = *std::exchange(next, next->next);
     if (node.Has(GT_TRAIT_STORED) && names.contains(node.String("name")))

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/crc/crc32c.h"
 #include "absl/status/statusor.h"
 #include "core/ir/graph.h"
 #include "sdk/formats/safetensors.h"
@@ -44,12 +45,17 @@ absl::StatusOr<Block> KeepContents(const Node& node, WeightAllocator& allocator)
 
 // Gives a constant or state other contents.
 void SetData(Node& node, BufferRef data);
+// Leaves a state without any, so that it starts as zeros.
+absl::Status DropData(Node& state);
+
+// It reads a piece at a time.
+absl::StatusOr<absl::crc32c_t> ChecksumOf(Buffer& data);
 
 // Puts a state with the same contents in the place of a constant.
 absl::StatusOr<Node*> TurnIntoState(Graph& graph, Node& constant, const Source* source);
 
 // Turns the weights into state, which no pass folds and which a trainer can read and change.
-absl::Status TurnWeightsIntoState(Graph& graph);
+absl::Status TurnWeightsIntoState(Graph& graph, const StateDict& weights);
 
 }  // namespace geartrain
 

@@ -32,13 +32,20 @@ void EraseGearRecords(Graph& graph) {
                record::GearedSymbol, record::GearVerdict>(graph);
 }
 
-absl::StatusOr<GearAxes> AskAboutRows(const std::vector<GearRule>& rules, bool training,
+// Null if it need not.
+const char* WhyBatchStaysWhole(const Compiler& compiler) {
+  if (compiler.config().training()) return "the loss of a training step joins the rows";
+  return compiler.options().gathers_weights ? "all ranks must gather the weights as often"
+                                            : nullptr;
+}
+
+absl::StatusOr<GearAxes> AskAboutRows(const std::vector<GearRule>& rules, const char* obstacle,
                                       Graph& graph) {
   GT_ASSIGN_OR_RETURN(const Signature signature, Signature::Of(graph));
   SizeChecks sizes;
   sizes.AddSizes(graph);
   GT_ASSIGN_OR_RETURN(GearAxes axes, ChooseAxes(rules, signature, sizes));
-  if (axes.batch && training) axes.batch->obstacle = "the loss of a training step joins the rows";
+  if (axes.batch && obstacle != nullptr) axes.batch->obstacle = obstacle;
   if (axes.batch && axes.batch->obstacle.empty())
     axes.batch->obstacle = StoredObstacle(graph, *axes.batch);
   if (axes.batch && axes.batch->obstacle.empty()) {
@@ -146,7 +153,7 @@ absl::StatusOr<PreparedModel> PrepareModel(Compiler& compiler, GraphRef graph) {
   GT_ASSIGN_OR_RETURN(const std::vector<GearRule> rules, compiler.config().GearRules());
   if (!rules.empty()) {
     GT_ASSIGN_OR_RETURN(model.gearing.emplace().axes,
-                        AskAboutRows(rules, compiler.config().training(), *model.graph));
+                        AskAboutRows(rules, WhyBatchStaysWhole(compiler), *model.graph));
   }
   GT_RETURN_IF_ERROR(compiler.Prepare(*model.graph));
   GT_ASSIGN_OR_RETURN(model.signature, Signature::Of(*model.graph));
@@ -163,7 +170,7 @@ absl::Status PrepareForStorage(Compiler& compiler, Graph& graph) {
   GT_ASSIGN_OR_RETURN(const std::vector<GearRule> rules, compiler.config().GearRules());
   GearAxes axes;
   if (!rules.empty()) {
-    GT_ASSIGN_OR_RETURN(axes, AskAboutRows(rules, /*training=*/false, graph));
+    GT_ASSIGN_OR_RETURN(axes, AskAboutRows(rules, /*obstacle=*/nullptr, graph));
   }
   GT_RETURN_IF_ERROR(compiler.Prepare(graph));
   GT_ASSIGN_OR_RETURN(const Signature signature, Signature::Of(graph));

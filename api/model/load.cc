@@ -101,15 +101,15 @@ absl::Status Model::Initialize(Program program, Team* everyone) {
   if (everyone != nullptr) GT_RETURN_IF_ERROR(CompareImports(*everyone, config(), *program.graph));
   outline_ = std::move(program.outline);
   Compiler& compiler = *commons_->compiler;
-  StateDict state_dict;
+  ImportedWeights imported;
   if (config().training()) {
-    GT_ASSIGN_OR_RETURN(state_dict, StateDict::Of(*program.graph));
+    GT_ASSIGN_OR_RETURN(imported, ImportedWeights::Of(*program.graph));
   }
   if (borrows()) GT_RETURN_IF_ERROR(lender_->Claim(config(), *program.graph));
   GT_ASSIGN_OR_RETURN(PreparedModel prepared, PrepareModel(compiler, std::move(program.graph)));
   if (config().training()) {
     GT_ASSIGN_OR_RETURN(training_,
-                        TrainingState::Take(std::move(state_dict), prepared, compiler, state()));
+                        TrainingState::Take(std::move(imported), prepared, compiler, state()));
   } else {
     std::vector<bool> is_lent;
     if (borrows()) {

@@ -24,16 +24,6 @@ absl::Status ReadPiece(Buffer& buffer, size_t offset, std::string& piece) {
   return buffer.ReadInto(offset, piece.size(), reinterpret_cast<std::byte*>(piece.data()));
 }
 
-absl::StatusOr<uint32_t> ChecksumOf(Buffer& buffer) {
-  absl::crc32c_t checksum{0};
-  std::string piece;
-  for (size_t offset = 0; offset < buffer.size(); offset += kPieceBytes) {
-    GT_RETURN_IF_ERROR(ReadPiece(buffer, offset, piece));
-    checksum = absl::ExtendCrc32c(checksum, piece);
-  }
-  return static_cast<uint32_t>(checksum);
-}
-
 absl::StatusOr<bool> HaveSameBytes(Buffer& a, Buffer& b) {
   if (a.size() != b.size()) return false;
   std::string of_a;
@@ -167,8 +157,9 @@ std::vector<Graph*> GraphsOf(const PreparedModel& model) {
 }
 
 absl::StatusOr<BufferRef> SharedWeights::Find(const Node& constant) {
-  GT_ASSIGN_OR_RETURN(const uint32_t checksum, ChecksumOf(constant.data()));
-  std::vector<BufferRef>& candidates = known_[{constant.result_type().text(), checksum}];
+  GT_ASSIGN_OR_RETURN(const absl::crc32c_t checksum, ChecksumOf(constant.data()));
+  std::vector<BufferRef>& candidates =
+      known_[{constant.result_type().text(), static_cast<uint32_t>(checksum)}];
   for (const BufferRef& candidate : candidates) {
     GT_ASSIGN_OR_RETURN(const bool same, HaveSameBytes(*candidate, constant.data()));
     if (same) return candidate;

@@ -41,10 +41,8 @@ absl::StatusOr<InitialState> InitialState::Take(absl::Span<Graph* const> graphs,
   initial.contents_.resize(nodes.size());
   if (initial.is_paged()) GT_RETURN_IF_ERROR(initial.FreezeContents(nodes, is_zero));
   if (initial.frozen_ != nullptr) {
-    GT_ASSIGN_OR_RETURN(Block nothing, AllocateBlock(0));
-    const BufferRef zeros = Buffer::Own(std::move(nothing));
     for (const Graph* graph : graphs) {
-      for (Node* node : StatesOf(*graph)) SetData(*node, zeros);
+      for (Node* node : StatesOf(*graph)) GT_RETURN_IF_ERROR(DropData(*node));
     }
     return initial;
   }

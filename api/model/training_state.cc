@@ -24,8 +24,6 @@ absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs
     GT_REQUIRE(states.size() == nodes[0].size(), "a pass changed the model's state");
   }
   WeightAllocator allocator(device);
-  GT_ASSIGN_OR_RETURN(const Block nothing, AllocateBlock(0));
-  const BufferRef zeros = Buffer::Own(nothing);
   std::vector<StateSpec> specs;
   for (size_t i = 0; i < nodes[0].size(); ++i) {
     GT_RETURN_IF_ERROR(Poll());
@@ -40,7 +38,7 @@ absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs
     }
     GT_RETURN_IF_ERROR(
         Overwrite(block, [&](std::byte* to) { return node.data().ReadInto(0, block.size, to); }));
-    for (const std::vector<Node*>& copy : nodes) SetData(*copy[i], zeros);
+    for (const std::vector<Node*>& copy : nodes) GT_RETURN_IF_ERROR(DropData(*copy[i]));
   }
   return specs;
 }
@@ -130,9 +128,22 @@ absl::Status FindCuts(const Graph& graph, const Environment& environment, Traini
 
 }  // namespace
 
-absl::StatusOr<TrainingState> TrainingState::Take(StateDict state_dict, const PreparedModel& model,
+absl::StatusOr<ImportedWeights> ImportedWeights::Of(const Graph& graph) {
+  ImportedWeights imported;
+  GT_ASSIGN_OR_RETURN(imported.state_dict, StateDict::Of(graph));
+  const std::set<std::string_view> names = WeightNames(imported.state_dict);
+  for (const Node& node : graph) {
+    if (node.Has(GT_TRAIT_STORED) && node.Int("trainable") == 0 &&
+        names.contains(node.String("name")))
+      imported.frozen[node.String("name")] = BufferRef::Share(&node.data());
+  }
+  return imported;
+}
+
+absl::StatusOr<TrainingState> TrainingState::Take(ImportedWeights imported,
+                                                  const PreparedModel& model,
                                                   const Compiler& compiler, State& state) {
-  TrainingState training = {std::move(state_dict)};
+  TrainingState training = {std::move(imported.state_dict)};
   GT_ASSIGN_OR_RETURN(const auto gradients, ReadRecords<record::Gradient>(*model.graph));
   for (const record::Gradient& gradient : gradients) training.gradients.push_back(gradient.weight);
   training.trained.insert(training.gradients.begin(), training.gradients.end());
@@ -140,6 +151,17 @@ absl::StatusOr<TrainingState> TrainingState::Take(StateDict state_dict, const Pr
     if (node.role() == OpRole::kUpdate && node.operands[0]->node->role() == OpRole::kState)
       training.trained.insert(node.operands[0]->node->String("name"));
   }
+  training.base = training.state_dict;
+  std::erase_if(training.base.entries, [&](const StateDict::Entry& entry) {
+    return training.trained.contains(entry.node);
+  });
+  for (const Node* held : StatesOf(*model.graph)) imported.frozen.erase(held->String("name"));
+  for (const auto& [name, data] : std::exchange(imported.frozen, {})) {
+    GT_ASSIGN_OR_RETURN(training.absorbed[name], ChecksumOf(*data));
+  }
+  std::erase_if(training.state_dict.entries, [&](const StateDict::Entry& entry) {
+    return training.absorbed.contains(entry.node);
+  });
   std::vector<Graph*> graphs = {model.graph.get()};
   if (model.gearing && model.gearing->graph) graphs.push_back(model.gearing->graph.get());
   const Target& target = compiler.target();

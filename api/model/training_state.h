@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -27,17 +28,29 @@ struct StateSpec {
   const Type& whole() const { return cuts.empty() ? type : cuts[0].whole; }
 };
 
+// A model's weights before any pass has run.
+struct ImportedWeights {
+  static absl::StatusOr<ImportedWeights> Of(const Graph& graph);
+
+  StateDict state_dict;
+  std::map<std::string, BufferRef> frozen;  // By the names of their nodes.
+};
+
 struct TrainingState {
   // The state is too large to keep a second time, so this moves the contents of the `state` nodes
-  // out of the model's graphs. `state_dict` is of the graph as it was imported.
-  static absl::StatusOr<TrainingState> Take(StateDict state_dict, const PreparedModel& model,
+  // out of the model's graphs.
+  static absl::StatusOr<TrainingState> Take(ImportedWeights imported, const PreparedModel& model,
                                             const Compiler& compiler, State& state);
 
   // Of all that is no weight.
   size_t OtherBytes() const;
   absl::Status CheckLoadedWhole() const;
 
-  StateDict state_dict;
+  StateDict state_dict;  // The weights that are in the state.
+  StateDict base;        // Those that no step changes, and the absorbed ones.
+  // The frozen weights that a pass has turned into constants, as by quantizing them, with the
+  // checksums of what they were.
+  std::map<std::string, absl::crc32c_t> absorbed;
   std::vector<StateSpec> specs;                // For each block of the state.
   std::vector<std::string> gradients;          // The names of the weights that have one.
   std::set<std::string, std::less<>> trained;  // Those, and the buffers that a step changes.

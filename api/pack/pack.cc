@@ -105,9 +105,7 @@ absl::Status DropZeroState(Graph& graph) {
   for (Node& node : graph) {
     if (node.role() != OpRole::kState) continue;
     GT_ASSIGN_OR_RETURN(const bool zero, node.data().IsAllZero());
-    if (!zero) continue;
-    GT_ASSIGN_OR_RETURN(Block nothing, AllocateBlock(0));
-    SetData(node, Buffer::Own(std::move(nothing)));
+    if (zero) GT_RETURN_IF_ERROR(DropData(node));
   }
   return absl::OkStatus();
 }

@@ -12,17 +12,6 @@
 namespace geartrain {
 namespace {
 
-struct Share {
-  int64_t start;
-  int64_t length;
-};
-
-Share ShareOf(int64_t length, int64_t members, int64_t member) {
-  const int64_t most = (length + members - 1) / members;
-  const int64_t start = std::min(member * most, length);
-  return {start, std::min(most, length - start)};
-}
-
 int64_t Elements(const Type& type) {
   return static_cast<int64_t>(type.bytes() / gt_dtype_size(type.dtype));
 }
@@ -42,6 +31,12 @@ absl::StatusOr<Cut> ReadCut(const record::Cut& noted, int32_t rank_count) {
 }
 
 }  // namespace
+
+Share ShareOf(int64_t length, int64_t members, int64_t member) {
+  const int64_t most = (length + members - 1) / members;
+  const int64_t start = std::min(member * most, length);
+  return {start, std::min(most, length - start)};
+}
 
 absl::Status Cut::Check(int32_t rank_count) const {
   GT_RETURN_IF_ERROR(CheckType(whole));

@@ -16,6 +16,13 @@
 
 namespace geartrain {
 
+// A member's part of one segment.
+struct Share {
+  int64_t start;
+  int64_t length;
+};
+Share ShareOf(int64_t length, int64_t members, int64_t member);
+
 // A gt_cut, with what it cuts.
 struct Cut {
   absl::Status Check(int32_t rank_count) const;

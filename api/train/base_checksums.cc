@@ -4,7 +4,6 @@
 #include <cstring>
 #include <utility>
 
-#include "absl/crc/crc32c.h"
 #include "api/compile/state_dict.h"
 #include "core/base/status.h"
 
@@ -13,25 +12,21 @@ namespace {
 
 constexpr char kName[] = "training/base_crc32c";
 
-// Of each weight's name and then its bytes, as uint32.
-absl::StatusOr<Block> ChecksumsOf(const TensorSource& base) {
-  GT_ASSIGN_OR_RETURN(Block checksums, AllocateBlock(base.tensors.size() * sizeof(uint32_t)));
-  for (size_t i = 0; i < base.tensors.size(); ++i) {
-    GT_ASSIGN_OR_RETURN(const Block weight, base.fetch(i));
-    reinterpret_cast<uint32_t*>(checksums.data())[i] = static_cast<uint32_t>(
-        absl::ExtendCrc32c(absl::ComputeCrc32c(base.tensors[i].name),
-                           {reinterpret_cast<const char*>(weight.data()), weight.size}));
-  }
-  return checksums;
-}
-
 }  // namespace
 
-void AddBaseChecksums(const TensorSource& base, TensorSource& rest) {
-  rest.fetch = [base, others = rest.fetch, place = rest.tensors.size()](size_t index) {
-    return index == place ? ChecksumsOf(base) : others(index);
+void BaseChecksums::Add(const std::string& key, absl::crc32c_t of_bytes, size_t bytes) {
+  keys.push_back(key);
+  checksums.push_back(
+      static_cast<uint32_t>(absl::ConcatCrc32c(absl::ComputeCrc32c(key), of_bytes, bytes)));
+}
+
+void AddBaseChecksums(const BaseChecksums& base, TensorSource& rest) {
+  rest.fetch = [own = base.checksums, others = rest.fetch,
+                place = rest.tensors.size()](size_t index) mutable -> absl::StatusOr<Block> {
+    if (index != place) return others(index);
+    return Block::Lend(own.data(), own.size() * sizeof(uint32_t));
   };
-  rest.tensors.push_back({kName, GT_U32, {std::ssize(base.tensors)}});
+  rest.tensors.push_back({kName, GT_U32, {std::ssize(base.keys)}});
 }
 
 std::optional<StoredTensor> TakeBaseChecksums(std::vector<StoredTensor>& rest) {
@@ -42,14 +37,14 @@ std::optional<StoredTensor> TakeBaseChecksums(std::vector<StoredTensor>& rest) {
   return checksums;
 }
 
-absl::Status CheckBase(const TensorSource& base, const StoredTensor& checksums) {
+absl::Status CheckBase(const BaseChecksums& base, const StoredTensor& checksums) {
   constexpr char kLead[] = "it holds the trained weights alone, and was saved with another base: ";
-  GT_REQUIRE(CheckStored(checksums, {GT_U32, {std::ssize(base.tensors)}}).ok(), kLead,
+  GT_REQUIRE(CheckStored(checksums, {GT_U32, {std::ssize(base.keys)}}).ok(), kLead,
              "the number of frozen weights differs");
-  GT_ASSIGN_OR_RETURN(const Block own, ChecksumsOf(base));
-  for (size_t at = 0; at < own.size; at += sizeof(uint32_t)) {
-    GT_REQUIRE(std::memcmp(own.data() + at, &checksums.bytes[at], sizeof(uint32_t)) == 0, kLead,
-               "'", base.tensors[at / sizeof(uint32_t)].name, "' differs");
+  for (size_t i = 0; i < base.keys.size(); ++i) {
+    constexpr size_t kSize = sizeof(uint32_t);
+    GT_REQUIRE(std::memcmp(&base.checksums[i], &checksums.bytes[i * kSize], kSize) == 0, kLead, "'",
+               base.keys[i], "' differs");
   }
   return absl::OkStatus();
 }

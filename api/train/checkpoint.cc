@@ -1,7 +1,12 @@
 #include "api/train/checkpoint.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
+#include <chrono>
 #include <filesystem>
+#include <future>
 #include <system_error>
 #include <utility>
 
@@ -66,6 +71,76 @@ class Draft {
   Path path_;
 };
 
+class SnapshotSaving : public Saving {
+ public:
+  SnapshotSaving(Team* team, Path folder) : team_(team), folder_(std::move(folder)), draft_(team) {}
+
+  absl::Status Write(const NewCheckpoint& checkpoint, const Claims& claims) {
+    // The turn comes first here, so that runs without a claim wait for each other.
+    if (Leads(team_)) {
+      GT_RETURN_IF_ERROR(CreateFolder(folder_));
+      GT_ASSIGN_OR_RETURN(turn_, FolderLock::ForWriting(folder_));
+      GT_ASSIGN_OR_RETURN(claim_, ClaimUnlessHeld(folder_, claims));
+    }
+    GT_RETURN_IF_ERROR(draft_.Begin(folder_));
+    description_ = {.updates = checkpoint.updates, .position = std::string(checkpoint.position)};
+    GT_ASSIGN_OR_RETURN(description_.weights, WriteFile(kWeights, checkpoint.weights));
+    GT_ASSIGN_OR_RETURN(description_.rest, WriteFile(kRest, checkpoint.rest));
+    return absl::OkStatus();
+  }
+
+  void GoOnInBackground() override {
+    // Ranks commit in a later call, for which no reader should have to wait.
+    if (team_ != nullptr) turn_.reset();
+    background_ = std::async(std::launch::async, [this] { return WorkAlone(); });
+  }
+
+  absl::StatusOr<bool> IsReady() const override {
+    const bool ready = background_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    if (team_ == nullptr) return ready;
+    GT_RETURN_IF_ERROR(team_->Meet("asking about a save"));
+    return std::ranges::count(team_->world().Exchange(team_->group(), ready ? "1" : "0"), "0") == 0;
+  }
+
+  // Rank 0 commits once every rank's stripes are on the disk.
+  absl::Status Finish() override {
+    const absl::Status status = background_.valid() ? background_.get() : WorkAlone();
+    if (team_ == nullptr) return status;
+    GT_RETURN_IF_ERROR(team_->Meet("the end of a checkpoint's files", status));
+    if (Leads(team_) && turn_ == nullptr) {
+      GT_ASSIGN_OR_RETURN(turn_, FolderLock::ForWriting(folder_));
+    }
+    return team_->Meet("the end of saving", draft_.Commit(description_));
+  }
+
+ private:
+  absl::StatusOr<Fingerprint> WriteFile(const char* name, const TensorSource& tensors) {
+    GT_ASSIGN_OR_RETURN(OpenFile file, OpenForStripe(draft_.path() / name));
+    return WriteStriped(team_, files_.emplace_back(std::move(file)), tensors);
+  }
+
+  absl::Status WorkAlone() {
+    absl::Status status;
+    for (const OpenFile& file : std::exchange(files_, {})) {
+      if (fsync(file.descriptor()) != 0 && errno != EINVAL) status.Update(WriteError());
+    }
+    if (team_ != nullptr) return status;
+    if (status.ok()) status = draft_.Commit(description_);
+    claim_.reset();
+    turn_.reset();
+    return status;
+  }
+
+  Team* team_;
+  Path folder_;
+  FolderLock::Held turn_;
+  FolderLock::Held claim_;
+  Draft draft_;
+  Description description_;
+  std::vector<OpenFile> files_;
+  std::future<absl::Status> background_;  // Last, so that its thread ends first.
+};
+
 // A save that replaces `DIR/latest` locks DIR.
 absl::StatusOr<FolderLock::Held> LockForReading(const Path& folder) {
   const Path named = folder.has_filename() ? folder : folder.parent_path();
@@ -108,7 +183,8 @@ absl::StatusOr<bool> ClaimFolder(Team* team, const std::string& folder,
   }
   Draft draft(team);
   GT_RETURN_IF_ERROR(draft.Begin(folder));
-  GT_RETURN_IF_ERROR(Meet(team, "trying a snapshot", CheckStripeOpens(draft.path() / kWeights)));
+  GT_RETURN_IF_ERROR(
+      Meet(team, "trying a snapshot", OpenForStripe(draft.path() / kWeights).status()));
   bool found = false;
   if (Leads(team)) {
     GT_RETURN_IF_ERROR(checkpoint::Rehearse(draft.path(), FileBytes(checkpoint.weights),
@@ -121,28 +197,16 @@ absl::StatusOr<bool> ClaimFolder(Team* team, const std::string& folder,
   return found;
 }
 
-// Rank 0 commits once every rank's stripes are on the disk.
-absl::Status WriteCheckpoint(Team* team, const std::string& folder, const NewCheckpoint& checkpoint,
-                             const Claims& claims) {
+absl::StatusOr<std::unique_ptr<Saving>> Saving::Start(Team* team, const std::string& folder,
+                                                      const NewCheckpoint& checkpoint,
+                                                      const Claims& claims) {
   GT_RETURN_IF_ERROR(Annotate(checkpoint::CheckPosition(checkpoint.position), "the position"));
   GT_RETURN_IF_ERROR(Meet(team, "saving"));
-  // The turn comes first here, so that runs without a claim wait for each other.
-  FolderLock::Held turn;
-  FolderLock::Held claim;
-  if (Leads(team)) {
-    GT_RETURN_IF_ERROR(CreateFolder(folder));
-    GT_ASSIGN_OR_RETURN(turn, FolderLock::ForWriting(folder));
-    GT_ASSIGN_OR_RETURN(claim, ClaimUnlessHeld(folder, claims));
-  }
-  Draft draft(team);
-  GT_RETURN_IF_ERROR(draft.Begin(folder));
-  Description description = {.updates = checkpoint.updates,
-                             .position = std::string(checkpoint.position)};
-  GT_ASSIGN_OR_RETURN(description.weights,
-                      WriteStriped(team, draft.path() / kWeights, checkpoint.weights));
-  GT_ASSIGN_OR_RETURN(description.rest, WriteStriped(team, draft.path() / kRest, checkpoint.rest));
-  GT_RETURN_IF_ERROR(draft.Commit(description));
-  return Meet(team, "the end of saving");
+  // The program may change its directory meanwhile.
+  std::error_code ignored;
+  auto saving = std::make_unique<SnapshotSaving>(team, std::filesystem::absolute(folder, ignored));
+  GT_RETURN_IF_ERROR(saving->Write(checkpoint, claims));
+  return saving;
 }
 
 absl::StatusOr<Checkpoint> ReadCheckpoint(Team* team, const std::string& folder) {

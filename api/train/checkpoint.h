@@ -43,9 +43,22 @@ using Claims = std::vector<FolderLock::Held>;
 absl::StatusOr<bool> ClaimFolder(Team* team, const std::string& folder,
                                  const NewCheckpoint& checkpoint, Claims& claims);
 
-// Whatever happens meanwhile, the folder holds the earlier checkpoint or this one.
-absl::Status WriteCheckpoint(Team* team, const std::string& folder, const NewCheckpoint& checkpoint,
-                             const Claims& claims);
+// A checkpoint that the system has taken, and that needs the trainer's state no more. What is left
+// is to wait for the disk, and to commit. Whatever happens meanwhile, the folder holds the earlier
+// checkpoint or this one.
+class Saving {
+ public:
+  static absl::StatusOr<std::unique_ptr<Saving>> Start(Team* team, const std::string& folder,
+                                                       const NewCheckpoint& checkpoint,
+                                                       const Claims& claims);
+  virtual ~Saving() = default;
+
+  // Leaves the waiting to a thread. A rank that is alone also commits there.
+  virtual void GoOnInBackground() = 0;
+  // Whether Finish would not wait for any rank's thread.
+  virtual absl::StatusOr<bool> IsReady() const = 0;
+  virtual absl::Status Finish() = 0;
+};
 
 // Takes that folder, or a snapshot. It checks every byte.
 absl::StatusOr<Checkpoint> ReadCheckpoint(Team* team, const std::string& folder);

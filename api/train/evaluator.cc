@@ -6,10 +6,10 @@
 #include <utility>
 #include <vector>
 
-#include "api/train/whole_state.h"
-#include "core/base/cancel.h"
+#include "api/train/gathers.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "nlohmann/json.hpp"
 
 namespace geartrain {
 namespace {
@@ -22,28 +22,33 @@ class TrainerLender : public Lender {
         prefix_(std::move(prefix)) {}
 
   absl::Status Claim(const Config& config, Graph& graph) override {
-    for (const char* key : {"weights", "quantize", "tp_size"})
-      GT_REQUIRE(!config.IsSet(key), "an evaluator reads the trainer's weights, so it takes no ",
-                 key);
-    GT_ASSIGN_OR_RETURN(const StateDict dict, StateDict::Of(graph));
+    for (const char* key : {"weights", "quantize", "tp_size"}) {
+      const bool is_inherited = key == std::string_view("quantize") && !training_.absorbed.empty();
+      GT_REQUIRE(!config.IsSet(key) || is_inherited,
+                 "an evaluator reads the trainer's weights, so it takes no ", key);
+    }
+    GT_ASSIGN_OR_RETURN(StateDict dict, StateDict::Of(graph));
+    GT_RETURN_IF_ERROR(KeepAbsorbed(graph, dict));
     for (const StateDict::Entry& entry : dict.entries) {
       GT_ASSIGN_OR_RETURN(const size_t place, PlaceOf(entry));
       GT_REQUIRE(places_.emplace(entry.node, place).first->second == place, "it ties '", entry.key,
                  "' to '", entry.node, "', and the trainer does not");
     }
-    GT_RETURN_IF_ERROR(TurnWeightsIntoState(graph));
-    GT_ASSIGN_OR_RETURN(Block nothing, AllocateBlock(0));
-    const BufferRef no_contents = Buffer::Own(std::move(nothing));
+    GT_RETURN_IF_ERROR(TurnWeightsIntoState(graph, dict));
     for (Node* state : StatesOf(graph)) {
-      if (!places_.contains(state->String("name"))) continue;
+      const auto place = places_.find(state->String("name"));
+      if (place == places_.end()) continue;
       for (const Use use : state->results[0]->uses) {
         GT_REQUIRE(use.node->role() != OpRole::kUpdate || use.node->operands[0]->node != state,
                    "it would change the trainer's '", state->String("name"),
                    "'; export it after eval()");
       }
-      SetData(*state, no_contents);
+      GT_RETURN_IF_ERROR(DropData(*state));
     }
-    return absl::OkStatus();
+    return GatherAheadOfUse(graph, [&](const Node& state) {
+      const auto place = places_.find(state.String("name"));
+      return place != places_.end() ? &training_.specs[place->second] : nullptr;
+    });
   }
 
   absl::StatusOr<std::vector<bool>> Settle(const Graph& graph) override {
@@ -53,25 +58,20 @@ class TrainerLender : public Lender {
       is_lent.push_back(place != places_.end());
       if (!is_lent.back()) continue;
       const StateSpec& spec = training_.specs[place->second];
-      GT_REQUIRE(spec.whole() == state->result_type(), "a pass changed the weight '", spec.name,
-                 "'");
-      (spec.cuts.empty() ? whole_ : sharded_).push_back({place->second, is_lent.size() - 1});
+      GT_REQUIRE(spec.type == state->result_type(), "a pass changed the weight '", spec.name, "'");
+      loans_.push_back({place->second, is_lent.size() - 1});
     }
     return is_lent;
   }
 
   absl::Status Lend(std::vector<Block>& blocks,
                     absl::FunctionRef<absl::Status()> work) const override {
-    if (!sharded_.empty()) {
-      NoteWorkIsShared();
-      GT_RETURN_IF_ERROR(DoTogether(trainer_->team(), [&] { return Gather(blocks); }));
-    }
     State& state = trainer_->state();
     GT_RETURN_IF_ERROR(state.mutex.Take());
     const std::scoped_lock lock(std::adopt_lock, state.mutex);
     state.Mend();
     GT_RETURN_IF_ERROR(training_.CheckLoadedWhole());
-    for (const auto [from, to] : whole_) blocks[to] = state.blocks[from];
+    for (const auto [from, to] : loans_) blocks[to] = state.blocks[from];
     return work();
   }
 
@@ -106,18 +106,23 @@ class TrainerLender : public Lender {
     return absl::NotFoundError(lead + SuggestNearest(prefix_ + key, keys));
   }
 
-  // A weight of which this rank holds a piece is whole only for the length of the call.
-  absl::Status Gather(std::vector<Block>& blocks) const {
-    const std::scoped_lock lock(trainer_->state().mutex);
-    GT_RETURN_IF_ERROR(Meet(trainer_->team(), "evaluating"));
-    WeightAllocator allocator(trainer_->device().accelerator());
-    for (const Loan loan : sharded_) {
-      const StateSpec& spec = training_.specs[loan.from];
-      GT_ASSIGN_OR_RETURN(blocks[loan.to], allocator.Allocate(spec.whole().bytes()));
-      GT_RETURN_IF_ERROR(Overwrite(blocks[loan.to], [&](std::byte* whole) {
-        return JoinPieces(trainer_->team(), spec, trainer_->state().blocks[loan.from], whole);
-      }));
+  // The trainer no longer has these as they were, so they stay constants and leave the dict.
+  absl::Status KeepAbsorbed(const Graph& graph, StateDict& dict) const {
+    std::map<std::string, absl::crc32c_t> kept;
+    const std::vector<StateDict::Entry>& base = training_.base.entries;
+    for (const StateDict::Entry& entry : dict.entries) {
+      const auto found = std::ranges::find(base, prefix_ + entry.key, &StateDict::Entry::key);
+      if (found != base.end() && training_.absorbed.contains(found->node))
+        kept[entry.node] = training_.absorbed.at(found->node);
     }
+    for (const Node& node : graph) {
+      if (!node.Has(GT_TRAIT_STORED) || !kept.contains(node.String("name"))) continue;
+      GT_ASSIGN_OR_RETURN(const absl::crc32c_t checksum, ChecksumOf(node.data()));
+      GT_REQUIRE(checksum == kept[node.String("name")], "its '", node.String("name"),
+                 "' is not the weight that the trainer has quantized");
+    }
+    std::erase_if(dict.entries,
+                  [&](const StateDict::Entry& entry) { return kept.contains(entry.node); });
     return absl::OkStatus();
   }
 
@@ -125,14 +130,34 @@ class TrainerLender : public Lender {
   const TrainingState& training_;
   const std::string prefix_;
   std::map<std::string, size_t> places_;  // In the trainer's state, by the evaluator's names.
-  std::vector<Loan> whole_;
-  std::vector<Loan> sharded_;
+  std::vector<Loan> loans_;
 };
 
 }  // namespace
 
-std::unique_ptr<Lender> LendWeightsOf(std::shared_ptr<Model> trainer, std::string prefix) {
-  return std::make_unique<TrainerLender>(std::move(trainer), std::move(prefix));
+absl::StatusOr<std::unique_ptr<Model>> LoadEvaluator(const std::shared_ptr<Model>& trainer,
+                                                     const std::string& path, std::string prefix,
+                                                     std::string config) {
+  const TrainingState& training = *trainer->training();
+  const bool gathers =
+      std::ranges::any_of(training.specs, [](const StateSpec& spec) { return !spec.cuts.empty(); });
+  nlohmann::json inherited = nlohmann::json::object();
+  if (gathers) inherited["enable_mpi"] = true;
+  // No globs are needed, since only the same weights are constants.
+  if (!training.absorbed.empty() && trainer->config().IsSet("quantize")) {
+    inherited["quantize"]["weights"] = trainer->config().String("quantize.weights");
+    if (const auto size = trainer->config().Optional<int64_t>("quantize.group_size"))
+      inherited["quantize"]["group_size"] = *size;
+  }
+  const Options options = {.device = trainer->device().name(),
+                           .threads = trainer->options().threads,
+                           .config = std::move(config),
+                           .config_overrides = inherited.dump(),
+                           .plugin_dirs = trainer->options().plugin_dirs,
+                           .training = false,
+                           .borrows_weights = true,
+                           .gathers_weights = gathers};
+  return Model::Load(path, options, std::make_shared<TrainerLender>(trainer, std::move(prefix)));
 }
 
 }  // namespace geartrain

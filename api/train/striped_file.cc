@@ -5,13 +5,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/crc/crc32c.h"
 #include "core/base/cancel.h"
 #include "core/base/status.h"
-#include "geartrain/kit/files.h"
 
 namespace geartrain {
 namespace {
@@ -66,10 +63,6 @@ class Stripe {
   absl::crc32c_t checksum_{0};
 };
 
-absl::Status CannotOpenStripe() {
-  return Annotate(WriteError(), "all ranks must see the checkpoint's folder");
-}
-
 }  // namespace
 
 uint64_t FileBytes(const TensorSource& source) {
@@ -78,20 +71,17 @@ uint64_t FileBytes(const TensorSource& source) {
   return total;
 }
 
-absl::Status CheckStripeOpens(const std::string& path) {
-  const int file = open(path.c_str(), O_WRONLY | O_CLOEXEC);
-  if (file < 0) return CannotOpenStripe();
-  close(file);
-  return absl::OkStatus();
+absl::StatusOr<OpenFile> OpenForStripe(const std::string& path) {
+  absl::StatusOr<OpenFile> file = OpenFile::Open(path, O_WRONLY);
+  GT_RETURN_IF_ERROR(Annotate(file.status(), "all ranks must see the checkpoint's folder"));
+  return file;
 }
 
-absl::StatusOr<Fingerprint> WriteStriped(Team* team, const std::string& path,
+absl::StatusOr<Fingerprint> WriteStriped(Team* team, const OpenFile& opened,
                                          const TensorSource& source) {
   const std::string header = SafetensorsHeader(source.tensors);
   Stripe stripe(team, FileBytes(source));
-  const int file = open(path.c_str(), O_WRONLY | O_CLOEXEC);
-  if (file < 0) return CannotOpenStripe();
-  absl::Cleanup closer = [file] { close(file); };
+  const int file = opened.descriptor();
   if (lseek(file, static_cast<off_t>(stripe.begin()), SEEK_SET) < 0) return WriteError();
   GT_RETURN_IF_ERROR(WritePieces(file, {stripe.Take(header)}));
   for (size_t i = 0; i < source.tensors.size(); ++i) {
@@ -99,9 +89,6 @@ absl::StatusOr<Fingerprint> WriteStriped(Team* team, const std::string& path,
     GT_RETURN_IF_ERROR(
         WritePieces(file, {stripe.Take({reinterpret_cast<char*>(block.data()), block.size})}));
   }
-  if (fsync(file) != 0 && errno != EINVAL) return WriteError();
-  std::move(closer).Cancel();
-  if (close(file) != 0) return WriteError();
   return stripe.Finish();
 }
 

@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "api/ranks/team.h"
 #include "core/base/memory.h"
+#include "geartrain/kit/files.h"
 #include "sdk/formats/safetensors.h"
 
 namespace geartrain {
@@ -32,11 +33,10 @@ struct Fingerprint {
 };
 
 uint64_t FileBytes(const TensorSource& source);
-// Whether this rank could write its stripe of the file.
-absl::Status CheckStripeOpens(const std::string& path);
-
-// The file is there, and empty. On success every stripe is on the disk.
-absl::StatusOr<Fingerprint> WriteStriped(Team* team, const std::string& path,
+// The file is there, and empty.
+absl::StatusOr<OpenFile> OpenForStripe(const std::string& path);
+// On success the system has every stripe, though the disk may not.
+absl::StatusOr<Fingerprint> WriteStriped(Team* team, const OpenFile& opened,
                                          const TensorSource& source);
 
 // `mapped` is a file's mapping, which each rank has.

@@ -9,7 +9,6 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_format.h"
-#include "api/train/base_checksums.h"
 #include "api/train/whole_state.h"
 #include "core/base/cancel.h"
 #include "core/base/logging.h"
@@ -85,6 +84,7 @@ absl::StatusOr<gt_training_step> Trainer::Step(absl::Span<const gt_tensor> input
   GT_REQUIRE(model_->config().has_optimizer(),
              "a step needs an optimizer in the configuration; without one, ask for the gradients");
   GT_RETURN_IF_ERROR(CheckLoadedWhole());
+  if (is_saving()) GT_RETURN_IF_ERROR(WithState([&] { return pending_.FinishIfReady(); }));
   std::array<gt_tensor, kOutputCount> outputs;
   GT_RETURN_IF_ERROR(model_->Run(model_->state(), inputs, absl::MakeSpan(outputs)));
   std::array<double, kOutputCount> numbers;
@@ -217,6 +217,7 @@ TensorSource Trainer::SourceOf(const StateDict& dict) const {
 absl::StatusOr<bool> Trainer::Claim(const std::string& folder) {
   bool has_checkpoint = false;
   const auto claim = [&]() -> absl::Status {
+    GT_RETURN_IF_ERROR(pending_.Finish());
     const NewCheckpoint sample = {.weights = SourceOf(model_->training()->state_dict),
                                   .rest = SourceOf(rest_)};
     GT_ASSIGN_OR_RETURN(has_checkpoint, ClaimFolder(model_->team(), folder, sample, claims_));
@@ -227,26 +228,61 @@ absl::StatusOr<bool> Trainer::Claim(const std::string& folder) {
 }
 
 absl::Status Trainer::Save(const std::string& folder, std::string_view position,
-                           bool trained_only) const {
+                           uint32_t flags) const {
+  const TrainingState& training = *model_->training();
+  const bool trained_only = (flags & GT_SAVE_TRAINED_ONLY) != 0 || !training.absorbed.empty();
   const auto save = [&]() -> absl::Status {
+    GT_RETURN_IF_ERROR(pending_.Finish());
     GT_RETURN_IF_ERROR(CheckLoadedWhole());
     GT_ASSIGN_OR_RETURN(const int64_t updates, ReadUpdates());
-    const StateDict weights =
-        trained_only ? WeightsThatAre(/*trained=*/true) : model_->training()->state_dict;
+    const StateDict weights = trained_only ? TrainedWeights() : training.state_dict;
     NewCheckpoint checkpoint = {updates, position, SourceOf(weights), SourceOf(rest_)};
-    const StateDict base = WeightsThatAre(/*trained=*/false);
-    if (trained_only) AddBaseChecksums(SourceOf(base), checkpoint.rest);
-    return WriteCheckpoint(model_->team(), folder, checkpoint, claims_);
+    if (trained_only) {
+      GT_ASSIGN_OR_RETURN(const BaseChecksums base, ChecksumsOfBase());
+      AddBaseChecksums(base, checkpoint.rest);
+    }
+    GT_ASSIGN_OR_RETURN(std::unique_ptr<Saving> saving,
+                        Saving::Start(model_->team(), folder, checkpoint, claims_));
+    if ((flags & GT_SAVE_IN_BACKGROUND) == 0) return saving->Finish();
+    pending_.Add(std::move(saving), folder);
+    return Meet(model_->team(), "going on beside a save");
   };
   return Annotate(WithState(save), folder);
 }
 
-StateDict Trainer::WeightsThatAre(bool trained) const {
+bool Trainer::is_saving() const {
+  const std::scoped_lock lock(model_->state().mutex);
+  return !pending_.empty();
+}
+
+absl::Status Trainer::FinishSave() const {
+  return is_saving() ? WithState([&] { return pending_.Finish(); }) : absl::OkStatus();
+}
+
+StateDict Trainer::TrainedWeights() const {
   StateDict dict = model_->training()->state_dict;
   std::erase_if(dict.entries, [&](const StateDict::Entry& entry) {
-    return model_->training()->trained.contains(entry.node) != trained;
+    return !model_->training()->trained.contains(entry.node);
   });
   return dict;
+}
+
+absl::StatusOr<BaseChecksums> Trainer::ChecksumsOfBase() const {
+  const TrainingState& training = *model_->training();
+  const TensorSource source = SourceOf(training.base);
+  BaseChecksums checksums;
+  for (size_t i = 0; i < source.tensors.size(); ++i) {
+    const StateDict::Entry& entry = training.base.entries[i];
+    if (const auto found = training.absorbed.find(entry.node); found != training.absorbed.end()) {
+      checksums.Add(entry.key, found->second, entry.type.bytes());
+      continue;
+    }
+    GT_ASSIGN_OR_RETURN(const Block block, source.fetch(i));
+    checksums.Add(entry.key,
+                  absl::ComputeCrc32c({reinterpret_cast<const char*>(block.data()), block.size}),
+                  block.size);
+  }
+  return checksums;
 }
 
 // A copy of the whole state to fall back on would double the memory that training needs.
@@ -260,8 +296,8 @@ absl::Status Trainer::Restore(const Checkpoint& checkpoint) {
   }
   std::vector<StoredTensor> others = checkpoint.rest;
   const std::optional<StoredTensor> checksums = TakeBaseChecksums(others);
-  auto weights = (checksums ? WeightsThatAre(/*trained=*/true) : model_->training()->state_dict)
-                     .Match(checkpoint.weights);
+  auto weights =
+      (checksums ? TrainedWeights() : model_->training()->state_dict).Match(checkpoint.weights);
   auto rest = stored.Match(others);
   GT_RETURN_IF_ERROR(checkpoint.CheckUnchanged());
   GT_RETURN_IF_ERROR(Annotate(weights.status(), "its weights are another model's"));
@@ -269,8 +305,8 @@ absl::Status Trainer::Restore(const Checkpoint& checkpoint) {
   weights->merge(*rest);
   GT_RETURN_IF_ERROR(Meet(model_->team(), "loading a checkpoint"));
   if (checksums) {
-    const StateDict base = WeightsThatAre(/*trained=*/false);
-    GT_RETURN_IF_ERROR(CheckBase(SourceOf(base), *checksums));
+    GT_ASSIGN_OR_RETURN(const BaseChecksums base, ChecksumsOfBase());
+    GT_RETURN_IF_ERROR(CheckBase(base, *checksums));
   }
   absl::Status status;
   for (const std::string& name : cleared) status.Update(ClearBlock(BlockOf(name)));
@@ -288,6 +324,7 @@ absl::Status Trainer::Restore(const Checkpoint& checkpoint) {
 absl::StatusOr<std::string> Trainer::Load(const std::string& folder) {
   std::string position;
   const auto load = [&]() -> absl::Status {
+    GT_RETURN_IF_ERROR(pending_.Finish());
     GT_ASSIGN_OR_RETURN(const Checkpoint checkpoint, ReadCheckpoint(model_->team(), folder));
     position = checkpoint.position;
     return Restore(checkpoint);

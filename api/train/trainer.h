@@ -16,7 +16,9 @@
 
 #include "absl/status/statusor.h"
 #include "api/model/model.h"
+#include "api/train/base_checksums.h"
 #include "api/train/checkpoint.h"
+#include "api/train/pending_save.h"
 #include "geartrain/geartrain.h"
 
 namespace geartrain {
@@ -42,9 +44,10 @@ class Trainer {
 
   // Holds the folder for as long as the trainer lives. Gives whether it has a checkpoint.
   absl::StatusOr<bool> Claim(const std::string& folder);
-  // `position` is JSON that says where the caller is in its data. With `trained_only`, checksums
-  // stand for the weights that no step changes.
-  absl::Status Save(const std::string& folder, std::string_view position, bool trained_only) const;
+  // `position` is JSON that says where the caller is in its data. The flags are GT_SAVE_ ones.
+  absl::Status Save(const std::string& folder, std::string_view position, uint32_t flags) const;
+  // Waits for a save in the background.
+  absl::Status FinishSave() const;
   // Gives the position. On failure nothing has changed, unless the files changed while the state
   // was copied from them. Then the trainer refuses all work until a load succeeds.
   absl::StatusOr<std::string> Load(const std::string& folder);
@@ -69,14 +72,16 @@ class Trainer {
   absl::StatusOr<gt_tensor> Whole(const StateSpec& spec, const Block& piece) const;
   TensorSource SourceOf(const StateDict& dict) const;
   absl::Status CheckLoadedWhole() const { return model_->training()->CheckLoadedWhole(); }
-  // The weights that a step changes, or the others.
-  StateDict WeightsThatAre(bool trained) const;
+  StateDict TrainedWeights() const;
+  absl::StatusOr<BaseChecksums> ChecksumsOfBase() const;
+  bool is_saving() const;
   absl::Status Restore(const Checkpoint& checkpoint);
 
   std::shared_ptr<Model> model_;
   std::map<std::string, size_t, std::less<>> places_;  // In the state, by name.
   StateDict rest_;                                     // The state that is no weight.
   Claims claims_;
+  mutable PendingSave pending_;  // The state's mutex guards it.
 };
 
 }  // namespace geartrain

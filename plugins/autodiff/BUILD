@@ -16,6 +16,7 @@ geartrain_plugin(
         "//sdk:attention",
         "//sdk:bodies",
         "//sdk:notation",
+        "//sdk:quantized",
         "//sdk:status_macros",
         "@libs//:absl",
     ],

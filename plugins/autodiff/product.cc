@@ -1,4 +1,5 @@
 // Matrix products and convolution.
+#include "geartrain/kit/quantized.h"
 #include "plugins/autodiff/rules.h"
 
 namespace geartrain::autodiff {
@@ -18,6 +19,9 @@ void Matmul(const Step& step) {
   const bool swap_b = step.node().GetFlag("transpose_b");
   const Tensor g = step.gradient();
   const Tensor b = step.x(1);
+  // This comes first, so that among ranks no sum of the weight's gradient lies between the two.
+  step.Give(0,
+            [&] { return swap_a ? Product(b, swap_b, g, true) : Product(g, false, b, !swap_b); });
   step.Give(1, [&] {
     // A weight that the whole batch shares gets one product over all rows.
     const bool shared = b.rank() == 2 && !swap_a;
@@ -25,8 +29,19 @@ void Matmul(const Step& step) {
     const Tensor of_rows = shared ? AsMatrix(g) : g;
     return swap_b ? Product(of_rows, true, rows, swap_a) : Product(rows, !swap_a, of_rows, false);
   });
-  step.Give(0,
-            [&] { return swap_a ? Product(b, swap_b, g, true) : Product(g, false, b, !swap_b); });
+}
+
+// The scales belong to the groups of a row, over which this product does not sum. So the weight is
+// widened, for just as long as it takes.
+void QuantizedMatmul(const Step& step) {
+  RefuseUnless(!step.Wants(2), "its scales cannot be trained");
+  const Tensor g = step.gradient().Widen();
+  sdk::Builder builder(step.emitter().graph());
+  builder.set_source(step.emitter().source());
+  const Value weight =
+      Dequantize(builder, step.x(1), step.x(2), step.node().GetInt("bits"), g.dtype());
+  RefuseFailure(builder.status());
+  step.Give(0, [&] { return Product(g, false, step.tape().Wrap(weight), false); });
 }
 
 // Each group's inputs and outputs change places, and the taps run backwards.
@@ -99,7 +114,10 @@ void GroupedMatmul(const Step& step) {
 }  // namespace
 
 Rules ProductRules() {
-  return {{"grouped_matmul", GroupedMatmul}, {"matmul", Matmul}, {"conv", Conv}};
+  return {{"grouped_matmul", GroupedMatmul},
+          {"matmul", Matmul},
+          {"quantized_matmul", QuantizedMatmul},
+          {"conv", Conv}};
 }
 
 }  // namespace geartrain::autodiff

@@ -86,6 +86,16 @@ class Fuser {
            (node.Is("reshape") || context_.Supports(node));
   }
 
+  // Such a product takes the sum itself, so that a chain of them keeps one partial sum at a time.
+  bool AddsLaterProduct(Node node, Node anchor) const {
+    return node.Is("add") && anchor.Is("matmul") &&
+           std::ranges::any_of(node.operands(), [&](sdk::Value term) {
+             return term.node().Is("matmul") && term.use_count() == 1 &&
+                    term.shape() == node.result().shape() &&
+                    positions_.at(term.node()) > positions_.at(anchor);
+           });
+  }
+
   // The anchor with ever more of what follows it, wherever only one value would leave the group.
   std::vector<Nodes> Epilogues(Node anchor) const {
     std::vector<Nodes> choices = {{anchor}};
@@ -104,6 +114,7 @@ class Fuser {
       uses -= waiting.extract(waiting.begin()).mapped();
       const bool final_transpose = next.Is("transpose") && group.size() == 1;
       if (!final_transpose && !KeepsElementsInStep(next, anchor)) break;
+      if (AddsLaterProduct(next, anchor)) break;
       group.push_back(next);
       if (uses == 0 && !next.Is("reshape")) choices.push_back(group);
       if (final_transpose) break;

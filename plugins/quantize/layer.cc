@@ -62,9 +62,8 @@ absl::Status ReadFloats(Node constant, int64_t first, int64_t count, float* to) 
 
 }  // namespace
 
-std::optional<Layer> Layer::Of(Node constant) {
-  if (!constant.Is("constant")) return std::nullopt;
-  const Value weight = constant.result();
+std::optional<Layer> Layer::Of(Node stored) {
+  const Value weight = stored.result();
   if (!sdk::IsFloat(weight.dtype()) || weight.rank() < 2 || weight.element_count() == 0)
     return std::nullopt;
   Layer layer;

@@ -1,4 +1,4 @@
-// A *layer* is a constant weight with all the products and lookups that read it. Each of its *rows*
+// A *layer* is a frozen weight with all the products and lookups that read it. Each of its *rows*
 // gives one output. A row has a weight for each input *channel*, at each *tap* of a filter.
 #ifndef PLUGINS_QUANTIZE_LAYER_H_
 #define PLUGINS_QUANTIZE_LAYER_H_
@@ -35,8 +35,8 @@ struct Activity {
 };
 
 struct Layer {
-  // Empty unless the node is a float constant that only products and lookups read, all alike.
-  static std::optional<Layer> Of(sdk::Node constant);
+  // Empty unless the constant or state holds floats that only products and lookups read, all alike.
+  static std::optional<Layer> Of(sdk::Node stored);
 
   sdk::Node weight() const;
   // The readers that are not lookups.

@@ -85,8 +85,13 @@ class Quantize : public sdk::Pass {
   static constexpr char kName[] = "quantize";
 
   sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
-    if (config.Get<bool>("training"))
-      return {GT_INVALID_ARGUMENT, "quantize is for inference, and cannot be used in training"};
+    trains_ = config.Get<bool>("training");
+    for (const char* key : {"quantize.activations", "quantize.calibration"}) {
+      if (trains_ && IfGiven<std::string>(config, key))
+        return {GT_INVALID_ARGUMENT, absl::StrCat(key, " is for inference, and not for training")};
+    }
+    if (trains_ && config.tp_size() > 1)
+      return {GT_UNIMPLEMENTED, "quantize and tp_size cannot be used together in training"};
     if (!context().Note(kDoneNote).empty()) return {};
     const bool is_early = context().stage() == GT_STAGE_PREPARE;
     const bool is_split = config.tp_size() > 1;
@@ -110,17 +115,23 @@ class Quantize : public sdk::Pass {
 
     context().LeaveNote(kDoneNote, "1");
     layers.insert(layers.end(), experts.begin(), experts.end());
-    int64_t count = 0;
+    std::vector<Node> originals;
     for (const Layer& layer : layers) {
       if (layer.format.bits == Format::kNotRounded) continue;
       GT_ASSIGN_OR_RETURN(const std::optional<Rounded> rounded, Round(layer));
       if (!rounded) continue;
+      originals.push_back(layer.weight());
       GT_RETURN_IF_ERROR(UseRounded(graph, context(), layer, *rounded));
-      ++count;
     }
-    context().LogOnRank0(count > 0 ? GT_LOG_INFO : GT_LOG_WARNING,
-                         absl::StrCat(count, " weights were quantized"));
-    return graph.EraseDeadNodes();
+    if (trains_ && originals.empty())
+      return {GT_INVALID_ARGUMENT, "in training, quantize is for frozen matrices, and finds none"};
+    context().LogOnRank0(originals.empty() ? GT_LOG_WARNING : GT_LOG_INFO,
+                         absl::StrCat(originals.size(), " weights were quantized"));
+    GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
+    // A state is never dead.
+    for (const Node state : trains_ ? originals : std::vector<Node>())
+      GT_RETURN_IF_ERROR(state.Erase());
+    return {};
   }
 
  private:
@@ -136,11 +147,20 @@ class Quantize : public sdk::Pass {
     return skipped_.Read(graph, context(), "quantize.skip");
   }
 
+  // In training, the weights are state.
+  bool IsFrozen(Node node) const {
+    if (!trains_) return node.Is("constant");
+    return node.Is("state") && !node.GetFlag("trainable") && node.GetBuffer("data").size() > 0;
+  }
+
   std::optional<Format> FormatOf(const Layer& layer) const {
+    if (trains_ && (layer.is_filter || layer.has_experts)) return std::nullopt;
     if (layer.is_filter)
       return layer.channels >= kFewestChannels ? std::optional(Format()) : std::nullopt;
     // A token's whole meaning is one row of an embedding, and a tied head gives the logits.
     Format format = layer.has_lookups ? Format{.bits = 8, .x_bits = 16} : Format{.bits = bits_};
+    // The gradient is that of activations which are not rounded.
+    if (trains_) format.x_bits = 16;
     if (layer.channels % kQuantizedChunk != 0) {
       format.bits = 8;
       return has_activations_ ? std::optional(format) : std::nullopt;
@@ -158,7 +178,7 @@ class Quantize : public sdk::Pass {
   std::vector<Layer> FindLayers(sdk::Graph graph) const {
     std::unordered_map<Node, Layer> by_reader;
     for (const Node node : graph.nodes()) {
-      std::optional<Layer> layer = Layer::Of(node);
+      std::optional<Layer> layer = IsFrozen(node) ? Layer::Of(node) : std::nullopt;
       if (!layer || layer->rows * layer->depth() < kFewestElements || skipped_.Has(*layer) ||
           (!chosen_.empty() && !chosen_.Has(*layer)))
         continue;
@@ -183,6 +203,7 @@ class Quantize : public sdk::Pass {
     return WidenSensitive(graph, context(), samples, /*may_regroup=*/group_size_ == 0, layers);
   }
 
+  bool trains_ = false;
   int64_t bits_ = 8;
   bool has_activations_ = false;
   int64_t group_size_ = 0;  // Where none is given.

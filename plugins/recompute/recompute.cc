@@ -1,6 +1,6 @@
-// Chooses what to compute twice: the modules that the configuration names, and as much more as the
-// memory budget demands. It runs after fusion, where it sees the buffers that a plan would keep,
-// and where no pass merges the repeats again.
+// Chooses what to compute twice: the modules that the configuration names, elementwise steps where
+// that saves much, and as much more as the memory budget demands. It runs after fusion, where it
+// sees the buffers that a plan would keep, and where no pass merges the repeats again.
 //
 // A *segment* is a set of forward steps whose values are dropped, and computed again when the
 // backward pass first needs one. A `case` or `loop` is one step.
@@ -27,6 +27,9 @@ namespace {
 constexpr double kGapShare = 0.03;
 constexpr double kWorkspaceBytes = 1 << 20;
 constexpr size_t kMostSegments = 256;
+// What repeated elementwise steps must save, in bytes and as a share of all memory.
+constexpr double kLeastSavedBytes = 32 << 20;
+constexpr double kLeastSavedShare = 0.125;
 
 // Whether the glob matches a module that is called in one of the node's branches.
 bool MatchesInBodies(sdk::Node node, const std::string& glob) {
@@ -55,13 +58,14 @@ absl::StatusOr<Segments> ByModule(const Steps& steps, const std::vector<std::str
   }
   for (const std::string& glob : globs) {
     bool matched = false;
-    for (size_t i = 0; i < steps.forward; ++i) {
+    for (size_t i = 0; i < steps.steps.size(); ++i) {
       const std::string module = MatchedPrefix(steps.steps[i].node.source().Get("module"), glob);
       // The backward pass computes a branch again in any case.
       matched = matched || MatchesInBodies(steps.steps[i].node, glob);
       if (module.empty()) continue;
       matched = true;
-      if (segments[i] == kKept) segments[i] = numbers.emplace(module, numbers.size()).first->second;
+      if (i < steps.forward && segments[i] == kKept)
+        segments[i] = numbers.emplace(module, numbers.size()).first->second;
     }
     if (!matched) {
       return absl::InvalidArgumentError(
@@ -70,6 +74,43 @@ absl::StatusOr<Segments> ByModule(const Steps& steps, const std::vector<std::str
     }
   }
   return segments;
+}
+
+bool IsElementwise(sdk::Node node) {
+  if (!node.Is("fusion")) return node.Has(GT_TRAIT_ELEMENTWISE);
+  return std::ranges::all_of(node.GetGraph("body").nodes(), [](sdk::Node inner) {
+    return inner.Has(GT_TRAIT_ELEMENTWISE | GT_TRAIT_VIEW | GT_TRAIT_NO_KERNEL);
+  });
+}
+
+// Adds the elementwise steps whose large operands are kept in any case, such as the activation
+// after a norm. Each costs one more pass over its memory.
+Segments WithCheapSteps(const Steps& steps, const Segments& named) {
+  const auto buffer_of = [&](size_t step) {
+    while (steps.steps[step].aliases) step = steps.steps[step].operands[0];
+    return step;
+  };
+  std::vector<bool> is_kept(steps.steps.size());
+  for (size_t i = steps.forward; i < steps.steps.size(); ++i) {
+    for (const size_t operand : steps.steps[i].operands) is_kept[buffer_of(operand)] = true;
+  }
+  Segments segments = named;
+  for (size_t i = 0; i < steps.forward; ++i) {
+    const Steps::Step& step = steps.steps[i];
+    const auto is_at_hand = [&](size_t operand) {
+      const size_t buffer = buffer_of(operand);
+      return (is_kept[buffer] && named[buffer] == kKept) ||
+             8 * steps.steps[buffer].bytes < step.bytes;
+    };
+    const bool is_cheap = step.aliases
+                              ? segments[step.operands[0]] == kAlone
+                              : is_kept[i] && step.bytes >= 64 << 10 && IsElementwise(step.node) &&
+                                    std::ranges::all_of(step.operands, is_at_hand);
+    if (is_cheap && named[i] == kKept) segments[i] = kAlone;
+  }
+  const double peak = Replay(steps, named).PeakBytes();
+  const double wanted = std::max(kLeastSavedBytes, kLeastSavedShare * (peak + steps.fixed_bytes));
+  return peak - Replay(steps, segments).PeakBytes() >= wanted ? segments : named;
 }
 
 // Cuts the forward pass into segments of about equal bytes, where few bytes cross a cut.
@@ -147,19 +188,19 @@ class Recompute : public sdk::Pass {
   sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
     const auto globs = config.Get<std::vector<std::string>>("recompute");
     const auto budget = static_cast<double>(config.Get<int64_t>("memory_budget"));
-    const auto is_plain = [](sdk::Node node) { return CheckpointOf(node).empty(); };
-    if (globs.empty() && budget == 0 && std::ranges::all_of(graph.nodes(), is_plain)) return {};
     // A training step has its weights as state, and a body has none.
     if (std::ranges::none_of(graph.nodes(), [](sdk::Node node) { return node.Is("state"); }))
       return {};
     const Steps steps(graph);
     if (steps.forward == steps.steps.size()) return {};  // There is no backward pass.
     GT_ASSIGN_OR_RETURN(Segments segments, ByModule(steps, globs));
+    segments = WithCheapSteps(steps, segments);
     if (budget > 0) {
       const double room = (budget - steps.fixed_bytes - kWorkspaceBytes) * (1 - kGapShare);
       segments = WithinBudget(steps, segments, room);
     }
     const Replay replay(steps, segments);
+    if (replay.repeats() == 0) return {};
     context().Log(GT_LOG_INFO, absl::StrCat("repeating ", replay.repeats(), " of the ",
                                             steps.forward, " nodes of the forward pass"));
     return replay.ApplyTo(graph);

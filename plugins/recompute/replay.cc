@@ -54,7 +54,7 @@ Replay::Replay(const Steps& steps, const Segments& segments) : steps_(steps) {
   for (size_t i = 0; i < steps.forward; ++i) {
     dropped[i] = segments[i] != kKept && steps.steps[i].repeatable;
     for (const size_t operand : steps.steps[i].operands) {
-      if (segments[operand] != segments[i]) dropped[operand] = false;
+      if (segments[operand] != segments[i] && segments[operand] != kAlone) dropped[operand] = false;
     }
   }
   std::vector<size_t> latest(steps.steps.size());  // The run that has each step's value.

@@ -32,6 +32,8 @@ struct Steps {
 // For each step of the forward pass, the segment that repeats it.
 using Segments = std::vector<int32_t>;
 inline constexpr int32_t kKept = -1;
+// A step that is repeated whichever other steps read it.
+inline constexpr int32_t kAlone = -2;
 
 // The steps in order, with the repeats. A segment keeps only what other forward steps read of it.
 class Replay {

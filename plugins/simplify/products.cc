@@ -94,9 +94,25 @@ Value AbsorbPad(Builder& builder, Node conv) {
   return WithOperand(builder, conv, 0, pad.operand(0), merged);
 }
 
+// Rows of a layer's result that are dropped, as the logits of the last token are, need no product.
+Value SliceRowsFirst(Builder& builder, Node slice) {
+  const Value whole = slice.operand(0);
+  const Node matmul = whole.node();
+  if (!matmul.Is("matmul") || whole.use_count() > 1 || matmul.GetFlag("transpose_a") ||
+      matmul.operand(1).rank() != 2 || slice.result().dim(-1) != whole.dim(-1)) {
+    return {};
+  }
+  Shape shape = slice.result().shape();
+  shape.back() = matmul.operand(0).dim(-1);
+  const Value rows = WithOperand(builder, slice, 0, matmul.operand(0), {{"shape", shape}});
+  builder.set_source(matmul.source());
+  return WithOperand(builder, matmul, 0, rows);
+}
+
 }  // namespace
 
 Value SimplifyProducts(Builder& builder, Node node) {
+  if (node.Is("slice")) return SliceRowsFirst(builder, node);
   if (node.Is("matmul")) return Matmul(builder, node);
   return node.Is("conv") ? AbsorbPad(builder, node) : Value();
 }

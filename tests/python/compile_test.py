@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from helpers import assert_same
 from torch import nn
+from training import language_model, tokens
 
 rand = torch.randn
 HEAVY = {"mm", "addmm", "bmm", "convolution", "convolution_backward"}
@@ -161,6 +162,21 @@ def test_what_we_lack_runs_in_pytorch_with_one_warning():
             assert_same(got, function(x))
     (message,) = [str(w.message) for w in caught if "geartrain" in str(w.message)]
     assert "elsewhere.twice" in message and "fft" in message and "aten.mm" not in message
+
+
+def test_dropout_cuts_no_graph_and_one_model_serves_all_lengths(loaded):
+    module = language_model(dropout=0.3)
+    twin = copy.deepcopy(module)
+    module.compile(backend="geartrain", dynamic=True)
+    for length in (7, 9, 12, 5):
+        batch = tokens(length=length)
+        for each in (module, twin):
+            torch.manual_seed(length)
+            each(*batch).backward()
+    assert_same([w.grad for w in module.parameters()], [w.grad for w in twin.parameters()])
+    assert len(loaded) == 2
+    with torch.no_grad():
+        assert_same(module.eval()(*batch), twin.eval()(*batch))
 
 
 def test_a_fault_in_the_data_is_an_error():

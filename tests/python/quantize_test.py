@@ -179,9 +179,3 @@ def test_a_model_in_a_half_type(dtype):
         assert got.dtype == dtype and distance(got, want) < 0.02
     steps = report("memory", path, "--config", config_file(INT8))["plans"][0]["steps"]
     assert sum(step["op"] == "quantized_matmul" for step in steps) == 2
-
-
-def test_training_is_refused():
-    path = export_to_file(nn.Sequential(nn.Linear(64, 64), nn.Flatten(0)), (torch.ones(1, 64),))
-    with pytest.raises(geartrain.Error, match="quantize is for inference"):
-        geartrain.Trainer(path, config=INT8)

@@ -97,6 +97,16 @@ class Loss(nn.Module):
         return torch.randn(ROWS, 4)
 
 
+class Classes(Loss):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Linear(4, 1 << 15)
+
+    def forward(self, input):
+        rows = input.repeat(64, 1)
+        return nn.functional.cross_entropy(self.net(rows), rows.argmax(1))
+
+
 @dataclass
 class Job:
     model: type
@@ -119,6 +129,7 @@ JOBS = {
         device="reference",  # The CPU widens half-precision attention.
     ),
     "autodiff": Job(Loss, SGD, error="training needs a pass of the stage DIFFERENTIATE"),
+    "chunked_loss": Job(Classes, SGD),
     "data_parallel": Job(Loss, RANKS, 2, parts=2, error="needs a pass that averages the gradients"),
     "data_sizes": Job(Selective, error="data_size"),
     "decompose": Job(Wide),
@@ -157,7 +168,7 @@ def exported(model, dynamic=False, rows=ROWS):
     shapes = ({0: torch.export.Dim("rows", max=64)},) if dynamic else None
     path = export_to_file(module, (x[:rows].clone(),), dynamic_shapes=shapes)
     save_file({"input": x}, path.with_name("in"))
-    if model is not Loss:
+    if not issubclass(model, Loss):
         return path, {"output_0": module(x)}
     module(x).backward()
     return path, {name: weight - weight.grad for name, weight in module.named_parameters()}
@@ -166,7 +177,7 @@ def exported(model, dynamic=False, rows=ROWS):
 def run(job, installation, folder):
     """The finished process, and the file with its answer."""
     path, _ = exported(job.model, job.dynamic, ROWS // job.parts)
-    if job.model is Loss:
+    if issubclass(job.model, Loss):
         options = ["--data", path.with_name("in"), "--checkpoint", folder]
         words, answer = ["train", path, *options], folder / "latest/model.safetensors"
     else:
@@ -193,7 +204,7 @@ def optimized(job, installation=INSTALLATION):
         "--device",
         job.device,
     ]
-    options += ["--train"] if job.model is Loss else []
+    options += ["--train"] if issubclass(job.model, Loss) else []
     return report("opt", path, *options, installation=installation)
 
 

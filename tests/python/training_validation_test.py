@@ -1,6 +1,7 @@
 """`geartrain train` with validation, the best checkpoint, and a short last batch."""
 
 import json
+import shutil
 
 import geartrain
 import pytest
@@ -41,6 +42,13 @@ def test_the_best_checkpoint_is_kept_through_a_resume(tmp_path):
         weights = load_file(tmp_path / folder / "latest/model.safetensors")
         assert module.load_state_dict(weights, strict=False)[0] == ["net.0.weight", "net.0.bias"]
         assert module(*held_out).item() == pytest.approx(loss, rel=1e-5)
+
+    # A new run that is worse leaves it alone.
+    kept = (tmp_path / "best/latest/model.safetensors").read_bytes()
+    shutil.rmtree(tmp_path / "run")
+    words[words.index("--config") + 1] = config_file({"optimizer": {"type": "sgd", "lr": 30}})
+    assert report(*words, "--epochs", 1)["validation_loss"] > min(losses.values())
+    assert (tmp_path / "best/latest/model.safetensors").read_bytes() == kept
 
 
 def test_the_short_last_batch_is_used_where_the_export_takes_it(tmp_path):

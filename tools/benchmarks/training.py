@@ -3,7 +3,7 @@
     python tools/benchmarks/training.py [distilgpt2] [resnet18] [mobilenetv3] [lora] [recompute]
 
 Each contender is a fresh process on two threads, and they take turns for several rounds. A step is
-forward, backward, clipping and AdamW, which is PyTorch's fused one. The time is the best round's
+forward, backward, clipping and AdamW, which is PyTorch's fused one. The times are each round's
 median. The memory is the peak resident size over the timed steps, so without the compiler's, and
 less what the process held after its imports. `lora` is SmolLM2-135M, and needs `peft`.
 """
@@ -145,9 +145,10 @@ def race(job: str, folder: Path, rounds: int) -> None:
         command = [sys.executable, __file__, job, "--measure", name, str(folder)]
         runs[name].append(json.loads(subprocess.check_output(command)))
     for name, reports in runs.items():
-        seconds, peak = (min(report[key] for report in reports) for key in ("seconds", "peak"))
+        seconds = " ".join(f"{report['seconds']:.3f}" for report in reports)
+        peak = min(report["peak"] for report in reports)
         arena = f"  arena {reports[0]['arena']:.0f} MiB" if "arena" in reports[0] else ""
-        line = f"{seconds:6.3f} s  peak {peak:5.0f} MiB  last loss {reports[0]['loss']:.4f}{arena}"
+        line = f"{seconds} s  peak {peak:5.0f} MiB  last loss {reports[0]['loss']:.4f}{arena}"
         print(f"{job:11} {name:22} {line}", flush=True)
 
 

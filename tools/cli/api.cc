@@ -128,6 +128,8 @@ absl::StatusOr<Model> Model::LoadEvaluator(const std::string& path,
 absl::StatusOr<bool> Model::Takes(const InputViews& inputs) const {
   const absl::Status fits =
       TakeStatus(gt_model_check_inputs(model_.get(), inputs.data(), inputs.size()));
+  GT_ASSIGN_OR_RETURN(const bool failed, OnAnyRank(!fits.ok() && !absl::IsInvalidArgument(fits)));
+  if (failed) return fits.ok() ? absl::AbortedError("a plan failed on another rank") : fits;
   GT_ASSIGN_OR_RETURN(const bool refused, OnAnyRank(!fits.ok()));
   return !refused;
 }

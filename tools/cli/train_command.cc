@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstdint>
 #include <filesystem>
+#include <fstream>
 #include <optional>
 #include <string>
 #include <system_error>
@@ -81,8 +82,10 @@ class Training {
     const Clock::time_point start = Clock::now();
     absl::Status status = TakeSteps();
     const double seconds = SecondsSince(start);
-    // A step that fails changes nothing, so the work before it is worth keeping.
-    if (done_ != saved_) status = Both(status, Save());
+    status = Both(status, TakeStatus(gt_trainer_finish_save(model_.trainer())));
+    // A step that fails changes nothing, so the work before it is worth keeping. It may have failed
+    // because an earlier save did.
+    if (done_ != saved_ || (!status.ok() && done_ > first)) status = Both(status, Save());
     if (!status.ok()) return status;
     if (stopped_) {
       return absl::CancelledError(absl::StrCat(
@@ -127,9 +130,27 @@ class Training {
         folder + " holds a checkpoint; go on from it with --resume, or name another folder");
   }
 
+  // The loss to beat is that of the checkpoint which would be replaced.
+  absl::Status ClaimBest() {
+    const std::filesystem::path folder = flags_.best_checkpoint;
+    GT_ASSIGN_OR_RETURN(const bool has_checkpoint, Claim(folder));
+    if (!has_checkpoint) return absl::OkStatus();
+    const Json description =
+        Json::parse(std::ifstream(folder / checkpoint::kLatest / checkpoint::kDescription), nullptr,
+                    /*allow_exceptions=*/false);
+    const Json::json_pointer loss(absl::StrCat("/position/", kBestLoss));
+    if (!description.contains(loss) || !description.at(loss).is_number()) {
+      return absl::FailedPreconditionError(
+          flags_.best_checkpoint +
+          " holds a checkpoint whose validation loss is not known; name another folder for --best");
+    }
+    best_loss_ = description.at(loss);
+    return absl::OkStatus();
+  }
+
   absl::Status Resume() {
     GT_ASSIGN_OR_RETURN(const bool has_checkpoint, Claim(flags_.checkpoint));
-    if (!flags_.best_checkpoint.empty()) GT_RETURN_IF_ERROR(Claim(flags_.best_checkpoint).status());
+    if (!flags_.best_checkpoint.empty()) GT_RETURN_IF_ERROR(ClaimBest());
     if (!has_checkpoint) return absl::OkStatus();
     GT_ASSIGN_OR_RETURN(Json position, FetchReport({}, [&](const gt_options*, char** text) {
                           return gt_trainer_load(model_.trainer(), flags_.checkpoint.c_str(), text);
@@ -143,7 +164,8 @@ class Training {
           ", which does not fit ", Order().dump(), "; --weights starts anew from its weights"));
     }
     saved_ = done_ = position["batches"];
-    if (position[kBestLoss].is_number()) best_loss_ = position[kBestLoss];
+    if (flags_.best_checkpoint.empty() && position[kBestLoss].is_number())
+      best_loss_ = position[kBestLoss];
     // A copy may have lost `latest`, which a save brings back even if no batch is left.
     std::error_code ignored;
     const std::filesystem::path latest =
@@ -154,17 +176,18 @@ class Training {
     return absl::OkStatus();
   }
 
-  absl::Status Save() {
+  absl::Status Save(uint32_t how = 0) {
     saved_ = done_;
     if (log_) log_->Sync();
-    return SaveInto(flags_.checkpoint);
+    return SaveInto(flags_.checkpoint, how);
   }
 
-  absl::Status SaveInto(const std::string& folder) const {
+  absl::Status SaveInto(const std::string& folder, uint32_t how) const {
     Json position = {{"batches", done_}, {"order", Order()}};
     if (std::isfinite(best_loss_)) position[kBestLoss] = best_loss_;
-    const auto save = flags_.trained_only ? gt_trainer_save_trained : gt_trainer_save;
-    return TakeStatus(save(model_.trainer(), folder.c_str(), position.dump().c_str()));
+    if (flags_.trained_only) how |= GT_SAVE_TRAINED_ONLY;
+    return TakeStatus(
+        gt_trainer_save_with(model_.trainer(), folder.c_str(), position.dump().c_str(), how));
   }
 
   // Empty unless it is due.
@@ -179,14 +202,12 @@ class Training {
     return validation_loss_ = *loss;
   }
 
-  // The run's own checkpoint follows, so that a resumed run knows the loss to beat.
   absl::Status KeepIfBest(double loss) {
     GT_ASSIGN_OR_RETURN(const bool is_best, OnAnyRank(loss < best_loss_));
     if (!is_best) return absl::OkStatus();
     best_loss_ = loss;
     if (flags_.best_checkpoint.empty()) return absl::OkStatus();
-    GT_RETURN_IF_ERROR(SaveInto(flags_.best_checkpoint));
-    return Save();
+    return SaveInto(flags_.best_checkpoint, GT_SAVE_IN_BACKGROUND);
   }
 
   absl::Status TakeSteps() {
@@ -214,8 +235,8 @@ class Training {
       if (log_) mishap = log_->Add(done_, (done_ - 1) / batches_.per_epoch(), last_, rate, loss);
       if (!validated.ok()) return validated.status();
       if (loss) GT_RETURN_IF_ERROR(KeepIfBest(*loss));
-      if (flags_.save_every > 0 && done_ % flags_.save_every == 0 && saved_ != done_)
-        GT_RETURN_IF_ERROR(Save());
+      if (flags_.save_every > 0 && done_ % flags_.save_every == 0)
+        GT_RETURN_IF_ERROR(Save(GT_SAVE_IN_BACKGROUND));
     }
     return mishap;
   }

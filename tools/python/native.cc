@@ -383,11 +383,16 @@ class Trainer {
     CallApi([&] { return gt_trainer_claim(trainer_, path, &has_checkpoint); });
     return has_checkpoint != 0;
   }
-  void Save(const nb::bytes& folder, const nb::bytes& position, bool trained_only) const {
+  void Save(const nb::bytes& folder, const nb::bytes& position, bool trained_only,
+            bool background) const {
     const char* path = folder.c_str();
     const char* json = position.c_str();
-    const auto save = trained_only ? gt_trainer_save_trained : gt_trainer_save;
-    CallApi([&] { return save(trainer_, path, json); });
+    const uint32_t flags =
+        (trained_only ? GT_SAVE_TRAINED_ONLY : 0) | (background ? GT_SAVE_IN_BACKGROUND : 0);
+    CallApi([&] { return gt_trainer_save_with(trainer_, path, json, flags); });
+  }
+  void FinishSave() const {
+    CallApi([&] { return gt_trainer_finish_save(trainer_); });
   }
   Model* Evaluator(const nb::bytes& path, const nb::bytes& prefix, const nb::bytes& config) const {
     const char* file = path.c_str();
@@ -527,6 +532,7 @@ NB_MODULE(_native, module) {
       .def("evaluator", &Trainer::Evaluator, nb::rv_policy::take_ownership)
       .def("claim", &Trainer::Claim)
       .def("save", &Trainer::Save)
+      .def("finish_save", &Trainer::FinishSave)
       .def("load", &Trainer::Resume)
       .def("describe", &Trainer::Describe)
       .def("signature", &Trainer::Report<gt_model_signature>)

@@ -273,9 +273,16 @@ GT_EXPORT gt_status* gt_trainer_claim(gt_trainer* trainer, const char* folder,
  * where the caller is in its data. */
 GT_EXPORT gt_status* gt_trainer_save(const gt_trainer* trainer, const char* folder,
                                      const char* position);
-/* The same without the weights that no step changes. It loads only where those are the same. */
-GT_EXPORT gt_status* gt_trainer_save_trained(const gt_trainer* trainer, const char* folder,
-                                             const char* position);
+enum {
+  /* Leaves out the weights that no step changes. It then loads only where those are the same. */
+  GT_SAVE_TRAINED_ONLY = 1,
+  /* Returns without waiting for the disk. A failure there fails a later step, save or load. */
+  GT_SAVE_IN_BACKGROUND = 2,
+};
+GT_EXPORT gt_status* gt_trainer_save_with(const gt_trainer* trainer, const char* folder,
+                                          const char* position, uint32_t flags);
+/* Waits for a save in the background, if there is one. Ranks must, before they free the trainer. */
+GT_EXPORT gt_status* gt_trainer_finish_save(const gt_trainer* trainer);
 /* Resumes from a checkpoint, and gives its position. After a failure nothing has changed. */
 GT_EXPORT gt_status* gt_trainer_load(gt_trainer* trainer, const char* folder, char** position);
 

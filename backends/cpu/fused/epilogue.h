@@ -47,6 +47,14 @@ class Epilogue {
     return addend_ ? addend_->Floats(operands) + row * addend_stride() + col : nullptr;
   }
   int64_t addend_stride() const { return addend_ ? addend_->view.strides[0] : 0; }
+  // Null unless all that it does is to add a whole operand of the result's layout.
+  const Access* lone_addend() const {
+    const bool is_lone = addend_ && !bias_ && widened_bias_.empty() && !clamp_.enabled && !rest_;
+    return is_lone && addend_->view.IsContiguous() &&
+                   addend_->view.element_count() == addend_->operand_elements
+               ? &*addend_
+               : nullptr;
+  }
   const Clamp& clamp() const { return clamp_; }
 
   bool has_rest() const { return rest_.has_value(); }

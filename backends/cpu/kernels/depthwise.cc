@@ -137,24 +137,44 @@ void ConvolveRow(const DepthwiseRow& row) {
   }
 }
 
-void AddToTap(const DepthwiseTap& shared_tap) {
-  constexpr int kChains = 4;
+// A vector holds whole groups, and a shuffle gives each output one input of its group.
+template <int kGroup>
+void AddToGroupedTap(const DepthwiseTap& shared_tap) {
+  constexpr int kChains = (kGroup + 3) / kGroup;
   const DepthwiseTap tap = shared_tap;
+  const hn::RebindToSigned<Floats> integers;
+  const auto firsts = hn::And(hn::Iota(integers, 0), hn::Set(integers, -kGroup));
   for (int64_t channel = 0; channel < tap.channels; channel += kLanes) {
     const int64_t count = std::min<int64_t>(kLanes, tap.channels - channel);
-    const auto add = [&](int64_t pixel, V& sum) HWY_ATTR {
-      sum = hn::MulAdd(Load(tap.x + pixel * tap.x_stride + channel, count),
-                       Load(tap.gradient + pixel * tap.channels + channel, count), sum);
+    const auto add = [&](int64_t pixel, V(&sums)[kGroup]) HWY_ATTR {
+      const V x = Load(tap.x + pixel * tap.x_stride + channel, count);
+      const V gradient = Load(tap.gradient + pixel * tap.channels + channel, count);
+      GT_UNROLL for (int i = 0; i < kGroup; ++i) {
+        const auto inputs = hn::IndicesFromVec(kFloats, hn::Add(firsts, hn::Set(integers, i)));
+        sums[i] = hn::MulAdd(kGroup == 1 ? x : hn::TableLookupLanes(x, inputs), gradient, sums[i]);
+      }
     };
-    V sums[kChains] = {Zeros(), Zeros(), Zeros(), Zeros()};
+    V sums[kChains][kGroup];
+    GT_UNROLL for (auto& chain : sums) { GT_UNROLL for (V& sum : chain) sum = Zeros(); }
     int64_t pixel = 0;
     for (; pixel + kChains <= tap.pixels; pixel += kChains) {
       GT_UNROLL for (int i = 0; i < kChains; ++i) add(pixel + i, sums[i]);
     }
     for (; pixel < tap.pixels; ++pixel) add(pixel, sums[0]);
-    const V total = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
-    Store(hn::Add(Load(tap.sums + channel, count), total), tap.sums + channel, count);
+    GT_UNROLL for (int i = 0; i < kGroup; ++i) {
+      float* const total = tap.sums + i * tap.channels + channel;
+      GT_UNROLL for (int chain = 1; chain < kChains; ++chain) sums[0][i] =
+          hn::Add(sums[0][i], sums[chain][i]);
+      Store(hn::Add(Load(total, count), sums[0][i]), total, count);
+    }
   }
+}
+
+void AddToTap(const DepthwiseTap& tap) {
+  if (tap.group_channels == 1) return AddToGroupedTap<1>(tap);
+  if (tap.group_channels == 2) return AddToGroupedTap<2>(tap);
+  if (tap.group_channels == 4) return AddToGroupedTap<4>(tap);
+  if constexpr (kLanes >= 8) AddToGroupedTap<8>(tap);
 }
 
 }  // namespace

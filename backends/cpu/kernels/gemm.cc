@@ -86,6 +86,7 @@ void Multiply(const GemmBlock& block) {
       if (block.upcoming != nullptr)
         chain.upcoming = static_cast<const std::byte*>(block.upcoming) + done * upcoming_per_row;
       chain.upcoming_bytes = chain.runs * chain.run_length * upcoming_per_row;
+      if (done > 0) chain.upcoming_rows = {};
       done += chain.runs * chain.run_length;
       chain.bias = done == depth ? block.bias : nullptr;
       chain.addend = done == depth ? block.addend : nullptr;

@@ -29,12 +29,36 @@ inline constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
 // A tile reads this many cache lines of B per step. With few rows, that many must be requested.
 inline constexpr int kLinesPerStep = std::max<int>(kTileVectors * kLanes / kLineFloats, 1);
 
+// Requests GemmBlock::Rows a line at a time, and then nothing more.
+class RowFetcher {
+ public:
+  explicit RowFetcher(const GemmBlock::Rows& rows)
+      : rows_(rows), row_(reinterpret_cast<uintptr_t>(rows.start)), next_(row_ & -kLineBytes) {}
+
+  HWY_INLINE void Advance() {
+    if (rows_.count == 0) return;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): may start ahead of its array.
+    __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, 2);
+    next_ += kLineBytes;
+    if (next_ < row_ + rows_.length) return;
+    --rows_.count;
+    row_ += rows_.stride;
+    next_ = row_ & -kLineBytes;
+  }
+
+ private:
+  GemmBlock::Rows rows_;
+  uintptr_t row_;
+  uintptr_t next_;
+};
+
 // Spreads the requests for upcoming memory evenly over a block's arithmetic. Streams in different
 // pages keep more of them in flight than one does.
 struct Prefetcher {
   uintptr_t next;
   int64_t step;
   int64_t stream_bytes;
+  RowFetcher* rows;
 
   template <int kStreams>
   HWY_INLINE void Advance() {
@@ -196,8 +220,9 @@ struct JustAhead {
 
 // Four steps at a time. A narrow tile, as all of AVX2's are, has so little arithmetic in a step
 // that the processor would otherwise not decode it fast enough.
-struct InRounds {
-  static constexpr int kWidest = 2;
+template <bool kFetchesRows>
+struct InRoundsOfFour {
+  static constexpr int kWidest = kFetchesRows ? kTileVectors : 2;
   static constexpr int kStreams = 1;
   static constexpr int64_t kRound = 4;
 
@@ -214,7 +239,7 @@ struct InRounds {
       FindRun<Terms>(block, first_row, run, a);
       int64_t k = 0;
       for (; k + kRound <= block.run_length; k += kRound) {
-        prefetcher.Advance<1>();
+        kFetchesRows ? prefetcher.rows->Advance() : prefetcher.Advance<1>();
         const float* starts[kRows];
         GT_UNROLL for (int r = 0; r < kRows; ++r) {
           starts[r] = a[r] + k;
@@ -233,6 +258,8 @@ struct InRounds {
     }
   }
 };
+
+using InRounds = InRoundsOfFour<false>;
 
 // A tile of one vector would wait on its loads, one for each multiplication. Here each load of A
 // brings four terms, and the lanes of a column hold the sums of one term each.
@@ -362,8 +389,10 @@ void MultiplyTiles(const GemmBlock& block) {
   const int64_t tiles = TilesOf(block);
   const int64_t steps = StepsOf<Terms>(block) / Walk::kRound;
   const int64_t stream_bytes = block.upcoming_bytes / Walk::kStreams;
+  RowFetcher rows_ahead(block.upcoming_rows);
   Prefetcher prefetcher = {reinterpret_cast<uintptr_t>(block.upcoming ? block.upcoming : block.b),
-                           std::min(kLineBytes, (stream_bytes + steps - 1) / steps), stream_bytes};
+                           std::min(kLineBytes, (stream_bytes + steps - 1) / steps), stream_bytes,
+                           &rows_ahead};
   // Tiles of nearly equal height, since a last tile of one or two rows would wait on its loads.
   const int64_t height = block.rows / tiles;
   const int64_t taller = block.rows % tiles;
@@ -393,6 +422,9 @@ template <typename Terms>
 void MultiplyStreaming(const GemmBlock& block) {
   if (TryOneStreamingTile<Terms>(block)) return;
   if constexpr (Terms::kCount == 1) {
+    if (block.upcoming_rows.count > 0 && block.cols > kLanes &&
+        block.run_length >= 2 * InRounds::kRound)
+      return MultiplyTiles<Terms, InRoundsOfFour<true>>(block);
     // One vector's terms are added in another order. Up to four tiles of rows may read a narrow B
     // as it is, so they keep the plain order, and how B is stored changes no bit of the result.
     const bool in_rounds = block.cols <= kLanes ? block.rows > 4 * int64_t{kTileRows}

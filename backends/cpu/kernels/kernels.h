@@ -50,6 +50,14 @@ enum class Storage : uint8_t { kFloat, kHalf, kBrainFloat, kPairs };
 // B. A row of A is `runs` stretches of `run_length` elements, which lets a convolution read its
 // input in place.
 struct GemmBlock {
+  // Pieces of memory that lie evenly apart. All count bytes.
+  struct Rows {
+    const void* start = nullptr;
+    int64_t count = 0;
+    int64_t length = 0;
+    int64_t stride = 0;
+  };
+
   int64_t rows = 0;
   // At most GemmKernels::panel_width.
   int64_t cols = 0;
@@ -84,6 +92,8 @@ struct GemmBlock {
   // Memory to bring into the cache meanwhile: the part of B that comes next.
   const void* upcoming = nullptr;
   int64_t upcoming_bytes = 0;
+  // In its place for float32, where that part is still to be packed.
+  Rows upcoming_rows;
   // B comes from memory and is not worth a place in the caches; see GainsFromStreaming.
   bool streams = false;
 };
@@ -204,9 +214,11 @@ struct DepthwiseRow {
   float* out = nullptr;
 };
 
-// What some neighbouring outputs add to the gradient of one tap of such a filter.
+// What some neighbouring outputs add to the gradient of one tap of such a filter, or of one whose
+// groups are narrow. `sums` is [group_channels, channels].
 struct DepthwiseTap {
   int64_t channels = 0;
+  int64_t group_channels = 1;  // 1, 2, 4 or 8, and at most a vector.
   int64_t pixels = 0;
   const float* gradient = nullptr;
   const float* x = nullptr;

@@ -1,5 +1,7 @@
-// The gradient of a depthwise filter. Each task sums over its own pieces of the image's rows.
+// The gradient of a filter that is depthwise, or whose groups would fill little of a product's
+// vectors. Each task sums over its own pieces of the image's rows.
 #include <algorithm>
+#include <bit>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -26,7 +28,8 @@ class DepthwiseGradientStep : public Step {
         pieces_in_row_(CeilDiv(width_.out, kPiecePixels)),
         pieces_(shape_.batch * height_.out * pieces_in_row_),
         tasks_(std::max(std::min(pieces_, kFewestTasks), CeilDiv(pieces_, kMostPiecesInTask))),
-        task_floats_(RoundUp(shape_.taps() * shape_.channels, 16)),
+        group_channels_(shape_.channels / shape_.groups),
+        task_floats_(RoundUp(shape_.taps() * group_channels_ * shape_.channels, 16)),
         kernels_(device.depthwise),
         threads_(device.ThreadsForFlops(4 * shape_.flops())) {}
 
@@ -40,12 +43,14 @@ class DepthwiseGradientStep : public Step {
         AddPiece(piece, operands, own);
     });
     const int64_t taps = shape_.taps();
-    for (int64_t tap = 0; tap < taps; ++tap) {
+    for (int64_t line = 0; line < taps * group_channels_; ++line) {
+      const int64_t in_filter = line % group_channels_ * taps + line / group_channels_;
       for (int64_t channel = 0; channel < shape_.channels; ++channel) {
         double total = 0;
         for (int64_t task = 0; task < tasks_; ++task)
-          total += sums[task * task_floats_ + tap * shape_.channels + channel];
-        static_cast<float*>(results[0])[channel * taps + tap] = static_cast<float>(total);
+          total += sums[task * task_floats_ + line * shape_.channels + channel];
+        static_cast<float*>(results[0])[channel * group_channels_ * taps + in_filter] =
+            static_cast<float>(total);
       }
     }
     return {};
@@ -73,12 +78,13 @@ class DepthwiseGradientStep : public Step {
         if (first >= end) continue;
         kernels_.add_to_tap(
             {.channels = channels,
+             .group_channels = group_channels_,
              .pixels = end - first,
              .gradient = gradient_.Floats(operands) + (row * width_.out + first) * channels,
              .x = shape_.x.Floats(operands) +
                   (first_input + first * width_.stride + shift) * channels,
              .x_stride = width_.stride * channels,
-             .sums = sums + (down * width_.taps + across) * channels});
+             .sums = sums + (down * width_.taps + across) * group_channels_ * channels});
       }
     }
   }
@@ -90,6 +96,7 @@ class DepthwiseGradientStep : public Step {
   int64_t pieces_in_row_;
   int64_t pieces_;
   int64_t tasks_;
+  int64_t group_channels_;
   int64_t task_floats_;
   DepthwiseKernels kernels_;
   int threads_;
@@ -102,9 +109,11 @@ std::unique_ptr<Step> PlanDepthwiseGradient(const Region& region, const Device& 
   std::optional<Access> gradient = region.Operand(region.anchor(), 1);
   if (!shape || !gradient || region.result().node() != region.anchor()) return nullptr;
   const auto is_plain = [](const Access& x) { return x.dtype == GT_F32 && x.view.IsContiguous(); };
-  if (shape->groups != shape->channels || shape->groups != shape->out_channels ||
-      shape->axes.size() > 2 || shape->is_transposed() || !is_plain(shape->x) ||
-      !is_plain(*gradient))
+  const int64_t group_channels = shape->channels / shape->groups;
+  const bool is_narrow = std::has_single_bit(static_cast<uint64_t>(group_channels)) &&
+                         group_channels <= std::min<int64_t>(8, device.gemm.lanes);
+  if (!is_narrow || shape->channels != shape->out_channels || shape->axes.size() > 2 ||
+      shape->is_transposed() || !is_plain(shape->x) || !is_plain(*gradient))
     return nullptr;
   return std::make_unique<DepthwiseGradientStep>(*std::move(shape), *std::move(gradient), device);
 }

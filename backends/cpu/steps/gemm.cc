@@ -69,6 +69,7 @@ Gemm::Gemm(GemmGeometry geometry, Panels b, Epilogue epilogue, const Device& dev
   ChooseBlocking(device);
   PlanTotals();
   PlanSums();
+  PlanCopies();
 }
 
 double Gemm::flops() const {
@@ -135,7 +136,9 @@ void Gemm::ChooseBlocking(const Device& device) {
     row_blocks_ = std::min(RoundUp(row_blocks_, threads_), CeilDiv(rows_, tile));
   }
   if (!a_is_larger || row_blocks_ < threads_) {
-    const bool a_stays = CeilDiv(rows_, row_blocks_) * layout.depth() <= l2_floats / 2;
+    // A transposed A is copied, which each task should repay with many panels.
+    const bool a_stays =
+        geometry_.step == 1 && CeilDiv(rows_, row_blocks_) * layout.depth() <= l2_floats / 2;
     panel_groups_ = a_stays ? layout.panels() : std::min<int64_t>(layout.panels(), threads_);
     // A single tile is through one panel in little more than it takes to start a task.
     constexpr int64_t kLeastTaskElements = 1 << 15;
@@ -184,6 +187,28 @@ void Gemm::PlanSums() {
   if (!epilogue_.sums_lie_apart()) return;
   sums_stride_ = depth_blocks_.size() > 1 ? TaskCols() : std::min(TaskCols(), kernels_.panel_width);
   sums_bytes_ = AlignedBytes(TaskRows() * sums_stride_);
+}
+
+// Read in place, a transposed A gives each step a new cache line, and wide rows put those lines
+// into few sets of the cache. A copy pays once several panels read it.
+void Gemm::PlanCopies() {
+  if (geometry_.step == 1 || geometry_.runs.element_count() > 1 || TaskCols() < 128 ||
+      rows_ <= kernels_.tile_rows || geometry_.rows.Collapsed().strides != sdk::Ints{1})
+    return;
+  const int64_t width = RoundUp(depth_blocks_[0].run_length, kernels_.lanes);
+  copy_bytes_ = AlignedBytes(TaskRows() * width) + AlignedBytes(2 * TaskRows());
+}
+
+void Gemm::CopyRows(const void* corner, std::byte* copy, GemmBlock& block) const {
+  auto* offsets = reinterpret_cast<int64_t*>(copy);
+  auto* rows = reinterpret_cast<float*>(copy + AlignedBytes(2 * TaskRows()));
+  kernels_.pack_panel({const_cast<void*>(corner), 1, geometry_.step}, block.rows, block.run_length,
+                      rows);
+  const int64_t width = RoundUp(block.run_length, kernels_.lanes);
+  for (int64_t row = 0; row < block.rows; ++row) offsets[row] = row * width - run_offsets_[0];
+  block.a = rows;
+  block.row_offsets = offsets;
+  block.a_step = 1;
 }
 
 absl::Status Gemm::Prepare(sdk::Context context) {
@@ -249,27 +274,40 @@ void Gemm::RunTask(const Call& call, int64_t task, std::byte* scratch) const {
   Totals totals = {sums, block.c_stride, block.rows,
                    std::min(layout.first_col(last_panel), layout.cols()) - first_col,
                    reinterpret_cast<double*>(scratch + ScratchBytes() - totals_bytes_)};
+  const bool has_start = starting_sums() != nullptr;
+  const float* start = epilogue_.Addend(call.operands, out_row, product.out_col + first_col);
+  for (int64_t row = 0; has_start && start != sums && row < block.rows; ++row)
+    std::copy_n(start + row * block.addend_stride, totals.cols, sums + row * block.c_stride);
   const auto multiply = [&](int64_t panel, const DepthBlock& depth, int64_t next_panel,
                             const DepthBlock& next_depth) {
     const bool last = &depth == &depth_blocks_.back();
-    block.a = a + depth.start_in_run * terms * geometry_.step * a_bytes;
+    const std::byte* const runs = a + depth.start_in_run * terms * geometry_.step * a_bytes;
     block.run_offsets = run_offsets_.data() + depth.first_run;
     block.runs = depth.runs;
     block.run_length =
         std::min(depth.run_length * terms, geometry_.run_length - depth.start_in_run * terms);
-    block.accumulate = depth.first_k > 0;
+    if (copy_bytes_ == 0) {
+      block.a = runs;
+    } else if (panel == first_panel) {
+      CopyRows(runs + (row_offsets_[0] + run_offsets_[0]) * a_bytes,
+               scratch + ScratchBytes() - totals_bytes_ - copy_bytes_, block);
+    }
+    block.accumulate = has_start || depth.first_k > 0;
     const int64_t out_col = product.out_col + layout.first_col(panel);
     block.cols = layout.cols(panel);
     block.c = sums + (panels_share_sums ? 0 : layout.first_col(panel) - first_col);
     block.clamp = last ? epilogue_.clamp() : Clamp();
     block.bias = last ? epilogue_.Bias(call.operands, out_col) : nullptr;
-    block.addend = last ? epilogue_.Addend(call.operands, out_row, out_col) : nullptr;
+    block.addend = last && !has_start ? epilogue_.Addend(call.operands, out_row, out_col) : nullptr;
 
     auto* part = reinterpret_cast<float*>(scratch);
     const int64_t length = depth.runs * depth.run_length;
     block.b = part;
     if (packs_parts_) {
       b_.PackPart(call.operands, product.matrix, panel, depth.first_k, length, part);
+      block.upcoming_rows =
+          b_.SourceOfPart(call.operands, product.matrix, next_panel, next_depth.first_k,
+                          next_depth.runs * next_depth.run_length);
     } else {
       if (part_bytes_ > 0) {
         kernels_.widen(b_.storage(), part_of_b(panel, depth), length * layout.width(panel), part);

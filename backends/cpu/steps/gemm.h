@@ -61,6 +61,10 @@ class Gemm {
   int64_t workspace_bytes() const { return SharedBytes() + threads_ * ScratchBytes(); }
   double flops() const;
   bool multiplies_pairs() const { return b_.storage() == Storage::kPairs; }
+  // Null unless the sums start from the addend, whose memory the result may then take.
+  const Access* starting_sums() const {
+    return geometry_.step != 1 ? epilogue_.lone_addend() : nullptr;
+  }
   void Run(const void* a, const void* const* operands, void* out, std::byte* workspace) const;
 
   // For a SharingStep. It needs one product, whose rows are each a run of neighbours.
@@ -88,7 +92,7 @@ class Gemm {
 
   int64_t SharedBytes() const { return packs_parts_ ? 0 : b_.workspace_bytes(); }
   int64_t ScratchBytes() const {
-    return part_bytes_ + epilogue_.scratch_bytes() + sums_bytes_ + totals_bytes_;
+    return part_bytes_ + epilogue_.scratch_bytes() + sums_bytes_ + copy_bytes_ + totals_bytes_;
   }
   int64_t TermsPerRow() const { return multiplies_pairs() ? 2 : 1; }
   bool ReadsInOrder() const;
@@ -98,6 +102,9 @@ class Gemm {
   void ChooseBlocking(const Device& device);
   void PlanTotals();
   void PlanSums();
+  void PlanCopies();
+  // Gives the block its part of a transposed A as plain rows.
+  void CopyRows(const void* corner, std::byte* copy, GemmBlock& block) const;
   void RunTask(const Call& call, int64_t task, std::byte* scratch) const;
 
   GemmGeometry geometry_;
@@ -118,6 +125,8 @@ class Gemm {
   // Not 0 where each thread keeps its sums to itself.
   int64_t sums_bytes_ = 0;
   int64_t sums_stride_ = 0;
+  // Not 0 where each block of a transposed A is copied.
+  int64_t copy_bytes_ = 0;
   // A task is one product's block of rows, times a group of panels.
   int64_t row_blocks_ = 1;
   int64_t panel_groups_ = 1;

@@ -56,6 +56,13 @@ class MatmulStep : public SharingStep {
   }
   size_t workspace_bytes() const override { return copy_bytes_ + gemm_.workspace_bytes(); }
   double flops() const override { return gemm_.flops(); }
+  // A gradient that is summed over several products so needs one buffer.
+  uint64_t in_place_operands() const override {
+    const Access* sums = gemm_.starting_sums();
+    const bool is_free = sums != nullptr && sums->operand < 64 && sums->operand != a_.operand &&
+                         sums->operand != gemm_.b().operand();
+    return is_free ? uint64_t{1} << sums->operand : 0;
+  }
 
  private:
   const void* LeftMatrix(const void* const* operands, void* workspace) const {

@@ -137,6 +137,18 @@ void Panels::PackRows(const void* original, int64_t matrix, int64_t panel, int64
   }
 }
 
+GemmBlock::Rows Panels::SourceOfPart(const void* const* operands, int64_t matrix, int64_t panel,
+                                     int64_t first_row, int64_t depth) const {
+  if (source_.dtype != GT_F32 || piece_offsets_.size() > 1) return {};
+  constexpr int64_t kBytes = sizeof(float);
+  const int64_t col_stride = source_.view.strides.back();
+  const int64_t row_stride = source_.view.strides[source_.view.rank() - 2];
+  const float* corner = source_.Floats(operands) + matrix_offsets_[matrix] +
+                        layout_.first_col(panel) * col_stride + RowOffset(first_row);
+  if (col_stride == 1) return {corner, depth, layout_.cols(panel) * kBytes, row_stride * kBytes};
+  return {corner, layout_.cols(panel), depth * kBytes, col_stride * kBytes};
+}
+
 void Panels::PackPairs(const void* original, int64_t corner, int64_t panel, int64_t first_row,
                        int64_t depth, float* packed) const {
   const int64_t piece_depth = source_.view.sizes[source_.view.rank() - 2];

@@ -55,6 +55,7 @@ class Panels {
          int64_t paired_run = 0);
 
   const PanelLayout& layout() const { return layout_; }
+  size_t operand() const { return source_.operand; }
   // A narrow matrix stays so. Unless it is in pairs, it must be a constant.
   Storage storage() const { return paired_run_ > 0 ? Storage::kPairs : StorageOf(source_.dtype); }
   bool needs_widening() const { return source_.dtype != GT_F32 && paired_run_ == 0; }
@@ -77,6 +78,9 @@ class Panels {
                 int64_t depth, float* packed) const {
     PackRows(operands[source_.operand], matrix, panel, first_row, depth, packed);
   }
+  // What that will read. Empty where it is not one strided matrix of float32.
+  GemmBlock::Rows SourceOfPart(const void* const* operands, int64_t matrix, int64_t panel,
+                               int64_t first_row, int64_t depth) const;
   // Where row `k` of a panel starts in a packed matrix, and how far apart its numbers lie. Both
   // count numbers of the matrix's own type.
   int64_t PlaceOf(int64_t k, int64_t panel) const {

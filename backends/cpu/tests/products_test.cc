@@ -56,6 +56,19 @@ TEST_P(CpuTest, MatmulOfEveryEdgeAndEpilogue) {
   }
 }
 
+// The sum of two goes on in the memory of the first.
+TEST_P(CpuTest, SummedProductsOfTransposedMatrices) {
+  for (const Ints& mnk : {Ints{7, 130, 5}, {205, 300, 701}, {1300, 257, 90}, {30, 140, 8300}}) {
+    const Ints a = {mnk[2], mnk[0]};
+    const Ints b = {mnk[2], mnk[1]};
+    ExpectOnCpu(absl::StrCat(Operand("a", a, false), Operand("b", b, false), Operand("c", a, false),
+                             "%p = matmul(%a, %b) {transpose_a = 1}\n",
+                             "%q = matmul(%c, %b) {transpose_a = 1}\n",
+                             "%r = add(%p, %q)\n%s = reverse(%r) {axes = [0]}\noutput(%s)\n"),
+                "matmul");
+  }
+}
+
 TEST_P(CpuTest, MatmulLargeEnoughForEveryKindOfBlock) {
   for (const Ints& mnk :
        {Ints{1, 300, 3000}, Ints{20, 70, 12000}, Ints{400, 130, 900}, Ints{150, 330, 1400}}) {

@@ -16,10 +16,11 @@ Tensor Deviations(Tensor x, Tensor mean, Tensor centered) {
   return x.emitter().for_training() ? centered : mean - x;
 }
 
-// The reduced axes stay, with size 1. `pool` may join the means of several channels.
+// The reduced axes stay, with size 1. `pool` may join the means of several channels. No gradient
+// goes from `centered` to the mean, on which the variance has no slope.
 struct Moments {
   Moments(Tensor x, const Ints& axes, const std::function<Tensor(Tensor)>& pool = std::identity())
-      : mean(pool(x.Reduce("mean", axes))), centered(x - mean) {
+      : mean(pool(x.Reduce("mean", axes))), centered(x - mean.Detach()) {
     const Tensor deviations = Deviations(x, mean, centered);
     variance = pool((deviations * deviations).Reduce("mean", axes));
   }
@@ -100,11 +101,15 @@ Tensor ScaleAndShift(Call& call, Tensor x, Tensor mean, Tensor scale) {
   return x * scale + shift;
 }
 
-// With one factor for each channel, the backward pass keeps only the centered input.
-Tensor Affine(Call& call, Tensor centered, Tensor scale) {
-  const Tensor y =
-      centered * (call.Has("weight") ? scale * PerChannel(call, "weight", centered) : scale);
-  return call.Has("bias") ? y + PerChannel(call, "bias", y) : y;
+// With one factor for each channel, the backward pass keeps only the centered input. The mean gets
+// its gradient by way of the shift, from the sum that the bias needs anyway.
+Tensor Affine(Call& call, const Moments& moments, Tensor scale) {
+  if (call.Has("weight")) scale = scale * PerChannel(call, "weight", moments.centered);
+  const Tensor y = moments.centered * scale;
+  const Tensor bias = call.Has("bias") ? PerChannel(call, "bias", y) : Tensor();
+  if (!call.emitter().for_training()) return bias ? y + bias : y;
+  const Tensor shift = (bias ? bias : y.Real(0)).Broadcast(scale.shape());
+  return y + shift.Detach(shift - moments.mean * scale.Detach());
 }
 
 Tensor UpdatedRunning(Call& call, Key key, Tensor statistic) {
@@ -151,7 +156,7 @@ Results ChannelNorm(Call& call) {
   }
   const Moments moments(x, axes);
   const Tensor scale = moments.InverseDeviation(epsilon);
-  const Tensor y = Affine(call, moments.centered, scale).To(dtype);
+  const Tensor y = Affine(call, moments, scale).To(dtype);
   Results results = WithReserve(call, WithStatistics(call, y, moments.mean, scale));
   const auto update = [&](Key key, Tensor statistic) {
     if (!call.Has(key)) return;
@@ -178,7 +183,7 @@ Results GroupNorm(Call& call) {
     return means.Reshape(grouped).Reduce("mean", {2}).Broadcast(grouped).Reshape(means.shape());
   });
   const Tensor scale = moments.InverseDeviation(call.Float("eps", kDefaultEpsilon));
-  const Tensor y = Affine(call, moments.centered, scale).To(call.Input().dtype());
+  const Tensor y = Affine(call, moments, scale).To(call.Input().dtype());
   if (call.node().outputs.size() == 1) return {y};
   return WithStatistics(call, y, moments.mean.Reshape(grouped).Reduce("mean", {2}),
                         scale.Reshape(grouped).Reduce("mean", {2}));

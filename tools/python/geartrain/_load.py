@@ -1,11 +1,11 @@
 """Checks the arguments of `load`, `load_package` and `pack`, and hands them to the extension."""
 
 import contextlib
+import functools
 import json
 import operator
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,6 +14,7 @@ from geartrain._arguments import encode, encode_config
 from geartrain._error import Error
 from geartrain._model import Model
 from geartrain._package import Package
+from geartrain._temporary import temporary_file
 from geartrain._weights import Weights, weights_as_path
 
 if TYPE_CHECKING:
@@ -183,15 +184,6 @@ def as_file(source: object) -> Iterator[object]:
             f"cannot load a {type(source).__name__}: "
             "give a path, or the result of torch.export.export(module, args)"
         )
-    with contextlib.ExitStack() as stack:
-        try:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="geartrain-"))
-            path = os.path.join(folder, "exported_program.pt2")
-            export.save(source, path)
-        except Exception as error:
-            raise Error(f"cannot save the exported program: {error}") from error
-        try:
-            yield path
-        except Error as error:
-            # The file is gone by the time that anyone reads this.
-            raise Error(str(error).replace(path, "the exported program")) from None
+    save = functools.partial(export.save, source)
+    with temporary_file("the exported program", "exported_program.pt2", save) as path:
+        yield path

@@ -5,6 +5,7 @@ import math
 import numbers
 import os
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -12,6 +13,7 @@ from geartrain import _native, _tensors
 from geartrain._arguments import encode, encode_config
 from geartrain._caller import Caller, describe
 from geartrain._error import Error
+from geartrain._hooks import refuse_weight_hooks
 from geartrain._load import as_file, open_native
 from geartrain._model import Model
 from geartrain._weights import Weights
@@ -42,11 +44,8 @@ class Step(NamedTuple):
 def _refuse_gradient_hooks(source: Any) -> None:
     """A program still holds the module's own weights, whose hooks its file would lack."""
     export = sys.modules.get("torch.export")
-    if export is None or not isinstance(source, export.ExportedProgram):
-        return
-    for name, weight in source.named_parameters():
-        if weight.requires_grad and (weight._backward_hooks or weight._post_accumulate_grad_hooks):
-            raise Error(f"weight '{name}' has a gradient hook, which export drops; remove it")
+    if export is not None and isinstance(source, export.ExportedProgram):
+        refuse_weight_hooks(source)
 
 
 class Trainer:
@@ -91,6 +90,7 @@ class Trainer:
         self._gradients = Caller(self._native.gradients, signature)
         self.inputs = self._step.inputs
         self.last_step: Step | None = None
+        self._at_end: object = None
 
     def step(self, *args: Any, **kwargs: Any) -> float:
         """Trains on one batch, which is given as the module takes it, and gives its loss."""
@@ -181,7 +181,11 @@ class Trainer:
         return self._native.claim(encode(folder, "the folder"))
 
     def save(
-        self, folder: str | os.PathLike[str], position: object = None, trained_only: bool = False
+        self,
+        folder: str | os.PathLike[str],
+        position: object = None,
+        trained_only: bool = False,
+        background: bool = False,
     ) -> None:
         """Writes a checkpoint, whole or not at all, in place of the folder's last one.
 
@@ -190,12 +194,20 @@ class Trainer:
             position: where you are in your data, as anything that JSON can hold.
             trained_only: leave out the weights that no step changes. A trainer whose frozen
                 weights are others then refuses the checkpoint.
+            background: do not wait for the disk. A failure there fails a later call.
         """
         try:
             text = json.dumps(position, allow_nan=False)
         except (TypeError, ValueError, RecursionError) as error:
             raise Error(f"the position cannot be written as JSON: {error}") from error
-        self._native.save(encode(folder, "the folder"), text.encode(), bool(trained_only))
+        path = encode(folder, "the folder")
+        self._native.save(path, text.encode(), bool(trained_only), bool(background))
+        if background and self._at_end is None:
+            self._at_end = weakref.finalize(self, self._native.finish_save)
+
+    def finish_save(self) -> None:
+        """Waits for a save in the background. The end of the trainer or the program does so too."""
+        self._native.finish_save()
 
     def load(self, folder: str | os.PathLike[str]) -> Any:
         """Resumes from a checkpoint, and gives the position that was saved with it."""

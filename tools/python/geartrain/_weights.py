@@ -1,14 +1,15 @@
 """Hands the argument `weights` to the library, which reads files."""
 
 import contextlib
+import functools
 import json
 import os
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 
 from geartrain._error import Error
+from geartrain._temporary import temporary_file
 from geartrain._tensors import is_torch
 
 Weights: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
@@ -27,7 +28,7 @@ def _type_and_bytes(tensor: Any) -> tuple[str, Any]:
 
 
 # The package safetensors refuses tied weights, and is not among our requirements.
-def _write_safetensors(weights: Mapping[str, Any], file: BinaryIO) -> None:
+def _write_safetensors(weights: Mapping[str, Any], path: str) -> None:
     header, contents, offset = {}, [], 0
     for name, tensor in weights.items():
         try:
@@ -39,8 +40,8 @@ def _write_safetensors(weights: Mapping[str, Any], file: BinaryIO) -> None:
         contents.append(data)
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    file.writelines([len(text).to_bytes(8, "little"), text, *contents])
-    file.flush()
+    with open(path, "wb") as file:
+        file.writelines([len(text).to_bytes(8, "little"), text, *contents])
 
 
 @contextlib.contextmanager
@@ -50,14 +51,7 @@ def weights_as_path(weights: object) -> Iterator[str | None]:
         return
     if not isinstance(weights, Mapping) or not weights:
         raise Error(f"weights must be a dict of tensors, a file or a folder, not {weights!r:.60}")
-    with contextlib.ExitStack() as stack:
-        try:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="geartrain-"))
-            with open(path := os.path.join(folder, "weights"), "wb") as file:
-                _write_safetensors(weights, file)
-        except OSError as error:
-            raise Error(f"cannot save the weights: {error}") from error
-        try:
-            yield path
-        except Error as error:
-            raise Error(str(error).replace(path, "weights")) from None
+    with temporary_file(
+        "weights", "weights", functools.partial(_write_safetensors, weights)
+    ) as path:
+        yield path

@@ -11,7 +11,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from geartrain._error import Error
-from geartrain._torch import attention, calls, gradients, rewrites
+from geartrain._torch import attention, calls, dropout, gradients, rewrites
 from geartrain._torch.options import Options
 from geartrain._torch.overlaps import refuse_overlap
 from geartrain._torch.runner import Runner
@@ -43,11 +43,12 @@ def compile_graph(
             weights = set(weights) - {tokens + i for i in _changed(context.fw_metadata)}
         attention.replace_kernels(aten)
         rewrites.restore_public_operators(aten)
+        dropout.separate_masks(aten)
         runner = Runner(aten, chosen, weights)
         boxed: Callable[..., Any] = make_boxed_func(torch._dynamo.disable(runner.run_and_warn))
         return boxed
 
-    table = gradients.decompositions() if trains else {}
+    table = gradients.decompositions() if trains else rewrites.losses()
     # A GPU needs fused attention for its tensor cores. Gears cannot pad its gradient.
     fuses = not trains or (_uses_cuda(graph) and chosen.rules is None)
     kernels = contextlib.nullcontext() if fuses else sdpa_kernel(SDPBackend.MATH)

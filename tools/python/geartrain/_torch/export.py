@@ -11,26 +11,21 @@ import torch.utils.checkpoint
 from torch.utils._pytree import tree_map_only
 
 from geartrain._error import Error
+from geartrain._hooks import ADVICE, refuse_weight_hooks
 from geartrain._torch.functions import apply_keeping_backward
 from geartrain._torch.marks import marked
 
-_HOOK_ADVICE = "which export drops; remove it, or write it as a torch.autograd.Function"
-
 
 def _refuse_hooks(module: Any) -> None:
-    for name, weight in module.named_parameters():
-        if weight.requires_grad and (weight._backward_hooks or weight._post_accumulate_grad_hooks):
-            raise Error(f"weight '{name}' has a gradient hook, {_HOOK_ADVICE}")
+    refuse_weight_hooks(module)
     for name, part in module.named_modules():
         if part._backward_hooks or part._backward_pre_hooks:
-            raise Error(
-                f"module '{name or type(part).__name__}' has a backward hook, {_HOOK_ADVICE}"
-            )
+            raise Error(f"module '{name or type(part).__name__}' has a backward hook, {ADVICE}")
 
 
 def _refuse_tensor_hook(_tensor: Any, hook: Any) -> NoReturn:
     name = getattr(hook, "__qualname__", type(hook).__name__)
-    raise Error(f"forward gives a tensor the gradient hook '{name}', {_HOOK_ADVICE}")
+    raise Error(f"forward gives a tensor the gradient hook '{name}', {ADVICE}")
 
 
 def _apart(examples: Any) -> Any:

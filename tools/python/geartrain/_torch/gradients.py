@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from geartrain._torch.rewrites import losses
+
 aten = torch.ops.aten
 
 
@@ -23,11 +25,10 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
             aten._native_batch_norm_legit_functional,
             aten.native_group_norm_backward,
             aten.native_layer_norm_backward,
-            aten.nll_loss_forward,
-            aten.nll_loss2d_forward,
             aten._safe_softmax,
         ]
     )
+    table |= losses()
     return table | {
         aten.convolution_backward.default: _convolution_backward,
         aten.avg_pool2d_backward.default: _average_pool_backward,

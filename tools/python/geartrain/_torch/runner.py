@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from geartrain._torch import attention
+from geartrain._torch import attention, dropout
 from geartrain._torch.lock import LOCK
 from geartrain._torch.options import Options
 from geartrain._torch.places import devices_of
@@ -28,13 +28,15 @@ class Runner:
         self._gpus = {d for node in self._outside for d in devices_of(node) if d.type == "cuda"}
         # What goes from one device to another is PyTorch's job, and no lack.
         self._outside.update(node for node in module.graph.nodes if _is_transfer(node))
+        self._draws = set(filter(dropout.is_draw, module.graph.nodes))
         self._reason = ""
         self._warned: set[str] = set()
         self._run = self._cut()
 
     def run_and_warn(self, *args: Any) -> Any:
         # A graph that is cut again runs again, and must draw the same numbers.
-        states = [(each, each.get_state()) for each in self._generators()] if self._lacking else []
+        may_draw = self._lacking or self._draws
+        states = [(each, each.get_state()) for each in self._generators()] if may_draw else []
         while True:
             try:
                 # The graph has its casts already, and a backward pass may be called under autocast.
@@ -97,7 +99,7 @@ class Runner:
                     pending, devices = [], devices_of(node)
                 pending.append(node)
                 continue
-            if node.op != "get_attr":
+            if node.op != "get_attr" and node not in self._draws:
                 self._add_segment(pending, outer, copies)
                 pending, devices = [], set()
             copies[node] = outer.node_copy(node, copies.__getitem__)
@@ -106,7 +108,8 @@ class Runner:
 
     def _stays_outside(self, node: Node) -> bool:
         picks = node.target is operator.getitem
-        return node in self._outside or (picks and self._stays_outside(node.args[0]))
+        is_left = node in self._outside or node in self._draws
+        return is_left or (picks and self._stays_outside(node.args[0]))
 
     def _add_segment(self, nodes: Sequence[Node], outer: Graph, copies: dict[Node, Node]) -> None:
         inside = set(nodes)

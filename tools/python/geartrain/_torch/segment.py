@@ -14,6 +14,8 @@ from geartrain._torch.fingerprints import fingerprint
 from geartrain._torch.options import Options
 from geartrain._torch.places import devices_of
 
+_PERMUTE = torch.ops.aten.permute.default
+
 
 class Refusal(Exception):
     def __init__(self, cause: Exception, nodes: Sequence[Node]) -> None:
@@ -63,9 +65,12 @@ class Segment:
         self.inputs = [*self._tensors, *self._numbers, *self._frozen]
         # Results are packed, so each is computed in the order of its strides and then viewed back.
         self._orders = [list(node.meta["val"].dim_order()) for node in results]
-        self._inverses = [
-            None if order == sorted(order) else sorted(range(len(order)), key=order.__getitem__)
-            for order in self._orders
+        self._inverses = list(map(_inverse, self._orders))
+        # Inputs are given in that order too, which saves a copy of each transposed weight. The
+        # rules of gears count their own axes.
+        self._input_orders = [
+            None if options.rules is not None and _is_dynamic(node) else _unusual_order(node)
+            for node in self._tensors
         ]
         self._device = next((d for node in nodes for d in devices_of(node)), torch.device("cpu"))
         # A model's results come on its device if an input is there, and otherwise on the host.
@@ -78,7 +83,9 @@ class Segment:
 
     def run(self, args: Sequence[Any]) -> list[Tensor]:
         count, end = len(self._tensors), len(self._tensors) + len(self._numbers)
-        tensors, numbers, weights = args[:count], tuple(args[count:end]), args[end:]
+        orders = zip(args[:count], self._input_orders, strict=True)
+        tensors = [x if order is None else x.permute(order) for x, order in orders]
+        numbers, weights = tuple(args[count:end]), args[end:]
         fingerprints = list(map(fingerprint, weights))
         if fingerprints != self._fingerprints:
             pairs = zip(self._frozen, fingerprints, strict=True)
@@ -112,6 +119,9 @@ class Segment:
     def _module(self, numbers: Sequence[Any], weights: Sequence[Tensor]) -> GraphModule:
         graph, root = Graph(), torch.nn.Module()
         values: dict[Node, Any] = {node: graph.placeholder(node.name) for node in self._tensors}
+        for node, order in zip(self._tensors, self._input_orders, strict=True):
+            if order is not None:
+                values[node] = graph.call_function(_PERMUTE, (values[node], _inverse(order)))
         values |= zip(self._numbers, numbers, strict=True)
         for node, weight in zip(self._frozen, weights, strict=True):
             root.register_parameter(
@@ -125,12 +135,7 @@ class Segment:
             values[node] = graph.node_copy(node, values.__getitem__)
             values[node].meta = {}
         pairs = zip(self._results, self._orders, strict=True)
-        graph.output(
-            tuple(
-                graph.call_function(torch.ops.aten.permute.default, (values[n], o))
-                for n, o in pairs
-            )
-        )
+        graph.output(tuple(graph.call_function(_PERMUTE, (values[n], o)) for n, o in pairs))
         return GraphModule(root, graph)
 
     def _load(
@@ -138,12 +143,12 @@ class Segment:
     ) -> Model:
         dynamic = tuple(
             {
-                axis: torch.export.Dim.AUTO
+                axis if order is None else order.index(axis): torch.export.Dim.AUTO
                 for axis, size in enumerate(_shape(node))
                 if isinstance(size, torch.SymInt)
             }
             or None
-            for node in self._tensors
+            for node, order in zip(self._tensors, self._input_orders, strict=True)
         )
         loading = {"device": str(self._device), **self._options.loading}
         config = dict(self._options.config)
@@ -170,6 +175,20 @@ def _without_gaps(example: Tensor) -> Tensor:
     """Export takes a stride over a gap for a further dynamic size, which no call would give."""
     is_dense = torch.empty_like(example, device="meta").stride() == example.stride()
     return example if is_dense or 0 in example.stride() else example.clone()
+
+
+def _inverse(order: list[int]) -> list[int] | None:
+    """None for the axes as they are."""
+    return None if order == sorted(order) else sorted(range(len(order)), key=order.__getitem__)
+
+
+def _unusual_order(node: Node) -> list[int] | None:
+    order = list(node.meta["val"].dim_order()) if "val" in node.meta else []
+    return None if order == sorted(order) else order
+
+
+def _is_dynamic(node: Node) -> bool:
+    return any(isinstance(size, torch.SymInt) for size in _shape(node))
 
 
 def _shape(node: Node) -> Sequence[Any]:
