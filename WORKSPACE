@@ -10,7 +10,21 @@ geartrain_repositories()
 
 python_repositories()
 
-mpi_repository(name = "mpi")
+mpi_repository(
+    name = "mpi",
+    headers = [
+        "mpi.h",
+        "mpi_proto.h",
+    ],
+)
+
+mpi_repository(
+    name = "open_mpi",
+    headers = [
+        "mpi.h",
+        "mpi_portable_platform.h",
+    ],
+)
 
 cuda_repository(name = "cuda")
 

@@ -251,6 +251,25 @@ cc_library(
 )
 
 cc_library(
+    name = "axis_splitter",
+    srcs = [
+        "kit/axis_splitter.cc",
+        "kit/routing.cc",
+    ],
+    hdrs = [
+        "include/geartrain/kit/activations.h",
+        "include/geartrain/kit/axis_splitter.h",
+        "include/geartrain/kit/routing.h",
+    ],
+    copts = ["-O1"],
+    deps = [
+        ":index_map",
+        ":notation",
+        ":ranks",
+    ],
+)
+
+cc_library(
     name = "training_state",
     hdrs = ["include/geartrain/kit/training_state.h"],
     deps = [":notation"],

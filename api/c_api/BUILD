@@ -23,6 +23,7 @@ cc_library(
     deps = [
         "//api:header",
         "//api/gears",
+        "//api/layouts",
         "//api/memory:mindspore",
         "//api/model",
         "//api/pack",

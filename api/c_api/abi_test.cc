@@ -155,10 +155,16 @@ TEST(Abi, Operator) {
 TEST(Abi, Transport) {
   using T = gt_transport;
   EXPECT_EQ((Offsets{AT(struct_size), AT(name), AT(join), AT(open), AT(start), AT(wait), AT(leave),
-                     AT(abort), sizeof(T)}),
-            Words(0, 9));
+                     AT(abort), AT(transfer), sizeof(T)}),
+            Words(0, 10));
   EXPECT_EQ((Offsets{GT_ALL_GATHER, GT_ALL_SUM, GT_ALL_MAX, GT_REDUCE_SCATTER}),
             (Offsets{1, 2, 3, 4}));
+}
+
+TEST(Abi, Message) {
+  using T = gt_message;
+  EXPECT_EQ((Offsets{AT(member), AT(tag), AT(incoming), AT(data), AT(bytes), sizeof(T)}),
+            (Offsets{0, 4, 8, 16, 24, 32}));
 }
 
 TEST(Abi, Cut) {

@@ -1,4 +1,4 @@
-// geartrain.h: memory profiles.
+// geartrain.h: memory profiles, and the search for a layout.
 #include <algorithm>
 #include <map>
 #include <string>
@@ -9,6 +9,7 @@
 #include "api/c_api/boundary.h"
 #include "api/c_api/json.h"
 #include "api/compile/source_files.h"
+#include "api/layouts/search.h"
 #include "api/memory/mindspore.h"
 #include "api/model/analysis.h"
 #include "core/base/reserve.h"
@@ -123,9 +124,80 @@ absl::StatusOr<std::map<std::string, Shape>> ReadShapes(const char* text) {
   return shapes;
 }
 
+absl::StatusOr<Cluster> ReadCluster(const char* text) {
+  constexpr double kFlopsPerByte = 8;
+  const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth <= 1; };
+  const Json object = Json::parse(text, shallow, /*allow_exceptions=*/false);
+  GT_REQUIRE(object.is_object(), "the cluster must be a JSON object");
+  const std::vector<std::string> keys = {"memory",          "flops",         "memory_speed",
+                                         "host_link_speed", "network_speed", "latency",
+                                         "batch_size",      "ranks_per_host"};
+  for (const auto& [key, value] : object.items()) {
+    GT_REQUIRE(std::ranges::count(keys, key) > 0, "a cluster has no '", key, "'",
+               SuggestNearest(key, keys));
+    const bool counts = key == "batch_size" || key == "ranks_per_host";
+    GT_REQUIRE(counts ? value.is_number_unsigned() && value <= INT32_MAX : value.is_number(), key,
+               counts ? " must be a count" : " must be a number");
+  }
+  const double flops = object.value("flops", 0.0);
+  const double link_speed = object.value("host_link_speed", 0.0);
+  GT_REQUIRE(object.contains("network_speed") == object.contains("ranks_per_host"),
+             "network_speed and ranks_per_host go together");
+  return Cluster{.ranks_per_host = object.value("ranks_per_host", 0),
+                 .batch_size = object.value("batch_size", 0),
+                 .memory = object.value("memory", 0.0),
+                 .flops = flops,
+                 .memory_speed = object.value("memory_speed", flops / kFlopsPerByte),
+                 .host_link_speed = link_speed,
+                 .network_speed = object.value("network_speed", link_speed),
+                 .latency = object.value("latency", 1e-5)};
+}
+
+Json EstimatesJson(const std::vector<Estimate>& estimates) {
+  Json list = Json::array();
+  for (const Estimate& estimate : estimates) {
+    const Layout& layout = estimate.layout;
+    list.push_back({{"config",
+                     {{"pp_size", layout.pp_size},
+                      {"microbatches", layout.microbatches},
+                      {"cp_size", layout.cp_size},
+                      {"tp_size", layout.tp_size},
+                      {"ep_size", layout.ep_size},
+                      {"fsdp_degree", layout.fsdp_degree}}},
+                    {"data_ranks", estimate.data_ranks},
+                    {"estimated_seconds", estimate.seconds()},
+                    {"estimated_idle_seconds", estimate.idle_seconds},
+                    {"estimated_communication_seconds", estimate.communication_seconds},
+                    {"estimated_bytes", static_cast<uint64_t>(std::min(estimate.bytes, 1e19))}});
+  }
+  return list;
+}
+
 }  // namespace
 
 extern "C" {
+
+GT_EXPORT gt_status* gt_layouts_search(const char* path, const gt_options* options,
+                                       const char* shapes, const char* cluster, char** json) {
+  return GiveText(json, [&]() -> Text {
+    GT_REQUIRE(path != nullptr && cluster != nullptr, "the path or the cluster is null");
+    GT_ASSIGN_OR_RETURN(const auto chosen, ReadShapes(shapes));
+    GT_ASSIGN_OR_RETURN(Cluster described, ReadCluster(cluster));
+    const MemoryReserve reserve;
+    absl::StatusOr<SearchResult> found;
+    GT_RETURN_IF_ERROR(WorkOnFile(path, options, [&](const Options& read) -> absl::Status {
+      GT_REQUIRE(read.planned_rank == 0, "a search is for all ranks");
+      described.ranks = read.planned_rank_count;
+      return (found = SearchLayouts(path, read, chosen, described)).status();
+    }));
+    return Dump({{"format_version", 1},
+                 {"rank_count", described.ranks},
+                 {"batch_size", found->batch_size},
+                 {"layouts", EstimatesJson(found->fitting)},
+                 {"too_large", EstimatesJson(found->too_large)},
+                 {"obstacles", found->obstacles}});
+  });
+}
 
 GT_EXPORT gt_status* gt_memory_plan(const char* path, const gt_options* options, const char* shapes,
                                     gt_memory_profile** profile) {

@@ -7,6 +7,7 @@
 
 #include "api/c_api/boundary.h"
 #include "api/c_api/json.h"
+#include "api/config/rank_config.h"
 #include "api/pack/packed_settings.h"
 #include "api/train/evaluator.h"
 #include "api/train/trainer.h"
@@ -53,15 +54,16 @@ GT_EXPORT gt_status* gt_trainer_describe(const gt_trainer* trainer, char** json)
       weight["trained"] = model.training()->trained.contains(entry.node);
     }
     GT_ASSIGN_OR_RETURN(const int64_t updates, trainer->trainer.updates());
-    return Dump(
-        {{"weights", std::move(weights)},
-         {"gradients", model.training()->gradients},
-         {"has_optimizer", model.config().has_optimizer()},
-         {"batch_count",
-          model.team() != nullptr ? model.team()->group().size / model.config().tp_size() : 1},
-         {"batch_index",
-          model.team() != nullptr ? model.team()->world().rank() / model.config().tp_size() : 0},
-         {"updates", updates}});
+    const Team* team = model.team();
+    const auto sharers = static_cast<int32_t>(RanksPerPart(model.config()));
+    const Group parts = {team != nullptr ? team->group().size / sharers : 1,
+                         sharers / model.config().pp_size()};
+    return Dump({{"weights", std::move(weights)},
+                 {"gradients", model.training()->gradients},
+                 {"has_optimizer", model.config().has_optimizer()},
+                 {"batch_count", parts.size},
+                 {"batch_index", team != nullptr ? parts.MemberOf(team->world().rank()) : 0},
+                 {"updates", updates}});
   });
 }
 

@@ -8,7 +8,6 @@
 #include "api/config/rank_config.h"
 #include "api/ranks/collectives.h"
 #include "api/ranks/cut.h"
-#include "api/ranks/meetings.h"
 #include "api/records/records.h"
 #include "core/base/cancel.h"
 #include "core/base/status.h"
@@ -69,7 +68,7 @@ absl::Status Compiler::PlaceAmongRanks() {
     NoteWorkIsShared();
     const std::scoped_lock lock(world->turn());
     team_ = std::make_unique<Team>(*world, team_size(), world->NextModelNumber());
-    meetings_ = std::make_unique<CallMeetings>(*team_, config().tp_size());
+    meetings_ = std::make_unique<CallMeetings>(*team_, ChooseCallRules());
   }
   return absl::OkStatus();
 }
@@ -77,6 +76,20 @@ absl::Status Compiler::PlaceAmongRanks() {
 int32_t Compiler::team_size() const {
   return config().training() || options_.gathers_weights ? environment_.rank_count
                                                          : config().tp_size();
+}
+
+Group Compiler::stages() const {
+  const int32_t count = config().pp_size() * options_.lender_stages;
+  return {count, environment_.rank_count / count};
+}
+
+CallRules Compiler::ChooseCallRules() const {
+  const auto sharers = static_cast<int32_t>(config().Int("cp_size") * config().tp_size());
+  const auto experts = static_cast<int32_t>(config().Int("ep_size"));
+  return {.input_sharers = sharers,
+          .stage_ranks = team_size() / config().pp_size(),
+          .shape_sharers = experts > 1 ? experts * sharers : 1,
+          .in_any_order = !config().training() && !options_.gathers_weights};
 }
 
 PlanOptions Compiler::ChoosePlanOptions() const {
@@ -127,6 +140,32 @@ absl::StatusOr<Program> Compiler::Import(const std::string& path) const {
   return ImportChosenProgram(*this, environment_, path);
 }
 
+absl::Status Compiler::CheckWorkIsShared(const Graph& graph) const {
+  // Each rank would quietly train a model of its own.
+  if (config().training() && team_size() > RanksPerPart(config()) &&
+      !HasRecords<record::GradientsAveraged>(graph)) {
+    return absl::FailedPreconditionError(
+        "training on several ranks needs a pass that averages the gradients; install or enable "
+        "one");
+  }
+  GT_ASSIGN_OR_RETURN(const auto done, ReadRecords<record::SplitDone>(graph));
+  for (const char* key : {"pp_size", "microbatches", "cp_size", "ep_size"}) {
+    if (config().Int(key) == 1 || std::ranges::count(done, key, &record::SplitDone::key) > 0)
+      continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat(key, " needs its pass; install or enable it"));
+  }
+  for (const Node& node : graph) {
+    if (!node.Has(GT_TRAIT_COLLECTIVE) || ChannelOf(node).kind != kTransfers ||
+        target_->device().accelerator() == nullptr)
+      continue;
+    return absl::UnimplementedError(
+        absl::StrCat("pp_size, ep_size and Muon under FSDP run on the CPU only, since '",
+                     target_->device().name(), "' has no ", node.def->name));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Compiler::Prepare(Graph& graph) {
   GT_ASSIGN_OR_RETURN(pipeline_, ChoosePasses());
   if (config().training()) {
@@ -134,17 +173,12 @@ absl::Status Compiler::Prepare(Graph& graph) {
     GT_ASSIGN_OR_RETURN(const StateDict weights, StateDict::Of(graph));
     GT_RETURN_IF_ERROR(TurnWeightsIntoState(graph, weights));
   }
-  EraseRecords<record::Cut, record::GradientsAveraged, record::AddedState>(graph);
+  EraseRecords<record::Cut, record::GradientsAveraged, record::AddedState, record::SplitDone,
+               record::WeightStages>(graph);
   graph.metadata().erase(kSwitchesKey);
   TrialRunner runner(*this);
   GT_RETURN_IF_ERROR(RunPasses(pipeline_.once, graph, *target_, {}, observer_));
-  // Each rank would quietly train a model of its own.
-  if (config().training() && team_size() > config().tp_size() &&
-      !HasRecords<record::GradientsAveraged>(graph)) {
-    return absl::FailedPreconditionError(
-        "training on several ranks needs a pass that averages the gradients; install or enable "
-        "one");
-  }
+  GT_RETURN_IF_ERROR(CheckWorkIsShared(graph));
   // Padding is trimmed on the host.
   GT_ASSIGN_OR_RETURN(const auto trimmed, ReadRecords<record::ResultSize>(graph));
   if (!trimmed.empty()) plan_options_.results_on_host = true;

@@ -13,6 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "api/config/config.h"
+#include "api/ranks/meetings.h"
 #include "api/ranks/team.h"
 #include "core/compile/import.h"
 #include "core/compile/lowering.h"
@@ -41,6 +42,8 @@ struct Options {
   bool borrows_weights = false;
   // Whether it lends pieces, which all ranks join in each call.
   bool gathers_weights = false;
+  // Of the pipeline that lends them.
+  int32_t lender_stages = 1;
 };
 
 // The plugins that the options lead to, and the configuration as they and the library read it.
@@ -59,6 +62,9 @@ class Compiler {
   Team* team() const { return team_.get(); }
   // How many those are, also where it only plans.
   int32_t team_size() const;
+  // This rank and its counterparts in the other stages of a pipeline.
+  Group stages() const;
+  CallMeetings* meetings() const { return meetings_.get(); }
 
   // Front ends learn the back end's name if this comes first. The methods below Import need it.
   absl::Status OpenDevice(IfAbsent if_absent = IfAbsent::kFail);
@@ -82,14 +88,16 @@ class Compiler {
       : options_(std::move(options)), catalog_(std::move(catalog)), config_(std::move(config)) {}
 
   absl::Status PlaceAmongRanks();
+  CallRules ChooseCallRules() const;
   PlanOptions ChoosePlanOptions() const;
+  absl::Status CheckWorkIsShared(const Graph& graph) const;
 
   Options options_;
   Catalog catalog_;
   std::unique_ptr<Config> config_;
   Environment environment_ = {*config_};
   std::unique_ptr<Team> team_;
-  std::unique_ptr<Rendezvous> meetings_;
+  std::unique_ptr<CallMeetings> meetings_;
   PlanOptions plan_options_;
   std::unique_ptr<Target> target_;
   Pipeline pipeline_;

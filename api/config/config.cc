@@ -143,9 +143,8 @@ std::vector<std::string> Config::PluginsWithOptions() const {
 
 void Config::Set(std::string_view key, const SettingElement& value) {
   WriteField(*message_, *message_->GetDescriptor()->FindFieldByName(key), {value});
-  if (!std::holds_alternative<bool>(value)) return;
   set_keys_.erase(std::string(key));
-  if (std::get<bool>(value)) set_keys_.emplace(key);
+  if (value != SettingElement(false)) set_keys_.emplace(key);
 }
 
 std::optional<Setting> Config::Find(std::string_view key) const {

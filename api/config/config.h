@@ -61,6 +61,7 @@ class Config : public Settings {
   bool training() const { return Flag("training"); }
   bool has_optimizer() const { return IsSet("optimizer"); }
   int32_t tp_size() const { return static_cast<int32_t>(Int("tp_size")); }
+  int32_t pp_size() const { return static_cast<int32_t>(Int("pp_size")); }
   // Empty if gears are off. The BATCHSIZE rule comes last, as it is applied last.
   absl::StatusOr<std::vector<GearRule>> GearRules() const;
 

@@ -37,7 +37,9 @@ bool Applies(const KeyDef& key, const std::string& type) {
 absl::Status CompleteObject(const KeyDef& declared, const std::vector<KeyDef>& siblings,
                             const Message& outer, Message& object) {
   std::vector<KeyDef> keys = KeysOf(declared, siblings);
-  for (size_t i = declared.keys.size(); i < keys.size(); ++i) {
+  // The settings of one type say nothing of another's.
+  const bool inherits = TypeOf(object).empty() || TypeOf(object) == TypeOf(outer);
+  for (size_t i = declared.keys.size(); inherits && i < keys.size(); ++i) {
     keys[i].defaults = ReadField(outer, FieldOf(outer, keys[i].name));
     keys[i].required = false;
   }

@@ -12,6 +12,9 @@ namespace geartrain {
 // Checks them against each other.
 absl::Status CheckRankKeys(const Config& config);
 
+// How many ranks are given the same part of a batch.
+int64_t RanksPerPart(const Config& config);
+
 // The fewest ranks that the degrees need.
 int64_t FewestRanks(const Config& config);
 

@@ -172,6 +172,19 @@ absl::Status WithPreparedModel(
   return Annotate(model.ok() ? use(*compiler, *model) : model.status(), path);
 }
 
+absl::Status WithCountedPlan(const std::string& path, const Options& options,
+                             const NamedShapes& shapes,
+                             absl::FunctionRef<absl::Status(const Graph&, const Plan&)> use) {
+  return WithPreparedModel(
+      path, options, [&](Compiler& compiler, const PreparedModel& model) -> absl::Status {
+        GT_ASSIGN_OR_RETURN(const std::vector<Piece> pieces, PiecesFor(model, shapes));
+        GT_REQUIRE(!model.gearing, "this takes one shape; leave out shape_handling");
+        GT_ASSIGN_OR_RETURN(const GraphRef graph, OptimizePiece(compiler, model, pieces[0]));
+        GT_ASSIGN_OR_RETURN(const std::unique_ptr<Plan> plan, CountPlan(*graph, compiler));
+        return use(*graph, *plan);
+      });
+}
+
 absl::StatusOr<MemoryProfile> PlanMemory(const std::string& path, const Options& options,
                                          const NamedShapes& shapes) {
   MemoryProfile profile;

@@ -38,6 +38,11 @@ absl::Status WithPreparedModel(
     const std::string& path, const Options& options,
     absl::FunctionRef<absl::Status(Compiler&, const PreparedModel&)> use);
 
+// Lends out the plan for the example's shapes, or for these, whose weights are only counted.
+absl::Status WithCountedPlan(
+    const std::string& path, const Options& options, const std::map<std::string, Shape>& shapes,
+    absl::FunctionRef<absl::Status(const Graph& graph, const Plan& plan)> use);
+
 // Plans without packing a weight or needing the device. `shapes` replaces the example's, by input
 // name. If it is empty and there are gears, each gets a plan.
 absl::StatusOr<MemoryProfile> PlanMemory(const std::string& path, const Options& options,

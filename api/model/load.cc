@@ -108,8 +108,8 @@ absl::Status Model::Initialize(Program program, Team* everyone) {
   if (borrows()) GT_RETURN_IF_ERROR(lender_->Claim(config(), *program.graph));
   GT_ASSIGN_OR_RETURN(PreparedModel prepared, PrepareModel(compiler, std::move(program.graph)));
   if (config().training()) {
-    GT_ASSIGN_OR_RETURN(training_,
-                        TrainingState::Take(std::move(imported), prepared, compiler, state()));
+    GT_ASSIGN_OR_RETURN(
+        training_, TrainingState::Take(std::move(imported), prepared, compiler, everyone, state()));
   } else {
     std::vector<bool> is_lent;
     if (borrows()) {
@@ -120,7 +120,7 @@ absl::Status Model::Initialize(Program program, Team* everyone) {
   }
   if (everyone != nullptr) {
     const std::vector<StateSpec> specs = training_ ? training_->specs : std::vector<StateSpec>();
-    GT_RETURN_IF_ERROR(OpenChannels(*everyone, team()->group(), *prepared.graph, specs, device()));
+    GT_RETURN_IF_ERROR(OpenChannels(*everyone, compiler, *prepared.graph, specs));
     if (training_) GT_RETURN_IF_ERROR(CompareReplicas(*everyone, specs, state()));
     around_call_ = std::bind_front(CallTogether, std::ref(*team()), ForkGeneration());
   }

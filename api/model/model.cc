@@ -56,10 +56,16 @@ absl::Status Model::WithCaller(Entry& entry, State& state, const Dispatcher::Cal
   }
   Caller& caller = *loan;
   caller.executor.set_company(entry.company);
+  CallMeetings* meetings = commons_->compiler->meetings();
+  if (meetings != nullptr) meetings->history() = state.history;
   if (!turn) return work(caller, state.blocks);
   state.writer = &caller.executor;
   const absl::Cleanup done = [&] { state.writer = nullptr; };
-  if (!borrows()) return work(caller, state.blocks);
+  if (!borrows()) {
+    GT_RETURN_IF_ERROR(work(caller, state.blocks));
+    if (meetings != nullptr) state.history = meetings->history();
+    return absl::OkStatus();
+  }
   std::vector<Block> blocks = state.blocks;
   return lender_->Lend(blocks, [&] { return work(caller, blocks); });
 }

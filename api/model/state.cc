@@ -136,6 +136,7 @@ absl::Status InitialState::Reset(State& state) const {
   state.Mend();
   GT_RETURN_IF_ERROR(Fill(state));
   state.torn = false;
+  state.history = 0;
   return absl::OkStatus();
 }
 
@@ -147,6 +148,7 @@ void InitialState::Freeze(State& from) const {
 }
 
 absl::Status InitialState::Copy(const State& from, State& state) const {
+  state.history = from.history;
   state.torn = from.torn;
   if (from.pages) {
     GT_ASSIGN_OR_RETURN(PagedMemory pages, from.pages->Copy());

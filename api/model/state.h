@@ -29,6 +29,7 @@ struct State {
   std::optional<PagedMemory> pages;
   // Whether a call that updates it in place was cut short, by its canceller or by a fork.
   bool torn = false;
+  uint32_t history = 0;        // Among ranks; see CallMeetings.
   Executor* writer = nullptr;  // Of the call in flight.
 };
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "api/model/stage_states.h"
 #include "api/records/records.h"
 #include "core/base/cancel.h"
 #include "core/base/status.h"
@@ -13,8 +14,17 @@
 namespace geartrain {
 namespace {
 
-absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs,
-                                                 DeviceMemory* device, State& state) {
+std::vector<StateSpec> SpecsOf(Graph& graph) {
+  std::vector<StateSpec> specs;
+  for (const Node* node : StatesOf(graph)) {
+    const std::string& name = node->String("name");
+    specs.push_back(
+        {name.empty() ? absl::StrCat("state ", specs.size()) : name, node->result_type()});
+  }
+  return specs;
+}
+
+absl::Status TakeState(absl::Span<Graph* const> graphs, DeviceMemory* device, State& state) {
   std::vector<std::vector<Node*>> nodes;
   for (Graph* graph : graphs) {
     std::vector<Node*>& states = nodes.emplace_back();
@@ -24,12 +34,9 @@ absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs
     GT_REQUIRE(states.size() == nodes[0].size(), "a pass changed the model's state");
   }
   WeightAllocator allocator(device);
-  std::vector<StateSpec> specs;
   for (size_t i = 0; i < nodes[0].size(); ++i) {
     GT_RETURN_IF_ERROR(Poll());
     const Node& node = *nodes[0][i];
-    const std::string& name = node.String("name");
-    specs.push_back({name.empty() ? absl::StrCat("state ", i) : name, node.result_type()});
     GT_ASSIGN_OR_RETURN(const Block block, allocator.Allocate(node.result_type().bytes()));
     state.blocks.push_back(block);
     if (node.data().size() == 0) {
@@ -40,7 +47,7 @@ absl::StatusOr<std::vector<StateSpec>> TakeState(absl::Span<Graph* const> graphs
         Overwrite(block, [&](std::byte* to) { return node.data().ReadInto(0, block.size, to); }));
     for (const std::vector<Node*>& copy : nodes) GT_RETURN_IF_ERROR(DropData(*copy[i]));
   }
-  return specs;
+  return absl::OkStatus();
 }
 
 // Applies a weight's cuts to a state, and gives the type of this rank's piece.
@@ -142,7 +149,8 @@ absl::StatusOr<ImportedWeights> ImportedWeights::Of(const Graph& graph) {
 
 absl::StatusOr<TrainingState> TrainingState::Take(ImportedWeights imported,
                                                   const PreparedModel& model,
-                                                  const Compiler& compiler, State& state) {
+                                                  const Compiler& compiler, Team* everyone,
+                                                  State& state) {
   TrainingState training = {std::move(imported.state_dict)};
   GT_ASSIGN_OR_RETURN(const auto gradients, ReadRecords<record::Gradient>(*model.graph));
   for (const record::Gradient& gradient : gradients) training.gradients.push_back(gradient.weight);
@@ -151,11 +159,17 @@ absl::StatusOr<TrainingState> TrainingState::Take(ImportedWeights imported,
     if (node.role() == OpRole::kUpdate && node.operands[0]->node->role() == OpRole::kState)
       training.trained.insert(node.operands[0]->node->String("name"));
   }
+  const Target& target = compiler.target();
+  training.specs = SpecsOf(*model.graph);
+  GT_RETURN_IF_ERROR(FindCuts(*model.graph, target.environment(), training));
+  if (compiler.stages().size > 1)
+    GT_RETURN_IF_ERROR(LearnOfOtherStages(*everyone, compiler.stages(), training));
+
   training.base = training.state_dict;
   std::erase_if(training.base.entries, [&](const StateDict::Entry& entry) {
     return training.trained.contains(entry.node);
   });
-  for (const Node* held : StatesOf(*model.graph)) imported.frozen.erase(held->String("name"));
+  for (const StateSpec& spec : training.specs) imported.frozen.erase(spec.name);
   for (const auto& [name, data] : std::exchange(imported.frozen, {})) {
     GT_ASSIGN_OR_RETURN(training.absorbed[name], ChecksumOf(*data));
   }
@@ -164,9 +178,7 @@ absl::StatusOr<TrainingState> TrainingState::Take(ImportedWeights imported,
   });
   std::vector<Graph*> graphs = {model.graph.get()};
   if (model.gearing && model.gearing->graph) graphs.push_back(model.gearing->graph.get());
-  const Target& target = compiler.target();
-  GT_ASSIGN_OR_RETURN(training.specs, TakeState(graphs, target.device().accelerator(), state));
-  GT_RETURN_IF_ERROR(FindCuts(*model.graph, target.environment(), training));
+  GT_RETURN_IF_ERROR(TakeState(graphs, target.device().accelerator(), state));
   return training;
 }
 
@@ -179,7 +191,9 @@ absl::Status TrainingState::CheckLoadedWhole() const {
 size_t TrainingState::OtherBytes() const {
   const std::set<std::string_view> weights = WeightNames(state_dict);
   size_t bytes = 0;
-  for (const StateSpec& spec : specs) bytes += weights.contains(spec.name) ? 0 : spec.type.bytes();
+  for (const StateSpec& spec : specs) {
+    if (spec.is_held_here() && !weights.contains(spec.name)) bytes += spec.type.bytes();
+  }
   return bytes;
 }
 

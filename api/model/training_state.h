@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -20,12 +21,22 @@
 
 namespace geartrain {
 
+// Of a state that not all stages of a pipeline hold.
+struct Holder {
+  Group stages;
+  int32_t first = 0;  // The stage that gives its values to the others.
+  bool is_held_here = false;
+};
+
 struct StateSpec {
   std::string name;
   Type type;
   Cuts cuts;  // Empty unless this rank holds a piece.
+  std::optional<Holder> holder;
 
   const Type& whole() const { return cuts.empty() ? type : cuts[0].whole; }
+  bool is_held_here() const { return !holder || holder->is_held_here; }
+  bool is_whole_everywhere() const { return cuts.empty() && !holder; }
 };
 
 // A model's weights before any pass has run.
@@ -40,7 +51,7 @@ struct TrainingState {
   // The state is too large to keep a second time, so this moves the contents of the `state` nodes
   // out of the model's graphs.
   static absl::StatusOr<TrainingState> Take(ImportedWeights imported, const PreparedModel& model,
-                                            const Compiler& compiler, State& state);
+                                            const Compiler& compiler, Team* everyone, State& state);
 
   // Of all that is no weight.
   size_t OtherBytes() const;
@@ -51,7 +62,8 @@ struct TrainingState {
   // The frozen weights that a pass has turned into constants, as by quantizing them, with the
   // checksums of what they were.
   std::map<std::string, absl::crc32c_t> absorbed;
-  std::vector<StateSpec> specs;                // For each block of the state.
+  // For each block of the state, and then for what only other stages of a pipeline hold.
+  std::vector<StateSpec> specs;
   std::vector<std::string> gradients;          // The names of the weights that have one.
   std::set<std::string, std::less<>> trained;  // Those, and the buffers that a step changes.
   // Whether the last load of a checkpoint failed partway.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "api/ranks/transfers.h"
 #include "core/base/status.h"
 #include "core/ops/ops.h"
 
@@ -27,6 +28,7 @@ Channel ChannelOf(const Node& collective) {
   const Group group = {static_cast<int32_t>(collective.Int("ranks")),
                        static_cast<int32_t>(collective.Int("stride"))};
   const std::string_view op = collective.def->name;
+  if (op == "send" || op == "receive" || op == "all_to_all") return {group, kTransfers};
   if (op == "all_gather") return {group, GT_ALL_GATHER};
   if (op == "reduce_scatter") return {group, GT_REDUCE_SCATTER};
   return {group, collective.String("kind") == "max" ? GT_ALL_MAX : GT_ALL_SUM};
@@ -70,6 +72,8 @@ absl::Status CheckCollectiveOrder(const Graph& graph, int64_t count) {
 }
 
 Kernel StartKernel(const Node& collective, World* world, Accelerator* device) {
+  if (const Channel channel = ChannelOf(collective); channel.kind == kTransfers)
+    return TransferKernel(collective, channel.group, world);
   const gt_dtype dtype = collective.result_type().dtype;
   const auto run = [](void* state, const void* const* operands, void* const* results,
                       void* workspace) -> gt_status* {
@@ -103,7 +107,7 @@ Kernel WaitKernel(World* world, Accelerator* device) {
   }
   const auto run = [](void* state, const void* const* operands, void* const* /*results*/,
                       void* /*workspace*/) -> gt_status* {
-    static_cast<World*>(state)->Wait(*static_cast<void* const*>(operands[2]));
+    static_cast<World*>(state)->Wait(*static_cast<void* const*>(operands[0]));
     return nullptr;
   };
   return Kernel({.state = world, .run = run, .kernel = "wait"});

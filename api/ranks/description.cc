@@ -25,10 +25,11 @@ absl::StatusOr<uint32_t> SampleChecksum(Buffer& buffer) {
   return static_cast<uint32_t>(checksum);
 }
 
-std::string AttributesText(const Node& node) {
+std::string AttributesText(const Node& node, bool with_sizes = true) {
   std::string text;
   for (size_t i = 0; i < node.attributes.size(); ++i) {
     const std::string_view name = node.def->attrs[i].name;
+    if (!with_sizes && (name == "shape" || name == "rows")) continue;
     const Attribute& attribute = node.attributes[i];
     if (const auto* ints = std::get_if<Shape>(&attribute); ints != nullptr && name != "example")
       absl::StrAppend(&text, " ", name, "=", ShapeText(*ints));
@@ -89,7 +90,8 @@ Lines DescribeNodes(const Graph& graph) {
 Lines DescribeCollectives(const Graph& graph) {
   Lines lines;
   for (const Node& node : graph) {
-    if (node.Has(GT_TRAIT_COLLECTIVE)) lines.push_back(node.def->name + AttributesText(node));
+    if (node.Has(GT_TRAIT_COLLECTIVE))
+      lines.push_back(node.def->name + AttributesText(node, /*with_sizes=*/false));
   }
   return lines;
 }

@@ -21,6 +21,9 @@ struct Group {
   friend auto operator<=>(const Group&, const Group&) = default;
 };
 
+// The kind of a channel for messages between single members, which no gt_collective is.
+inline constexpr gt_collective kTransfers = 0;
+
 // Collectives keep their order within a channel, and may pass those of other channels.
 struct Channel {
   Group group;

@@ -8,17 +8,31 @@ namespace geartrain {
 
 absl::Status CallMeetings::BeforeFirstStep(const Plan& plan, InputReader input) {
   absl::crc32c_t checksum{0};
-  for (size_t i = 0; i < plan.inputs.size() && input_sharers_ > 1; ++i) {
-    const Type& type = plan.inputs[i].type;
-    const auto* sizes = reinterpret_cast<const char*>(type.shape.data());
+  for (const PlanInput& each : plan.inputs) {
+    const Shape& shape = each.type.shape;
+    checksum = absl::ExtendCrc32c(
+        checksum, {reinterpret_cast<const char*>(shape.data()), shape.size() * sizeof(gt_dim)});
+  }
+  if (rules_.shape_sharers > 1) {
+    GT_RETURN_IF_ERROR(team_.Meet("a call", {},
+                                  {static_cast<uint32_t>(checksum), rules_.shape_sharers,
+                                   "shapes of inputs, since they share experts"}));
+  }
+  const bool has_stages = rules_.stage_ranks < team_.group().size;
+  for (size_t i = 0; i < plan.inputs.size() && (rules_.input_sharers > 1 || has_stages); ++i) {
     GT_ASSIGN_OR_RETURN(const Block block, input(i));
     const auto* data = reinterpret_cast<const char*>(block.data());
-    checksum = absl::ExtendCrc32c(checksum, {sizes, type.shape.size() * sizeof(gt_dim)});
-    checksum = absl::ExtendCrc32c(checksum, {data, type.bytes()});
+    checksum = absl::ExtendCrc32c(checksum, {data, plan.inputs[i].type.bytes()});
   }
-  return team_.Meet("a call", {},
-                    {static_cast<uint32_t>(checksum), input_sharers_,
-                     "inputs, since they form a tensor-parallel group"});
+  if (!rules_.in_any_order) {
+    return team_.Meet("a call", {},
+                      {static_cast<uint32_t>(checksum), rules_.input_sharers,
+                       "inputs, since they have one data_rank", rules_.stage_ranks});
+  }
+  history_ = static_cast<uint32_t>(
+      absl::ExtendCrc32c(checksum, {reinterpret_cast<const char*>(&history_), sizeof(history_)}));
+  return team_.MeetInAnyOrder("a call", {history_, rules_.input_sharers,
+                                         "inputs, since they form a tensor-parallel group"});
 }
 
 absl::Status CallMeetings::BeforeCommit(const Plan& plan, const absl::Status& outcome) {

@@ -14,11 +14,13 @@
 
 namespace geartrain {
 
-// What each run of `span` consecutive members must have alike.
+// What each run of `span` consecutive members must have alike, and so must those that lie `period`
+// apart.
 struct Alike {
   uint32_t checksum = 0;
   int32_t span = 1;
   std::string_view what;
+  int32_t period = INT32_MAX;
 };
 
 class Team {
@@ -39,10 +41,26 @@ class Team {
 
   // Fails if a member brings a failure, or has come for something else.
   absl::Status Meet(std::string_view occasion, const absl::Status& status = {}, Alike alike = {});
-  // For a team of all ranks. The error shows the first line that differs.
-  absl::Status Compare(std::string_view what, const std::vector<std::string>& lines);
+  // The same where threads may bring their calls in a different order on each member. The first
+  // member's call goes ahead. The work of a thread that has another is given up, and done again.
+  absl::Status MeetInAnyOrder(std::string_view occasion, Alike alike);
+  // For a team of all ranks, of which each run of `span` must have the same lines. The error shows
+  // the first that differs.
+  absl::Status Compare(std::string_view what, const std::vector<std::string>& lines,
+                       int32_t span = INT32_MAX);
 
  private:
+  struct Report {
+    int64_t model;
+    int64_t occasion;
+    int64_t code;
+    int64_t checksum;
+    int64_t is_final;  // Its sender will not wait for another thread.
+  };
+
+  std::vector<Report> GatherReports(const Report& mine);
+  absl::Status Judge(const std::vector<Report>& all, std::string_view occasion,
+                     const absl::Status& status, Alike alike);
   absl::Status FailTogether(absl::Status status);
   int32_t RankOf(size_t member) const;
 
@@ -50,6 +68,7 @@ class Team {
   Group group_;
   int64_t model_;
   bool all_know_ = false;  // Of the failure of the current work.
+  bool gave_way_ = false;
 };
 
 // These take a null team for a model that has one rank.

@@ -108,7 +108,18 @@ absl::StatusOr<World*> World::Join(const Catalog& catalog) {
     return absl::NotFoundError("there is no transport in " +
                                absl::StrJoin(catalog.search_path(), ":"));
   }
-  GT_ASSIGN_OR_RETURN(const gt_transport transport, LoadTransport(*plugins[0]));
+  std::vector<std::string> reasons;
+  for (const Plugin* plugin : plugins) {
+    absl::StatusOr<World*> world = JoinThrough(*plugin);
+    if (!absl::IsNotFound(world.status())) return world;
+    if (std::ranges::count(reasons, world.status().message()) == 0)
+      reasons.emplace_back(world.status().message());
+  }
+  return absl::NotFoundError(absl::StrJoin(reasons, "\n"));
+}
+
+absl::StatusOr<World*> World::JoinThrough(const Plugin& plugin) {
+  GT_ASSIGN_OR_RETURN(const gt_transport transport, LoadTransport(plugin));
   std::unique_ptr<World> world(new World(transport));
   const int32_t launched = Placement().rank_count;
   int32_t owned = 0;
@@ -147,7 +158,7 @@ void World::FindNeighbours() {
   GT_LOG(INFO, "this is process ", process_, " on ", name.data());
 }
 
-// The launcher ends the job when a rank goes without leaving.
+// The launcher ends the job when a rank goes without leaving, unless it is Slurm's.
 void World::Leave(int exit_status) {
   if (getpid() != process_) return;  // A forked child.
   if (exit_status == 0 && turn_.try_lock()) {
@@ -156,6 +167,7 @@ void World::Leave(int exit_status) {
   }
   if (rank_count_ == 1) return;
   GT_LOG(ERROR, "rank ", rank_, " exits with status ", exit_status, ", which ends the job");
+  if (std::getenv("SLURM_STEP_ID") != nullptr) transport_.abort();
 }
 
 void World::EndJobIfFailed(gt_status* status) const {
@@ -184,6 +196,28 @@ void* World::Start(Channel channel, gt_dtype dtype, const void* operand, void* r
 }
 
 void World::Wait(void* request) { EndJobIfFailed(transport_.wait(request, timeout_seconds)); }
+
+absl::Status World::CheckCanTransfer() const {
+  GT_REQUIRE(transport_.transfer != nullptr, "this layout sends messages between ranks, which '",
+             transport_.name, "' cannot; build it from the current sources");
+  return absl::OkStatus();
+}
+
+void* World::Transfer(Group group, absl::Span<const gt_message> messages) {
+  void* request = nullptr;
+  EndJobIfFailed(transport_.transfer(channels_.at({group, kTransfers}), messages.data(),
+                                     messages.size(), &request));
+  return request;
+}
+
+void World::Spread(Group group, int32_t from, void* data, size_t bytes) {
+  const bool sends = group.MemberOf(rank_) == from;
+  std::vector<gt_message> messages;
+  for (int32_t member = 0; member < group.size; ++member) {
+    if (sends != (member == from)) messages.push_back({member, 0, sends ? 0 : 1, data, bytes});
+  }
+  Wait(Transfer(group, messages));
+}
 
 absl::Status World::OpenLink(Accelerator& device, Group group) {
   const gt_accelerator& table = device.table();

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "api/config/config.h"
 #include "api/ranks/group.h"
 #include "core/base/turn.h"
@@ -49,7 +50,13 @@ class World {
   void Run(Channel channel, gt_dtype dtype, const void* operand, void* result, size_t count) {
     Wait(Start(channel, dtype, operand, result, count));
   }
-  // The same for the members' devices. A failure to make a token is an error on every member.
+  // Fails if the transport has no way to.
+  absl::Status CheckCanTransfer() const;
+  void* Transfer(Group group, absl::Span<const gt_message> messages);
+  // Copies one member's bytes over those of the others.
+  void Spread(Group group, int32_t from, void* data, size_t bytes);
+
+  // Collectives for the members' devices. A failure to make a token is an error on every member.
   absl::Status OpenLink(Accelerator& device, Group group);
   gt_status* Start(Accelerator& device, void* queue, Channel channel, gt_dtype dtype,
                    const void* operand, void* result, size_t count);
@@ -64,6 +71,7 @@ class World {
   explicit World(const gt_transport& transport) : transport_(transport) {}
 
   static absl::StatusOr<World*> Join(const Catalog& catalog);
+  static absl::StatusOr<World*> JoinThrough(const Plugin& plugin);
   void FindNeighbours();
   void Leave(int exit_status);
   void EndJobIfFailed(gt_status* status) const;

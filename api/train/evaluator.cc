@@ -45,10 +45,12 @@ class TrainerLender : public Lender {
       }
       GT_RETURN_IF_ERROR(DropData(*state));
     }
-    return GatherAheadOfUse(graph, [&](const Node& state) {
-      const auto place = places_.find(state.String("name"));
-      return place != places_.end() ? &training_.specs[place->second] : nullptr;
-    });
+    return GatherAheadOfUse(
+        graph, trainer_->team() != nullptr ? trainer_->team()->world().rank() : 0,
+        [&](const Node& state) {
+          const auto place = places_.find(state.String("name"));
+          return place != places_.end() ? &training_.specs[place->second] : nullptr;
+        });
   }
 
   absl::StatusOr<std::vector<bool>> Settle(const Graph& graph) override {
@@ -139,8 +141,7 @@ absl::StatusOr<std::unique_ptr<Model>> LoadEvaluator(const std::shared_ptr<Model
                                                      const std::string& path, std::string prefix,
                                                      std::string config) {
   const TrainingState& training = *trainer->training();
-  const bool gathers =
-      std::ranges::any_of(training.specs, [](const StateSpec& spec) { return !spec.cuts.empty(); });
+  const bool gathers = !std::ranges::all_of(training.specs, &StateSpec::is_whole_everywhere);
   nlohmann::json inherited = nlohmann::json::object();
   if (gathers) inherited["enable_mpi"] = true;
   // No globs are needed, since only the same weights are constants.
@@ -156,7 +157,8 @@ absl::StatusOr<std::unique_ptr<Model>> LoadEvaluator(const std::shared_ptr<Model
                            .plugin_dirs = trainer->options().plugin_dirs,
                            .training = false,
                            .borrows_weights = true,
-                           .gathers_weights = gathers};
+                           .gathers_weights = gathers,
+                           .lender_stages = trainer->config().pp_size()};
   return Model::Load(path, options, std::make_shared<TrainerLender>(trainer, std::move(prefix)));
 }
 

@@ -1,5 +1,6 @@
 #include "api/train/gathers.h"
 
+#include <optional>
 #include <ranges>
 #include <utility>
 #include <vector>
@@ -48,9 +49,30 @@ class Joiner {
     return Reshape(joined, cut.whole.shape);
   }
 
+  absl::Status SendToOtherStages(Value* whole, const Holder& holder) {
+    for (int32_t stage = 0; stage < holder.stages.size; ++stage) {
+      if (stage != holder.first)
+        GT_RETURN_IF_ERROR(Add("send", {whole}, Peer(holder, stage)).status());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Value*> Receive(const Type& type, const Holder& holder) {
+    Numbers numbers = Peer(holder, holder.first);
+    numbers.insert(numbers.end(), {{"dtype", {type.dtype}}, {"shape", type.shape}});
+    return Add("receive", {}, numbers);
+  }
+
  private:
+  using Numbers = std::vector<std::pair<const char*, Shape>>;
+
+  static Numbers Peer(const Holder& holder, int32_t stage) {
+    return {
+        {"ranks", {holder.stages.size}}, {"stride", {holder.stages.stride}}, {"member", {stage}}};
+  }
+
   absl::StatusOr<Value*> Add(const char* op, const std::vector<Value*>& operands,
-                             const std::vector<std::pair<const char*, Shape>>& numbers) {
+                             const Numbers& numbers) {
     std::vector<Attribute> held;
     held.reserve(numbers.size());
     std::vector<gt_attr> attrs;
@@ -81,7 +103,14 @@ class Joiner {
   const Source* source_;
 };
 
-absl::Status Gather(Graph& graph, Node& state, Node& reader, const StateSpec& spec) {
+absl::Status Gather(Graph& graph, Node& state, Node& reader, const StateSpec& spec, int32_t rank) {
+  Joiner joiner(graph, reader, state);
+  const std::optional<Holder>& holder = spec.holder;
+  if (holder && holder->stages.MemberOf(rank) != holder->first) {
+    GT_ASSIGN_OR_RETURN(Value* const received, joiner.Receive(spec.whole(), *holder));
+    GT_RETURN_IF_ERROR(graph.ReplaceUses(state.results[0], received));
+    return graph.Erase(&state);
+  }
   const Attribute shape = spec.type.shape;
   std::vector<gt_attr> attrs = state.attribute_views;
   for (gt_attr& attr : attrs) {
@@ -89,23 +118,23 @@ absl::Status Gather(Graph& graph, Node& state, Node& reader, const StateSpec& sp
   }
   GT_ASSIGN_OR_RETURN(const Node* piece,
                       CreateNode(graph, &state, "state", {}, attrs, state.source));
-  Joiner joiner(graph, reader, state);
   Value* whole = piece->results[0];
   for (const Cut& cut : std::views::reverse(spec.cuts)) {
     GT_ASSIGN_OR_RETURN(whole, joiner.Join(whole, cut));
   }
+  if (holder) GT_RETURN_IF_ERROR(joiner.SendToOtherStages(whole, *holder));
   GT_RETURN_IF_ERROR(graph.ReplaceUses(state.results[0], whole));
   return graph.Erase(&state);
 }
 
 }  // namespace
 
-absl::Status GatherAheadOfUse(Graph& graph,
+absl::Status GatherAheadOfUse(Graph& graph, int32_t rank,
                               absl::FunctionRef<const StateSpec*(const Node& state)> spec_of) {
   absl::flat_hash_map<Node*, const StateSpec*> waiting;
   for (Node* state : StatesOf(graph)) {
     const StateSpec* spec = spec_of(*state);
-    if (spec == nullptr || spec->cuts.empty()) continue;
+    if (spec == nullptr || spec->is_whole_everywhere()) continue;
     waiting[state] = spec;
     if (state->results[0]->uses.empty())
       GT_RETURN_IF_ERROR(graph.Erase(waiting.extract(state).key()));
@@ -113,7 +142,7 @@ absl::Status GatherAheadOfUse(Graph& graph,
   for (Node& node : graph) {
     for (const Value* operand : node.operands) {
       if (const auto found = waiting.extract(operand->node))
-        GT_RETURN_IF_ERROR(Gather(graph, *found.key(), node, *found.mapped()));
+        GT_RETURN_IF_ERROR(Gather(graph, *found.key(), node, *found.mapped(), rank));
     }
   }
   return absl::OkStatus();

@@ -11,7 +11,7 @@ namespace geartrain {
 
 // Each state whose spec has cuts becomes this rank's piece, and is joined just ahead of its first
 // use. `spec_of` gives null for any other.
-absl::Status GatherAheadOfUse(Graph& graph,
+absl::Status GatherAheadOfUse(Graph& graph, int32_t rank,
                               absl::FunctionRef<const StateSpec*(const Node& state)> spec_of);
 
 }  // namespace geartrain

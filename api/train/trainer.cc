@@ -49,6 +49,8 @@ absl::StatusOr<Trainer> Trainer::Create(std::shared_ptr<Model> loaded) {
     if (!weights.contains(spec.name))
       trainer.rest_.entries.push_back({spec.name, spec.name, spec.whole()});
   }
+  // All stages of a pipeline must list it alike.
+  std::ranges::sort(trainer.rest_.entries, {}, &StateDict::Entry::key);
   for (const StateDict::Entry& entry : model.training()->state_dict.entries) {
     GT_REQUIRE(trainer.Find(entry.node, entry.type), "a pass changed the weight '", entry.key, "'");
   }
@@ -61,11 +63,17 @@ absl::StatusOr<Trainer> Trainer::Create(std::shared_ptr<Model> loaded) {
   return trainer;
 }
 
+const Block& Trainer::BlockOf(std::string_view name) const {
+  static const auto* const kAbsent = new Block();
+  return SpecOf(name).is_held_here() ? model_->state().blocks[places_.find(name)->second]
+                                     : *kAbsent;
+}
+
 const Block* Trainer::Find(std::string_view name, const Type& type) const {
   const auto place = places_.find(name);
   const bool found =
       place != places_.end() && model_->training()->specs[place->second].whole() == type;
-  return found ? &model_->state().blocks[place->second] : nullptr;
+  return found ? &BlockOf(name) : nullptr;
 }
 
 absl::StatusOr<int64_t> Trainer::ReadUpdates() const {
@@ -206,7 +214,7 @@ TensorSource Trainer::SourceOf(const StateDict& dict) const {
   source.fetch = [this, &dict](size_t index) -> absl::StatusOr<Block> {
     const std::string& name = dict.entries[index].node;
     const StateSpec& spec = SpecOf(name);
-    if (spec.cuts.empty()) return OnHost(BlockOf(name));
+    if (spec.is_whole_everywhere()) return OnHost(BlockOf(name));
     GT_ASSIGN_OR_RETURN(const Block whole, AllocateBlock(spec.whole().bytes()));
     GT_RETURN_IF_ERROR(JoinPieces(model_->team(), spec, BlockOf(name), whole.data()));
     return whole;

@@ -59,9 +59,8 @@ class Trainer {
   const StateSpec& SpecOf(std::string_view name) const {
     return model_->training()->specs[places_.find(name)->second];
   }
-  const Block& BlockOf(std::string_view name) const {
-    return model_->state().blocks[places_.find(name)->second];
-  }
+  // Empty if only other stages of a pipeline hold it.
+  const Block& BlockOf(std::string_view name) const;
   // Null if there is no state of this name whose whole has this type.
   const Block* Find(std::string_view name, const Type& type) const;
   absl::StatusOr<int64_t> ReadUpdates() const;

@@ -11,8 +11,8 @@
 
 namespace geartrain {
 
-// Writes the whole of a tensor that is laid out like this state. Where that has cuts, it is part of
-// the team's work.
+// Writes the whole of a tensor that is laid out like this state. Unless all ranks hold that whole,
+// it is part of the team's work.
 absl::Status JoinPieces(Team* team, const StateSpec& spec, const Block& piece, std::byte* whole);
 
 // Takes this rank's piece out of the whole, and reads no more than that.

@@ -6,8 +6,12 @@
 #include <cstdlib>
 #include <cstring>
 #include <initializer_list>
+#include <string_view>
+#include <utility>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 
 namespace geartrain {
 namespace {
@@ -25,6 +29,29 @@ int32_t FromEnvironment(std::initializer_list<const char*> names) {
   return 0;
 }
 
+// Slurm lists the tasks of each host, as in "4(x2),3" for three hosts. 0 if it does not.
+int32_t SlurmTasksOfThisHost() {
+  const char* list = std::getenv("SLURM_STEP_TASKS_PER_NODE");
+  int64_t host = FromEnvironment({"SLURM_NODEID"});
+  for (std::string_view entry : absl::StrSplit(list != nullptr ? list : "", ',')) {
+    absl::ConsumeSuffix(&entry, ")");
+    const std::pair<std::string_view, std::string_view> numbers = absl::StrSplit(entry, "(x");
+    int32_t tasks = 0;
+    int32_t hosts = 1;
+    if (!absl::SimpleAtoi(numbers.first, &tasks) ||
+        (!numbers.second.empty() && !absl::SimpleAtoi(numbers.second, &hosts)))
+      return 0;
+    if ((host -= hosts) < 0) return tasks;
+  }
+  return 0;
+}
+
+int32_t LocalRankCount() {
+  const int32_t count =
+      FromEnvironment({"LOCAL_WORLD_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"});
+  return std::max(1, count > 0 ? count : SlurmTasksOfThisHost());
+}
+
 }  // namespace
 
 gt_placement Placement() {
@@ -37,8 +64,7 @@ gt_placement Placement() {
                                                  "SLURM_STEP_NUM_TASKS"})),
       .local_rank = FromEnvironment(
           {"LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}),
-      .local_rank_count = std::max(1, FromEnvironment({"LOCAL_WORLD_SIZE", "MPI_LOCALNRANKS",
-                                                       "OMPI_COMM_WORLD_LOCAL_SIZE"})),
+      .local_rank_count = LocalRankCount(),
       .core_sharers = 1};
 }
 

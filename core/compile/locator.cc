@@ -20,8 +20,8 @@ Locator::Locator(const Graph& graph, const Device& device, WeightStore& weights,
     }
     for (const Value* operand : node.operands) ++storages_[Root(operand)].uses_left;
     if (node.Has(GT_TRAIT_COLLECTIVE) && NeedsKernel(node)) {
-      // It reads its operand until it ends.
-      ++storages_[Root(node.operands[0])].uses_left;
+      // It reads its operands until it ends.
+      for (const Value* operand : node.operands) ++storages_[Root(operand)].uses_left;
     } else if (node.role() == OpRole::kInput) {
       const size_t index = plan_.inputs.size();
       Place(node.results[0], {Plan::InputBase(index)});

@@ -203,30 +203,31 @@ class Lowering {
     in_flight_[&node] = {Now(), plan_->locations.size()};
     GT_RETURN_IF_ERROR(AddStep(node, options_.state_writes == StateWrites::kAlways));
     plan_->step_infos.back().communicates = true;
-    plan_->bytes_sent[node.def->name] += BytesSent(node);
+    if (!node.operands.empty()) plan_->bytes_sent[node.def->name] += BytesSent(node);
     return absl::OkStatus();
   }
 
-  // The step that waits takes all that the first had as its operands, which keeps them alive.
+  // The step that waits takes all that the first had as its operands, which keeps them alive. They
+  // come in reverse: the workspace, the result, and then any others.
   void EndCollective(const Node& collective, const Node& here) {
     const auto started = in_flight_.find(&collective);
     if (started == in_flight_.end() || &EndOf(collective) != &here) return;
     const auto [step, first_location] = started->second;
-    constexpr uint32_t kHeld = 3;
-    for (size_t i = 0; i < kHeld; ++i) {
+    const auto held = static_cast<uint32_t>(collective.operands.size() + 2);
+    for (size_t i = held; i-- > 0;) {
       const Location location = plan_->locations[first_location + i];
       locator_.KeepAlive(location);
       plan_->locations.push_back(location);
     }
     plan_->locations.push_back(locator_.Workspace(0, nullptr));
-    plan_->max_step_locations = std::max<size_t>(plan_->max_step_locations, kHeld + 1);
-    locator_.EndUse(collective.operands[0]);
+    plan_->max_step_locations = std::max<size_t>(plan_->max_step_locations, held + 1);
+    for (const Value* operand : collective.operands) locator_.EndUse(operand);
     StepInfo info = plan_->step_infos[step];
     info.op = "wait";
     info.bytes = 0;
     plan_->step_infos[step].end = Now();
     plan_->step_infos.push_back(std::move(info));
-    plan_->steps.push_back({options_.wait_for_collective(), kHeld});
+    plan_->steps.push_back({options_.wait_for_collective(), held});
   }
 
   const Graph& graph_;

@@ -1,6 +1,7 @@
 #include "core/compile/traffic.h"
 
 #include <algorithm>
+#include <string_view>
 
 namespace geartrain {
 namespace {
@@ -42,6 +43,9 @@ size_t BytesSent(const Node& collective) {
   const auto members = static_cast<size_t>(collective.Int("ranks"));
   const size_t operand = collective.operand_type(0).bytes();
   const size_t result = collective.result_type().bytes();
+  const std::string_view op = collective.def->name;
+  if (op == "send") return operand;
+  if (op == "all_to_all") return std::min(operand, result) - std::min(operand, result) / members;
   // Reducing a whole tensor is a scatter and then a gather.
   if (operand == result) return 2 * (operand - operand / members);
   return std::min(operand, result) * (members - 1);

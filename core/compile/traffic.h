@@ -12,7 +12,8 @@ namespace geartrain {
 // only picks from, as a gather does from its table, just the picked part counts.
 size_t BytesMoved(const Node& node);
 
-// What each member of a collective sends at the least, if a reduction is done in a ring.
+// What each member of a collective sends at the least, if a reduction is done in a ring and
+// the rows of an all_to_all spread evenly.
 size_t BytesSent(const Node& collective);
 
 }  // namespace geartrain

@@ -80,7 +80,7 @@ absl::Status Frame::RunWatched(int64_t* times) const {
     if (!status.ok() && !plan_.step_infos[index].communicates) {
       next += size_t{step.operand_count} + step.result_count + 1;
     } else if (gt_status* failure = Call(step, next)) {
-      status = StepError(step, failure);
+      status.Update(StepError(step, failure));
     }
     Poison(index);
   }

@@ -122,19 +122,13 @@ void Reverse(const Step& step) {
             [&] { return step.gradient().Op("reverse", {{"axes", step.node().GetInts("axes")}}); });
 }
 
-void FanOut(const Step& step) {
-  const Attrs group = {{"ranks", step.node().GetInt("ranks")},
-                       {"stride", step.node().GetInt("stride")}};
-  step.Give(0, [&] { return step.gradient().Widen().Op("all_reduce", group); });
-}
-
 }  // namespace
 
 Rules MovementRules() {
   return {{"reshape", Reshape},          {"transpose", Transpose},  {"broadcast", Broadcast},
           {"reverse", Reverse},          {"slice", Read},           {"gather", Read},
           {"update_slice", UpdateSlice}, {"concat", Concatenation}, {"pad", Pad},
-          {"scatter", Scatter},          {"fan_out", FanOut}};
+          {"scatter", Scatter}};
 }
 
 }  // namespace geartrain::autodiff

@@ -43,8 +43,8 @@ Rule FindRule(Node node) {
   static const auto* const kRules = [] {
     auto* rules = new std::map<std::string_view, Rule>();
     for (const auto family :
-         {CompositeRules, ControlFlowRules, CustomRules, ElementwiseRules, FourierRules,
-          LinearAlgebraRules, MovementRules, ProductRules, ReductionRules}) {
+         {CollectiveRules, CompositeRules, ControlFlowRules, CustomRules, ElementwiseRules,
+          FourierRules, LinearAlgebraRules, MovementRules, ProductRules, ReductionRules}) {
       for (const auto& rule : family()) rules->insert(rule);
     }
     return rules;

@@ -15,6 +15,7 @@ namespace geartrain::autodiff {
 using Rule = void (*)(const Step& step);
 using Rules = std::vector<std::pair<std::string_view, Rule>>;
 
+Rules CollectiveRules();
 Rules CompositeRules();
 Rules ControlFlowRules();
 Rules CustomRules();

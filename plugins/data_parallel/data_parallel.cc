@@ -5,7 +5,10 @@
 // *replicas*. Small tensors travel together in a *bucket*. A `case` takes its weights as operands,
 // so they are gathered ahead of it for both branches, and ranks may take different ones.
 #include <algorithm>
+#include <deque>
+#include <set>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -52,10 +55,20 @@ bool UpdatesBuffer(Node node) {
   return target.Is("state") && !target.GetString("name").starts_with("training/");
 }
 
+// The weights that `expert_parallel` has cut.
+std::set<std::string> NamesOfExperts(sdk::Context context, const RankGroup& experts) {
+  std::set<std::string> names;
+  for (const sdk::record::Cut& cut : context.Read<sdk::record::Cut>()) {
+    if (experts.size > 1 && cut.ranks == experts.size && cut.stride == experts.stride)
+      names.insert(cut.state);
+  }
+  return names;
+}
+
 // The loss and the gradients in order, and then the buffers, which take the first rank's values as
 // they do under PyTorch's DDP.
 std::vector<Reductions::Term> ListTerms(sdk::Context context, const std::vector<Node>& nodes,
-                                        const Gathers& gathers) {
+                                        const std::deque<Gathers>& gathers) {
   const auto gradients = context.Read<sdk::record::Gradient>();
   const size_t last = nodes.size() - 1;
   absl::flat_hash_map<Node, size_t> places;
@@ -69,10 +82,12 @@ std::vector<Reductions::Term> ListTerms(sdk::Context context, const std::vector<
       continue;
     }
     RefuseUnless(terms.size() <= gradients.size(), "there are more outputs than gradients");
-    const std::string& name = gradients[terms.size() - 1].weight;
-    const size_t ready =
-        gathers.IsWeight(node.operand(0)) ? place : places.at(node.operand(0).node());
-    terms.push_back({name, node, ready, gathers.IsSharded(name)});
+    Reductions::Term& term = terms.emplace_back(gradients[terms.size() - 1].weight, node,
+                                                places.at(node.operand(0).node()), false);
+    for (const Gathers& each : gathers) {
+      if (each.IsWeight(node.operand(0))) term.ready = place;
+      term.sharded = term.sharded || each.IsSharded(term.name);
+    }
   }
   for (const Node node : nodes) {
     if (UpdatesBuffer(node))
@@ -87,25 +102,44 @@ void Shard(sdk::Graph graph, sdk::Context context, const Mesh& mesh) {
   const std::vector<Node> nodes = graph.nodes();
   const auto loss = std::ranges::find_if(nodes, [](Node node) { return node.Is("output"); });
   RefuseUnless(loss != nodes.end(), "no earlier pass left a loss and its gradients");
-  Gathers gathers(emitter, context, nodes, loss - nodes.begin() + 1);
-  const std::vector<Reductions::Term> terms = ListTerms(context, nodes, gathers);
-  Reductions reductions(emitter, mesh, terms, context.config().Get<int64_t>("bucket_bytes"));
-  for (size_t place = 0; place < nodes.size(); ++place) {
-    gathers.GatherOperandsOf(place);
-    RefuseFailure(nodes[place].MoveBefore({}));
-    reductions.StartThoseReadyAfter(place);
+
+  // Experts have a mesh of their own, in which they may be alone.
+  const std::set<std::string> experts = NamesOfExperts(context, mesh.experts);
+  std::vector<Mesh> meshes = {mesh};
+  if (const Mesh own = Mesh::OfExperts(context); !experts.empty() && own.data.size > 1)
+    meshes.push_back(own);
+  std::deque<Gathers> gathers;
+  for (size_t i = 0; i < meshes.size(); ++i) {
+    gathers.emplace_back(emitter, context, meshes[i], nodes, loss - nodes.begin() + 1,
+                         [&](const std::string& name) { return experts.count(name) == i; });
   }
-  const Tensors sums = reductions.Finish();
-  for (size_t i = 0; i < terms.size(); ++i) {
-    Tensors operands = {sums[i]};
-    const Node reader = terms[i].reader;
-    if (reader.Is("update")) operands.emplace(operands.begin(), reader.operand(0), &emitter);
+  const std::vector<Reductions::Term> terms = ListTerms(context, nodes, gathers);
+  std::deque<Reductions> reductions;
+  for (size_t i = 0; i < meshes.size(); ++i) {
+    std::vector<Reductions::Term> own = terms;
+    std::erase_if(own, [&](const Reductions::Term& term) { return experts.count(term.name) != i; });
+    reductions.emplace_back(emitter, meshes[i], std::move(own),
+                            context.config().Get<int64_t>("bucket_bytes"));
+  }
+  for (size_t place = 0; place < nodes.size(); ++place) {
+    for (Gathers& each : gathers) each.GatherOperandsOf(place);
+    RefuseFailure(nodes[place].MoveBefore({}));
+    for (Reductions& each : reductions) each.StartThoseReadyAfter(place);
+  }
+
+  std::unordered_map<Node, Tensor> sums;
+  for (Reductions& each : reductions) each.Finish(sums);
+  for (const Reductions::Term& term : terms) {
+    const Node reader = term.reader;
+    Tensors operands;
+    for (const Value operand : reader.operands()) operands.emplace_back(operand, &emitter);
+    if (const auto sum = sums.find(reader); sum != sums.end()) operands.back() = sum->second;
     emitter.set_source(reader.source());
     emitter.Create(reader.Is("update") ? "update" : "output", operands);
-    RefuseFailure(reader.Erase());
   }
+  for (const Reductions::Term& term : terms) RefuseFailure(term.reader.Erase());
   RefuseFailure(graph.EraseDeadNodes());
-  gathers.EraseWholeWeights();
+  for (const Gathers& each : gathers) each.EraseWholeWeights();
   context.Leave<sdk::record::GradientsAveraged>({{mesh.data.size}});
 }
 

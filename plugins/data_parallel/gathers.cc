@@ -36,16 +36,16 @@ std::string NumberedBlock(std::string_view module) {
 
 }  // namespace
 
-Gathers::Gathers(Emitter& emitter, sdk::Context context, const std::vector<Node>& nodes,
-                 size_t backward)
-    : emitter_(emitter), context_(context), mesh_(context), nodes_(nodes), backward_(backward) {
+Gathers::Gathers(Emitter& emitter, sdk::Context context, const Mesh& mesh,
+                 const std::vector<Node>& nodes, size_t backward, Filter takes)
+    : emitter_(emitter), context_(context), mesh_(mesh), nodes_(nodes), backward_(backward) {
   if (!context.config().Get<bool>("fsdp_reshard_after_forward")) backward_ = nodes.size();
-  CutWeights();
+  CutWeights(takes);
   AssignBuckets();
   PlanForRecomputation();
 }
 
-void Gathers::CutWeights() {
+void Gathers::CutWeights(Filter takes) {
   WeightNames chosen;
   RefuseFailure(WeightGlobs(emitter_.graph(), context_).Choose("fsdp_modules", &chosen));
   for (const Node node : nodes_) {
@@ -55,7 +55,7 @@ void Gathers::CutWeights() {
     }
     if (mesh_.shards.size == 1 || !CanShard(node)) continue;
     const std::string name(node.GetString("name"));
-    if (!chosen.empty() && !chosen.contains(name)) continue;
+    if (!takes(name) || (!chosen.empty() && !chosen.contains(name))) continue;
     Node shard;
     RefuseFailure(
         context_.Cut(node, mesh_.shards.size, mesh_.shards.stride, GT_CUT_FLAT, {}, &shard));

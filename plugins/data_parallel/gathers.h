@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "geartrain/kit/ranks.h"
 #include "geartrain/kit/tensor.h"
 #include "geartrain/sdk/context.h"
@@ -19,9 +20,11 @@ namespace geartrain::data_parallel {
 // For a pass that moves the nodes to the end of the graph, one after the other.
 class Gathers {
  public:
-  // The backward pass starts at `nodes[backward]`.
-  Gathers(Emitter& emitter, sdk::Context context, const std::vector<sdk::Node>& nodes,
-          size_t backward);
+  using Filter = absl::FunctionRef<bool(const std::string& name)>;
+
+  // The backward pass starts at `nodes[backward]`. It shards the states that `takes` accepts.
+  Gathers(Emitter& emitter, sdk::Context context, const Mesh& mesh,
+          const std::vector<sdk::Node>& nodes, size_t backward, Filter takes);
 
   bool IsSharded(const std::string& name) const { return names_.contains(name); }
   // Whether the value is a sharded weight or a view of one, which exists only where it is used.
@@ -44,7 +47,7 @@ class Gathers {
     Tensor gathered;  // In the current pass.
   };
 
-  void CutWeights();
+  void CutWeights(Filter takes);
   void AssignBuckets();
   void PlanForRecomputation();
   void Gather(Bucket& bucket);

@@ -81,20 +81,18 @@ void Reductions::SumOverReplicas(size_t leave) {
   }
 }
 
-Tensors Reductions::Finish() {
+void Reductions::Finish(std::unordered_map<sdk::Node, Tensor>& sums) {
   SumOverReplicas(0);
-  Tensors sums(terms_.size());
   for (const auto& [place, bucket] : buckets_) {
     SetSource(bucket);
     int64_t offset = 0;
     for (const size_t index : bucket.terms) {
       const Term& term = terms_[index];
       const Tensor sum = Columns(bucket.sum, offset, RowLength(term)).To(ValueOf(term).dtype());
-      sums[index] = term.sharded ? sum : sum.Reshape(ValueOf(term).shape());
       offset += RowLength(term);
+      sums[term.reader] = term.sharded ? sum : sum.Reshape(ValueOf(term).shape());
     }
   }
-  return sums;
 }
 
 }  // namespace geartrain::data_parallel

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "geartrain/kit/ranks.h"
@@ -28,8 +29,8 @@ class Reductions {
 
   // Appends the collectives that can start after this place.
   void StartThoseReadyAfter(size_t place);
-  // Appends the rest, and gives the sums in the order of the terms.
-  Tensors Finish();
+  // Appends the rest, and adds the sums by their readers.
+  void Finish(std::unordered_map<sdk::Node, Tensor>& sums);
 
  private:
   struct Bucket {

@@ -9,6 +9,7 @@ geartrain_plugin(
         "outline.h",
     ],
     deps = [
+        "//sdk:ranks",
         "//sdk:region",
         "//sdk:status_macros",
         "//sdk:strided_view",

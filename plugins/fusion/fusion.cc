@@ -18,6 +18,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "geartrain/kit/ranks.h"
 #include "geartrain/kit/region.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
@@ -82,6 +83,8 @@ class Fuser {
   // Whether the node maps element i of `member`'s result to or from its own element i.
   bool KeepsElementsInStep(Node node, Node member) const {
     if (!node.Is("reshape") && !node.Has(GT_TRAIT_ELEMENTWISE)) return false;
+    // A chain of sums over microbatches would keep all their terms.
+    if (MicrobatchOf(node) != MicrobatchOf(member)) return false;
     return sdk::ElementCount(node.result().shape()) == sdk::ElementCount(member.result().shape()) &&
            (node.Is("reshape") || context_.Supports(node));
   }

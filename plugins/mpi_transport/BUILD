@@ -1,6 +1,15 @@
 load("//tools/build_defs:cc.bzl", "cc_library")
 load("//tools/build_defs:plugin.bzl", "geartrain_plugin")
 
+filegroup(
+    name = "sources",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    visibility = ["//plugins/open_mpi_transport:__pkg__"],
+)
+
 # The parts that name the rank at fault. They need no MPI library, and are tested without one.
 cc_library(
     name = "diagnosis",
@@ -24,6 +33,8 @@ cc_library(
 geartrain_plugin(
     name = "mpi_transport",
     srcs = [
+        "calls.cc",
+        "calls.h",
         "library.cc",
         "transport.cc",
     ],

@@ -19,8 +19,9 @@ using Clock = std::chrono::steady_clock;
 
 struct Channel {
   int64_t number = 0;  // The same on all ranks.
-  MPI_Comm communicator = MPI_COMM_NULL;
-  std::vector<int> members;
+  MPI_Comm communicator = {};
+  int own = 0;               // This rank's place in it.
+  std::vector<int> members;  // The ranks of the others.
   int64_t started = 0;
   int running = 0;
 };

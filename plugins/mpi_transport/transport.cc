@@ -2,12 +2,12 @@
 // the SDK, so that users can build it against an MPI of their own.
 //
 // A *channel* is a group of ranks with a communicator of its own, on which collectives start in
-// order. A *request* is one collective. If one takes long, a *roll call* finds the rank at fault.
+// order. A *request* is one collective or transfer. If one takes long, a *roll call* finds the rank
+// at fault.
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <climits>
 #include <condition_variable>
 #include <cstdlib>
 #include <functional>
@@ -18,11 +18,17 @@
 #include <sstream>
 #include <string>
 #include <thread>
+#include <vector>
 
+#include "calls.h"
 #include "geartrain/sdk/plugin.h"
 #include "library.h"
 #include "roll_call.h"
 #include "watchdog.h"
+
+#ifndef GT_TRANSPORT_NAME
+#define GT_TRANSPORT_NAME "mpi_transport"
+#endif
 
 namespace geartrain::mpi {
 namespace {
@@ -49,24 +55,14 @@ std::string Text(double seconds) {
   return text.str();
 }
 
-MPI_Datatype TypeOf(gt_collective kind, gt_dtype dtype) {
-  if (kind != GT_ALL_GATHER && dtype != GT_I64) return dtype == GT_F32 ? MPI_FLOAT : MPI_DOUBLE;
-  const size_t size = gt_dtype_size(dtype);
-  return size == 8 ? MPI_INT64_T : size == 4 ? MPI_INT32_T : size == 2 ? MPI_INT16_T : MPI_INT8_T;
-}
-
 struct Request {
-  bool is_pending() const { return code == MPI_SUCCESS && (queued || handle != MPI_REQUEST_NULL); }
+  bool is_pending() const { return code == MPI_SUCCESS && (queued || !handles.empty()); }
 
   Channel* channel = nullptr;
-  int64_t number = 0;  // In its channel, from 1.
-  gt_collective kind = 0;
-  gt_dtype dtype = 0;
-  const void* operand = nullptr;
-  void* result = nullptr;
-  int count = 0;
+  int64_t number = 0;  // Of a collective in its channel, from 1.
+  Collective collective;
   bool queued = false;
-  MPI_Request handle = MPI_REQUEST_NULL;
+  std::vector<MPI_Request> handles;  // Those that have not ended.
   int code = MPI_SUCCESS;
 };
 
@@ -84,20 +80,23 @@ class Transport {
     int was_started = 0;
     mpi_.Initialized(&was_started);
     *owned = was_started == 0 ? 1 : 0;
+    owned_ = *owned != 0;
     int level = MPI_THREAD_SINGLE;
     const int code = CallOrExit(timeout_seconds, [&] {
-      const int started = *owned != 0
-                              ? mpi_.Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level)
-                              : mpi_.Query_thread(&level);
-      return started == MPI_SUCCESS ? mpi_.Comm_dup(MPI_COMM_WORLD, &world_) : started;
+      const int started = owned_ ? StartOnOwnThread(&level) : mpi_.Query_thread(&level);
+      if (started != MPI_SUCCESS || (owned_ && level < MPI_THREAD_SERIALIZED)) return started;
+      return mpi_.Comm_dup(MPI_COMM_WORLD, &world_);
     });
     if (code != MPI_SUCCESS) return mpi_.Check(code);
+    if (owned_ && level < MPI_THREAD_SERIALIZED)
+      return {GT_FAILED_PRECONDITION, "this MPI was built without support for threads"};
     mpi_.Comm_set_errhandler(world_, MPI_ERRORS_RETURN);
     mpi_.Comm_rank(world_, &rank_);
     mpi_.Comm_size(world_, count);
     *rank = rank_;
-    if (*owned != 0 && *count > 1) StartWatchdog(rank_);
+    if (owned_ && *count > 1) StartWatchdog(rank_, *count);
     roll_call_.emplace(mpi_, world_, *count, channels_);
+    if (owned_) return {};
     if (level >= MPI_THREAD_SERIALIZED) {
       std::thread([this] { MakeProgress(); }).detach();
     } else if (rank_ == 0) {
@@ -113,7 +112,8 @@ class Transport {
     if (IsFinalized()) return Finalized();
     Channel& channel = channels_.emplace_back();
     channel.number = static_cast<int64_t>(channels_.size()) - 1;
-    const int first = rank_ - rank_ / stride % ranks * stride;
+    channel.own = rank_ / stride % ranks;
+    const int first = rank_ - channel.own * stride;
     for (int i = 0; i < ranks; ++i) {
       if (first + i * stride != rank_) channel.members.push_back(first + i * stride);
     }
@@ -121,15 +121,24 @@ class Transport {
     return mpi_.Check(mpi_.Comm_split(world_, first, rank_, &channel.communicator));
   }
 
-  sdk::Status Start(Channel& channel, gt_collective kind, gt_dtype dtype, const void* operand,
-                    void* result, size_t elements, void** started) {
-    if (elements > INT_MAX)
-      return {GT_UNIMPLEMENTED, "a collective has 2^31 elements or more from each rank"};
+  sdk::Status Start(Channel& channel, const Collective& collective, void** started) {
     const std::scoped_lock lock(mutex_);
     if (IsFinalized()) return Finalized();
-    *started = &requests_.emplace_back(Request{&channel, ++channel.started, kind, dtype, operand,
-                                               result, static_cast<int>(elements), true});
+    *started = &requests_.emplace_back(Request{&channel, ++channel.started, collective, true});
     LaunchQueued();
+    has_work_.notify_one();
+    return {};
+  }
+
+  // Messages cannot queue, since the two ends may start them in different orders.
+  sdk::Status Transfer(Channel& channel, const gt_message* messages, size_t count, void** started) {
+    const std::scoped_lock lock(mutex_);
+    if (IsFinalized()) return Finalized();
+    Request& request = requests_.emplace_back(Request{&channel});
+    for (size_t i = 0; i < count && request.code == MPI_SUCCESS; ++i)
+      request.code = StartMessage(mpi_, channel, messages[i], request.handles);
+    if (request.is_pending()) ++channel.running;
+    *started = &request;
     has_work_.notify_one();
     return {};
   }
@@ -165,7 +174,7 @@ class Transport {
 
   // Others may have long work of their own to finish, so this has no timeout.
   void Leave() {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     if (IsFinalized()) return;
     MPI_Request barrier = MPI_REQUEST_NULL;
     int code = MPI_SUCCESS;
@@ -177,7 +186,10 @@ class Transport {
         code = mpi_.Ibarrier(world_, &barrier);
       }
     }
-    mpi_.Finalize();
+    leaving_ = true;
+    has_work_.notify_one();
+    lock.unlock();
+    finalized_.get_future().wait();
   }
 
   void Abort() const {
@@ -216,20 +228,23 @@ class Transport {
     return code;
   }
 
+  // The thread that has started MPI must be the one to finalize it.
+  int StartOnOwnThread(int* level) {
+    std::promise<int> promise;
+    std::future<int> started = promise.get_future();
+    std::thread([this, level, promise = std::move(promise)]() mutable {
+      promise.set_value(mpi_.Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, level));
+      MakeProgress();
+      mpi_.Finalize();
+      finalized_.set_value();
+    }).detach();
+    return started.get();
+  }
+
   void Launch(Request& request) const {
-    MPI_Datatype type = TypeOf(request.kind, request.dtype);
-    MPI_Op op = request.kind == GT_ALL_MAX ? MPI_MAX : MPI_SUM;
-    MPI_Comm group = request.channel->communicator;
-    const auto reduce =
-        request.kind == GT_REDUCE_SCATTER ? mpi_.Ireduce_scatter_block : mpi_.Iallreduce;
     request.queued = false;
-    ++request.channel->running;
-    request.code = request.kind == GT_ALL_GATHER
-                       ? mpi_.Iallgather(request.operand, request.count, type, request.result,
-                                         request.count, type, group, &request.handle)
-                       : reduce(request.operand, request.result, request.count, type, op, group,
-                                &request.handle);
-    if (!request.is_pending()) --request.channel->running;
+    request.code = StartCollective(mpi_, *request.channel, request.collective, request.handles);
+    if (request.is_pending()) ++request.channel->running;
   }
 
   void LaunchQueued() {
@@ -243,21 +258,25 @@ class Transport {
     const Clock::time_point start = Clock::now();
     for (Request& request : requests_) {
       if (request.queued || !request.is_pending()) continue;
-      int done = 0;
-      request.code = mpi_.Test(&request.handle, &done, MPI_STATUS_IGNORE);
+      // Testing one moves all along.
+      for (int done = 1; done != 0 && request.is_pending();) {
+        request.code = mpi_.Test(&request.handles.back(), &done, MPI_STATUS_IGNORE);
+        if (done != 0) request.handles.pop_back();
+      }
       if (!request.is_pending()) --request.channel->running;
     }
     LaunchQueued();
     return Clock::now() - start > kIdleTest;
   }
 
-  [[noreturn]] void MakeProgress() {
+  void MakeProgress() {
     std::unique_lock lock(mutex_);
-    while (true) {
+    while (!leaving_) {
       for (int i = 0; i < kMostTests && Advance(); ++i) {
       }
       has_work_.wait(lock, [this] {
-        return std::any_of(requests_.begin(), requests_.end(), std::mem_fn(&Request::is_pending));
+        return leaving_ ||
+               std::any_of(requests_.begin(), requests_.end(), std::mem_fn(&Request::is_pending));
       });
       lock.unlock();
       std::this_thread::sleep_for(kProgressPeriod);
@@ -284,7 +303,10 @@ class Transport {
   }
 
   Library mpi_;
-  MPI_Comm world_ = MPI_COMM_NULL;
+  MPI_Comm world_ = {};
+  bool owned_ = false;
+  bool leaving_ = false;
+  std::promise<void> finalized_;
   int rank_ = 0;
 
   std::mutex mutex_;  // Held to call MPI.
@@ -297,7 +319,7 @@ class Transport {
 using sdk::internal::Guarded;
 
 GEARTRAIN_REGISTER_TRANSPORT((gt_transport{
-    sizeof(gt_transport), "mpi_transport",
+    sizeof(gt_transport), GT_TRANSPORT_NAME,
     [](double timeout_seconds, int32_t* rank, int32_t* count, int32_t* owned) {
       return Guarded([&] { return Transport::Get().Join(timeout_seconds, rank, count, owned); });
     },
@@ -307,15 +329,20 @@ GEARTRAIN_REGISTER_TRANSPORT((gt_transport{
     [](void* channel, gt_collective kind, gt_dtype dtype, const void* operand, void* result,
        size_t count, void** request) {
       return Guarded([&] {
-        return Transport::Get().Start(*static_cast<Channel*>(channel), kind, dtype, operand, result,
-                                      count, request);
+        return Transport::Get().Start(*static_cast<Channel*>(channel),
+                                      {kind, dtype, operand, result, count}, request);
       });
     },
     [](void* request, double timeout_seconds) {
       return Guarded(
           [&] { return Transport::Get().Wait(static_cast<Request*>(request), timeout_seconds); });
     },
-    [] { Transport::Get().Leave(); }, [] { Transport::Get().Abort(); }}));
+    [] { Transport::Get().Leave(); }, [] { Transport::Get().Abort(); },
+    [](void* channel, const gt_message* messages, size_t count, void** request) {
+      return Guarded([&] {
+        return Transport::Get().Transfer(*static_cast<Channel*>(channel), messages, count, request);
+      });
+    }}));
 
 }  // namespace
 }  // namespace geartrain::mpi

@@ -7,8 +7,9 @@ namespace geartrain::mpi {
 
 // Starts a shell that prints a line if this process ends before StopWatchdog or exit(). The
 // launcher kills a rank's watchdog with it, so only that of the first to die speaks. If there is no
-// shell, nothing happens.
-void StartWatchdog(int rank);
+// shell, nothing happens. srun leaves the other ranks running, so there the shell also cancels the
+// job's step.
+void StartWatchdog(int rank, int rank_count);
 void StopWatchdog();
 
 }  // namespace geartrain::mpi

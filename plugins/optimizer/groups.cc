@@ -10,10 +10,8 @@ namespace geartrain::optimizer {
 std::vector<Group> ReadGroups(sdk::Config config) {
   std::vector<Group> groups = {{config, "optimizer.", "optimizer"}};
   for (int64_t i = 0; i < config.Get<int64_t>("optimizer.groups"); ++i) {
-    const Group& group = groups.emplace_back(config, absl::StrCat("optimizer.groups.", i, "."),
-                                             absl::StrCat("optimizer.groups[", i, "]"));
-    if (group.Get<std::string>("type") != groups[0].Get<std::string>("type"))
-      Refuse(group.label() + ": a group has no type of its own");
+    groups.emplace_back(config, absl::StrCat("optimizer.groups.", i, "."),
+                        absl::StrCat("optimizer.groups[", i, "]"));
   }
   return groups;
 }

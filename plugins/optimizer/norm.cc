@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <map>
+#include <set>
 #include <string>
 
 namespace geartrain::optimizer {
@@ -27,17 +28,24 @@ struct Scaling {
 
 Tensor SumOfSquares(Tensor x) { return (x * x).Reduce("sum", Span(0, x.rank())).Reshape({1}); }
 
-// Into how many pieces the ranks have cut each weight that they have cut.
+// By how much fewer than all ranks hold the same piece of a weight, where they are fewer.
 std::map<std::string, double, std::less<>> CountPieces(sdk::Context context) {
   std::map<std::string, double, std::less<>> pieces;
   for (const sdk::record::Cut& cut : context.Read<sdk::record::Cut>())
     pieces.try_emplace(cut.state, 1).first->second *= static_cast<double>(cut.ranks);
+  const auto stages = static_cast<double>(context.config().Get<int64_t>("pp_size"));
+  std::set<std::string> seen;
+  for (const auto& [weight, holders] : context.Read<sdk::record::WeightStages>()) {
+    if (seen.insert(weight).second)
+      pieces.try_emplace(weight, 1).first->second *= stages / static_cast<double>(holders.size());
+  }
   return pieces;
 }
 
 }  // namespace
 
-Tensor GradientNorm(sdk::Context context, const std::vector<Gradient>& gradients) {
+Tensor GradientNorm(Emitter& emitter, sdk::Context context,
+                    const std::vector<Gradient>& gradients) {
   const auto pieces = CountPieces(context);
   Tensors norms;
   Tensors shares;  // A piece that several ranks hold counts once.
@@ -52,11 +60,13 @@ Tensor GradientNorm(sdk::Context context, const std::vector<Gradient>& gradients
       if (pieces.empty()) continue;
       const double count = pieces.contains(gradient.name) ? pieces.at(gradient.name) : 1;
       const double share = std::sqrt(count / context.rank_count());
-      shares.push_back(gradient.value.emitter().Real(GT_F64, share).Reshape({1}));
+      shares.push_back(emitter.Real(GT_F64, share).Reshape({1}));
     }
     if (!plain.empty())
       norms.push_back(scaling.Norm(Concat(plain, 0).To(GT_F64), Concat(scaled, 0).To(GT_F64)));
   }
+  // A stage of a pipeline may have nothing to train.
+  if (norms.empty()) norms = shares = {emitter.Real(GT_F64, 0).Reshape({1})};
   const Tensor all = pieces.empty() ? Concat(norms, 0) : Concat(norms, 0) * Concat(shares, 0);
   const Scaling scaling(GT_F64);
   Tensor sums = Concat({SumOfSquares(all), SumOfSquares(scaling.Apply(all))}, 0);

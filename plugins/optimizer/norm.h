@@ -17,7 +17,7 @@ struct Gradient {
 };
 
 // A float64 scalar, which squares that overflow do not make infinite.
-Tensor GradientNorm(sdk::Context context, const std::vector<Gradient>& gradients);
+Tensor GradientNorm(Emitter& emitter, sdk::Context context, const std::vector<Gradient>& gradients);
 
 }  // namespace geartrain::optimizer
 

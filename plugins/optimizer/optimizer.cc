@@ -15,6 +15,7 @@
 #include "geartrain/sdk/plugin.h"
 #include "plugins/optimizer/accumulation.h"
 #include "plugins/optimizer/groups.h"
+#include "plugins/optimizer/muon.h"
 #include "plugins/optimizer/norm.h"
 #include "plugins/optimizer/update.h"
 
@@ -35,7 +36,7 @@ class StepBuilder {
     ReadGraph();
     SetSource(emitter_, "optimizer", "optimizer");
     Tensor valid = IsFinite(loss_);
-    Tensor norm = GradientNorm(context_, gradients_);
+    Tensor norm = GradientNorm(emitter_, context_, gradients_);
     GuardBuffers(valid & IsFinite(norm));
     Tensor is_due = emitter_.Integer(GT_BOOL, 1);
     if (const auto batches = config_.Get<int64_t>("accumulation_steps"); batches > 1) {
@@ -45,7 +46,7 @@ class StepBuilder {
       is_due = accumulated.is_due;
       valid = accumulated.valid;
       loss_ = Where(accumulated.is_undefined, NAN, loss_);
-      norm = GradientNorm(context_, gradients_);
+      norm = GradientNorm(emitter_, context_, gradients_);
     }
     const Tensor applies = is_due & valid & IsFinite(norm);
     const Tensor count = new_states_.Add(emitter_, "training/updates", GT_I64, {});
@@ -71,7 +72,8 @@ class StepBuilder {
     }
     const auto names = context_.Read<sdk::record::Gradient>();
     const auto terms = context_.Read<sdk::record::GradientTerm>();
-    RefuseUnless(!names.empty() && outputs.size() == names.size() + 1,
+    const bool has_stages = !context_.Read<sdk::record::WeightStages>().empty();
+    RefuseUnless((has_stages || !names.empty()) && outputs.size() == names.size() + 1,
                  "no earlier pass left a loss and its gradients");
     loss_ = outputs[0].To(GT_F64);
     for (size_t i = 0; i < names.size(); ++i)
@@ -137,13 +139,20 @@ class StepBuilder {
     for (size_t i = 0; i < names.size(); ++i) merged[i].weight = names[i];
     context_.Leave(merged);
     const std::vector<size_t> places = AssignGroups(groups, names, globs_);
+    Muon muon(context_, new_states_);
     for (size_t i = 0; i < names.size(); ++i) {
       const Tensor weight = states_.at(names[i]);
       if (weight.element_count() == 0) continue;
       SetSource(emitter_, names[i] + ".update", "optimizer");
-      UpdateWeight(groups[places[i]], {applies, scale, rates[places[i]], updates}, weight,
-                   gradients_[i].value, new_states_);
+      const Group& group = groups[places[i]];
+      const Factors factors = {applies, scale, rates[places[i]], updates};
+      if (group.Get<std::string>("type") == "muon") {
+        muon.Add(group, factors, weight, gradients_[i].value);
+      } else {
+        UpdateWeight(group, factors, weight, gradients_[i].value, new_states_);
+      }
     }
+    muon.Finish();
     SetSource(emitter_, "optimizer", "optimizer");
     return rates[0];
   }

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "geartrain/kit/ranks.h"
 #include "geartrain/sdk/plugin.h"
@@ -37,6 +38,20 @@ bool IsStored(Node node) {
          std::ranges::all_of(node.operands(), [](Value part) { return part.node().Is("state"); });
 }
 
+// The pass that adds these has chosen where they start and end.
+bool IsMessage(Node node) { return node.Is("send") || node.Is("receive"); }
+
+bool CanMove(Node node) { return node.Has(GT_TRAIT_COLLECTIVE) && !IsMessage(node); }
+
+// Whether it could start long before it is needed, as that of a weight, or one that the backward
+// pass repeats.
+bool IsPrefetch(Node collective) {
+  const Node operand = collective.operand(0).node();
+  return IsStored(operand) ||
+         (collective.Is("all_gather") && collective.source().Get("category") == "gradients" &&
+          operand.source().Get("category") != "gradients");
+}
+
 int64_t HeldBytes(Node collective) {
   return std::max(BytesOf(collective.operand(0)), BytesOf(collective.result()));
 }
@@ -51,6 +66,8 @@ class Overlapper {
     const std::vector<Node> nodes = builder_.graph().nodes();
     for (const Node node : std::views::reverse(nodes)) {
       if (node.Has(GT_TRAIT_COLLECTIVE)) unstarted_[ChannelOf(node)].push_front(node);
+      // An optimizer's products can wait for the end of the step.
+      if (node.source().Get("category") == "optimizer") continue;
       if (!HoldsProduct(node) && !urgent_.contains(node)) continue;
       for (const Value operand : node.operands()) urgent_.insert(operand.node());
     }
@@ -58,7 +75,7 @@ class Overlapper {
     std::vector<Node> sinks;
     for (const Node node : nodes) {
       if (node.result_count() == 0) sinks.push_back(node);
-      if (node.operand_count() == 0 && node.result_count() > 0) Place(node);
+      if (node.operand_count() == 0 && node.result_count() > 0 && !IsMessage(node)) Place(node);
     }
     for (const Node node : nodes) {
       if (node.result_count() > 0)
@@ -82,6 +99,10 @@ class Overlapper {
     return placed_.contains(node) && !(in_flight_.contains(node) && !urgent_.contains(node));
   }
 
+  bool HasOperands(Node node) const {
+    return std::ranges::all_of(node.operands(), [this](Value x) { return IsAvailable(x); });
+  }
+
   void Wait(Node collective) {
     if (in_flight_.erase(collective) == 0) return;
     builder_.set_source(collective.source());
@@ -96,8 +117,7 @@ class Overlapper {
   // What no product depends on, such as the norm of a gradient, is deferred with its collective.
   void Compute(Node node) {
     if (placed_.contains(node)) return;
-    if (!std::ranges::all_of(node.operands(), [this](Value x) { return IsAvailable(x); }))
-      return deferred_.push_back(node);
+    if (!HasOperands(node)) return deferred_.push_back(node);
     for (const Value operand : node.operands()) Wait(operand.node());
     Place(node);
   }
@@ -110,20 +130,22 @@ class Overlapper {
   }
 
   void Start(Node collective) {
-    Compute(collective.operand(0).node());
+    for (const Value operand : collective.operands()) Compute(operand.node());
+    const bool is_prefetch = CanMove(collective) && IsPrefetch(collective);
     Compute(collective);
-    in_flight_.insert(collective);
     unstarted_.at(ChannelOf(collective)).pop_front();
-    if (IsStored(collective.operand(0).node())) early_bytes_ += HeldBytes(collective);
+    if (CanMove(collective)) in_flight_.insert(collective);
+    if (is_prefetch) early_bytes_ += prefetched_[collective] = HeldBytes(collective);
   }
 
   // At the collective's own place.
   void VisitCollective(Node collective) {
     if (!placed_.contains(collective)) {
-      while (!IsAvailable(collective.operand(0))) FinishOldest();
+      while (!HasOperands(collective)) FinishOldest();
       Start(collective);
     }
-    if (IsStored(collective.operand(0).node())) early_bytes_ -= HeldBytes(collective);
+    if (IsMessage(collective)) return;
+    early_bytes_ -= prefetched_[collective];
     if (urgent_.contains(collective)) return;
     background_.push_back(collective);
     background_bytes_ += HeldBytes(collective);
@@ -131,10 +153,13 @@ class Overlapper {
   }
 
   bool CanStartEarly(Node collective) const {
-    const Node operand = collective.operand(0).node();
-    if (IsStored(operand))
-      return early_bytes_ == 0 || early_bytes_ + HeldBytes(collective) <= budget_;
-    return placed_.contains(operand) && !in_flight_.contains(operand);
+    if (IsMessage(collective)) return false;
+    if (IsPrefetch(collective) && early_bytes_ > 0 &&
+        early_bytes_ + HeldBytes(collective) > budget_)
+      return false;
+    return std::ranges::all_of(collective.operands(), [&](Value x) {
+      return IsStored(x.node()) || (placed_.contains(x.node()) && !in_flight_.contains(x.node()));
+    });
   }
 
   void StartEarly() {
@@ -149,6 +174,7 @@ class Overlapper {
   absl::flat_hash_set<Node> placed_;
   absl::flat_hash_set<Node> in_flight_;
   std::map<ChannelKey, std::deque<Node>> unstarted_;
+  absl::flat_hash_map<Node, int64_t> prefetched_;
   int64_t early_bytes_ = 0;      // Of the weights that are gathered ahead of their place.
   std::deque<Node> background_;  // In flight, past their place, and not urgent.
   int64_t background_bytes_ = 0;

@@ -47,7 +47,8 @@ bool MatchesInBodies(sdk::Node node, const std::string& glob) {
 // Empty unless the model called it within torch.utils.checkpoint.
 std::string_view CheckpointOf(sdk::Node node) { return node.source().Get("checkpoint"); }
 
-absl::StatusOr<Segments> ByModule(const Steps& steps, const std::vector<std::string>& globs) {
+absl::StatusOr<Segments> ByModule(const Steps& steps, const std::vector<std::string>& globs,
+                                  bool sees_all_modules) {
   Segments segments(steps.forward, kKept);
   std::map<std::string, int32_t> numbers;
   for (size_t i = 0; i < steps.forward; ++i) {
@@ -67,7 +68,7 @@ absl::StatusOr<Segments> ByModule(const Steps& steps, const std::vector<std::str
       if (i < steps.forward && segments[i] == kKept)
         segments[i] = numbers.emplace(module, numbers.size()).first->second;
     }
-    if (!matched) {
+    if (!matched && sees_all_modules) {
       return absl::InvalidArgumentError(
           absl::StrCat("recompute: '", glob,
                        "' matches no module that starts a step; `geartrain bench` lists them"));
@@ -91,8 +92,9 @@ Segments WithCheapSteps(const Steps& steps, const Segments& named) {
     return step;
   };
   std::vector<bool> is_kept(steps.steps.size());
-  for (size_t i = steps.forward; i < steps.steps.size(); ++i) {
-    for (const size_t operand : steps.steps[i].operands) is_kept[buffer_of(operand)] = true;
+  for (const Steps::Step& step : steps.steps) {
+    if (!step.backward) continue;
+    for (const size_t operand : step.operands) is_kept[buffer_of(operand)] = true;
   }
   Segments segments = named;
   for (size_t i = 0; i < steps.forward; ++i) {
@@ -106,7 +108,7 @@ Segments WithCheapSteps(const Steps& steps, const Segments& named) {
                               ? segments[step.operands[0]] == kAlone
                               : is_kept[i] && step.bytes >= 64 << 10 && IsElementwise(step.node) &&
                                     std::ranges::all_of(step.operands, is_at_hand);
-    if (is_cheap && named[i] == kKept) segments[i] = kAlone;
+    if (is_cheap && !step.backward && named[i] == kKept) segments[i] = kAlone;
   }
   const double peak = Replay(steps, named).PeakBytes();
   const double wanted = std::max(kLeastSavedBytes, kLeastSavedShare * (peak + steps.fixed_bytes));
@@ -193,7 +195,8 @@ class Recompute : public sdk::Pass {
       return {};
     const Steps steps(graph);
     if (steps.forward == steps.steps.size()) return {};  // There is no backward pass.
-    GT_ASSIGN_OR_RETURN(Segments segments, ByModule(steps, globs));
+    GT_ASSIGN_OR_RETURN(Segments segments,
+                        ByModule(steps, globs, config.Get<int64_t>("pp_size") == 1));
     segments = WithCheapSteps(steps, segments);
     if (budget > 0) {
       const double room = (budget - steps.fixed_bytes - kWorkspaceBytes) * (1 - kGapShare);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "geartrain/kit/ranks.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/builder.h"
 
@@ -44,14 +45,18 @@ Steps::Steps(sdk::Graph graph) {
     }
     places[node] = steps.size();
     // Gradients are written after the whole forward pass, and passes keep that order.
-    if (forward == steps.size() && node.source().Get("category") != "gradients") ++forward;
+    step.backward = node.source().Get("category") == "gradients";
+    if (!step.backward && (forward == steps.size() || !MicrobatchOf(node).empty()))
+      forward = steps.size() + 1;
     steps.push_back(std::move(step));
   }
+  for (size_t i = forward; i < steps.size(); ++i) steps[i].backward = true;
 }
 
 Replay::Replay(const Steps& steps, const Segments& segments) : steps_(steps) {
   std::vector<bool> dropped(steps.steps.size());
   for (size_t i = 0; i < steps.forward; ++i) {
+    if (steps.steps[i].backward) continue;
     dropped[i] = segments[i] != kKept && steps.steps[i].repeatable;
     for (const size_t operand : steps.steps[i].operands) {
       if (segments[operand] != segments[i] && segments[operand] != kAlone) dropped[operand] = false;
@@ -67,7 +72,7 @@ Replay::Replay(const Steps& steps, const Segments& segments) : steps_(steps) {
   };
   for (size_t i = 0; i < steps.steps.size(); ++i) {
     std::vector<size_t> missing;
-    std::vector<size_t> unseen = i >= steps.forward ? steps.steps[i].operands : missing;
+    std::vector<size_t> unseen = steps.steps[i].backward ? steps.steps[i].operands : missing;
     while (!unseen.empty()) {
       const size_t step = unseen.back();
       unseen.pop_back();

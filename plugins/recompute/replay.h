@@ -20,12 +20,14 @@ struct Steps {
     double body_bytes = 0;         // What its bodies need while it runs.
     bool aliases = false;          // Its result is the first operand's memory.
     bool repeatable = false;
+    bool backward = false;
   };
 
   explicit Steps(sdk::Graph graph);
 
   std::vector<Step> steps;
-  size_t forward = 0;      // How many steps lead up to the loss.
+  // How many steps lead up to the loss. In a pipeline, some of those are backward.
+  size_t forward = 0;
   double fixed_bytes = 0;  // Of the weights and the state.
 };
 

@@ -5,6 +5,7 @@ geartrain_plugin(
     name = "schedule",
     srcs = ["schedule.cc"],
     deps = [
+        "//sdk:ranks",
         "//sdk:status_macros",
         "//sdk:templates",
         "@libs//:absl",

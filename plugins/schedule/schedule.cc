@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "geartrain/kit/ranks.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/kit/templates.h"
 #include "geartrain/sdk/plugin.h"
@@ -191,6 +192,9 @@ class Schedule : public sdk::Pass {
   static constexpr char kName[] = "schedule";
 
   sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
+    // A pipeline's order is agreed among its ranks.
+    if (std::ranges::any_of(graph.nodes(), [](Node node) { return !MicrobatchOf(node).empty(); }))
+      return {};
     const TaskGraph task_graph(graph, context(), config.Get<bool>("training"));
     // The written order tends to use a value while it is in the cache, so it wins ties.
     double lowest = BuildOrder(task_graph, /*greedy=*/false, /*lazy=*/false).peak();

@@ -22,17 +22,6 @@
 namespace geartrain::tensor_parallel {
 namespace {
 
-// Training computes no other result, and one such as the logits would keep the loss whole.
-absl::Status KeepLossAlone(sdk::Graph graph, sdk::Context context) {
-  if (!context.Read<sdk::record::LossTerm>().empty())
-    return absl::OkStatus();  // Only they follow it.
-  bool seen = false;
-  for (const Node node : graph.nodes()) {
-    if (node.Is("output") && std::exchange(seen, true)) GT_RETURN_IF_ERROR(node.Erase());
-  }
-  return absl::OkStatus();
-}
-
 // Those in bodies too, once for each name.
 void CollectMatrices(sdk::Graph graph, Names& seen, std::vector<Node>& matrices) {
   for (const Node node : graph.nodes()) {

@@ -1,4 +1,5 @@
 load("@mpi//:prefix.bzl", "MPI_PREFIX")
+load("@open_mpi//:prefix.bzl", OPEN_MPI_PREFIX = "MPI_PREFIX")
 load("@toolchain//:prefix.bzl", "PREFIX", "TARGET")
 load(":pytest.bzl", "pytest")
 
@@ -32,6 +33,7 @@ pytest(
             "docs_*",
             "gears_*",
             "gradient_*",
+            "hosts_test.py",
             "import_*",
             "page_test.py",
             "pretrained_test.py",
@@ -108,7 +110,20 @@ pytest(
     env = {
         "COMPILER_PREFIX": PREFIX + "/bin/" + TARGET + "-",
         "MPI_PREFIX": MPI_PREFIX,
+        "OPEN_MPI_PREFIX": OPEN_MPI_PREFIX,
     },
+)
+
+# Needs root and `ip`, so it runs only when it is named.
+pytest(
+    name = "hosts_test",
+    srcs = ["hosts_test.py"],
+    env = {"MPI_PREFIX": MPI_PREFIX},
+    env_inherit = ["PATH"],
+    tags = [
+        "local",
+        "manual",
+    ],
 )
 
 # Needs Chromium on the path, so it runs only when it is named.

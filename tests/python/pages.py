@@ -11,12 +11,14 @@ from helpers import EXAMPLES, INSTALLATION
 
 # A block that follows a line such as "`main.c`:" is that file.
 BLOCK = re.compile(r"(?ms)(?:^`([^`\n]+)`:\n\n)?^```(\w*)\n(.*?)^```")
-# These install, build or measure, and other tests cover what they make.
+# These install, download, build or measure, and other tests cover what they make.
 NOT_RUN = (
     "pip ",
     "tar ",
     "tools/bazel",
     "mpicxx",
+    "python -m geartrain.text",
+    "srun ",
     "python tools/",
     "python gpu_bundle",
     "backends/",

@@ -1,6 +1,7 @@
 """Runs a function on real MPI ranks, which have NumPy and geartrain but no PyTorch."""
 
 import inspect
+import os
 import pickle
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import textwrap
 from pathlib import Path
 
 import geartrain
+import numpy
 
 PROGRAM = """
 import os, pickle, signal, sys, time
@@ -22,8 +24,13 @@ with open(f"{{sys.argv[1]}}/{{rank}}", "wb") as file:
 """
 
 
-def launch(count, *command, **options):
-    command = ["mpiexec", "-n", str(count), *map(str, command)]
+def launch(count, *command, open_mpi=False, **options):
+    launcher = ["mpiexec"]
+    if open_mpi:
+        folder = os.environ["OPEN_MPI_PREFIX"] + "/bin"
+        launcher = [f"{folder}/mpiexec", "--allow-run-as-root", "--oversubscribe"]
+        options["env"] = {**os.environ, "PATH": f"{folder}:{os.environ['PATH']}"}
+    command = [*launcher, "-n", str(count), *map(str, command)]
     return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
 
 
@@ -61,3 +68,23 @@ def train(rank, jobs, device="auto"):
         results = [call(*step[rank]) for step in steps]
         reports.append({"results": results, "state": trainer.state_dict(), **trainer.memory()})
     return reports
+
+
+def train_on_whole_batches(rank, jobs):
+    """As `train`, but each rank takes its own part of each batch."""
+    reports = []
+    for path, config, batches in jobs:
+        config = {"enable_mpi": True, "poison_memory": True, **config}
+        trainer = geartrain.Trainer(path, threads=1, config=config)
+        losses, norms = [], []
+        for batch in batches:
+            own = (numpy.split(x, trainer.data_ranks)[trainer.data_rank] for x in batch)
+            losses.append(trainer.step(*own))
+            norms.append(trainer.last_step.gradient_norm)
+        state = trainer.state_dict()
+        reports.append({"results": losses, "norms": norms, "state": state, **trainer.memory()})
+    return reports
+
+
+def as_arrays(batches):
+    return [tuple(x.numpy() for x in batch) for batch in batches]

@@ -6,12 +6,12 @@ import geartrain
 import pytest
 import torch
 from helpers import assert_same, config_file, export_to_file, report, run_command
+from layouts import CLIPPED, assert_trained, in_eager
 from ranks import on_ranks, parts, train
 from torch import nn
 from torch.export import Dim
-from training import ADAMW, Classifier, language_model, mlp, rows, tokens, torch_optimizer
+from training import ADAMW, Classifier, language_model, mlp, rows, tokens
 
-CLIPPED = {"optimizer": ADAMW, "max_grad_norm": 0.5}
 LAYOUTS = {
     2: [
         {"fsdp_enabled": False},
@@ -38,28 +38,6 @@ def awkward_model():
     module.unused = nn.Parameter(torch.ones(7))
     module.net.append(nn.Sequential(nn.Linear(23, 2), nn.Tanh(), nn.Linear(2, 23)))
     return module
-
-
-def in_eager(module, batches, accumulate=1):
-    module = copy.deepcopy(module)
-    optimizer = torch_optimizer(ADAMW, module.parameters())
-    losses = []
-    for i, batch in enumerate(batches, 1):
-        loss = module(*batch)
-        (loss / accumulate).backward()
-        losses.append(loss.item())
-        if i % accumulate == 0:
-            nn.utils.clip_grad_norm_(module.parameters(), CLIPPED["max_grad_norm"])
-            optimizer.step()
-            optimizer.zero_grad()
-    return losses, module.state_dict()
-
-
-def assert_trained(reports, losses, state):
-    for found in reports:
-        assert found["results"] == reports[0]["results"] == pytest.approx(losses, rel=1e-4)
-        assert found["state"].keys() == state.keys()
-        assert_same([found["state"][name] for name in state], list(state.values()), 2e-3)
 
 
 @pytest.fixture(scope="module")
@@ -204,7 +182,7 @@ def test_overlap_puts_work_between_a_start_and_its_wait(dynamic):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"fsdp_degree": 4}, "tp_size 1 times fsdp_degree 4 does not divide the world size of 6"),
+        ({"fsdp_degree": 4}, "fsdp_degree 4 does not divide the world size of 6"),
         ({"tp_size": 4}, "tp_size 4 does not divide the world size of 6"),
         ({"fsdp_degree": 2, "fsdp_enabled": False}, "need fsdp_enabled"),
         ({"fsdp_modules": ["nothing"]}, "fsdp_modules: 'nothing' matches no weight"),

@@ -182,3 +182,40 @@ def test_groups_serve_their_own_requests():
         assert "out of range" in problems[0]
         assert "must have the same inputs" in problems[1]
         assert held < 0.7 * whole
+
+
+def serve(rank, path, requests):
+    from concurrent.futures import ThreadPoolExecutor
+
+    model = geartrain.load(path, config={"enable_mpi": True, "tp_size": 2})
+
+    def converse(steps):
+        session = model.session()
+        return [session(x) for x in steps]
+
+    order = slice(None, None, -1 if rank else 1)
+    with ThreadPoolExecutor(len(requests)) as threads:
+        return list(threads.map(converse, requests[order]))[order]
+
+
+class Remembering(Gated):
+    def __init__(self):
+        super().__init__(16)
+        self.register_buffer("total", torch.zeros(1, WIDTH))
+
+    def forward(self, x):
+        self.total += x
+        return super().forward(self.total)
+
+
+def test_threads_take_turns_in_any_order():
+    module, common = Remembering(), torch.randn(1, WIDTH)
+    path = export_to_file(module, (common,))
+    # Only their sessions tell the later calls apart.
+    requests = [[torch.randn(1, WIDTH), *[common] * 9] for _ in range(6)]
+    wanted = []
+    for steps in requests:
+        module.total.zero_()
+        wanted.append([module(x).detach() for x in steps])
+    for found in on_ranks(2, serve, path, [[x.numpy() for x in steps] for steps in requests]):
+        assert_same(found, wanted)

@@ -29,7 +29,7 @@ Step = Callable[[], float]
 Report = dict[str, float]
 
 
-def build() -> Any:
+def build(layers: int = 4) -> Any:
     import torch
     import transformers
 
@@ -47,7 +47,7 @@ def build() -> Any:
         vocab_size=VOCABULARY,
         hidden_size=512,
         intermediate_size=1408,
-        num_hidden_layers=4,
+        num_hidden_layers=layers,
         num_attention_heads=8,
         use_cache=False,
     )

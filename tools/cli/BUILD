@@ -47,6 +47,7 @@ cc_binary(
         "progress_bar.h",
         "report_commands.cc",
         "run_command.cc",
+        "search_command.cc",
         "text.cc",
         "text.h",
         "train_command.cc",

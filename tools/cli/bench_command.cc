@@ -1,6 +1,7 @@
 // Times a model and its steps.
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <map>
 #include <string>
 #include <utility>
@@ -14,6 +15,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/files.h"
 #include "tools/cli/inputs.h"
+#include "tools/cli/overwrites.h"
 #include "tools/cli/text.h"
 
 namespace geartrain::cli {
@@ -204,6 +206,18 @@ void PrintBench(const Flags& flags, const Json& report) {
   PrintCosts(report, flags.top);
 }
 
+// Each rank has its own, as in trace.rank1.json.
+absl::Status WriteTrace(const Flags& flags, const std::string& trace) {
+  std::filesystem::path path = flags.trace_file;
+  if (!Reports()) {
+    gt_placement place = {.struct_size = sizeof(place)};
+    gt_ranks_placement(&place);
+    path.replace_extension(absl::StrCat("rank", place.rank, path.extension().string()));
+    GT_RETURN_IF_ERROR(RefuseOverwrites(flags, {path.string()}));
+  }
+  return Annotate(WriteFile(path, {trace}), path.string());
+}
+
 }  // namespace
 
 absl::Status Bench(const Flags& flags) {
@@ -226,8 +240,7 @@ absl::Status Bench(const Flags& flags) {
   report["kernels"] = TotalsByKernel(report["steps"]);
   if (!flags.trace_file.empty()) {
     GT_ASSIGN_OR_RETURN(const std::string trace, model.Trace(views, kTracedRuns));
-    if (Reports())
-      GT_RETURN_IF_ERROR(Annotate(WriteFile(flags.trace_file, {trace}), flags.trace_file));
+    GT_RETURN_IF_ERROR(WriteTrace(flags, trace));
   }
   if (!Reports()) return absl::OkStatus();
   GT_ASSIGN_OR_RETURN(report["memory"], model.Report(gt_model_memory));

@@ -58,6 +58,8 @@ struct Flags {
 
   std::string html_file;
   std::string profile_folder;
+  bool search = false;
+  std::map<std::string, double> cluster;
 
   int batch_size = 0;
   int epochs = 1;
@@ -84,6 +86,7 @@ absl::Status Check(const Flags& flags);
 absl::Status Inspect(const Flags& flags);
 absl::Status Optimize(const Flags& flags);
 absl::Status Memory(const Flags& flags);
+absl::Status Search(const Flags& flags);
 absl::Status Selftest(const Flags& flags);
 absl::Status ListPlugins(const Flags& flags);
 absl::Status ListDevices(const Flags& flags);

@@ -15,6 +15,7 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "geartrain/geartrain.h"
@@ -201,8 +202,9 @@ void AddBenchOptions(CLI::App& command, Flags& flags) {
       ->type_name("N")
       ->capture_default_str()
       ->check(AtLeast(0));
-  AddOutput(command, "--trace", flags.trace_file,
-            "Write a Chrome trace of three runs, which Perfetto opens");
+  AddOutput(
+      command, "--trace", flags.trace_file,
+      "Write a Chrome trace of three runs, which Perfetto opens. Other ranks than 0 add .rankN");
   command.footer("Inputs are random unless --inputs is given.");
 }
 
@@ -335,6 +337,34 @@ void AddPackOptions(CLI::App& command, Flags& flags) {
   command.footer("Example: geartrain pack model.pt2 --config int4.json --output model.gt");
 }
 
+void AddSearchOptions(CLI::App& command, Flags& flags) {
+  constexpr char kGroup[] = "SEARCH OPTIONS";
+  CLI::Option* search =
+      command
+          .add_flag("--search", flags.search, "List the layouts that fit, by estimated step time")
+          ->group(kGroup)
+          ->needs("--world-size")
+          ->excludes("--html", "--profile", "--rank");
+  const auto add = [&](const std::string& key, const char* unit, const char* help) {
+    const auto keep = [&flags, key](double number) { flags.cluster[key] = number; };
+    return command
+        .add_option_function<double>("--" + absl::StrReplaceAll(key, {{"_", "-"}}), keep, help)
+        ->type_name(unit)
+        ->check(CLI::NonNegativeNumber.description(""))
+        ->group(kGroup)
+        ->needs(search);
+  };
+  search->needs(add("memory", "BYTES", "Of one rank, as in 80e9"));
+  search->needs(add("flops", "RATE", "What one rank reaches on products, per second"));
+  search->needs(
+      add("host_link_speed", "RATE", "Bytes per second that a rank sends within its host"));
+  CLI::Option* network = add("network_speed", "RATE", "The same to other hosts");
+  network->needs(add("ranks_per_host", "N", "Default: all")->needs(network));
+  add("memory_speed", "RATE", "Bytes per second of one rank. Default: an eighth of --flops");
+  add("latency", "SECONDS", "Of one message. Default: 1e-5");
+  add("batch_size", "N", "Of all ranks together. Default: the exported one");
+}
+
 void AddMemoryOptions(CLI::App& command, Flags& flags) {
   command
       .add_option("model", flags.model, "A model, or a MindSpore profile whose name ends in .pb")
@@ -344,7 +374,9 @@ void AddMemoryOptions(CLI::App& command, Flags& flags) {
   AddTrainFlag(command, flags);
   AddPlannedRanks(command, flags);
   AddShapes(command, flags, "Size of an input, if not the exported one or every gear; repeatable");
-  command.add_option("--top", flags.top, "Show the N largest tensors at the peak; 0 shows all")
+  command
+      .add_option("--top", flags.top,
+                  "Show the N largest tensors at the peak, or best layouts; 0 shows all")
       ->type_name("N")
       ->capture_default_str()
       ->check(AtLeast(0));
@@ -352,6 +384,7 @@ void AddMemoryOptions(CLI::App& command, Flags& flags) {
   AddOutput(command, "--profile", flags.profile_folder,
             "Write MindSpore's memory_usage_<rank>.pb into this folder")
       ->type_name("DIR");
+  AddSearchOptions(command, flags);
   command.footer("Nothing is run, no weight is packed, and the device need not be present.");
 }
 

@@ -111,6 +111,7 @@ void PrintMemory(const Flags& flags, const Json& report) {
 }  // namespace
 
 absl::Status Memory(const Flags& flags) {
+  if (flags.search) return Search(flags);
   GT_ASSIGN_OR_RETURN(const Profile profile, GetProfile(flags));
   GT_ASSIGN_OR_RETURN(const std::string text, Format(profile, GT_MEMORY_JSON));
   const Json report = Json::parse(text);

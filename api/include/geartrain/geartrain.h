@@ -304,6 +304,11 @@ enum { GT_MEMORY_JSON = 1, GT_MEMORY_HTML = 2, GT_MEMORY_MINDSPORE = 3 };
 GT_EXPORT gt_status* gt_memory_write(const gt_memory_profile* profile, gt_memory_format format,
                                      char** bytes, size_t* size);
 
+/* Estimates each layout of a training job on the options' planned number of ranks, and gives them
+ * as JSON, fastest first. `cluster` is a JSON object; see docs/distributed.md for both. */
+GT_EXPORT gt_status* gt_layouts_search(const char* path, const gt_options* options,
+                                       const char* shapes, const char* cluster, char** json);
+
 /* Gears without a model; see docs/gears.md. */
 
 /* Writes up to `*gear_count` ascending gears with the least padding for a histogram, and their

@@ -110,7 +110,7 @@ std::string PrintedAtDeath(bool stops_watchdog) {
   const pid_t child = fork();
   if (child == 0) {
     dup2(ends[1], STDERR_FILENO);
-    StartWatchdog(7);
+    StartWatchdog(7, 8);
     if (stops_watchdog) StopWatchdog();
     raise(SIGKILL);
   }

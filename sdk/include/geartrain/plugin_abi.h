@@ -551,12 +551,22 @@ typedef struct gt_operator {
   gt_status* (*decompose)(gt_graph* graph, gt_node* node, gt_value** results);
 } gt_operator;
 
+/* What one member of a channel sends to another, or expects from it. */
+typedef struct gt_message {
+  int32_t member;
+  int32_t tag; /* From 0 to 32767. Those with the same members and tag arrive in order. */
+  int32_t incoming;
+  void* data;
+  size_t bytes; /* The same at both ends. */
+} gt_message;
+
 /* Moves host memory among the processes of a job. The core calls it from one thread at a time, and
  * ends the job if `start` or `wait` fails. */
 typedef struct gt_transport {
   size_t struct_size;
   const char* name;
-  /* Joins the job, once. `*owned` is 0 if the program had done so, and will leave by itself. */
+  /* Joins the job, once. `*owned` is 0 if the program had done so, and will leave by itself.
+   * GT_NOT_FOUND says that the job is not for this transport, and the next one is tried. */
   gt_status* (*join)(double timeout_seconds, int32_t* rank, int32_t* rank_count, int32_t* owned);
   /* All ranks call this together. Each gets a channel to its own group; see gt_cut. */
   gt_status* (*open)(int32_t ranks, int32_t stride, void** channel);
@@ -571,6 +581,9 @@ typedef struct gt_transport {
   void (*leave)(void);
   /* Ends every process of the job. */
   void (*abort)(void);
+  /* Starts all these messages at once, as one request. Pipelines, experts and a sharded Muon need
+   * it. A channel that is given to it is not given to `start`. */
+  gt_status* (*transfer)(void* channel, const gt_message* messages, size_t count, void** request);
 } gt_transport;
 
 /* What a library registers. All of it lives until the process ends. */

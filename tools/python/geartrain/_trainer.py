@@ -58,6 +58,8 @@ class Trainer:
     Attributes:
         inputs: the tensors that a step takes, flattened.
         last_step: the report on the latest call of `step`.
+        data_ranks: into how many parts the ranks divide a batch.
+        data_rank: which of them is this rank's. Ranks with the same one must get the same inputs.
     """
 
     def __init__(
@@ -89,6 +91,8 @@ class Trainer:
         self._step = Caller(self._native.step, signature)
         self._gradients = Caller(self._native.gradients, signature)
         self.inputs = self._step.inputs
+        self.data_rank: int = description["batch_index"]
+        self.data_ranks: int = description["batch_count"]
         self.last_step: Step | None = None
         self._at_end: object = None
 

@@ -73,6 +73,23 @@ struct GradientsAveraged {
   auto Fields() { return std::tie(ranks); }
 };
 
+// A pass has shared out the work as this key asks: pp_size, microbatches, cp_size or ep_size.
+struct SplitDone {
+  static constexpr char kKey[] = "splits";
+  static constexpr char kSeparator = ',';
+  std::string key;
+  auto Fields() { return std::tie(key); }
+};
+
+// The stages of a pipeline that hold a trained weight. The list has those of all stages.
+struct WeightStages {
+  static constexpr char kKey[] = "pipeline.weights";
+  static constexpr char kSeparator = '\n';
+  std::string weight;
+  std::vector<int64_t> stages;
+  auto Fields() { return std::tie(weight, stages); }
+};
+
 // A state that a pass has added. One that names a weight has that weight's shape and is cut among
 // ranks as it is. Any other is the same on all ranks.
 struct AddedState {
