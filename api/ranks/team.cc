@@ -88,15 +88,14 @@ absl::Status Team::Judge(const std::vector<Report>& all, std::string_view occasi
                          const absl::Status& status, Alike alike) {
   const auto has_failed = [](const Report& report) { return report.code != 0; };
   const auto failed = std::ranges::max_element(all, {}, [](const Report& report) {
-    return report.code == 0                                                  ? 0
-           : report.code == kAborted ? 1
-                                                                             : 2;
+    return report.code == 0 ? 0 : report.code == kAborted ? 1 : 2;
   });
   if (has_failed(*failed)) {
     const std::vector<std::string> messages = world_.Exchange(group_, status.message());
     const size_t member = failed - all.begin();
     const auto others = std::ranges::count_if(all, has_failed) - 1;
-    return FailTogether({failed->code == kAborted ? absl::StatusCode::kInvalidArgument : static_cast<absl::StatusCode>(failed->code),
+    return FailTogether({failed->code == kAborted ? absl::StatusCode::kInvalidArgument
+                                                  : static_cast<absl::StatusCode>(failed->code),
                          absl::StrCat("rank ", RankOf(member),
                                       others > 0 ? absl::StrCat(" (and ", others, " more)") : "",
                                       ": ", messages[member])});

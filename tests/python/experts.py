@@ -28,7 +28,7 @@ class ByHand(nn.Module):
 class Grouped(nn.Module):
     """Mixtral's block, which transformers computes by grouped products."""
 
-    def __init__(self, width=64):
+    def __init__(self, width=64, experts=5):
         super().__init__()
         config = transformers.MixtralConfig(
             vocab_size=8,
@@ -37,7 +37,7 @@ class Grouped(nn.Module):
             num_hidden_layers=1,
             num_attention_heads=2,
             num_key_value_heads=2,
-            num_local_experts=5,
+            num_local_experts=experts,
             initializer_range=0.1,
         )
         self.block = transformers.MixtralModel(config).layers[0].mlp

@@ -29,7 +29,8 @@ def launch(count, *command, open_mpi=False, **options):
     if open_mpi:
         folder = os.environ["OPEN_MPI_PREFIX"] + "/bin"
         launcher = [f"{folder}/mpiexec", "--allow-run-as-root", "--oversubscribe"]
-        options["env"] = {**os.environ, "PATH": f"{folder}:{os.environ['PATH']}"}
+        path = f"{folder}:{os.environ['PATH']}"
+        options["env"] = {"HOME": tempfile.gettempdir(), **os.environ, "PATH": path}
     command = [*launcher, "-n", str(count), *map(str, command)]
     return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
 

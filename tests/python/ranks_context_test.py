@@ -47,6 +47,15 @@ class AlongSequence(nn.Module):
         return x + self.net(x.mT).mT + x.cumsum(1) / 8 - x.mean(1, keepdim=True)
 
 
+class Residual(nn.Sequential):
+    def __init__(self):
+        layers = nn.Linear(WIDTH, 2 * WIDTH), nn.GELU(), nn.Linear(2 * WIDTH, WIDTH)
+        super().__init__(nn.LayerNorm(WIDTH), *layers)
+
+    def forward(self, x):
+        return x + super().forward(x)
+
+
 def around(*layers):
     torch.manual_seed(0)
     return Classifier(nn.Embedding(23, WIDTH), *layers, nn.Linear(WIDTH, 23))
@@ -74,7 +83,7 @@ def test_norms_and_residuals_are_split_within_a_tensor_group():
     module, batches = language_model(), [tokens(4, 8) for _ in range(3)]
     configs = [{"tp_size": 2}, {"tp_size": 2, "cp_size": 2}]
     assert_layouts_train(4, [(module, batches, config) for config in configs])
-    path = export_to_file(language_model(layers=4), tokens(8, 64))
+    path = export_to_file(around(*(Residual() for _ in range(8))), tokens(8, 64))
     split = plan_of(path, 2, tp_size=2)
     whole = plan_of(path, 2, tp_size=2, disabled_passes=["sequence_parallel"])
     assert split["arena_bytes"] < 0.95 * whole["arena_bytes"]

@@ -166,7 +166,7 @@ def test_overlap_puts_work_between_a_start_and_its_wait(dynamic):
     def steps(**config):
         chosen = "--config", config_file({"optimizer": ADAMW, "bucket_bytes": 0, **config})
         found = report("memory", dynamic[1], "--world-size", 2, *chosen)["plans"][0]["steps"]
-        return [step["op"] for step in found]
+        return [step["op"] for step in found if step["name"] != "loss.reduce"]
 
     def most_in_flight_during_products(ops):
         starts = {"all_gather": 1, "reduce_scatter": 1, "all_reduce": 1, "wait": -1}

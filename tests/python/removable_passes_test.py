@@ -11,6 +11,7 @@ from functools import cache
 
 import pytest
 import torch
+from experts import Grouped
 from helpers import INSTALLATION, assert_same, config_file, export_to_file, report, run_command
 from ranks import launch
 from safetensors.torch import load_file, save_file
@@ -107,6 +108,21 @@ class Classes(Loss):
         return nn.functional.cross_entropy(self.net(rows), rows.argmax(1))
 
 
+class Sequences(Loss):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 4), nn.LayerNorm(4))
+
+    def example(self):
+        return torch.randn(ROWS, 4, 4)
+
+
+class Experts(Loss):
+    def __init__(self):
+        super().__init__()
+        self.net = Grouped(width=4, experts=4)
+
+
 @dataclass
 class Job:
     model: type
@@ -130,9 +146,11 @@ JOBS = {
     ),
     "autodiff": Job(Loss, SGD, error="training needs a pass of the stage DIFFERENTIATE"),
     "chunked_loss": Job(Classes, SGD),
+    "context_parallel": Job(Sequences, {**RANKS, "cp_size": 2}, 2, error="cp_size needs its pass"),
     "data_parallel": Job(Loss, RANKS, 2, parts=2, error="needs a pass that averages the gradients"),
     "data_sizes": Job(Selective, error="data_size"),
     "decompose": Job(Wide),
+    "expert_parallel": Job(Experts, {**RANKS, "ep_size": 2}, 2, 2, error="ep_size needs its pass"),
     "fusion": Job(Images),
     "gears": Job(Wide, {"shape_handling": [{"type": "BATCHSIZE", "gears": [8]}]}, dynamic=True),
     "layout": Job(Images),
@@ -141,6 +159,7 @@ JOBS = {
     "narrow_weights": Job(Wide),
     "optimizer": Job(Loss, SGD, error="unknown key 'optimizer'"),
     "overlap": Job(Loss, RANKS, 2, parts=2),
+    "pipeline": Job(Loss, {**RANKS, "pp_size": 2}, 2, error="pp_size needs its pass"),
     "precision": Job(
         Loss,
         {**SGD, "compute_dtype": "bfloat16"},
@@ -153,6 +172,7 @@ JOBS = {
     "recompute": Job(Loss, {**SGD, "recompute": ["net"]}, error="unknown key 'recompute'"),
     "rows": Job(Images, GEARS, dynamic=True, note="rows.output_axes"),
     "schedule": Job(Loss, SGD),
+    "sequence_parallel": Job(Sequences, {**RANKS, "tp_size": 2}, 2),
     "simplify": Job(Images),
     "specialize": Job(Images, GEARS, dynamic=True, error="no pass of the stage SPECIALIZE"),
     "tensor_parallel": Job(Loss, {**RANKS, "tp_size": 2}, 2),
