@@ -105,16 +105,19 @@ std::string ProfileReport(const Profile& profile) {
   for (size_t i = 0; i < profile.plan->steps.size(); ++i) {
     const Kernel& kernel = profile.plan->steps[i].kernel;
     const StepInfo& info = profile.plan->step_infos[i];
-    steps.push_back(WithSource({{"index", i},
-                                {"op", info.op},
-                                {"kernel", kernel.name()},
-                                {"backend", info.device->backend()},
-                                {"fallback", info.fallback},
-                                {"shape", info.result.text(",")},
-                                {"flops", kernel.flops()},
-                                {"bytes", info.bytes},
-                                {"seconds", MedianSeconds(profile, i)}},
-                               info.source));
+    const SkippedWork& skipped = profile.skipped[i];
+    const auto bytes = static_cast<int64_t>(info.bytes);
+    steps.push_back(
+        WithSource({{"index", i},
+                    {"op", info.op},
+                    {"kernel", kernel.name()},
+                    {"backend", info.device->backend()},
+                    {"fallback", info.fallback},
+                    {"shape", info.result.text(",")},
+                    {"flops", kernel.flops() - skipped.flops},
+                    {"bytes", bytes - std::min(bytes, static_cast<int64_t>(skipped.bytes))},
+                    {"seconds", MedianSeconds(profile, i)}},
+                   info.source));
   }
   return Dump({{"steps", std::move(steps)}});
 }

@@ -126,6 +126,7 @@ absl::Status Model::MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repe
   GT_RETURN_IF_ERROR(signature_.CheckTypes(inputs));
   GT_ASSIGN_OR_RETURN(const Dispatcher::Call call, dispatcher_->Prepare(inputs, /*count=*/false));
   profile.plan = call.plans[0];
+  profile.skipped.resize(profile.plan->steps.size());
   Entry entry;
   State& own = UsedPartOf(state());
   return WithCaller(
@@ -142,7 +143,8 @@ absl::Status Model::MeasureHere(absl::Span<const gt_tensor> inputs, int32_t repe
         for (int32_t repeat = 0; repeat < repeats; ++repeat) {
           GT_RETURN_IF_ERROR(Poll());
           GT_RETURN_IF_ERROR(caller.executor.Profile(
-              *profile.plan, inputs, copied ? copy.blocks : blocks, profile.runs.emplace_back()));
+              *profile.plan, inputs, copied ? copy.blocks : blocks, profile.runs.emplace_back(),
+              repeat == 0 ? profile.skipped.data() : nullptr));
         }
         if (recording) profile.helpers = recording->Take();
         return absl::OkStatus();

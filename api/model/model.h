@@ -59,7 +59,8 @@ struct Profile {
   std::shared_ptr<const Plan> plan;
   // For each run, the TraceClock at the start of each step and at the end of the last.
   std::vector<std::vector<int64_t>> runs;
-  std::vector<TraceSpan> helpers;  // Only if they were asked for.
+  std::vector<SkippedWork> skipped;  // For each step, in the first run.
+  std::vector<TraceSpan> helpers;    // Only if they were asked for.
 };
 
 class Model {

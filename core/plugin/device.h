@@ -19,6 +19,12 @@
 
 namespace geartrain {
 
+// What a call of a step did not have to do; see gt_step's `skipped`.
+struct SkippedWork {
+  double flops = 0;
+  double bytes = 0;
+};
+
 // A gt_step that owns its state. It must not outlive its device.
 class Kernel {
  public:
@@ -72,6 +78,12 @@ class Kernel {
   size_t workspace_bytes() const { return table_.workspace_bytes; }
   const char* name() const { return table_.kernel != nullptr ? table_.kernel : ""; }
   double flops() const { return table_.flops; }
+  SkippedWork Skipped(const void* workspace) const {
+    SkippedWork work;
+    if (table_.skipped != nullptr)
+      table_.skipped(table_.state, workspace, &work.flops, &work.bytes);
+    return work;
+  }
   bool MayOverwrite(size_t operand) const {
     return operand < 64 && (table_.in_place_operands >> operand & 1) != 0;
   }

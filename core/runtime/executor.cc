@@ -157,7 +157,8 @@ absl::Status Executor::Run(const Plan& plan, absl::Span<const gt_tensor> inputs,
 }
 
 absl::Status Executor::Profile(const Plan& plan, absl::Span<const gt_tensor> inputs,
-                               absl::Span<const Block> states, std::vector<int64_t>& times) {
+                               absl::Span<const Block> states, std::vector<int64_t>& times,
+                               SkippedWork* skipped) {
   PendingResults pending(results_);
   GT_RETURN_IF_ERROR(pending.Allocate(plan.outputs));
   GT_RETURN_IF_ERROR(CheckInputMemory(plan, inputs));
@@ -166,7 +167,7 @@ absl::Status Executor::Profile(const Plan& plan, absl::Span<const gt_tensor> inp
     return on_device_.Run({plan, inputs, states, results_, times.data()});
   GT_RETURN_IF_ERROR(Begin(plan, inputs, states, results_));
   const absl::Cleanup leave_no_trace = [this] { RollBack(); };
-  return CurrentFrame().RunWatched(times.data());
+  return CurrentFrame().RunWatched(times.data(), skipped);
 }
 
 }  // namespace geartrain

@@ -30,9 +30,11 @@ class Executor {
                        absl::Span<const Block> states, absl::Span<const gt_tensor> outputs);
 
   // Gives the TraceClock at the start of each step and at the end of the last. It drops the
-  // results, and applies no update but those that the steps make and cannot undo.
+  // results, and applies no update but those that the steps make and cannot undo. `skipped` is as
+  // in Frame::RunWatched.
   absl::Status Profile(const Plan& plan, absl::Span<const gt_tensor> inputs,
-                       absl::Span<const Block> states, std::vector<int64_t>& times);
+                       absl::Span<const Block> states, std::vector<int64_t>& times,
+                       SkippedWork* skipped);
 
   // Who runs the steps of the next call on the host. Null leaves them to this executor.
   void set_company(Company* company) { company_ = company; }

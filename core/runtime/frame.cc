@@ -60,7 +60,7 @@ void Frame::Poison(size_t step) const {
   }
 }
 
-absl::Status Frame::RunWatched(int64_t* times) const {
+absl::Status Frame::RunWatched(int64_t* times, SkippedWork* skipped) const {
   Rendezvous* rendezvous = plan_.rendezvous;
   if (rendezvous != nullptr) {
     GT_RETURN_IF_ERROR(rendezvous->BeforeFirstStep(plan_, [&](size_t i) {
@@ -81,6 +81,9 @@ absl::Status Frame::RunWatched(int64_t* times) const {
       next += size_t{step.operand_count} + step.result_count + 1;
     } else if (gt_status* failure = Call(step, next)) {
       status.Update(StepError(step, failure));
+    } else if (skipped != nullptr) {
+      // The workspace is the last of a step's locations.
+      skipped[index] = step.kernel.Skipped(Resolve(next[-1]));
     }
     Poison(index);
   }

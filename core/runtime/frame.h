@@ -23,7 +23,8 @@ class Frame {
   // Runs every step, and the copies that complete the outputs.
   absl::Status Run() const;
   // Runs the steps alone. `times` is null, or gets the TraceClock before each and after the last.
-  absl::Status RunWatched(int64_t* times) const;
+  // `skipped` is null, or gets an entry for each.
+  absl::Status RunWatched(int64_t* times, SkippedWork* skipped = nullptr) const;
   void RunCopies(const std::vector<Copy>& copies) const;
   // Takes back what the undoable steps have written.
   void RollBack() const;

@@ -281,6 +281,40 @@ def test_bench_judges_a_step_by_the_ceiling_of_its_type(config, ceiling, tmp_pat
     assert step["lost_seconds"] == pytest.approx(max(0, step["seconds"] - least))
 
 
+@pytest.mark.parametrize("queries", [1, 64])
+def test_bench_credits_attention_only_with_the_keys_that_its_mask_shows(queries, tmp_path):
+    heads, keys, shown, width = 2, 1024, 100, 16
+    inputs = {"q": torch.ones(1, heads, queries, width)}
+    inputs |= {name: torch.ones(1, heads, keys, width) for name in "kv"}
+    inputs["mask"] = torch.arange(keys)[None] < shown
+    attend = Function(torch.nn.functional.scaled_dot_product_attention)
+    path = export_to_file(attend, tuple(inputs.values()))
+    for name, tensor in inputs.items():
+        numpy.save(tmp_path / name, tensor.numpy())
+    files = [tmp_path / f"{name}.npy" for name in inputs]
+    steps = report("bench", path, "--runs", 2, "--inputs", *files)["steps"]
+    (step,) = (step for step in steps if "attention" in step["kernel"])
+    assert step["flops"] == 4 * heads * queries * shown * width
+    assert step["bytes"] == 4 * 2 * heads * (queries + shown) * width + keys
+
+
+def test_bench_credits_experts_only_with_the_weights_that_are_read():
+    class Experts(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.randn(8, 64, 64, dtype=torch.bfloat16))
+
+        def forward(self, x):
+            ends = torch.tensor([0, 2, 2, 2, 4, 4, 4, 4], dtype=torch.int32)
+            return torch._grouped_mm(x, self.weight.mT, ends)
+
+    path = export_to_file(Experts(), (torch.ones(4, 64, dtype=torch.bfloat16),))
+    steps = report("bench", path, "--runs", 2)["steps"]
+    (step,) = (step for step in steps if step["kernel"] == "grouped_matmul")
+    assert step["flops"] == 2 * 4 * 64 * 64
+    assert 2 <= step["bytes"] / (64 * 64 * 2) < 3
+
+
 def test_the_fallback_back_end_is_pointed_out():
     rare = export_to_file(Function(torch.linalg.eigvalsh), (torch.ones(4, 4),))
     assert "fallback back end 'reference'" in run_command("bench", rare, "--runs", 1).stdout

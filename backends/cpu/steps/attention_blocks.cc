@@ -45,6 +45,13 @@ double AttentionBlocks::ForwardFlops() const {
          static_cast<double>(keys_);
 }
 
+sdk::Work AttentionBlocks::LeftAfter(int64_t pairs, int64_t rows) const {
+  const auto width = static_cast<double>(k_.view.sizes[3] + v_.view.sizes[3]);
+  const int64_t unread = k_.view.sizes[0] * k_.view.sizes[1] * keys_ - rows;
+  return {ForwardFlops() - 2 * width * static_cast<double>(pairs),
+          width * static_cast<double>(unread) * static_cast<double>(gt_dtype_size(k_.dtype))};
+}
+
 Tile AttentionBlocks::RowsOf(const Access& x, const void* const* operands, int64_t batch,
                              int64_t head, int64_t row) {
   return TileAt(x, operands[x.operand], RowPosition(x.view, batch, head, row));

@@ -43,6 +43,9 @@ class AttentionBlocks : public Step {
   int64_t GroupOf(int64_t head) const { return head / (heads_ / k_.view.sizes[1]); }
   // Of the two products of the forward pass, where no key is skipped.
   double ForwardFlops() const;
+  // What is left of that work, and of the keys and values, after these pairs of a query and a key
+  // and these rows of both.
+  sdk::Work LeftAfter(int64_t pairs, int64_t rows) const;
   // The rows of one head from `row` on.
   static Tile RowsOf(const Access& x, const void* const* operands, int64_t batch, int64_t head,
                      int64_t row = 0);

@@ -49,6 +49,14 @@ class AttentionGradientStep : public AttentionBlocks {
            static_cast<double>(3 * q_.view.element_count() + 2 * gradient_.view.element_count()) *
            static_cast<double>(keys_);
   }
+  sdk::Work Skipped(const void* /*workspace*/) const noexcept override {
+    int64_t hidden = 0;
+    for (int64_t first = 0; causal_ && first < queries_; first += block_rows_) {
+      const int64_t rows = std::min(block_rows_, queries_ - first);
+      hidden += rows * std::max<int64_t>(keys_ - first - rows, 0);
+    }
+    return {flops() * static_cast<double>(hidden) / static_cast<double>(queries_ * keys_)};
+  }
 
  private:
   struct Group {

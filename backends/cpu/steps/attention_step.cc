@@ -58,6 +58,24 @@ class AttentionStep : public AttentionBlocks {
     return prologues_.workspace_bytes() + spans_.table_bytes() + threads_ * ScratchBytes();
   }
   double flops() const override { return ForwardFlops() + prologues_.flops(); }
+  sdk::Work Skipped(const void* workspace) const noexcept override {
+    const auto* spans = reinterpret_cast<const KeySpan*>(static_cast<const std::byte*>(workspace) +
+                                                         prologues_.workspace_bytes());
+    const int64_t members = heads_ / k_.view.sizes[1];
+    int64_t pairs = 0;
+    int64_t rows = 0;
+    for (int64_t batch = 0; batch < q_.view.sizes[0]; ++batch) {
+      for (int64_t head = 0; head < heads_; ++head) {
+        if (head % members == 0)
+          rows += spans_.Of(spans, batch, head, members, 0, queries_).count();
+        for (int64_t first = 0; first < queries_; first += block_rows_) {
+          const int64_t count = std::min(block_rows_, queries_ - first);
+          pairs += count * spans_.Of(spans, batch, head, 1, first, count).count();
+        }
+      }
+    }
+    return LeftAfter(pairs, rows);
+  }
 
  private:
   // Whose keys and values a thread has packed, and which. Its next block usually needs the same.

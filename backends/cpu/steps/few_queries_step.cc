@@ -71,6 +71,13 @@ class FewQueriesStep : public AttentionBlocks {
            AlignedBytes(groups_ * (MostLongRanges() + threads_) * task_floats_);
   }
   double flops() const override { return ForwardFlops() + prologues_.flops(); }
+  sdk::Work Skipped(const void* workspace) const noexcept override {
+    const auto* spans = reinterpret_cast<const KeySpan*>(static_cast<const std::byte*>(workspace) +
+                                                         prologues_.workspace_bytes());
+    int64_t rows = 0;
+    for (int64_t group = 0; group < groups_; ++group) rows += SpanOf(spans, group).count();
+    return LeftAfter(rows * group_rows_, rows);
+  }
 
  private:
   // In a range that is only there to give threads equal shares.

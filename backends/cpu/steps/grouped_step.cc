@@ -29,18 +29,20 @@ struct RowBlock {
   int64_t rows;
 };
 
-// Cuts the groups into blocks, at the start of the workspace.
+// Cuts the groups into blocks, at the start of the workspace. An empty block follows the last.
 class RowBlocks {
  public:
   RowBlocks(sdk::Node node, Access ends)
       : ends_(std::move(ends)),
         groups_(ends_.view.element_count()),
-        rows_(node.operand(0).dim(0).raw()) {}
+        rows_(node.operand(0).dim(0).raw()),
+        weight_bytes_(static_cast<double>(node.operand(1).element_count()) *
+                      static_cast<double>(gt_dtype_size(node.operand(1).dtype()))) {}
 
   int64_t groups() const { return groups_; }
   int64_t rows() const { return rows_; }
   int64_t bytes() const {
-    return RoundUp((groups_ + rows_ / kBlockRows) * int64_t{sizeof(RowBlock)}, 64);
+    return RoundUp((groups_ + rows_ / kBlockRows + 1) * int64_t{sizeof(RowBlock)}, 64);
   }
   std::span<const int64_t> Ends(const void* const* operands) const {
     return {reinterpret_cast<const int64_t*>(StartOf(ends_, operands)),
@@ -59,13 +61,29 @@ class RowBlocks {
         *next++ = {group, start + rows * i / count, rows * (i + 1) / count - rows * i / count};
     }
     std::fill(result + ends.back() * cols, result + rows_ * cols, 0.0f);
+    *next = {};
     return {blocks, next};
+  }
+
+  // Rows past the last group are not multiplied, and the weights of an empty group are not read.
+  sdk::Work Skipped(const void* workspace, double flops) const {
+    int64_t rows = 0;
+    int64_t groups = 0;
+    int64_t last_group = -1;
+    for (const auto* block = static_cast<const RowBlock*>(workspace); block->rows > 0; ++block) {
+      rows += block->rows;
+      groups += std::exchange(last_group, block->group) != block->group ? 1 : 0;
+    }
+    return {flops * static_cast<double>(rows_ - rows) /
+                static_cast<double>(std::max<int64_t>(rows_, 1)),
+            weight_bytes_ * static_cast<double>(groups_ - groups) / static_cast<double>(groups_)};
   }
 
  private:
   Access ends_;
   int64_t groups_;
   int64_t rows_;
+  double weight_bytes_;
 };
 
 // With few rows the time goes into reading the weights.
@@ -128,6 +146,9 @@ class GroupedStep : public Step {
   size_t workspace_bytes() const override { return blocks_.bytes() + threads_ * ScratchBytes(); }
   double flops() const override {
     return 2 * static_cast<double>(blocks_.rows() * width_) * static_cast<double>(cols_);
+  }
+  sdk::Work Skipped(const void* workspace) const noexcept override {
+    return is_outer_ ? sdk::Work{} : blocks_.Skipped(workspace, flops());
   }
 
  private:
@@ -215,6 +236,9 @@ class GroupedPanelsStep : public Step {
     return blocks_.bytes() + LinedUpBytes() + threads_ * whole_->ThreadBytes();
   }
   double flops() const override { return whole_->flops() / static_cast<double>(blocks_.groups()); }
+  sdk::Work Skipped(const void* workspace) const noexcept override {
+    return blocks_.Skipped(workspace, flops());
+  }
 
  private:
   const PanelLayout& layout() const { return *whole_->sharing_.layout; }

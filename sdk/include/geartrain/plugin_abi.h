@@ -418,6 +418,11 @@ typedef struct gt_step {
   size_t undo_bytes;
   gt_status* (*save)(void* state, const void* const* operands, void* record);
   void (*restore)(void* state, const void* record, void* result);
+
+  /* Optional, on the host, for reports on a step whose work depends on its data. Given the
+   * workspace that `run` just left, it says how many of its `flops`, and of its operands' bytes,
+   * that call did not need. */
+  void (*skipped)(void* state, const void* workspace, double* flops, double* bytes);
 } gt_step;
 
 /* A buffer of n bytes takes n + padding, rounded up to a multiple of the alignment. */

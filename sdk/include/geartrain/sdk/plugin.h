@@ -152,7 +152,7 @@ gt_frontend FrontendTable() {
           }};
 }
 
-inline void ExportSharingAndUndo(const Step& step, gt_step* table) {
+inline void ExportOptionalParts(const Step& step, gt_step* table) {
   const SharedWeights shared = step.shared_weights();
   table->shared_weights = shared.address;
   table->shared_bytes = shared.bytes;
@@ -167,6 +167,11 @@ inline void ExportSharingAndUndo(const Step& step, gt_step* table) {
   };
   table->restore = [](void* state, const void* record, void* result) {
     static_cast<Step*>(state)->RestoreOverwritten(record, result);
+  };
+  table->skipped = [](void* state, const void* workspace, double* flops, double* bytes) {
+    const Work skipped = static_cast<Step*>(state)->Skipped(workspace);
+    *flops = skipped.flops;
+    *bytes = skipped.bytes;
   };
 }
 
@@ -188,7 +193,7 @@ inline void ExportStep(std::unique_ptr<Step> step, gt_step* table) {
   table->kernel = step->kernel();
   table->flops = step->flops();
   table->in_place_operands = step->in_place_operands();
-  if (table->struct_size >= sizeof(gt_step)) ExportSharingAndUndo(*step, table);
+  if (table->struct_size >= sizeof(gt_step)) ExportOptionalParts(*step, table);
   table->state = step.release();
 }
 

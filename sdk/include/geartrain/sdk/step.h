@@ -16,6 +16,11 @@ struct SharedWeights {
   size_t together_bytes = 0;
 };
 
+struct Work {
+  double flops = 0;
+  double bytes = 0;
+};
+
 // See gt_step for what a step may assume. It keeps no Node, Value or constant's data pointer.
 class Step {
  public:
@@ -25,6 +30,8 @@ class Step {
   virtual const char* kernel() const = 0;
   virtual size_t workspace_bytes() const { return 0; }
   virtual double flops() const { return 0; }
+  // What the call that left this workspace did not have to do.
+  virtual Work Skipped(const void* /*workspace*/) const noexcept { return {}; }
   virtual uint64_t in_place_operands() const { return 0; }
   virtual bool queued() const { return false; }
 
