@@ -1,12 +1,14 @@
 #include "api/compile/programs.h"
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 #include <string_view>
 #include <utility>
 
 #include "absl/strings/str_join.h"
 #include "api/compile/labels.h"
+#include "api/compile/state_dict.h"
 #include "api/compile/weight_files.h"
 #include "api/records/records.h"
 #include "core/base/cancel.h"
@@ -59,6 +61,19 @@ void RefuseAbsentWeights(Program& program) {
   }
 }
 
+// A packed file or IR text holds the seed that its model was imported with.
+absl::Status ReplaceSeed(int64_t seed, Graph& graph) {
+  for (Node& node : graph) {
+    if (node.role() != OpRole::kState || node.String("name") != "training/seed" ||
+        node.result_type().bytes() != sizeof(seed))
+      continue;
+    GT_ASSIGN_OR_RETURN(Block block, AllocateBlock(sizeof(seed)));
+    std::memcpy(block.data(), &seed, sizeof(seed));
+    SetData(node, Buffer::Own(std::move(block)));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Imported> RunImport(const Compiler& compiler, const Environment& environment,
                                    const std::string& path) {
   absl::StatusOr<Program> program;
@@ -73,6 +88,8 @@ absl::StatusOr<Imported> RunImport(const Compiler& compiler, const Environment& 
   Imported imported = {*std::move(program)};
   if (!compiler.options().plans_only) RefuseAbsentWeights(imported.program);
   Graph& graph = *imported.program.graph;
+  if (compiler.config().IsSet("seed"))
+    GT_RETURN_IF_ERROR(ReplaceSeed(compiler.config().Int("seed"), graph));
   if (!imported.program.refusals.empty()) {
     const SizeLabels labels(graph);
     for (Refusal& refusal : imported.program.refusals)

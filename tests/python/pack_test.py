@@ -154,6 +154,17 @@ def test_bfloat16_is_applied_and_auto_is_left_to_each_processor(tmp_path):
         geartrain.load(output, config={"compute_dtype": "float32"})
 
 
+def test_the_seed_is_that_of_each_load(tmp_path):
+    x = torch.zeros(64)
+    path = export_to_file(Function(torch.rand_like), (x,))
+    geartrain.pack(path, tmp_path / "model.gt")
+    run_command("opt", path, "--output", tmp_path / "model.ir")
+    want = geartrain.load(path, config={"seed": 5})(x)
+    for stored in (tmp_path / "model.gt", tmp_path / "model.ir"):
+        assert torch.equal(geartrain.load(stored, config={"seed": 5})(x), want)
+        assert not torch.equal(geartrain.load(stored)(x), want)
+
+
 def test_other_keys_hold_at_each_load_unless_it_gives_them(tmp_path):
     torch.manual_seed(0)
     module, x = nn.Linear(64, 64), torch.randn(3, 64)
