@@ -6,21 +6,34 @@ package(default_testonly = True)
 
 cc_library(
     name = "parsers",
-    srcs = ["parsers.cc"],
+    srcs = [
+        "parsers.cc",
+        "stored_files.cc",
+        "stored_files.h",
+    ],
     hdrs = ["parsers.h"],
     copts = ["-O1"],
     data = [
         "corpus/program/accepted-guarded",
+        "//backends/reference",
         "//examples:digits",
+        "//plugins/autodiff",
+        "//plugins/decompose",
+        "//plugins/optimizer",
         "//plugins/pt2",
+        "//plugins/simplify",
+        "//plugins/specialize",
+        "//tests/releases",
     ],
     deps = [
         "//api/formats",
         "//plugins/pt2:pickle_scan",
+        "//sdk:status_macros",
         "//sdk/formats:tensor_file",
         "//tests/support:ir_model",
         "//tools/cli:tensor_files",
         "@libs//:absl",
+        "@libs//:libdeflate",
         "@libs//:miniz",
     ],
 )

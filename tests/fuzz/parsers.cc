@@ -11,6 +11,7 @@
 #include "plugins/pt2/file/pickle_scan.h"
 #include "sdk/formats/numpy_format.h"
 #include "sdk/formats/safetensors.h"
+#include "tests/fuzz/stored_files.h"
 #include "tests/support/ir_model.h"
 #include "tools/cli/files.h"
 
@@ -92,9 +93,19 @@ absl::Status Config(std::string_view text) {
 }  // namespace
 
 Parser FindParser(std::string_view name) {
-  constexpr std::pair<std::string_view, Parser> kParsers[] = {
-      {"archive", Archive}, {"program", Program},         {"sizes", Sizes},   {"ir", Ir},
-      {"numpy", Numpy},     {"safetensors", Safetensors}, {"config", Config}, {"pickle", Pickle}};
+  constexpr std::pair<std::string_view, Parser> kParsers[] = {{"archive", Archive},
+                                                              {"program", Program},
+                                                              {"sizes", Sizes},
+                                                              {"ir", Ir},
+                                                              {"numpy", Numpy},
+                                                              {"safetensors", Safetensors},
+                                                              {"config", Config},
+                                                              {"pickle", Pickle},
+                                                              {"packed", ParsePacked},
+                                                              {"checkpoint", ParseCheckpoint},
+                                                              {"manifest", ParseManifest},
+                                                              {"shards", ParseShardIndex},
+                                                              {"keys", ParseTrainingConfig}};
   for (const auto& [known, parser] : kParsers) {
     if (known == name) return parser;
   }

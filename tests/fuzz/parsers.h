@@ -10,7 +10,7 @@ namespace geartrain::testing {
 
 using Parser = absl::Status (*)(std::string_view bytes);
 
-// archive, program, sizes, ir, numpy, safetensors or config; null for any other name.
+// The names are those in tests/fuzz/run. Null for any other.
 Parser FindParser(std::string_view name);
 
 }  // namespace geartrain::testing
