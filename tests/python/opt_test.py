@@ -69,7 +69,8 @@ def test_selftest_has_cases_for_every_documented_op_and_the_cpu_passes():
     }
     ops -= {"input", "constant", "state", "output", "update", "require", "reshape", "live_size"}
     ops -= {"all_gather", "all_reduce", "reduce_scatter", "wait", "detach", "fan_out", "data_size"}
-    ops -= {"incoming_gradient", "custom_gradient"}
+    ops -= {"incoming_gradient", "custom_gradient", "microbatch", "hand_over"}
+    ops -= {"send", "receive", "all_to_all"}
     on_cpu = report("selftest", "--device", "cpu")
     assert {op["op"] for op in on_cpu["ops"]} == ops
     assert (on_cpu["failures"], on_cpu["passed"] > 900) == ([], True)

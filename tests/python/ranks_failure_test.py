@@ -244,7 +244,8 @@ def test_a_signal_to_one_rank_leaves_a_whole_checkpoint(path, data, tmp_path, se
     with subprocess.Popen(
         map(str, command), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as job:
-        while not (tmp_path / "log").exists() or (tmp_path / "log").read_text().count("\n") < 5:
+        # A step is logged ahead of its save, while the save before may still be in the background.
+        while not (tmp_path / "log").exists() or (tmp_path / "log").read_text().count("\n") < 6:
             assert job.poll() is None, job.stdout.read()
             time.sleep(0.05)
         os.kill(int((tmp_path / "1").read_text()), sent)

@@ -14,6 +14,8 @@ COLOURS = {
     "waiting": "#e45756",
     "all_gather": "#54a24b",
     "reduce_scatter": "#b279a2",
+    "send": "#54a24b",
+    "receive": "#b279a2",
 }
 Spans = dict[str, list[tuple[float, float]]]
 
@@ -34,7 +36,7 @@ def read_spans(path: Path) -> Spans:
             row, end = kernels[event["args"]["step"]], ends[event["id"]]
         if row in spans and event["ph"] != "e":
             spans[row].append(((event["ts"] - origin) / 1e3, (end - origin) / 1e3))
-    return spans
+    return {row: found for row, found in spans.items() if found}
 
 
 def join_neighbours(spans: list[tuple[float, float]], gap: float) -> list[tuple[float, float]]:
@@ -51,7 +53,7 @@ def main() -> None:
     traces = {Path(name).stem: read_spans(Path(name)) for name in sys.argv[1:]}
     lengths = {name: max(end for _, end in spans["kernels"]) for name, spans in traces.items()}
     scale = (WIDTH - LEFT - 10) / max(lengths.values())
-    height = ROW * (len(COLOURS) + 2) * len(traces)
+    height = ROW * sum(len(spans) + 2 for spans in traces.values())
     print(f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}"')
     print(' font-family="sans-serif" font-size="12">')
     print('<rect width="100%" height="100%" fill="white"/>')
@@ -59,14 +61,14 @@ def main() -> None:
     for name, spans in traces.items():
         title = f"{html.escape(name)}: {lengths[name]:.0f} ms"
         print(f'<text x="8" y="{y}" font-weight="bold">{title}</text>')
-        for row, colour in COLOURS.items():
+        for row in spans:
             y += ROW
             bars = "".join(
                 f"M{LEFT + start * scale:.1f} {y - 5}h{(end - start) * scale:.1f}"
                 for start, end in join_neighbours(spans[row], 0.2 / scale)
             )
             print(f'<text x="16" y="{y}">{row}</text>')
-            print(f'<path d="{bars}" stroke="{colour}" stroke-width="13"/>')
+            print(f'<path d="{bars}" stroke="{COLOURS[row]}" stroke-width="13"/>')
         y += 2 * ROW
     print("</svg>")
 

@@ -78,7 +78,7 @@ void AddWeights(CLI::App& command, Flags& flags) {
                           ->check(NotEmpty());
   command
       .add_option("--weights-prefix", flags.weights_prefix,
-                  "What its names have ahead of the model's")
+                  "A prefix to strip from the names in the weights' file")
       ->type_name("TEXT")
       ->needs(file);
 }
@@ -198,7 +198,9 @@ void AddBenchOptions(CLI::App& command, Flags& flags) {
       ->type_name("N")
       ->check(AtLeast(1))
       ->excludes(seconds);
-  command.add_option("--top", flags.top, "Show the N slowest steps; 0 shows all, in order")
+  command
+      .add_option("--top", flags.top,
+                  "Show the N steps that lose the most time; 0 shows all, in order")
       ->type_name("N")
       ->capture_default_str()
       ->check(AtLeast(0));
@@ -222,7 +224,7 @@ void AddValidation(CLI::App& command, Flags& flags) {
   model->needs(data);
   command
       .add_option("--validation-prefix", flags.validation_prefix,
-                  "What the names of the trained weights have ahead of its own")
+                  "A prefix to strip from the trained weights' names to match its own")
       ->type_name("TEXT")
       ->needs(model);
   command
@@ -254,7 +256,7 @@ void AddTrainOptions(CLI::App& command, Flags& flags) {
   add_count("--save-every", flags.save_every, "Also save after every N batches");
   command.add_flag("--resume", flags.resume, "Go on from the checkpoint, if there is one");
   add_count("--batch-size", flags.batch_size,
-            "For each rank. Default: the one that the model was exported with");
+            "For each data-parallel rank. Default: the one that the model was exported with");
   CLI::Option* epochs =
       add_count("--epochs", flags.epochs, "Passes over the data")->capture_default_str();
   add_count("--steps", flags.steps, "Stop after N batches in all")->excludes(epochs);

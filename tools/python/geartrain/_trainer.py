@@ -51,9 +51,9 @@ def _refuse_gradient_hooks(source: Any) -> None:
 class Trainer:
     """Forward, backward, clipping and the optimizer as one compiled step.
 
-    It takes the arguments of `geartrain.load`, and `config` names the optimizer. Every failure is a
-    `geartrain.Error`, after which nothing has changed. With several ranks, all make the same calls,
-    each `step` with its own batch.
+    It takes the arguments of `geartrain.load`, but `program` only as a key of `config`, which also
+    names the optimizer. Every failure is a `geartrain.Error`, after which nothing has changed. With
+    several ranks, all make the same calls, each `step` with its own batch.
 
     Attributes:
         inputs: the tensors that a step takes, flattened.
