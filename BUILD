@@ -66,7 +66,6 @@ installed_tree(
 installed_tree(
     name = "gpu_bundle",
     contents = INSTALLATION | {
-        "//backends/cuda/bundle:_native.abi3.so": ".",
         "//backends/cuda/bundle:scripts": "..",
         "//tools/python:metadata": "../geartrain.dist-info",
         "//tools/python:package": ".",

@@ -192,8 +192,8 @@ TEST(Abi, Step) {
   EXPECT_EQ((Offsets{AT(struct_size), AT(state), AT(run), AT(destroy), AT(workspace_bytes),
                      AT(kernel), AT(flops), AT(in_place_operands), AT(enqueue), AT(shared_weights),
                      AT(shared_bytes), AT(together_bytes), AT(run_together), AT(undo_bytes),
-                     AT(save), AT(restore), sizeof(T)}),
-            Words(0, 17));
+                     AT(save), AT(restore), AT(skipped), sizeof(T)}),
+            Words(0, 18));
 }
 
 TEST(Abi, StepCall) {

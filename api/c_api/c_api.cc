@@ -53,7 +53,7 @@ absl::StatusOr<std::pair<std::string, int32_t>> FindDevice(const gt_options* giv
 // C linkage ignores the namespace, so these define what geartrain.h declares.
 extern "C" {
 
-GT_EXPORT const char* gt_version(void) { return "0.1.0"; }
+GT_EXPORT const char* gt_version(void) { return "0.2.0"; }
 
 GT_EXPORT gt_code gt_status_code(const gt_status* status) {
   return HostTable().status_code(status);

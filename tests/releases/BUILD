@@ -2,5 +2,5 @@
 filegroup(
     name = "releases",
     srcs = glob(["*/**"]),
-    visibility = ["//tests/python:__pkg__"],
+    visibility = ["//tests:__subpackages__"],
 )

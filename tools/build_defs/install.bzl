@@ -1,5 +1,6 @@
 """Lays out built files as an installation: real copies that find each other by relative paths."""
 
+load("@libs//:prefix.bzl", "LIBRARIES")
 load("@toolchain//:prefix.bzl", "PREFIX")
 
 def _installed_tree(ctx):
@@ -12,7 +13,7 @@ def _installed_tree(ctx):
             pairs.append("%s=%s/%s" % (file.path, folder, name))
     ctx.actions.run(
         executable = ctx.file._script,
-        arguments = [PREFIX, tree.path + "/" + ctx.attr.root] + pairs,
+        arguments = [PREFIX, LIBRARIES, tree.path + "/" + ctx.attr.root] + pairs,
         inputs = ctx.files.contents,
         outputs = [tree],
         mnemonic = "Install",

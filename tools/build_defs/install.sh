@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Usage: install.sh TOOLCHAIN ROOT SOURCE=DESTINATION...
-# Copies files into ROOT, with the toolchain's shared libraries that they need, so that the tree
+# Usage: install.sh TOOLCHAIN LIBRARIES ROOT SOURCE=DESTINATION...
+# Copies files into ROOT, with the shared libraries from LIBRARIES that they need, so that the tree
 # can be moved anywhere.
 set -euo pipefail
 
-toolchain=$1 root=$2
-shift 2
+toolchain=$1 libraries=$2 root=$3
+shift 3
 patchelf=$toolchain/bin/patchelf
 bundled=$root/lib/geartrain/deps
 mkdir -p "$bundled"
@@ -17,8 +17,8 @@ bundle_needs_of() {
   for library in $needs; do
     # A process can hold one C++ runtime only, so it has to be the system's.
     [[ $library == libstdc++.* || $library == libgcc_s.* ]] && continue
-    if [[ -e $toolchain/lib/$library && ! -e $bundled/$library ]]; then
-      install -m 755 "$toolchain/lib/$library" "$bundled/"
+    if [[ -e $libraries/$library && ! -e $bundled/$library ]]; then
+      install -m 755 "$libraries/$library" "$bundled/"
       bundle_needs_of "$bundled/$library"
     fi
   done

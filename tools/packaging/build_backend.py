@@ -1,10 +1,10 @@
 """The build back end (PEP 517): builds with tools/bazel, and packs the result as a wheel."""
 
 import base64
+import contextlib
 import hashlib
-import os
 import platform
-import shutil
+import re
 import subprocess
 import sys
 import sysconfig
@@ -16,46 +16,53 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+(VERSION,) = re.findall(r"Version: (.*)", (ROOT / "tools/sdk/geartrain.pc").read_text())
+RELEASE = f"geartrain-{VERSION}"
+# GCC 12's libstdc++ first came with glibc 2.35.
+TAG = f"cp311-abi3-manylinux_2_35_{platform.machine()}"
+NOTICE = "geartrain: compiling, which takes about 10 minutes on two cores; `pip -v` shows progress"
+
+
+def prepare_metadata_for_build_wheel(
+    metadata_directory: str, config_settings: object = None
+) -> str:
+    """Lets pip find a conflict between requirements before the long build."""
+    for name, contents in _dist_info().items():
+        file = Path(metadata_directory, name)
+        file.parent.mkdir(exist_ok=True)
+        file.write_bytes(contents)
+    return f"{RELEASE}.dist-info"
 
 
 def build_wheel(
     wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
 ) -> str:
-    package = _build()
-    version = _version(package)
-    interpreter = f"cp{sys.version_info.major}{sys.version_info.minor}"
-    tag = f"{interpreter}-{interpreter}{sys.abiflags}-linux_{platform.machine()}"
-    release = f"geartrain-{version}"
-    with tempfile.TemporaryDirectory() as folder:
-        # The command is the native program itself, so it starts without Python.
-        command = Path(folder, "geartrain")
-        shutil.copyfile(package / "bin/geartrain", command)
-        patchelf = Path(_output(ROOT / "tools/toolchain/environment", "build"), "bin/patchelf")
-        _output(patchelf, "--force-rpath", "--set-rpath", _command_rpath(), command)
-        files = {f"{release}.data/scripts/geartrain": command.read_bytes()}
-    for file in sorted(package.rglob("*")):
-        if file.is_file() and "__pycache__" not in file.parts:
-            files[str(file.relative_to(package.parent))] = file.read_bytes()
-    files[f"{release}.dist-info/METADATA"] = _metadata(version).encode()
-    entry_points = package.with_suffix(".dist-info") / "entry_points.txt"
-    files[f"{release}.dist-info/entry_points.txt"] = entry_points.read_bytes()
-    files[f"{release}.dist-info/WHEEL"] = (
-        f"Wheel-Version: 1.0\nGenerator: geartrain\nRoot-Is-Purelib: false\nTag: {tag}\n".encode()
-    )
-    wheel = Path(wheel_directory, f"{release}-{tag}.whl")
-    _write_wheel(wheel, files, record=f"{release}.dist-info/RECORD")
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        sys.exit("geartrain cannot run on a free-threaded Python, which lacks the stable ABI")
+    # pip hides all that a build prints.
+    with contextlib.suppress(OSError), open("/dev/tty", "w") as terminal:
+        print(f"\n  {NOTICE}", file=terminal)
+    _output(ROOT / "tools/bazel", "build", "//:python_package")
+    package = (ROOT / "bazel-bin/python_package/geartrain").resolve()
+    files = {
+        str(file.relative_to(package.parent)): file.read_bytes()
+        for file in sorted(package.rglob("*"))
+        if file.is_file() and "__pycache__" not in file.parts
+    }
+    launcher = Path(__file__).with_name("launcher.py").read_bytes()
+    files[f"{RELEASE}.data/scripts/geartrain"] = b"#!python\n" + launcher
+    wheel = Path(wheel_directory, f"{RELEASE}-{TAG}.whl")
+    _write_wheel(wheel, files | _dist_info(), record=f"{RELEASE}.dist-info/RECORD")
     return wheel.name
 
 
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
-    version = _version(_build())
-    release = f"geartrain-{version}"
-    sdist = Path(sdist_directory, f"{release}.tar.gz")
+    sdist = Path(sdist_directory, f"{RELEASE}.tar.gz")
     with tarfile.open(sdist, "w:gz") as archive, tempfile.NamedTemporaryFile() as metadata:
         for name in _output("git", "ls-files").splitlines():
-            archive.add(ROOT / name, f"{release}/{name}")
-        Path(metadata.name).write_text(_metadata(version), encoding="utf-8")
-        archive.add(metadata.name, f"{release}/PKG-INFO")
+            archive.add(ROOT / name, f"{RELEASE}/{name}")
+        Path(metadata.name).write_text(_metadata(), encoding="utf-8")
+        archive.add(metadata.name, f"{RELEASE}/PKG-INFO")
     return sdist.name
 
 
@@ -64,46 +71,20 @@ def _output(*command: str | Path) -> str:
     return done.stdout.strip()
 
 
-def _build() -> Path:
-    """Builds the package's folder for this Python."""
-    _output(ROOT / "tools/bazel", "build", *_header_options(), "//:python_package")
-    return (ROOT / "bazel-bin/python_package/geartrain").resolve()
+def _dist_info() -> dict[str, bytes]:
+    texts = {
+        "METADATA": _metadata(),
+        "entry_points.txt": (ROOT / "tools/python/dist-info/entry_points.txt").read_text(),
+        "WHEEL": f"Wheel-Version: 1.0\nGenerator: geartrain\nRoot-Is-Purelib: false\nTag: {TAG}\n",
+    }
+    return {f"{RELEASE}.dist-info/{name}": text.encode() for name, text in texts.items()}
 
 
-def _header_options() -> list[str]:
-    """Chooses Python's headers, which only the extension depends on."""
-    toolchain = Path(_output(ROOT / "tools/toolchain/environment", "build"))
-    ours = Path(sysconfig.get_path("include"))
-    if (toolchain / "include" / ours.name).is_dir():
-        return []
-    if not (ours / "Python.h").exists():
-        sys.exit(f"geartrain needs Python's headers in {ours}; install python3-dev or the like")
-    # Debian keeps the real pyconfig.h apart.
-    apart = ours.parent / str(sysconfig.get_config_var("MULTIARCH")) / ours.name
-    folders = ":".join(str(folder) for folder in (ours, apart) if folder.is_dir())
-    return [f"--repo_env=GEARTRAIN_PYTHON_HEADERS={folders}"]
-
-
-def _version(package: Path) -> str:
-    return _output(package / "bin/geartrain", "--version").split()[-1]
-
-
-def _command_rpath() -> str:
-    """The way from the scripts' folder to the libraries, wherever pip may put the two."""
-    ways = []
-    for scheme in (sysconfig.get_default_scheme(), "posix_prefix", "posix_user"):
-        paths = sysconfig.get_paths(scheme)
-        ways.append(os.path.relpath(paths["platlib"], paths["scripts"]))
-    ways.append("..")  # pip install --target
-    libraries = [f"$ORIGIN/{way}/geartrain/lib" for way in dict.fromkeys(ways)]
-    return ":".join(f"{folder}:{folder}/geartrain/deps" for folder in libraries)
-
-
-def _metadata(version: str) -> str:
+def _metadata() -> str:
     fields = [
         "Metadata-Version: 2.1",
         f"Name: {PROJECT['name']}",
-        f"Version: {version}",
+        f"Version: {VERSION}",
         f"Summary: {PROJECT['description']}",
         f"License: {PROJECT['license']}",
         f"Requires-Python: {PROJECT['requires-python']}",
@@ -125,5 +106,6 @@ def _write_wheel(wheel: Path, files: dict[str, bytes], record: str) -> None:
     with zipfile.ZipFile(wheel, "w") as archive:
         for name, contents in files.items():
             entry = zipfile.ZipInfo(name)
-            entry.external_attr = (0o100755 if contents.startswith(b"\x7fELF") else 0o100644) << 16
+            runs = contents.startswith((b"\x7fELF", b"#!"))
+            entry.external_attr = (0o100755 if runs else 0o100644) << 16
             archive.writestr(entry, contents, zipfile.ZIP_DEFLATED)

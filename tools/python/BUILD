@@ -1,34 +1,34 @@
-# The interpreter supplies Python's symbols, so the extension links no libpython.
-exports_files(["exports.lds"])
+load("@toolchain//:prefix.bzl", "MACHINE")
 
-filegroup(
-    name = "sources",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]),
-    visibility = ["//backends/cuda/bundle:__pkg__"],
-)
+# nanobind reaches the stable ABI from Python 3.12 on, so 3.11 has an extension of its own, which
+# it prefers by its name. The interpreter supplies Python's symbols, so neither links libpython.
+EXTENSIONS = {
+    "_native.abi3.so": "@python_stable//:nanobind",
+    "_native.cpython-311-%s-linux-gnu.so" % MACHINE: "@python//:nanobind",
+}
 
-cc_binary(
-    name = "_native.so",
-    srcs = [":sources"],
-    linkopts = ["-Wl,--version-script=$(location exports.lds)"],
-    linkshared = True,
-    deps = [
-        "exports.lds",
-        "//api:shared",
-        "@libs//:dlpack",
-        "@python//:nanobind",
-    ],
-)
+[
+    cc_binary(
+        name = name,
+        srcs = glob([
+            "*.cc",
+            "*.h",
+        ]),
+        linkopts = ["-Wl,--version-script=$(location exports.lds)"],
+        linkshared = True,
+        deps = [
+            "exports.lds",
+            nanobind,
+            "//api:shared",
+            "@libs//:dlpack",
+        ],
+    )
+    for name, nanobind in EXTENSIONS.items()
+]
 
 filegroup(
     name = "package",
-    srcs = [
-        "_native.so",
-        "geartrain/py.typed",
-    ] + glob([
+    srcs = EXTENSIONS.keys() + ["geartrain/py.typed"] + glob([
         "geartrain/**/*.py",
         "geartrain/*.pyi",
     ]),

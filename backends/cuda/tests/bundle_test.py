@@ -14,7 +14,7 @@ from helpers import export_to_file
 from torch import nn
 
 BUNDLE = Path("gpu_bundle").absolute()
-# The bundle's extension is for this Python, which has no PyTorch.
+# The first Python that takes the stable ABI's extension. It has no PyTorch.
 PYTHON_3_12 = min(Path(os.environ["TOOLCHAIN"]).parent.glob("stable_python-*/bin/python3.12"))
 WHEELS = {
     "libnvrtc.so.13": "cu13",
@@ -88,12 +88,9 @@ def test_the_selftest_finds_the_wheels(machine, bundle):
 
 
 def test_the_checks_pass_in_a_rehearsal(machine, bundle, tmp_path):
-    # PyTorch is here for an earlier Python, which needs the other extension.
-    ignored = shutil.ignore_patterns("*.abi3.so")
-    earlier = shutil.copytree(bundle, tmp_path / "bundle", ignore=ignored, copy_function=os.link)
     options = "--rehearse", "--limit", 3000, "--profile", tmp_path
     names = os.environ["REHEARSED"].split()
-    output = run(sys.executable, earlier / "check_gpu.py", *names, *options, env=machine)
+    output = run(sys.executable, bundle / "check_gpu.py", *names, *options, env=machine)
     assert "times as fast as compile" in output and output.endswith(" 0 failed\n")
     assert "llama_cache, compile\na call:" in (tmp_path / "kernels.txt").read_text()
 
