@@ -55,6 +55,15 @@ def test_checkpoint(release):
     assert_same(trainer.state_dict()["w"], weight)
 
 
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name)
+def test_a_checkpoint_of_the_trained_weights_alone(release):
+    config = {"optimizer": {"type": "sgd", "lr": 0.25}}
+    trainer = geartrain.Trainer(release / "adapter.ir", config=config)
+    trainer.load(release / "adapter")
+    trainer.step()
+    assert trainer.state_dict()["w"].tolist() == [0, -4]
+
+
 def test_an_update_that_was_begun_without_counts_ends_as_a_plain_mean():
     config = {"optimizer": {"type": "sgd", "lr": 1}, "accumulation_steps": 2}
     trainer = geartrain.Trainer(RELEASES[0] / "accumulating.ir", config=config)
