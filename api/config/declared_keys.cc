@@ -113,7 +113,7 @@ absl::Status CompleteKeys(const std::vector<KeyDef>& keys, const Settings& setti
     if (!settings.IsSet(key.name) || key.needs.empty() || settings.IsSet(key.needs)) continue;
     std::vector<std::string_view> alike;
     for (const KeyDef& other : keys) {
-      if (other.needs == key.needs) alike.push_back(other.name);
+      if (other.needs == key.needs && settings.IsSet(other.name)) alike.push_back(other.name);
     }
     return NeedsError(alike, key.needs);
   }

@@ -240,5 +240,5 @@ def test_what_cannot_be_trained_is_refused():
     path = export_to_file(mlp(), rows())
     with pytest.raises(geartrain.Error, match="stage DIFFERENTIATE"):
         geartrain.Trainer(path, config={"disabled_passes": ["autodiff"]})
-    with pytest.raises(geartrain.Error, match="are for training"):
+    with pytest.raises(geartrain.Error, match="optimizer is for training"):
         geartrain.load(path, config={"optimizer": {"type": "sgd"}})

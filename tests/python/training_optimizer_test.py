@@ -218,7 +218,7 @@ def path():
         ({"optimizer": ADAMW, "lr_schedule": {"type": "cosine"}}, "total_steps"),
         ({"optimizer": ADAMW, "max_grad_norm": 0}, "max_grad_norm"),
         ({"optimizer": ADAMW, "accumulation_steps": 0}, "accumulation_steps"),
-        ({"max_grad_norm": 1}, "need an optimizer"),
+        ({"max_grad_norm": 1}, "max_grad_norm needs an optimizer"),
         ({"compute_dtype": "float16"}, "compute_dtype"),
         ({"recompute": ["layers.*"]}, "matches no module"),
     ],
