@@ -7,6 +7,8 @@ geartrain_plugin(
         "fusion.cc",
         "outline.cc",
         "outline.h",
+        "widenings.cc",
+        "widenings.h",
     ],
     deps = [
         "//sdk:ranks",

@@ -23,6 +23,7 @@
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/plugin.h"
 #include "plugins/fusion/outline.h"
+#include "plugins/fusion/widenings.h"
 
 namespace geartrain::fusion {
 namespace {
@@ -122,7 +123,22 @@ class Fuser {
       if (uses == 0 && !next.Is("reshape")) choices.push_back(group);
       if (final_transpose) break;
     }
+    if (choices.size() > 1 && IsBackward(anchor) && anchor.Has(GT_TRAIT_PRODUCT)) {
+      Nodes wider = WithSideTerms(choices.back());
+      if (wider.size() > choices.back().size()) choices.push_back(std::move(wider));
+    }
     return choices;
+  }
+
+  // Adds what is computed for the epilogue alone, such as an activation's slope. Empty if that
+  // leaves no room for the epilogue itself.
+  Nodes WithSideTerms(const Nodes& epilogue) const {
+    Nodes group = LoopEndingAt(epilogue.back());
+    group.push_back(epilogue.front());
+    std::ranges::reverse(group);
+    const bool has_all = std::ranges::all_of(
+        epilogue, [&](Node node) { return std::ranges::find(group, node) != group.end(); });
+    return has_all && std::ranges::all_of(group, IsBackward) ? group : Nodes();
   }
 
   // Which operands' views the back end reads through.
@@ -302,7 +318,9 @@ class Fusion : public sdk::Pass {
  public:
   static constexpr char kName[] = "fusion";
 
-  sdk::Status Run(sdk::Graph graph, sdk::Config /*config*/) override {
+  sdk::Status Run(sdk::Graph graph, sdk::Config config) override {
+    if (!context().Note("mixed_precision").empty()) GT_RETURN_IF_ERROR(KeepGradientsWide(graph));
+    if (config.Get<bool>("training")) GT_RETURN_IF_ERROR(WidenWhereUsed(graph));
     GT_RETURN_IF_ERROR(graph.EraseDeadNodes());
     return Fuser(graph, context()).Run();
   }

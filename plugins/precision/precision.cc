@@ -62,7 +62,7 @@ absl::StatusOr<bool> ReadsNarrowKeys(sdk::Graph graph, sdk::Context context) {
 absl::Status NarrowForTraining(sdk::Graph graph) {
   for (const sdk::Node node : graph.nodes()) {
     if (!node.Has(GT_TRAIT_PRODUCT) || IsQuantizedProduct(node) || IsOuterProduct(node) ||
-        node.result_count() != 1 || node.result().dtype() != GT_F32)
+        IsDepthwise(node) || node.result_count() != 1 || node.result().dtype() != GT_F32)
       continue;
     sdk::Builder builder(graph, node);
     std::vector<sdk::Value> operands = node.operands();
@@ -86,8 +86,12 @@ class Precision : public sdk::Pass {
     if (dtype == "auto") {
       GT_ASSIGN_OR_RETURN(rounds, IsFasterInBfloat16(graph, context()));
     }
-    if (config.Get<bool>("training"))
-      return rounds && IsTimeForProducts() ? NarrowForTraining(graph) : absl::OkStatus();
+    if (config.Get<bool>("training")) {
+      if (!rounds || !IsTimeForProducts()) return {};
+      // Tells fusion that the gradients' rounding is not the model's own.
+      context().LeaveNote("mixed_precision", dtype);
+      return NarrowForTraining(graph);
+    }
     // All plans share the state, so its dtype is settled at load.
     const bool loads = context().stage() == GT_STAGE_PREPARE;
     if (!rounds && !loads) return {};

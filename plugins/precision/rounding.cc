@@ -97,14 +97,12 @@ class Rounder {
   std::unordered_map<Value, Value> rounded_;
 };
 
-// Depthwise convolutions have no sums that bfloat16 would speed up.
 bool GainsByRounding(Node node) {
   const bool is_matmul = node.Is("matmul");
   if ((!is_matmul && !node.Is("conv")) || node.result().dtype() != GT_F32) return false;
   if (IsConvertedFrom(GT_F16, node.operand(0)) || IsConvertedFrom(GT_F16, node.operand(1)))
     return false;
-  if (is_matmul) return !IsOuterProduct(node);
-  return node.GetInt("groups") == 1 || node.operand(1).dim(1) != 1;
+  return is_matmul ? !IsOuterProduct(node) : !IsDepthwise(node);
 }
 
 // A few queries, as in decoding with a cache, take less time than rounding all the keys would. But
@@ -129,6 +127,10 @@ Value NarrowMask(Builder& builder, Value mask) {
 }
 
 }  // namespace
+
+bool IsDepthwise(sdk::Node node) {
+  return node.Is("conv") && node.GetInt("groups") != 1 && node.operand(1).dim(1) == 1;
+}
 
 // Reading a piece at a time keeps a weight that lies in a file out of memory.
 absl::StatusOr<sdk::Buffer> RoundedCopy(const sdk::Buffer& wide) {

@@ -15,6 +15,9 @@ inline bool IsOuterProduct(sdk::Node node) {
   return node.Is("matmul") && node.operand(0).dim(node.GetFlag("transpose_a") ? -2 : -1) == 1;
 }
 
+// So does this, which has no sums that bfloat16 would speed up.
+bool IsDepthwise(sdk::Node node);
+
 // From float32 to bfloat16.
 absl::StatusOr<sdk::Buffer> RoundedCopy(const sdk::Buffer& wide);
 

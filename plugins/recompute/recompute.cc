@@ -30,6 +30,8 @@ constexpr size_t kMostSegments = 256;
 // What repeated elementwise steps must save, in bytes and as a share of all memory.
 constexpr double kLeastSavedBytes = 32 << 20;
 constexpr double kLeastSavedShare = 0.125;
+// A half-precision operand, and small ones, as a share of the step's result.
+constexpr double kMostKeptInstead = 0.625;
 
 // Whether the glob matches a module that is called in one of the node's branches.
 bool MatchesInBodies(sdk::Node node, const std::string& glob) {
@@ -84,8 +86,22 @@ bool IsElementwise(sdk::Node node) {
   });
 }
 
+// Adds the rounded copies of the weights, which would otherwise take half their memory again.
+Segments WithRoundedWeights(const Steps& steps, const Segments& named) {
+  Segments segments = named;
+  for (size_t i = 0; i < steps.forward; ++i) {
+    const Steps::Step& step = steps.steps[i];
+    const bool is_copy = step.aliases
+                             ? segments[step.operands[0]] == kAlone
+                             : step.node.Is("convert") && step.node.operand(0).node().Is("state");
+    if (is_copy && !step.backward && named[i] == kKept) segments[i] = kAlone;
+  }
+  const double saved = Replay(steps, named).PeakBytes() - Replay(steps, segments).PeakBytes();
+  return saved >= kLeastSavedBytes ? segments : named;
+}
+
 // Adds the elementwise steps whose large operands are kept in any case, such as the activation
-// after a norm. Each costs one more pass over its memory.
+// after a norm, or take half as much to keep. Each costs one more pass over its memory.
 Segments WithCheapSteps(const Steps& steps, const Segments& named) {
   const auto buffer_of = [&](size_t step) {
     while (steps.steps[step].aliases) step = steps.steps[step].operands[0];
@@ -99,15 +115,15 @@ Segments WithCheapSteps(const Steps& steps, const Segments& named) {
   Segments segments = named;
   for (size_t i = 0; i < steps.forward; ++i) {
     const Steps::Step& step = steps.steps[i];
-    const auto is_at_hand = [&](size_t operand) {
+    double newly_kept = 0;
+    for (const size_t operand : step.operands) {
       const size_t buffer = buffer_of(operand);
-      return (is_kept[buffer] && named[buffer] == kKept) ||
-             8 * steps.steps[buffer].bytes < step.bytes;
-    };
+      if (!is_kept[buffer] || named[buffer] != kKept) newly_kept += steps.steps[buffer].bytes;
+    }
     const bool is_cheap = step.aliases
                               ? segments[step.operands[0]] == kAlone
                               : is_kept[i] && step.bytes >= 64 << 10 && IsElementwise(step.node) &&
-                                    std::ranges::all_of(step.operands, is_at_hand);
+                                    newly_kept < kMostKeptInstead * step.bytes;
     if (is_cheap && !step.backward && named[i] == kKept) segments[i] = kAlone;
   }
   const double peak = Replay(steps, named).PeakBytes();
@@ -197,7 +213,7 @@ class Recompute : public sdk::Pass {
     if (steps.forward == steps.steps.size()) return {};  // There is no backward pass.
     GT_ASSIGN_OR_RETURN(Segments segments,
                         ByModule(steps, globs, config.Get<int64_t>("pp_size") == 1));
-    segments = WithCheapSteps(steps, segments);
+    segments = WithRoundedWeights(steps, WithCheapSteps(steps, segments));
     if (budget > 0) {
       const double room = (budget - steps.fixed_bytes - kWorkspaceBytes) * (1 - kGapShare);
       segments = WithinBudget(steps, segments, room);

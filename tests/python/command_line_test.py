@@ -284,15 +284,12 @@ def test_bench_judges_a_step_by_the_ceiling_of_its_type(config, ceiling, tmp_pat
 @pytest.mark.parametrize("queries", [1, 64])
 def test_bench_credits_attention_only_with_the_keys_that_its_mask_shows(queries, tmp_path):
     heads, keys, shown, width = 2, 1024, 100, 16
-    inputs = {"q": torch.ones(1, heads, queries, width)}
-    inputs |= {name: torch.ones(1, heads, keys, width) for name in "kv"}
-    inputs["mask"] = torch.arange(keys)[None] < shown
-    attend = Function(torch.nn.functional.scaled_dot_product_attention)
-    path = export_to_file(attend, tuple(inputs.values()))
-    for name, tensor in inputs.items():
-        numpy.save(tmp_path / name, tensor.numpy())
-    files = [tmp_path / f"{name}.npy" for name in inputs]
-    steps = report("bench", path, "--runs", 2, "--inputs", *files)["steps"]
+    inputs = [torch.ones(1, heads, length, width) for length in (queries, keys, keys)]
+    inputs.append(torch.arange(keys)[None] < shown)
+    path = export_to_file(Function(torch.nn.functional.scaled_dot_product_attention), tuple(inputs))
+    names = [spec["name"] for spec in report("inspect", path)["inputs"]]
+    numpy.savez(tmp_path / "inputs", **dict(zip(names, inputs, strict=True)))
+    steps = report("bench", path, "--runs", 2, "--inputs", tmp_path / "inputs.npz")["steps"]
     (step,) = (step for step in steps if "attention" in step["kernel"])
     assert step["flops"] == 4 * heads * queries * shown * width
     assert step["bytes"] == 4 * 2 * heads * (queries + shown) * width + keys

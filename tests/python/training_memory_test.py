@@ -88,8 +88,10 @@ def test_chunks_take_padded_rows_and_report_a_stray_label():
 
 
 class Normalized(nn.Sequential):
-    def __init__(self):
-        blocks = ((nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8), nn.Hardswish()) for _ in range(6))
+    def __init__(self, depth=6, bias=True):
+        blocks = (
+            (nn.Conv2d(8, 8, 1, bias=bias), nn.BatchNorm2d(8), nn.Hardswish()) for _ in range(depth)
+        )
         super().__init__(*(layer for block in blocks for layer in block))
 
     def forward(self, x):
@@ -103,3 +105,31 @@ def test_activations_after_a_norm_are_computed_again_with_the_same_bits():
     assert lean.memory()["arena_bytes"] < 0.6 * kept.memory()["arena_bytes"]
     got, want = (trainer.gradients(*batch)[1] for trainer in (lean, kept))
     assert all(torch.equal(got[name], want[name]) for name in want)
+
+
+def test_bfloat16_activations_are_kept_in_bfloat16():
+    module, batch = Normalized(depth=16, bias=False), (torch.randn(4, 8, 192, 192),)
+    wide, narrow = (
+        trainer_of(module, batch, {"compute_dtype": dtype}).memory()["arena_bytes"]
+        for dtype in ("float32", "bfloat16")
+    )
+    assert narrow < 0.8 * wide
+
+
+def test_a_weights_gradient_is_not_rounded_to_bfloat16():
+    module, batch = Head(plain), text()
+    exact, rounded = (
+        trainer_of(module, batch, {"compute_dtype": dtype}).gradients(*batch)[1]["mix.weight"]
+        for dtype in ("float32", "bfloat16")
+    )
+    assert (rounded - exact).norm() < 1e-2 * exact.norm()
+    assert not torch.equal(rounded, rounded.bfloat16().float())
+
+
+def test_rounded_weights_do_not_wait_for_the_backward_pass():
+    module, batch = Normalized(depth=0), (torch.randn(8, 1024),)
+    module.extend(nn.Linear(1024, 1024, bias=False) for _ in range(24))
+    for layer in list(module)[1:]:
+        layer.requires_grad_(False)
+    lean = trainer_of(module, batch, {"compute_dtype": "bfloat16"})
+    assert lean.memory()["arena_bytes"] < 4 * module[0].weight.nbytes

@@ -131,7 +131,18 @@ def pipeline(folder: Path, traces: str | None) -> None:
     if traces:
         config = config_file(folder, {"enable_mpi": True, **STAGES})
         bench = "geartrain", "bench", folder / "parts1.pt2", "--threads", 1, "--config", config
-        launch("-n", 2, *bench, "--warmup", 1, "--runs", 1, "--trace", f"{traces}/stages.json")
+        launch(
+            "-n",
+            2,
+            *bench,
+            "--train",
+            "--warmup",
+            1,
+            "--runs",
+            1,
+            "--trace",
+            f"{traces}/stages.json",
+        )
 
 
 def search(folder: Path, rates: list[str]) -> None:

@@ -6,6 +6,7 @@ Each contender is a fresh process on two threads, and they take turns for severa
 forward, backward, clipping and AdamW, which is PyTorch's fused one. The times are each round's
 median. The memory is the peak resident size over the timed steps, so without the compiler's, and
 less what the process held after its imports. `lora` is SmolLM2-135M, and needs `peft`.
+`--bfloat16` races `compute_dtype` against autocast.
 """
 
 import argparse
@@ -71,7 +72,7 @@ def build(job: str) -> tuple[Any, tuple[Any, ...]]:
     return Loss(transformers.GPT2LMHeadModel(config)).train(), batch
 
 
-def in_torch(job: str, compiled: bool, channels_last: bool) -> tuple[Step, float]:
+def in_torch(job: str, compiled: bool, channels_last: bool, bfloat16: bool) -> tuple[Step, float]:
     import timm  # noqa: F401
     import torch
     import torch._inductor.compile_fx
@@ -87,7 +88,8 @@ def in_torch(job: str, compiled: bool, channels_last: bool) -> tuple[Step, float
 
     def step() -> float:
         optimizer.zero_grad()
-        loss = forward(x, target)
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            loss = forward(x, target)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0)
         optimizer.step()
@@ -96,13 +98,17 @@ def in_torch(job: str, compiled: bool, channels_last: bool) -> tuple[Step, float
     return step, before
 
 
-def in_geartrain(folder: Path, recompute: bool, report: dict[str, float]) -> tuple[Step, float]:
+def in_geartrain(
+    folder: Path, recompute: bool, bfloat16: bool, report: dict[str, float]
+) -> tuple[Step, float]:
     import geartrain
 
     batch = list(np.load(folder / "batch.npz").values())
     before = status_mib("VmRSS")
     config = {"optimizer": {"type": "adamw", **OPTIMIZER}, "max_grad_norm": 1.0}
     config["recompute"] = ["*.h.*"] if recompute else []
+    if bfloat16:
+        config["compute_dtype"] = "bfloat16"
     trainer = geartrain.Trainer(folder / "model.pt2", threads=2, config=config)
     report["arena"] = trainer.memory()["arena_bytes"] / 2**20
     return lambda: trainer.step(*batch), before
@@ -110,10 +116,11 @@ def in_geartrain(folder: Path, recompute: bool, report: dict[str, float]) -> tup
 
 def measure(job: str, contender: str, folder: Path) -> dict[str, float]:
     report: dict[str, float] = {}
+    bfloat16 = "bfloat16" in contender
     if contender.startswith("geartrain"):
-        step, before = in_geartrain(folder, "recompute" in contender, report)
+        step, before = in_geartrain(folder, "recompute" in contender, bfloat16, report)
     else:
-        step, before = in_torch(job, "compile" in contender, "channels_last" in contender)
+        step, before = in_torch(job, "compile" in contender, "channels_last" in contender, bfloat16)
     for _ in range(WARM_STEPS):
         step()
     Path("/proc/self/clear_refs").write_text("5")
@@ -133,13 +140,15 @@ def write_files(job: str, folder: Path) -> None:
     torch.export.save(torch.export.export(module, batch), folder / "model.pt2")
 
 
-def race(job: str, folder: Path, rounds: int) -> None:
+def race(job: str, folder: Path, rounds: int, bfloat16: bool) -> None:
     write_files(job, folder)
     contenders = ["geartrain", "eager", "compile"]
     if job in IMAGE_MODELS:
         contenders += ["eager channels_last", "compile channels_last"]
     if job == "recompute":
         contenders = ["geartrain", "geartrain recompute"]
+    if bfloat16:
+        contenders = [f"{name} bfloat16" for name in contenders]
     runs: dict[str, list[dict[str, float]]] = {name: [] for name in contenders}
     for name in contenders * rounds:
         command = [sys.executable, __file__, job, "--measure", name, str(folder)]
@@ -149,13 +158,14 @@ def race(job: str, folder: Path, rounds: int) -> None:
         peak = min(report["peak"] for report in reports)
         arena = f"  arena {reports[0]['arena']:.0f} MiB" if "arena" in reports[0] else ""
         line = f"{seconds} s  peak {peak:5.0f} MiB  last loss {reports[0]['loss']:.4f}{arena}"
-        print(f"{job:11} {name:22} {line}", flush=True)
+        print(f"{job:11} {name:31} {line}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=["distilgpt2", "resnet18", "recompute"])
     parser.add_argument("--rounds", type=int, default=ROUNDS)
+    parser.add_argument("--bfloat16", action="store_true")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
@@ -163,7 +173,7 @@ def main() -> None:
         return
     for job in options.jobs:
         with tempfile.TemporaryDirectory() as folder:
-            race(job, Path(folder), options.rounds)
+            race(job, Path(folder), options.rounds, options.bfloat16)
 
 
 if __name__ == "__main__":
