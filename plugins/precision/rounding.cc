@@ -113,6 +113,11 @@ bool RepaysRounding(sdk::Context context, Node attention, bool reads_narrow_keys
   const Value keys = attention.operand(1);
   if (queries.dtype() != GT_F32) return false;
   if (IsConvertedFrom(GT_BF16, keys) && (!reads_narrow_keys || keys.use_count() > 1)) return true;
+  // Beside its projections a short attention takes little time, but it magnifies their rounding.
+  constexpr int64_t kFewestKeys = 256;
+  if (reads_narrow_keys && !IsConvertedFrom(GT_BF16, keys) &&
+      Holds(context, Less(keys.dim(2), kFewestKeys)))
+    return false;
   return !Holds(context, Less(queries.dim(2), FloorDiv(keys.dim(2), kMostKeysPerQuery)));
 }
 

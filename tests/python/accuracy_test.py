@@ -3,7 +3,7 @@
 import geartrain
 import pytest
 import torch
-from helpers import config_file, export_to_file, report, run_command
+from helpers import Function, config_file, export_to_file, report, run_command
 from safetensors.torch import save_file
 from torch import nn
 
@@ -57,3 +57,11 @@ def test_verify_says_that_the_model_rounds(case, config):
     path, inputs, *_ = case
     found = report("run", path, "--config", config_file(config), "--inputs", inputs, "--verify")
     assert found["verification"]["ok"] and found["verification"]["rounds"]
+
+
+@pytest.mark.parametrize(("keys", "is_rounded"), [(255, False), (256, True)])
+def test_bfloat16_leaves_a_short_attention_in_float32(keys, is_rounded):
+    inputs = tuple(torch.randn(1, 2, keys, 16) for _ in "qkv")
+    attend = Function(torch.nn.functional.scaled_dot_product_attention)
+    model = geartrain.load(export_to_file(attend, inputs), config={"compute_dtype": "bfloat16"})
+    assert ((model(*inputs) - attend(*inputs)).abs().max() > 1e-4) == is_rounded

@@ -262,9 +262,9 @@ def test_attention_is_rounded_at_the_sizes_where_it_is_without_templates():
     example = (torch.ones(1, 2, 3, 16), torch.ones(1, 2, 5, 16))
     path = export_to_file(function, example, dynamic_shapes=shapes)
     config = {"compute_dtype": "bfloat16"}
-    sizes = [(4, 9), (2, 100), (3, 63), (3, 64), (40, 500), (5, 500)]
+    sizes = [(4, 9), (2, 255), (40, 500), (16, 256), (15, 256), (5, 500)]
     calls = [(torch.randn(1, 2, q, 16), torch.randn(1, 2, k, 16)) for q, k in sizes]
-    assert calls_that_ran_passes(path, calls, config) == [1]
+    assert calls_that_ran_passes(path, calls, config) == [2, 4]
     model = geartrain.load(path, config=config)
     whole = geartrain.load(path, config={**config, **WITHOUT_TEMPLATES})
     for call in calls:
