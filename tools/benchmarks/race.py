@@ -21,11 +21,13 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import applications
 import kinds
 import torch
 import zoo
 
 THREADS, ROUNDS, ROUND_SECONDS = 2, 7, 0.4
+MODELS = zoo.MODELS | zoo.FURTHER | kinds.MODELS | applications.MODELS
 Run = Callable[[], Any]
 
 
@@ -91,7 +93,7 @@ def serve(contender: str, name: str, pipe: Connection) -> None:
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         try:
             torch.manual_seed(0)
-            model, args = (zoo.MODELS | zoo.UNTUNED | zoo.FURTHER | kinds.MODELS)[name]()
+            model, args = MODELS[name]()
             want = model(*args)
             run = CONTENDERS[contender](model, args, Path(folder))
             # Within 0.2% of each value, or of the typical one.
