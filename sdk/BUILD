@@ -270,6 +270,12 @@ cc_library(
 )
 
 cc_library(
+    name = "backward",
+    hdrs = ["include/geartrain/kit/backward.h"],
+    deps = [":sdk"],
+)
+
+cc_library(
     name = "training_state",
     hdrs = ["include/geartrain/kit/training_state.h"],
     deps = [":notation"],

@@ -14,6 +14,7 @@ geartrain_plugin(
     deps = [
         "//plugins/decompose:composites",
         "//sdk:attention",
+        "//sdk:backward",
         "//sdk:bodies",
         "//sdk:notation",
         "//sdk:quantized",

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "geartrain/kit/backward.h"
 #include "plugins/autodiff/rules.h"
 
 namespace geartrain::autodiff {
@@ -57,8 +58,8 @@ Attrs PlaceAttrs(Node node) {
 }
 
 void Tape::BuildFor(Node node) {
+  if (IsBackward(node)) return emitter_.set_source(node.source());
   const auto inherit = [&](const char* key) { return std::string(node.source().Get(key)); };
-  if (inherit("category") == "gradients") return emitter_.set_source(node.source());
   const std::string name = inherit("name");
   emitter_.set_source(emitter_.graph().CreateSource(
       {{"name", (name.empty() ? std::string(node.op()) : name) + ".grad"},

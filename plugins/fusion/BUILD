@@ -11,6 +11,7 @@ geartrain_plugin(
         "widenings.h",
     ],
     deps = [
+        "//sdk:backward",
         "//sdk:ranks",
         "//sdk:region",
         "//sdk:status_macros",

@@ -18,6 +18,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "geartrain/kit/backward.h"
 #include "geartrain/kit/ranks.h"
 #include "geartrain/kit/region.h"
 #include "geartrain/kit/status_macros.h"

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
+#include "geartrain/kit/backward.h"
 #include "geartrain/kit/region.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/builder.h"

@@ -7,8 +7,6 @@
 
 namespace geartrain::fusion {
 
-inline bool IsBackward(sdk::Node node) { return node.source().Get("category") == "gradients"; }
-
 // Spares a gradient that is wanted in float32 its way through bfloat16. Its product can then add to
 // a running sum in place.
 absl::Status KeepGradientsWide(sdk::Graph graph);

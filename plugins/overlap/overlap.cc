@@ -15,6 +15,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "geartrain/kit/backward.h"
 #include "geartrain/kit/ranks.h"
 #include "geartrain/sdk/plugin.h"
 
@@ -48,8 +49,7 @@ bool CanMove(Node node) { return node.Has(GT_TRAIT_COLLECTIVE) && !IsMessage(nod
 bool IsPrefetch(Node collective) {
   const Node operand = collective.operand(0).node();
   return IsStored(operand) ||
-         (collective.Is("all_gather") && collective.source().Get("category") == "gradients" &&
-          operand.source().Get("category") != "gradients");
+         (collective.Is("all_gather") && IsBackward(collective) && !IsBackward(operand));
 }
 
 int64_t HeldBytes(Node collective) {

@@ -12,6 +12,7 @@ geartrain_plugin(
     ),
     copts = ["-O1"],
     deps = [
+        "//sdk:backward",
         "//sdk:ranks",
         "//sdk:status_macros",
         "@libs//:absl",

@@ -96,6 +96,7 @@ Segments WithRoundedWeights(const Steps& steps, const Segments& named) {
                              : step.node.Is("convert") && step.node.operand(0).node().Is("state");
     if (is_copy && !step.backward && named[i] == kKept) segments[i] = kAlone;
   }
+  if (segments == named) return named;
   const double saved = Replay(steps, named).PeakBytes() - Replay(steps, segments).PeakBytes();
   return saved >= kLeastSavedBytes ? segments : named;
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "geartrain/kit/backward.h"
 #include "geartrain/kit/ranks.h"
 #include "geartrain/kit/status_macros.h"
 #include "geartrain/sdk/builder.h"
@@ -45,7 +46,7 @@ Steps::Steps(sdk::Graph graph) {
     }
     places[node] = steps.size();
     // Gradients are written after the whole forward pass, and passes keep that order.
-    step.backward = node.source().Get("category") == "gradients";
+    step.backward = IsBackward(node);
     if (!step.backward && (forward == steps.size() || !MicrobatchOf(node).empty()))
       forward = steps.size() + 1;
     steps.push_back(std::move(step));

@@ -7,4 +7,5 @@ export PYTHONPATH=$PWD/python_package:$PWD/examples:$PWD/tests/python:$PWD/tests
 export OMP_NUM_THREADS=1
 [[ -z ${TORCHAO_PREFIX:-} ]] || PYTHONPATH+=:$TORCHAO_PREFIX
 [[ -z ${MPI_PREFIX:-} ]] || PATH=$MPI_PREFIX/bin:$PATH
-exec ../pytorch/python -m pytest --quiet --junitxml="$XML_OUTPUT_FILE" "$@"
+# What a library prints before it aborts would be lost with a captured file descriptor.
+exec ../pytorch/python -m pytest --quiet --capture=sys --junitxml="$XML_OUTPUT_FILE" "$@"

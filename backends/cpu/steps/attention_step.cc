@@ -35,11 +35,10 @@ class AttentionStep : public AttentionBlocks {
         threads_(device.ThreadsForFlops(2 * ForwardFlops())) {}
 
   sdk::Status Run(const void* const* given, void* const* results, void* workspace) const override {
-    auto* next = static_cast<std::byte*>(workspace);
+    auto* const spans = static_cast<KeySpan*>(workspace);
+    auto* next = static_cast<std::byte*>(workspace) + spans_.table_bytes();
     const void* const* operands = prologues_.Run(given, next);
     next += prologues_.workspace_bytes();
-    auto* const spans = reinterpret_cast<KeySpan*>(next);
-    next += spans_.table_bytes();
     spans_.Scan(operands, spans);
     for (int thread = 0; thread < threads_; ++thread) *ScratchOf(next, thread).packed = {};
     const int64_t blocks = CeilDiv(queries_, block_rows_);
@@ -59,8 +58,7 @@ class AttentionStep : public AttentionBlocks {
   }
   double flops() const override { return ForwardFlops() + prologues_.flops(); }
   sdk::Work Skipped(const void* workspace) const noexcept override {
-    const auto* spans = reinterpret_cast<const KeySpan*>(static_cast<const std::byte*>(workspace) +
-                                                         prologues_.workspace_bytes());
+    const auto* spans = static_cast<const KeySpan*>(workspace);
     const int64_t members = heads_ / k_.view.sizes[1];
     int64_t pairs = 0;
     int64_t rows = 0;

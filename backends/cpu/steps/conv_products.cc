@@ -10,6 +10,7 @@ GemmGeometry GeometryOf(const ConvShape& shape, const StridedView& rows, Strided
       depth.rank() > 0 && (depth.strides.back() == 1 || (any_step && depth.strides.back() > 0));
   geometry.run_length = has_runs ? depth.sizes.back() : 1;
   geometry.step = has_runs ? depth.strides.back() : 1;
+  geometry.accumulates = geometry.step != 1;
   geometry.runs = depth.Axes(0, depth.rank() - (has_runs ? 1 : 0));
   geometry.out_cols = shape.out_channels;
   for (int64_t group = 0; group < shape.groups; ++group) {

@@ -34,11 +34,10 @@ class FewQueriesStep : public AttentionBlocks {
         threads_(device.ThreadsForElements(k_.view.element_count() / 2)) {}
 
   sdk::Status Run(const void* const* given, void* const* results, void* workspace) const override {
-    auto* next = static_cast<std::byte*>(workspace);
+    auto* const spans = static_cast<KeySpan*>(workspace);
+    auto* next = static_cast<std::byte*>(workspace) + spans_.table_bytes();
     const void* const* operands = prologues_.Run(given, next);
     next += prologues_.workspace_bytes();
-    auto* const spans = reinterpret_cast<KeySpan*>(next);
-    next += spans_.table_bytes();
     float* const scratch = TakeFloats(next, threads_ * thread_floats_);
     float* const partials = TakeFloats(next, 0);
 
@@ -72,8 +71,7 @@ class FewQueriesStep : public AttentionBlocks {
   }
   double flops() const override { return ForwardFlops() + prologues_.flops(); }
   sdk::Work Skipped(const void* workspace) const noexcept override {
-    const auto* spans = reinterpret_cast<const KeySpan*>(static_cast<const std::byte*>(workspace) +
-                                                         prologues_.workspace_bytes());
+    const auto* spans = static_cast<const KeySpan*>(workspace);
     int64_t rows = 0;
     for (int64_t group = 0; group < groups_; ++group) rows += SpanOf(spans, group).count();
     return LeftAfter(rows * group_rows_, rows);

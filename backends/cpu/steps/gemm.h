@@ -41,8 +41,9 @@ struct GemmGeometry {
   std::optional<StridedView> out_rows;
   // Whether many steps read the same B, as those of a recurrent layer do.
   bool b_recurs = false;
-  // Whether A is a copy of a transposed matrix, as for a weight's gradient in bfloat16.
-  bool a_was_transposed = false;
+  // Whether the sums start from a lone addend. That suits a weight's gradient, whose A is or was
+  // transposed, and which is often added to a running sum.
+  bool accumulates = false;
 };
 
 // Whether the kernels take these factors: float32 times float32 or a narrow constant, or else two
@@ -65,7 +66,7 @@ class Gemm {
   bool multiplies_pairs() const { return b_.storage() == Storage::kPairs; }
   // Null unless the sums start from the addend, whose memory the result may then take.
   const Access* starting_sums() const {
-    return geometry_.step != 1 || geometry_.a_was_transposed ? epilogue_.lone_addend() : nullptr;
+    return geometry_.accumulates ? epilogue_.lone_addend() : nullptr;
   }
   void Run(const void* a, const void* const* operands, void* out, std::byte* workspace) const;
 

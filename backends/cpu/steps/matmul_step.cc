@@ -143,7 +143,7 @@ std::unique_ptr<Step> PlanMatmul(const Region& region, const Device& device) {
   GemmGeometry geometry{
       a_view.Axes(batch_axes, rank - 1), {}, a_view.sizes.back(), {}, sizes.back(),
       is_transposed ? step : 1};
-  geometry.a_was_transposed = gather_a && node.GetFlag("transpose_a");
+  geometry.accumulates = is_transposed || (gather_a && node.GetFlag("transpose_a"));
   // The weight of a cell that is called in a loop, or many times over.
   constexpr size_t kFewestRecurrences = 8;
   geometry.b_recurs =
