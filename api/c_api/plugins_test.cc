@@ -137,6 +137,13 @@ TEST_F(Plugins, AreFoundThroughTheEnvironment) {
   unsetenv("GEARTRAIN_PLUGIN_PATH");
   options().plugin_dirs = {"/no/such/folder"};
   EXPECT_EQ(Result(), "there is no plugin folder '/no/such/folder'");
+
+  std::filesystem::create_directory(root() / "empty");
+  options().plugin_dirs = {root(), root() / "empty"};
+  ::testing::internal::CaptureStderr();
+  EXPECT_THAT(Result(), HasSubstr("trace = \"a\""));
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              HasSubstr("there is no manifest.textproto in " + (root() / "empty").string()));
 }
 
 TEST_F(Plugins, AGuiltyPassIsNamed) {
@@ -162,11 +169,12 @@ TEST_F(Plugins, DevicesAreChosenByPriorityOrName) {
   EXPECT_THAT(Report(gt_devices),
               AllOf(HasSubstr(R"("default":"picky")"), HasSubstr("toy number 1"),
                     HasSubstr(R"({"backend":"absent","reason")")));
-  const std::pair<const char*, const char*> cases[] = {{"toy:1", "OK"},
-                                                       {"toy:2", "does not exist"},
-                                                       {"toy:x", "must be an index"},
-                                                       {"absent", "does not exist"},
-                                                       {"tov", "did you mean 'toy'"}};
+  const std::pair<const char*, const char*> cases[] = {
+      {"toy:1", "OK"},
+      {"toy:2", "does not exist"},
+      {"toy:x", "must be an index"},
+      {"absent", "does not exist"},
+      {"tov", "no backend named 'tov'; installed are "}};
   for (const auto& [device, want] : cases) {
     options().device = device;
     EXPECT_THAT(Outcome(Load(kModel)), HasSubstr(want));

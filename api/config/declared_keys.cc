@@ -89,7 +89,7 @@ absl::Status NeedsError(const std::vector<std::string_view>& keys, const std::st
   const bool takes_an = std::string_view("aeiou").find(needed[0]) != std::string_view::npos;
   const std::string reason =
       needed == "training"
-          ? absl::StrCat(several ? "are" : "is", " for training")
+          ? absl::StrCat(several ? "are" : "is", " for training, as with Trainer or --train")
           : absl::StrCat(several ? "need" : "needs", takes_an ? " an " : " a ", needed);
   return absl::InvalidArgumentError(absl::StrCat(absl::StrJoin(keys, ", "), " ", reason));
 }

@@ -309,7 +309,9 @@ absl::Status Trainer::Restore(const Checkpoint& checkpoint) {
   auto rest = stored.Match(others);
   GT_RETURN_IF_ERROR(checkpoint.CheckUnchanged());
   GT_RETURN_IF_ERROR(Annotate(weights.status(), "its weights are another model's"));
-  GT_RETURN_IF_ERROR(Annotate(rest.status(), "it comes from another kind of training"));
+  GT_RETURN_IF_ERROR(Annotate(rest.status(),
+                              "it comes from another kind of training, as with another optimizer "
+                              "or with dropout turned on or off"));
   weights->merge(*rest);
   GT_RETURN_IF_ERROR(Meet(model_->team(), "loading a checkpoint"));
   if (checksums) {

@@ -12,6 +12,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "core/base/status.h"
 
@@ -73,10 +74,15 @@ bool IsIdentifier(std::string_view text) {
 std::string SuggestNearest(std::string_view name, const std::vector<std::string>& candidates) {
   if (candidates.empty()) return "";
   const std::string lowered = absl::AsciiStrToLower(name);
-  const auto nearest = std::ranges::min_element(candidates, {}, [&](const std::string& candidate) {
+  const auto distance = [&](const std::string& candidate) {
     return EditDistance(lowered, absl::AsciiStrToLower(candidate));
-  });
-  return absl::StrCat("; did you mean '", *nearest, "'?");
+  };
+  const std::string& nearest = *std::ranges::min_element(candidates, {}, distance);
+  if (2 * distance(nearest) <= std::max(name.size(), nearest.size()))
+    return absl::StrCat("; did you mean '", nearest, "'?");
+  constexpr size_t kMostListed = 20;
+  if (candidates.size() > kMostListed) return "";
+  return absl::StrCat("; expected one of ", absl::StrJoin(candidates, ", "));
 }
 
 }  // namespace geartrain

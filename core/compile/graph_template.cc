@@ -4,6 +4,7 @@
 #include <utility>
 #include <variant>
 
+#include "core/base/logging.h"
 #include "core/base/status.h"
 
 namespace geartrain {
@@ -41,10 +42,14 @@ bool HasEmptyResult(const Node& node) {
 }  // namespace
 
 bool GraphTemplate::CanMake(const Pipeline& pipeline, const Graph& prepared) {
-  return !pipeline.specialize.empty() &&
-         std::ranges::all_of(pipeline.specialize, &Pass::symbolic_sizes) &&
-         std::ranges::all_of(pipeline.per_plan, &Pass::symbolic_sizes) &&
-         !HasSymbolicPluginComposite(prepared);
+  for (const std::vector<Pass>* passes : {&pipeline.specialize, &pipeline.per_plan}) {
+    const auto pass = std::ranges::find(*passes, false, &Pass::symbolic_sizes);
+    if (pass == passes->end()) continue;
+    GT_LOG(INFO, "the pass '", pass->name,
+           "' lacks symbolic_sizes, so each new shape runs all passes");
+    return false;
+  }
+  return !pipeline.specialize.empty() && !HasSymbolicPluginComposite(prepared);
 }
 
 absl::StatusOr<std::unique_ptr<GraphTemplate>> GraphTemplate::Make(

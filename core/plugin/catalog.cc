@@ -9,6 +9,7 @@
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "core/base/logging.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -102,6 +103,8 @@ void Catalog::Search(const fs::path& folder) {
   }
   std::ranges::sort(children);
   for (const fs::path& child : children) Add(child);
+  if (children.empty() && IsFolder(root))
+    GT_LOG(WARNING, "there is no ", kManifestName, " in ", root.string(), " or in its folders");
 }
 
 void Catalog::Add(const fs::path& folder) {
@@ -147,11 +150,12 @@ absl::StatusOr<const Plugin*> Catalog::Find(PluginKind kind, std::string_view na
 absl::Status Catalog::NotFoundError(PluginKind kind, std::string_view name) const {
   std::vector<std::string> names;
   for (const Plugin* plugin : OfKind(kind)) names.push_back(plugin->manifest.name);
-  return absl::NotFoundError(
-      absl::StrCat("there is no ", KindName(kind), " named '", name, "'",
-                   names.empty() ? " in " + absl::StrJoin(search_path_, ":")
-                                 : absl::StrCat(" (installed: ", absl::StrJoin(names, ", "), ")",
-                                                SuggestNearest(name, names))));
+  const std::string lead = absl::StrCat("there is no ", KindName(kind), " named '", name, "'");
+  if (names.empty()) return absl::NotFoundError(lead + " in " + absl::StrJoin(search_path_, ":"));
+  // Back ends' names are too short to guess from: 'gpu' is nearest to 'npu'.
+  return absl::NotFoundError(lead + (kind == PluginKind::kBackend
+                                         ? "; installed are " + absl::StrJoin(names, ", ")
+                                         : SuggestNearest(name, names)));
 }
 
 }  // namespace geartrain

@@ -250,6 +250,7 @@ def test_wrong_arguments_are_named(nested):
             r"'gain' is missing; 'gian' is not.*\(pair, table, \*, gain\)",
         ),
         ((pair, table, x), {"gain": x}, "too many positional"),
+        (({"pair": pair, "table": table, "gain": x},), {}, r"write \*\*batch"),
         ((pair, table), {"gain": x, "pair": pair}, "'pair' is given twice"),
         (([x], table), {"gain": x}, "pair must be a list or tuple of 2"),
         ((x, table), {"gain": x}, "pair must be a list"),

@@ -35,7 +35,11 @@ def bind(call: Tree, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator
     problems += [f"'{name}' is not an argument" for name in given if name not in parameters]
     if problems:
         expected = ", ".join([*names, *(["*", *call["kwargs"]] if call["kwargs"] else [])])
-        raise Error(f"{'; '.join(problems)}. The model takes ({expected})")
+        hint = ""
+        if len(args) == 1 and not kwargs and isinstance(args[0], (tuple, list, Mapping)):
+            stars = "**" if isinstance(args[0], Mapping) else "*"
+            hint = f". To pass a batch's items, write {stars}batch"
+        raise Error(f"{'; '.join(problems)}. The model takes ({expected}){hint}")
     for name, tree in parameters.items():
         yield from _leaves(tree, given[name], name)
 
