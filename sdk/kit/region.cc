@@ -7,14 +7,17 @@
 namespace geartrain {
 namespace {
 
-bool TouchesEmptyTensor(sdk::Node node) {
+// While a template is made, the neighbours of an offered node still have symbolic sizes.
+bool HasKnownElements(sdk::Value value) { return value.fixed() && value.element_count() > 0; }
+
+bool HasKnownElements(sdk::Node node) {
   for (size_t i = node.operand_count(); i-- > 0;) {
-    if (node.operand(i).element_count() == 0) return true;
+    if (!HasKnownElements(node.operand(i))) return false;
   }
   for (size_t i = node.result_count(); i-- > 0;) {
-    if (node.result(i).element_count() == 0) return true;
+    if (!HasKnownElements(node.result(i))) return false;
   }
-  return false;
+  return true;
 }
 
 std::optional<Access> Through(sdk::Node view_node, std::optional<Access> access) {
@@ -59,7 +62,7 @@ std::optional<Region> Region::Of(sdk::Node node) {
     return std::nullopt;
   }
   for (const sdk::Node inner : region.nodes_) {
-    if (TouchesEmptyTensor(inner)) return std::nullopt;
+    if (!HasKnownElements(inner)) return std::nullopt;
     if (inner.Has(GT_TRAIT_VIEW | GT_TRAIT_ELEMENTWISE)) continue;
     if (region.anchor_) return std::nullopt;
     region.anchor_ = inner;

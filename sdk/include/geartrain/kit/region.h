@@ -36,7 +36,7 @@ bool Widens(sdk::Node node);
 
 class Region {
  public:
-  // Empty for several anchors, and where any tensor has no elements.
+  // Empty for several anchors, and where any tensor has no elements or a symbolic size.
   static std::optional<Region> Of(sdk::Node node);
 
   // The fusion or the lone node.
