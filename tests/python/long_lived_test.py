@@ -4,6 +4,7 @@ import contextlib
 import faulthandler
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -61,7 +62,7 @@ def ctrl_c(handler=signal.default_int_handler):
         os.kill(os.getpid(), signal.SIGINT)
 
     before, sender = signal.signal(signal.SIGINT, handler), threading.Thread(target=send)
-    faulthandler.dump_traceback_later(120, exit=True)
+    faulthandler.dump_traceback_later(120, exit=True, file=sys.__stderr__)
     sender.start()
     try:
         yield
