@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <iterator>
 #include <limits>
 #include <random>
 #include <string>
@@ -27,6 +28,10 @@ struct Product {
   std::vector<float> x;
   std::vector<int> weights;  // [cols][depth], as steps from the middle code.
   bool x_is_int8 = false;
+  // Each may be empty.
+  std::vector<float> bias;
+  std::vector<float> addend;
+  Clamp clamp;
 };
 
 class IntegerTest : public ::testing::TestWithParam<Isa> {
@@ -42,8 +47,9 @@ class IntegerTest : public ::testing::TestWithParam<Isa> {
     for (const Dot dot : {Dot::kWords, Dot::kBytes, Dot::kHalfChunks}) {
       if (dot != Dot::kWords && dot != kernels_.narrow_dot) continue;
       for (const int64_t bits : {4, 8}) {
-        formats.push_back({dot, bits, 1});
-        if (dot != Dot::kHalfChunks) formats.push_back({dot, bits, bits / 4 + 2});
+        const int64_t most_chunks = dot == Dot::kHalfChunks ? 1 : kMostGroupChunks;
+        for (int64_t chunks = 1; chunks <= most_chunks; ++chunks)
+          formats.push_back({dot, bits, chunks});
       }
     }
     return formats;
@@ -110,7 +116,11 @@ class IntegerTest : public ::testing::TestWithParam<Isa> {
                           .scale_storage = Storage::kBrainFloat,
                           .groups_per_scale = product.grouped ? 1 : 0,
                           .c = c.data(),
-                          .c_stride = product.cols};
+                          .c_stride = product.cols,
+                          .bias = product.bias.empty() ? nullptr : product.bias.data(),
+                          .addend = product.addend.empty() ? nullptr : product.addend.data(),
+                          .addend_stride = product.cols,
+                          .clamp = product.clamp};
     kernels_.multiply(block);
 
     std::vector<float> streamed(c.size());
@@ -158,6 +168,29 @@ TEST_P(IntegerTest, EveryTileIsExact) {
         Product product = Draw(format, rows, Between(1, 150), cols - rows % 2 * Between(1, 3), 60);
         product.grouped = Between(0, 1) == 1;
         ExpectWithin(product, 0);
+      }
+    }
+  }
+}
+
+TEST_P(IntegerTest, EveryTileAppliesTheEpilogue) {
+  constexpr float kLimit = 150;
+  for (const IntegerFormat& format : Formats()) {
+    for (int64_t rows = 1; rows <= kernels_.tile_rows; ++rows) {
+      for (int64_t cols = gemm_.lanes; cols <= gemm_.panel_width; cols += gemm_.lanes) {
+        Product product = Draw(format, rows, 70, cols - Between(0, 3), 60);
+        product.grouped = Between(0, 1) == 1;
+        const std::vector<float> sums = Multiply(product);
+        const auto draw = [&] { return static_cast<float>(Between(-99, 99)); };
+        std::generate_n(std::back_inserter(product.bias), product.cols, draw);
+        std::generate_n(std::back_inserter(product.addend), sums.size(), draw);
+        product.clamp = {.low = -kLimit, .high = kLimit, .enabled = true};
+        const std::vector<float> got = Multiply(product);
+        for (size_t i = 0; i < got.size(); ++i) {
+          const float sum = sums[i] + product.bias[i % product.cols] + product.addend[i];
+          ASSERT_NEAR(got[i], std::clamp(sum, -kLimit, kLimit), 1e-4)
+              << rows << " x " << product.cols << ", at " << i;
+        }
       }
     }
   }
@@ -245,7 +278,7 @@ TEST_P(IntegerTest, FindsTheLargestHalfNorm) {
 
 INSTANTIATE_TEST_SUITE_P(EachIsa, IntegerTest,
                          ::testing::Values(Isa::kBaseline, Isa::kNeonDot, Isa::kAvx2, Isa::kAvxVnni,
-                                           Isa::kAvx512, Isa::kAvx512Vnni),
+                                           Isa::kAvx512, Isa::kAvx512Vnni, Isa::kAvx512Bf16),
                          [](const auto& isa) { return std::string(NameOf(isa.param)); });
 
 }  // namespace

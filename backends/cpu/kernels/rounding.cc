@@ -18,11 +18,6 @@ HWY_BEFORE_NAMESPACE();
 namespace geartrain::cpu::HWY_NAMESPACE {
 namespace {
 
-// Four of these vectors hold at most a chunk, and narrow to one of bytes.
-constexpr hn::CappedTag<float, 8> kReals;
-constexpr hn::RebindToSigned<decltype(kReals)> kWholes;
-constexpr int64_t kStep = hn::MaxLanes(kReals);
-
 // Four groups are rounded together, so that the work for each as a whole takes one lane.
 constexpr int kBatch = 4;
 constexpr hn::Full128<float> kQuadReals;
@@ -36,11 +31,11 @@ HWY_INLINE RealQuad Each(float value) { return hn::Set(kQuadReals, value); }
 // Combines the lanes that lie four apart.
 template <typename Tag, typename Combine>
 HWY_INLINE Quad ToQuad(Tag /*tag*/, hn::Vec<Tag> x, const Combine& combine) {
-  if constexpr (kStep == 4) {
+  if constexpr (hn::MaxLanes(Tag()) == 4) {
     return hn::BitCast(kQuadWholes, x);
   } else {
     const hn::Half<Tag> half;
-    return hn::BitCast(kQuadWholes, combine(hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
+    return ToQuad(half, combine(hn::LowerHalf(half, x), hn::UpperHalf(half, x)), combine);
   }
 }
 
@@ -69,8 +64,13 @@ constexpr std::array<uint8_t, 16> OrderFor(int element_bytes, int weight_bits) {
   return order;
 }
 
-template <Dot kDot, int kBits>
+// Four vectors of up to `kMostLanes` floats narrow to one of bytes, and must divide a group.
+template <Dot kDot, int kBits, int kMostLanes>
 class Rounder {
+  static constexpr hn::CappedTag<float, kMostLanes> kReals = {};
+  static constexpr hn::RebindToSigned<decltype(kReals)> kWholes = {};
+  static constexpr int64_t kStep = hn::MaxLanes(kReals);
+
  public:
   explicit Rounder(const Rounding& job)
       : size_(kDot == Dot::kHalfChunks ? kChunk : job.format.group_chunks * kChunk),
@@ -216,9 +216,9 @@ class Rounder {
   float largest_norm_;
 };
 
-template <Dot kDot, int kBits>
+template <Dot kDot, int kBits, int kMostLanes>
 void RoundRows(const Rounding& job) {
-  const Rounder<kDot, kBits> rounder(job);
+  const Rounder<kDot, kBits, kMostLanes> rounder(job);
   const int64_t size = rounder.size();
   const int64_t group_bytes = job.format.group_bytes();
   // For a group that is short or not of floats.
@@ -263,13 +263,18 @@ void RoundRows(const Rounding& job) {
   }
 }
 
-template <Dot kDot>
+template <Dot kDot, int kMostLanes = 8>
 void RoundFor(const Rounding& job) {
-  job.format.weight_bits == 8 ? RoundRows<kDot, 8>(job) : RoundRows<kDot, 4>(job);
+  job.format.weight_bits == 8 ? RoundRows<kDot, 8, kMostLanes>(job)
+                              : RoundRows<kDot, 4, kMostLanes>(job);
 }
 
 void RoundToIntegers(const Rounding& job) {
   if (job.format.dot == Dot::kWords) return RoundFor<Dot::kWords>(job);
+  if constexpr (kLanes == 16) {
+    if (job.format.dot == Dot::kBytes && job.format.group_chunks % 2 == 0)
+      return RoundFor<Dot::kBytes, 16>(job);
+  }
   if (job.format.dot == Dot::kBytes) return RoundFor<Dot::kBytes>(job);
   RoundFor<Dot::kHalfChunks>(job);
 }
