@@ -210,6 +210,9 @@ def test_the_command_names_what_is_wrong(model, data, tmp_path):
     def error(*more, samples=data):
         return run_command(*arguments(model, samples, tmp_path / "run", *more), exit_code=1).stderr
 
+    bare = "train", model, "--data", data, "--checkpoint", tmp_path / "run"
+    assert "needs an optimizer: give --config" in run_command(*bare, exit_code=1).stderr
+    assert not (tmp_path / "run").exists()
     assert "14 samples make no batch of 15" in error("--batch-size", 15)
     assert "batch 1: " in error("--batch-size", 2)
     numpy.savez(tmp_path / "short.npz", x=numpy.ones((5, 7), "i8"), target=numpy.ones((4, 7), "i8"))

@@ -259,6 +259,12 @@ class Training {
 
 absl::Status Train(const Flags& flags) {
   GT_ASSIGN_OR_RETURN(Model model, Model::Load(flags));
+  GT_ASSIGN_OR_RETURN(const Json description, model.DescribeTrainer());
+  if (!description.at("has_optimizer").get<bool>()) {
+    return absl::InvalidArgumentError(
+        "training needs an optimizer: give --config a file such as "
+        R"({"optimizer": {"type": "adamw", "lr": 0.001}})");
+  }
   GT_ASSIGN_OR_RETURN(const Json signature, model.Report(gt_model_signature));
   const Json& inputs = signature.at("inputs");
   if (inputs.empty() || inputs[0].at("example").empty())
@@ -268,7 +274,6 @@ absl::Status Train(const Flags& flags) {
       flags.batch_size > 0 ? flags.batch_size : inputs[0]["example"][0].get<int64_t>();
   const std::optional<int64_t> seed =
       flags.in_order ? std::nullopt : std::optional(flags.training_seed.value_or(0));
-  GT_ASSIGN_OR_RETURN(const Json description, model.DescribeTrainer());
   const Batches::Part part = {size, description.at("batch_index"), description.at("batch_count")};
   absl::StatusOr<Batches> batches = Batches::Create(std::move(data), part, seed);
   GT_RETURN_IF_ERROR(Annotate(batches.status(), flags.input_files[0]));
