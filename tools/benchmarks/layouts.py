@@ -1,7 +1,10 @@
 """An eight-layer Llama of width 512 trains on 16 x 128 tokens, with one thread for each rank.
 
-    python tools/benchmarks/layouts.py pipeline  # Two stages, beside one rank and PyTorch's.
-    python tools/benchmarks/layouts.py search    # The search's estimates, beside measured times.
+    python tools/benchmarks/layouts.py pipeline
+    python tools/benchmarks/layouts.py search --flops RATE --host-link-speed RATE
+
+`pipeline` times two stages beside one rank and PyTorch's. `search` sets the search's estimates
+beside measured times, and takes this machine's rates as `geartrain memory --search` does.
 
 mpiexec must be on the path. docs/performance.md describes the method.
 """
