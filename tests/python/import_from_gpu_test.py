@@ -54,3 +54,21 @@ def test_attention_operators(attend, tmp_path):
     assert_same(
         got, F.scaled_dot_product_attention(*(x.float() for x in args), is_causal=True).half()
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_fused_rms_norm_gives_its_scale_too(dtype, tmp_path):
+    x, weight = rand(2, 3, 8).to(dtype), rand(3, 8).to(dtype)
+
+    def fused(x, weight):
+        norm = aten._fused_rms_norm
+        return norm(x, [3, 8], weight, 0.1), norm(x, [8], None, None)
+
+    squares = x.float().square()
+    assert_same(
+        run_as_exported_on_cuda(fused, (x, weight), tmp_path),
+        [
+            (F.rms_norm(x, [3, 8], weight, 0.1), (squares.mean((1, 2), True) + 0.1).rsqrt()),
+            (F.rms_norm(x, [8]), squares.mean(2, True).rsqrt()),
+        ],
+    )

@@ -77,16 +77,23 @@ Results LayerNorm(Call& call) {
   return WithStatistics(call, y, moments.mean, moments.InverseDeviation(epsilon));
 }
 
-Tensor RmsNorm(Call& call) {
+Results RmsNorm(Call& call) {
   const Tensor x = call.Input();
   const Tensor rows = AsRows(call);
   const double epsilon =
       call.Float("eps", x.dtype() == GT_F64 ? std::numeric_limits<double>::epsilon()
                                             : std::numeric_limits<float>::epsilon());
-  return call.emitter()
-      .Op("rms_norm", {rows, RowParameter(call, "weight", rows, 1)}, {{"epsilon", epsilon}})
-      .Reshape(x.shape())
-      .To(x.dtype());
+  const Tensors operands = {rows, RowParameter(call, "weight", rows, 1)};
+  const Tensor y = call.emitter()
+                       .Op("rms_norm", operands, {{"epsilon", epsilon}})
+                       .Reshape(x.shape())
+                       .To(x.dtype());
+  if (call.op() == "rms_norm") return {y};
+  // PyTorch picks the fused form for tensors on a GPU.
+  const Tensor wide = rows.Widen().Detach();
+  const Tensor scale = ((wide * wide).Reduce("mean", {rows.rank() - 1}) + epsilon).Op("rsqrt");
+  const TensorType type = call.ResultType(1);
+  return {y, scale.To(type.dtype).Reshape(type.shape)};
 }
 
 Tensor PerChannel(Call& call, Key key, Tensor x) {
@@ -249,7 +256,7 @@ Results WeightNorm(Call& call) {
 Rows NormalizationOps() {
   return {
       {"layer_norm native_layer_norm", LayerNorm},
-      {"rms_norm", RmsNorm},
+      {"rms_norm _fused_rms_norm", RmsNorm},
       {"batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training "
        "_native_batch_norm_legit_functional _batch_norm_no_update _batch_norm_with_update "
        "_batch_norm_with_update_functional instance_norm",
