@@ -66,6 +66,19 @@ def test_one_plan_serves_none_some_and_all(name, device):
     assert model.stats()["plans_compiled"] == 1
 
 
+def test_weighted_counts_are_never_truncated_to_the_recorded_dtype():
+    args = torch.tensor([0, 1, 1]), torch.tensor([0.5, 0.25, 0.5])
+    for weights in (args[1], args[1].double(), args[0]):
+        got = load(torch.bincount, args[0], weights)(args[0], weights)
+        assert_same(got, torch.bincount(args[0], weights))
+    # As PyTorch 2.11 records it.
+    program = torch.export.export(Function(torch.bincount), args)
+    (node,) = program.graph.find_nodes(op="call_function", target=torch.ops.aten.bincount.default)
+    node.meta["val"] = node.meta["val"].long()
+    with pytest.raises(geartrain.Error, match="gives float32.*where the export relied on int64"):
+        geartrain.load(program)
+
+
 def test_what_is_not_selected_does_not_leak():
     def formula(x):
         return rows(x).sum(0), rows(x).T @ rows(x), rows(x).softmax(0)

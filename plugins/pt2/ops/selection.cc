@@ -30,8 +30,10 @@ Tensor Bincount(Call& call) {
   const Tensor x = call.Input().To(GT_I64);
   const Dim size =
       call.tracer().SizeFromData(Maximum(CountOfClasses(x), x.Size(call.Size("minlength", 0))));
-  const Tensor amounts = call.Has("weights") ? call.Get("weights") : x.Real(1);
-  return Tally(x, amounts.To(ToDtype(call.ResultMeta().scalar_type)), size);
+  if (!call.Has("weights")) return Tally(x, x.Real(1), size);
+  // PyTorch 2.11 records int64 for the result, which would truncate the weights.
+  const Tensor weights = call.Get("weights");
+  return Tally(x, weights.To(weights.dtype() == GT_F32 ? GT_F32 : GT_F64), size);
 }
 
 // The order that sorts a matrix's rows as words are sorted.
