@@ -28,6 +28,9 @@ absl::Status CheckAttention(sdk::Node node, const sdk::Ints& q, const sdk::Ints&
   if (std::max(q[0], q[1]) > kLargestGrid)
     return absl::UnimplementedError("cuDNN takes up to 65535 heads or sequences");
   if (v[2] == 1) return absl::UnimplementedError("cuDNN's attention needs two keys");
+  // A query that sees no key would get NaN.
+  if (q[2] == 1 && node.Is("attention_gradient"))
+    return absl::UnimplementedError("cuDNN's backward pass needs two queries");
   // It may take the greatest score before it scales them.
   if (!std::isnormal(scale) || scale < 0)
     return absl::UnimplementedError("cuDNN's attention needs a positive scale");
@@ -221,6 +224,9 @@ class LibraryAttention {
     for (size_t axis = 0; axis < 3; ++axis) {
       if (mask.view.strides[axis] == 0) mask.view.sizes[axis] = sizes[axis] = 1;
     }
+    // The backward kernel accepts one row of biases for all queries, and gives wrong gradients.
+    if (backward_) sizes[2] = q[2];
+    mask.view = mask.view.BroadcastTo(sizes);
     const bool flags = mask.dtype == GT_BOOL;
     forward_.push_back(IsWhole(mask) && !flags ? Tensor{WithView(mask, StridedView::Packed(sizes))}
                                                : CopyOf(mask));

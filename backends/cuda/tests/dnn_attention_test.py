@@ -111,7 +111,6 @@ CASES = {
     "padding": ({"mask": ("flags", (2, 1, 1, 16))}, 1),
     "infinite bias": ({"mask": ("infinite", (1, 4, 19, 16))}, 1),
     "lowest bias": ({"mask": ("lowest", (2, 1, 19, 16))}, 1),
-    "lowest bias under a causal mask": ({"mask": ("lowest", (2, 1, 1, 16)), "causal": True}, 1),
     "half a tile": ({"sizes": (1, 1, 1, 17, 64), "mask": ("lowest", (1, 1, 17, 64))}, 1),
 }
 
@@ -121,6 +120,12 @@ CASES = {
 def test_cudnn_reads_heads_in_place_and_a_mask_costs_one_kernel(name, backward):
     case, kernels = CASES[name]
     assert check(**case, backward=backward) == [1 + backward, kernels]
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_one_row_of_biases_is_copied_for_each_query_of_a_backward_pass(backward):
+    counts = check(mask=("lowest", (2, 1, 1, 16)), causal=True, backward=backward)
+    assert counts == [1 + backward, 1 + backward]
 
 
 def test_layers_that_share_a_bool_mask_share_its_kernel():
@@ -167,6 +172,10 @@ def test_a_backward_pass_goes_in_pieces_that_suit_the_memory():
         ({"depths": (12, 8)}, ("DECLINE", 0)),
         ({"scale": -0.25}, ("DECLINE", 0)),
         ({"backward": True, "mask": ("lowest", (2, 1, 19, 16))}, ("DECLINE", 1)),
+        (
+            {"backward": True, "sizes": (1, 2, 2, 1, 33), "mask": ("flags", (1, 2, 1, 33))},
+            ("DECLINE", 0),
+        ),
         ({"backward": True}, ("DNN_VERSION", 91500, 91900)),
         ({}, ("DNN_VERSION", 90800, 91900)),
     ],

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backends/cuda/tests/double/dnn_graph.h"
+#include "tests/doubles/ledger.h"
 
 namespace geartrain::doubles {
 namespace {
@@ -101,7 +102,15 @@ std::vector<GraphEngine> AttentionEngines(const std::vector<GraphOperation>& ope
   }
   const GraphTensor& scores = products[0]->output;
   if (scores.sizes[3] == 1 || Setting("DNN_COMPILES", 1) == 0) return {};
-  if (products.size() > 2) engine.workspace_bytes += 2 * scores.count();
+  if (products.size() == 2) return {engine};
+  // cuDNN accepts these two, and on an H100 their gradients come out wrong.
+  DOUBLE_REQUIRE(scores.sizes[2] > 1, "a backward pass for one query");
+  for (const GraphOperation& operation : operations) {
+    const GraphTensor& bias = operation.inputs.back();
+    DOUBLE_REQUIRE(!operation.Is(CUDNN_POINTWISE_ADD) || bias.sizes[2] > 1,
+                   "a backward pass whose queries share one row of the bias");
+  }
+  engine.workspace_bytes += 2 * scores.count();
   return {engine};
 }
 
