@@ -58,11 +58,14 @@ class LibraryConvolution {
   static bool IsAll(const EpilogueCut& cut) { return cut.rest.expression.operations.empty(); }
 
   // A compiled kernel never splits a sum among blocks. So it loses more than the epilogue's own
-  // kernel costs where the sums are long, and too few to occupy the GPU.
+  // kernel costs where the sums are long, and too few to occupy the GPU. It is also three times
+  // slower over the few channels of a picture.
   bool FusedEngineIsFast() const {
     constexpr int64_t kShortSum = 512;
     constexpr int64_t kManySums = 1 << 21;
+    constexpr int64_t kFewChannels = 4;
     const StridedView& filter = convolution_.filter.view;
+    if (filter.sizes[1] <= kFewChannels) return false;
     return SizeOf(filter.sizes, 1, filter.rank()) <= kShortSum ||
            convolution_.output.view.element_count() >= kManySums;
   }

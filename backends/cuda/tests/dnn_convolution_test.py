@@ -98,13 +98,14 @@ def test_a_filter_with_a_bias_stays_in_half_precision():
     assert plan["peak"]["bytes"] < widened_bytes
 
 
-def test_cudnn_takes_the_norm_the_residual_and_the_relu():
-    """Our kernels only change the layout, at either end."""
+@pytest.mark.parametrize("channels, kernels", [(5, 2), (3, 3)])
+def test_cudnn_takes_the_norm_the_residual_and_the_relu_but_not_over_a_picture(channels, kernels):
+    """Two of our kernels change the layout, at either end."""
 
     def make():
-        return nn.Sequential(*normed(3, 8, 3), nn.ReLU6(), Residual(*normed(8, 8, 1)))
+        return nn.Sequential(*normed(channels, 8, 3), nn.ReLU6(), Residual(*normed(8, 8, 1)))
 
-    assert check(make, (2, 3, 5, 4)) == [2, 2]
+    assert check(make, (2, channels, 5, 4)) == [2, kernels]
 
 
 def test_few_long_sums_take_a_precompiled_engine():
