@@ -97,7 +97,7 @@ def gradients(bench: Bench, dtype_name: str) -> None:
     dtype = getattr(torch, dtype_name)
     for title, case in cases(bench.small, dtype).items():
         query, key, value = operands(bench, case, dtype)
-        module = models.LearnedAttention(query, key, value, case.causal)
+        module = models.Learned(models.Attention(case.causal), [query, key, value])
         args = (torch.randn_like(query), *([] if case.mask is None else [case.mask]))
         with bench.case(title):
             trainer = geartrain.Trainer(torch.export.export(module, args), device="cuda")
@@ -106,7 +106,7 @@ def gradients(bench: Bench, dtype_name: str) -> None:
             eager = gradients_of(module, args)
             exact = gradients_of(in_float64(module), as_type(args, torch.float64))
             for name in eager:
-                expect_as_close_as_eager(ours[name], eager[name], exact[name])
+                expect_as_close_as_eager(ours[name].to(bench.place), eager[name], exact[name])
 
 
 def gradients_of(module: Any, args: tuple[Tensor, ...]) -> dict[str, Tensor]:

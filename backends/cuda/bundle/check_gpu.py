@@ -18,10 +18,11 @@ from jobs import Job, Schedule
 
 MODELS = ["bert_base", "llama_cache", "resnet50", "llama_one_token"]
 SHARES = 16
+SWEEPS = {"attention": 8, "convolution": 4, "matmul": 2}
 # The most telling come first, but for the races, whose peers take longest to compile.
 CHECKS = [
     "devices",
-    *(f"race/{model}" for model in MODELS),
+    *(f"race/{model}" for model in [*MODELS, "bert_base_b32", "resnet50_b32"]),
     *(f"answers/{model}/bfloat16" for model in MODELS),
     "masks/bfloat16",
     "mask_gradients/bfloat16",
@@ -36,6 +37,7 @@ CHECKS = [
     "gears",
     "cond",
     "exported_on_device",
+    *(f"sweep/{op}/{seed}" for op, seeds in SWEEPS.items() for seed in range(seeds)),
     *(f"selftest/{share + 1}" for share in range(SHARES)),
     "training/llama/float32",
     "training/resnet/float32",

@@ -64,7 +64,7 @@ def training(bench: Bench, name: str, dtype: str) -> None:
         exact = in_float64(module)
         want = torch.autograd.grad(exact(*as_type(args, torch.float64)), [*exact.parameters()])
         eager = torch.autograd.grad(loss_of(module, args), [*module.parameters()])
-        got = joined(ours[key] for key, _ in module.named_parameters())
+        got = joined(ours[key] for key, _ in module.named_parameters()).to(bench.place)
         expect_as_close_as_eager(got, joined(eager), joined(want))
 
     with bench.case("losses of five steps"):

@@ -138,12 +138,12 @@ class Bottleneck(nn.Module):
 
 
 class Function(nn.Module):
-    def __init__(self, function: Callable[[Tensor], Any]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
         self.function = function
 
-    def forward(self, x: Tensor) -> Any:
-        return self.function(x)
+    def forward(self, *args: Tensor) -> Any:
+        return self.function(*args)
 
 
 class SquaredOutput(nn.Module):
@@ -166,16 +166,15 @@ class Attention(nn.Module):
         return F.scaled_dot_product_attention(q, k, v, mask, is_causal=self.causal, enable_gqa=True)
 
 
-class LearnedAttention(nn.Module):
-    """A loss whose gradient with respect to attention's result is `slope`."""
+class Learned(nn.Module):
+    """A loss whose gradient with respect to the function's result is `slope`."""
 
-    def __init__(self, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> None:
+    def __init__(self, function: Callable[..., Tensor], weights: list[Tensor]) -> None:
         super().__init__()
-        self.q, self.k, self.v = map(nn.Parameter, (q, k, v))
-        self.attention = Attention(causal)
+        self.function, self.weights = function, nn.ParameterList(weights)
 
-    def forward(self, slope: Tensor, mask: Tensor | None = None) -> Tensor:
-        return (self.attention(self.q, self.k, self.v, mask) * slope).float().sum()
+    def forward(self, slope: Tensor, *fixed: Tensor) -> Tensor:
+        return (self.function(*self.weights, *fixed) * slope).float().sum()
 
 
 class Branching(nn.Module):
@@ -193,14 +192,15 @@ class Branching(nn.Module):
         return torch.cond(x.min() > 0, self.logarithmic, self.linear, (x,))
 
 
-def tokens(module: nn.Module, length: int) -> Tensor:
-    return torch.randint(module.words.num_embeddings, (1, length))
+def tokens(module: nn.Module, length: int, batch: int = 1) -> Tensor:
+    return torch.randint(module.words.num_embeddings, (batch, length))
 
 
-def bert(small: bool) -> Case:
+def bert(small: bool, batch: int = 1) -> Case:
     length = 8 if small else 128
     module = Bert(50, 8, 4, 1) if small else Bert(30522, 768, 64, 12)
-    return module, lambda _: (tokens(module, length), torch.arange(length)[None] < length * 7 // 8)
+    mask = torch.arange(length).repeat(batch, 1) < length * 7 // 8
+    return module, lambda _: (tokens(module, length, batch), mask)
 
 
 def llama_one_token(small: bool) -> Case:
@@ -235,8 +235,8 @@ def resnet(stem: int, stages: list[int], batch: int, side: int) -> Case:
     return module, lambda _: (torch.randn(batch, 3, side, side),)
 
 
-def resnet50(small: bool) -> Case:
-    return resnet(4, [1], 1, 16) if small else resnet(64, [3, 4, 6, 3], 1, 224)
+def resnet50(small: bool, batch: int = 1) -> Case:
+    return resnet(4, [1], batch, 16) if small else resnet(64, [3, 4, 6, 3], batch, 224)
 
 
 def short_resnet(small: bool) -> Case:
@@ -245,7 +245,9 @@ def short_resnet(small: bool) -> Case:
 
 MODELS: dict[str, Callable[[bool], Case]] = {
     "bert_base": bert,
+    "bert_base_b32": lambda small: bert(small, 2 if small else 32),
     "llama_cache": llama_cache,
     "llama_one_token": llama_one_token,
     "resnet50": resnet50,
+    "resnet50_b32": lambda small: resnet50(small, 2 if small else 32),
 }

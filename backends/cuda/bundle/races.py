@@ -72,7 +72,7 @@ def expect_cuda_graphs(side: Side, calls: Calls) -> None:
 def race(bench: Bench, name: str) -> None:
     model, module, inputs = prepare(bench, name, torch.bfloat16)
     exact = in_float64(module)
-    module = module.to(memory_format=torch.channels_last) if name == "resnet50" else module
+    module = module.to(memory_format=torch.channels_last) if "resnet" in name else module
     sides = {
         "geartrain": Side(model, torch.no_grad),
         "eager": Side(module, torch.inference_mode, torch.channels_last),
@@ -91,7 +91,9 @@ def race(bench: Bench, name: str) -> None:
             with bench.case("the peer's CUDA graphs"):
                 expect_cuda_graphs(sides["compile"], first)
 
-    calls = [inputs(call) for call in range(2 if bench.small else 128)]
+    # Every round's inputs stay in the GPU's memory.
+    count = 2 if bench.small else 128 // min(len(first[0][0]), 4)
+    calls = [inputs(call) for call in range(count)]
     wait_until_alone()
     medians = time_rounds(bench, sides, calls)
     with bench.case("no slower than a peer"):

@@ -13,6 +13,7 @@ import call_checks
 import compile_checks
 import model_checks
 import races
+import sweeps
 import torch
 from bench import Bench
 
@@ -29,6 +30,7 @@ CHECKS: dict[str, Callable[..., None]] = {
     "masks": attention_checks.forward,
     "race": races.race,
     "streams": call_checks.streams,
+    "sweep": sweeps.sweep,
     "training": model_checks.training,
 }
 
