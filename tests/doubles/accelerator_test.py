@@ -193,7 +193,8 @@ def test_auto_loads_onto_the_cpu_and_says_once_how_to_ask_for_the_device():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["cpu", "cpu"]
     assert done.stderr.count(f'pass device="{DEVICE}" or --device {DEVICE}') == 1
-    assert report("devices")["default"] == "cpu"
+    # The command may start the driver, but takes no back end that is untested on hardware.
+    assert report("devices")["default"] == {"cuda": "cuda", "npu": "cpu"}[DEVICE]
 
 
 def device_of_rank(rank):

@@ -19,6 +19,7 @@ for _name in os.environ["DOUBLE_NAMES"].split():
     (FOLDER / _name).symlink_to(_path)
 os.environ[f"GEARTRAIN_{DEVICE.upper()}_PATH"] = os.environ["GEARTRAIN_CACHE"] = str(FOLDER)
 os.environ["CUDA_DOUBLE_FOLDER"] = str(FOLDER)
+os.environ.pop("CUDA_VISIBLE_DEVICES", None)
 
 library = ctypes.CDLL(str(_path))
 library.DoubleCalls.restype = library.DoubleLiveObjects.restype = ctypes.c_int64

@@ -75,12 +75,7 @@ std::optional<std::string> ObjectionToAuto() {
   if (!Dnn::Get().status.ok()) return std::string(Dnn::Get().status.message());
   gt_placement place = {.struct_size = sizeof(place)};
   sdk::Host().placement(&place);
-  if (place.local_rank_count > *GpuCount()) {
-    return absl::StrCat("the ", place.local_rank_count, " ranks of this host would share ",
-                        *GpuCount(), *GpuCount() == 1 ? " GPU" : " GPUs");
-  }
-  if (place.rank_count > 1 && !Nccl::Get().status.ok())
-    return std::string(Nccl::Get().status.message());
+  if (place.rank_count > 1) return "jobs of several ranks have not been tested on real GPUs";
   return std::nullopt;
 }
 

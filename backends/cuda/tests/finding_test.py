@@ -134,69 +134,52 @@ def test_a_named_gpu_without_cudnn_computes_convolutions_and_warns(tmp_path):
     assert re.search("slower kernel.*libcudnn.so.9", done.stderr)
 
 
-@pytest.fixture(scope="module")
-def tested(tmp_path_factory):
-    """A site whose CUDA back end counts as tested on hardware."""
-    site = tmp_path_factory.mktemp("site")
-    install(site)
-    manifest = site / PLUGIN / "manifest.textproto"
-    text = manifest.read_text().replace("untested_on_hardware: true\n", "")
-    manifest.unlink()
-    manifest.write_text(text)
-    return site
-
-
-def using(site, env):
-    return {**env, "PYTHONPATH": str(site)}
-
-
 AUTO = "print(geartrain.load(sys.argv[1]).stats()['device'])"
 STARTED = f"geartrain.device_count('cuda'); {AUTO}"
 
 
-def test_auto_leaves_cuda_to_forked_workers(tested):
+def test_auto_leaves_cuda_to_forked_workers():
     code = f"""{AUTO}
 sys.stdout.flush()
 if os.fork() == 0:
     print(geartrain.load(sys.argv[1], device='cuda')(numpy.ones(5, 'f')).sum(), flush=True)
     os._exit(0)
 os.wait()"""
-    done = python(code, using(tested, os.environ), ir_file(DOUBLING))
+    done = python(code, os.environ, ir_file(DOUBLING))
     assert done.stdout.split() == ["cpu", "10.0"] and 'pass device="cuda"' in done.stderr
 
 
-def test_auto_takes_a_gpu_once_cuda_has_started_but_not_in_a_forked_child(tested):
+def test_auto_takes_a_gpu_once_cuda_has_started_but_not_in_a_forked_child():
     code = f"""{STARTED}
 sys.stdout.flush()
 if os.fork() == 0:
     {AUTO}
     geartrain.load(sys.argv[1], device='cuda')
 os.wait()"""
-    done = python(code, using(tested, os.environ), ir_file(DOUBLING))
+    done = python(code, os.environ, ir_file(DOUBLING))
     assert done.stdout.split() == ["cuda", "cpu"] and "spawn the child" in done.stderr
 
 
-def test_the_command_takes_a_gpu_that_has_cudnn(tested, tmp_path):
+def test_the_command_takes_a_gpu_that_has_cudnn(tmp_path):
     for env, device in [(os.environ, "cuda"), (without("libcudnn.so.9", tmp_path), "cpu")]:
-        options = {"installation": tested / "geartrain", "env": env}
-        assert report("bench", ir_file(DOUBLING), "--runs", 1, **options)["device"] == device
-        assert report("devices", **options)["default"] == device
+        assert report("bench", ir_file(DOUBLING), "--runs", 1, env=env)["device"] == device
+        assert report("devices", env=env)["default"] == device
 
 
-def test_auto_leaves_a_model_that_does_not_fit_on_the_cpu(tested):
+def test_auto_leaves_a_model_that_does_not_fit_on_the_cpu():
     path = export_to_file(nn.Linear(200, 200), (torch.ones(1, 200),))
-    done = python(STARTED, using(tested, double.environment(CAPACITY=100_000)), path)
+    done = python(STARTED, double.environment(CAPACITY=100_000), path)
     assert done.stdout == "cpu\n" and "out of memory" in done.stderr
 
 
-def device_of_trainer(rank, path, optimizer):
+def device_of_trainer(rank, path, optimizer, device):
     geartrain.device_count("cuda")
     config = {"enable_mpi": True, "optimizer": optimizer}
-    return geartrain.Trainer(path, config=config).stats()["device"]
+    return geartrain.Trainer(path, device, config=config).stats()["device"]
 
 
-@pytest.mark.parametrize("gpus, devices", [(1, ["cpu", "cpu"]), (2, ["cuda", "cuda:1"])])
-def test_auto_takes_no_gpu_that_ranks_would_share(tested, gpus, devices):
+@pytest.mark.parametrize("device, used", [("auto", ["cpu", "cpu"]), ("cuda", ["cuda", "cuda:1"])])
+def test_several_ranks_get_gpus_only_by_name(device, used):
     path = export_to_file(Classifier(nn.Linear(5, 3)), rows(4))
-    env = using(tested, double.environment(DEVICES=gpus))
-    assert on_ranks(2, device_of_trainer, str(path), ADAMW, env=env) == devices
+    env = double.environment(DEVICES=2)
+    assert on_ranks(2, device_of_trainer, str(path), ADAMW, device, env=env) == used

@@ -244,7 +244,8 @@ typedef struct gt_training_step {
 /* Trains on one batch. After a failure nothing has changed. `step` may be NULL. */
 GT_EXPORT gt_status* gt_trainer_step(gt_trainer* trainer, const gt_tensor* inputs,
                                      size_t input_count, gt_training_step* step);
-/* For a trainer without an optimizer. As gt_model_run, with the loss and then each gradient. */
+/* For a trainer without an optimizer. As gt_model_run, with the loss and then each gradient, which
+ * are always in host memory. */
 GT_EXPORT gt_status* gt_trainer_gradients(gt_trainer* trainer, const gt_tensor* inputs,
                                           size_t input_count, gt_tensor* outputs,
                                           size_t output_count);
