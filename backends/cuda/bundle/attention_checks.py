@@ -9,7 +9,7 @@ import geartrain
 import models
 import torch
 from bench import Bench, as_type, expect_as_close_as_eager, in_float64, load
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 BATCH, HEADS = 2, 6
@@ -87,10 +87,17 @@ def forward(bench: Bench, dtype_name: str) -> None:
         module = models.Attention(case.causal)
         args = (*operands(bench, case, dtype), *([] if case.mask is None else [case.mask]))
         with bench.case(title):
-            model, args = load(module, args), bench.placed(args)
-            with by_formula():
-                eager, exact = module(*args), module(*as_type(args, torch.float64))
-            expect_as_close_as_eager(model(*args), eager, exact)
+            expect_result(bench, module, args)
+
+
+def expect_result(bench: Bench, module: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
+    """For a module without weights. Gives our result."""
+    model, args = load(module, args), bench.placed(args)
+    with by_formula():
+        eager, exact = module(*args), module(*as_type(args, torch.float64))
+    ours = model(*args)
+    expect_as_close_as_eager(ours, eager, exact)
+    return ours
 
 
 def gradients(bench: Bench, dtype_name: str) -> None:
@@ -100,13 +107,17 @@ def gradients(bench: Bench, dtype_name: str) -> None:
         module = models.Learned(models.Attention(case.causal), [query, key, value])
         args = (torch.randn_like(query), *([] if case.mask is None else [case.mask]))
         with bench.case(title):
-            trainer = geartrain.Trainer(torch.export.export(module, args), device="cuda")
-            module, args = module.to(bench.place), bench.placed(args)
-            _, ours = trainer.gradients(*args)
-            eager = gradients_of(module, args)
-            exact = gradients_of(in_float64(module), as_type(args, torch.float64))
-            for name in eager:
-                expect_as_close_as_eager(ours[name].to(bench.place), eager[name], exact[name])
+            expect_gradients(bench, module, args)
+
+
+def expect_gradients(bench: Bench, module: models.Learned, args: tuple[Tensor, ...]) -> None:
+    trainer = geartrain.Trainer(torch.export.export(module, args), device="cuda")
+    module, args = module.to(bench.place), bench.placed(args)
+    _, ours = trainer.gradients(*args)
+    eager = gradients_of(module, args)
+    exact = gradients_of(in_float64(module), as_type(args, torch.float64))
+    for name in eager:
+        expect_as_close_as_eager(ours[name].to(bench.place), eager[name], exact[name])
 
 
 def gradients_of(module: Any, args: tuple[Tensor, ...]) -> dict[str, Tensor]:

@@ -9,12 +9,11 @@ import random
 from collections.abc import Callable
 from typing import NamedTuple
 
-import geartrain
 import models
 import torch
 import torch.nn.functional as F
-from attention_checks import added, by_formula, lowest
-from bench import Bench, as_type, expect_as_close_as_eager, load
+from attention_checks import added, expect_gradients, expect_result, lowest
+from bench import Bench, as_type
 from torch import Tensor, nn
 
 DRAWS = 16
@@ -103,28 +102,11 @@ def matmul(pick: random.Random, small: bool) -> Draw:
     return Draw(title, function, [*as_type([x, weight, *map(torch.randn, shapes)], dtype)])
 
 
-def in_pytorch(draw: Draw, operands: tuple[Tensor, ...]) -> list[Tensor]:
-    """The result and its gradients. The last operand is the slope."""
-    count = len(draw.learned)
-    leaves = [x.detach().requires_grad_() for x in operands[:count]]
-    with by_formula():
-        result = draw.function(*leaves, *operands[count:-1])
-    return [result.detach(), *torch.autograd.grad(result, leaves, operands[-1])]
-
-
 def check(bench: Bench, draw: Draw) -> None:
-    args = (*draw.learned, *draw.fixed)
-    ours = [load(models.Function(draw.function), args)(*bench.placed(args))]
-    slope = torch.randn(ours[0].shape).to(ours[0].dtype)
+    result = expect_result(bench, models.Function(draw.function), (*draw.learned, *draw.fixed))
+    slope = torch.randn(result.shape).to(result.dtype)
     if draw.is_smooth:
-        module = models.Learned(draw.function, draw.learned)
-        program = torch.export.export(module, (slope, *draw.fixed))
-        gradients = geartrain.Trainer(program, device="cuda").gradients(slope, *draw.fixed)[1]
-        ours += bench.placed(gradients[f"weights.{i}"] for i in range(len(draw.learned)))
-    operands = bench.placed([*args, slope])
-    eager, exact = in_pytorch(draw, operands), in_pytorch(draw, as_type(operands, torch.float64))
-    for each in zip(ours, eager, exact, strict=False):
-        expect_as_close_as_eager(*each)
+        expect_gradients(bench, models.Learned(draw.function, draw.learned), (slope, *draw.fixed))
 
 
 def sweep(bench: Bench, op: str, seed: str) -> None:
